@@ -1,0 +1,210 @@
+// A thunk is:   lea moved(%rip), %r8;  jmp hook;  moved: the displaced instructions;  jmp back
+#include "share/patch/thunk.h"
+
+#include <Zydis/Zydis.h>
+#include <string.h>
+
+enum { MOVED_CODE_OFFSET = 32, OPCODE_JUMP = 0xe9, OPCODE_TRAP = 0xcc };
+
+struct instruction {
+    uint64_t address, end;
+    const uint8_t *bytes;
+    ZydisDecodedInstruction decoded;
+};
+
+struct emitter {
+    struct patch *patch;
+    size_t used;
+    bool out_of_reach;
+};
+
+static bool decode(const struct function_code *function, uint64_t address, struct instruction *instruction)
+{
+    ZydisDecoder decoder;
+    size_t offset = address - function->address, available = function->size + FUNCTION_CODE_SLACK;
+    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    if (offset >= available ||
+        ZYAN_FAILED(ZydisDecoderDecodeInstruction(&decoder, NULL, function->bytes + offset,
+                                                  available - offset, &instruction->decoded)))
+        return false;
+    instruction->address = address;
+    instruction->end = address + instruction->decoded.length;
+    instruction->bytes = function->bytes + offset;
+    return true;
+}
+
+static bool is_direct_branch(const struct instruction *instruction)
+{
+    return instruction->decoded.raw.imm[0].is_relative;
+}
+
+static uint64_t branch_target(const struct instruction *instruction)
+{
+    return instruction->end + instruction->decoded.raw.imm[0].value.u;
+}
+
+static bool has_relative_operand(const struct instruction *instruction)
+{
+    return !is_direct_branch(instruction) && instruction->decoded.attributes & ZYDIS_ATTRIB_IS_RELATIVE;
+}
+
+static uint64_t operand_address(const struct instruction *instruction)
+{
+    return instruction->end + (uint64_t)instruction->decoded.raw.disp.value;
+}
+
+static bool falls_through(const struct instruction *instruction)
+{
+    ZydisMnemonic mnemonic = instruction->decoded.mnemonic;
+    return mnemonic != ZYDIS_MNEMONIC_RET && mnemonic != ZYDIS_MNEMONIC_JMP && mnemonic != ZYDIS_MNEMONIC_UD2;
+}
+
+static void emit(struct emitter *emitter, const void *bytes, size_t size)
+{
+    memcpy(emitter->patch->code + emitter->used, bytes, size);
+    emitter->used += size;
+}
+
+static bool fits_32_bits(uint64_t distance)
+{
+    return (int64_t)distance == (int32_t)distance;
+}
+
+// Sets the 32 bits at `offset` so that, counted from the end of what is emitted, they name `target`.
+static void point_at(struct emitter *emitter, size_t offset, uint64_t target)
+{
+    uint64_t distance = target - (emitter->patch->thunk + emitter->used);
+    emitter->out_of_reach |= !fits_32_bits(distance);
+    memcpy(emitter->patch->code + offset, &distance, 4);
+}
+
+// An opcode followed by a 32-bit distance.
+static void emit_relative(struct emitter *emitter, const char *opcode, uint64_t target)
+{
+    emit(emitter, opcode, strlen(opcode));
+    emitter->used += 4;
+    point_at(emitter, emitter->used - 4, target);
+}
+
+static void emit_hook_call(struct emitter *emitter, struct hook_call hook)
+{
+    uint64_t thunk = emitter->patch->thunk;
+    emit_relative(emitter, hook.original_argument == 4 ? "\x4c\x8d\x05" : "\x4c\x8d\x0d",
+                  thunk + MOVED_CODE_OFFSET);
+    if (fits_32_bits(hook.address - (thunk + emitter->used + MACHINE_JUMP_SIZE))) {
+        emit_relative(emitter, "\xe9", hook.address);
+    } else {
+        emit_relative(emitter, "\xff\x25", thunk + MOVED_CODE_OFFSET - sizeof hook.address);
+        memcpy(emitter->patch->code + MOVED_CODE_OFFSET - sizeof hook.address, &hook.address,
+               sizeof hook.address);
+    }
+    emitter->used = MOVED_CODE_OFFSET;
+}
+
+// Pushes the call's own return address and jumps, so that exceptions and debuggers, which have no
+// unwind data for a thunk, never meet one on the stack.
+static bool move_call(struct emitter *emitter, const struct instruction *call)
+{
+    struct patch *patch = emitter->patch;
+    size_t literal = THUNK_SIZE - sizeof call->end;
+    if (call->end < patch->site + MACHINE_JUMP_SIZE ||
+        !(is_direct_branch(call) || has_relative_operand(call)))
+        return false;
+    memcpy(patch->code + literal, &call->end, sizeof call->end);
+    emit_relative(emitter, "\xff\x35", patch->thunk + literal);
+    if (is_direct_branch(call))
+        emit_relative(emitter, "\xe9", branch_target(call));
+    else
+        emit_relative(emitter, "\xff\x25", operand_address(call));
+    return true;
+}
+
+static bool move_instruction(struct emitter *emitter, const struct instruction *instruction)
+{
+    const ZydisDecodedInstruction *decoded = &instruction->decoded;
+    if (decoded->mnemonic == ZYDIS_MNEMONIC_CALL)
+        return move_call(emitter, instruction);
+    if (decoded->mnemonic == ZYDIS_MNEMONIC_SYSCALL || decoded->mnemonic == ZYDIS_MNEMONIC_INT3)
+        return false;
+    if (is_direct_branch(instruction)) {
+        unsigned family = decoded->opcode & 0xf0;
+        char conditional[] = {0x0f, (char)(0x80 | (decoded->opcode & 0x0f)), 0};
+        if (decoded->mnemonic != ZYDIS_MNEMONIC_JMP && family != 0x70 && family != 0x80)
+            return false; // loop and jrcxz have no long form
+        emit_relative(emitter, decoded->mnemonic == ZYDIS_MNEMONIC_JMP ? "\xe9" : conditional,
+                      branch_target(instruction));
+        return true;
+    }
+    size_t start = emitter->used;
+    emit(emitter, instruction->bytes, decoded->length);
+    if (has_relative_operand(instruction))
+        point_at(emitter, start + decoded->raw.disp.offset, operand_address(instruction));
+    return true;
+}
+
+static bool is_padding(const struct function_code *function, uint64_t from, uint64_t to)
+{
+    struct instruction filler;
+    for (; from < to; from = filler.end) {
+        if (!decode(function, from, &filler) ||
+            (filler.decoded.mnemonic != ZYDIS_MNEMONIC_NOP && filler.decoded.mnemonic != ZYDIS_MNEMONIC_INT3))
+            return false;
+    }
+    return true;
+}
+
+static bool has_branch_into(const struct function_code *function, uint64_t site)
+{
+    struct instruction instruction;
+    for (uint64_t at = function->address; at < function->address + function->size; at = instruction.end) {
+        if (!decode(function, at, &instruction))
+            return false;
+        uint64_t target = is_direct_branch(&instruction) ? branch_target(&instruction) : 0;
+        if (target > site && target < site + MACHINE_JUMP_SIZE)
+            return true;
+    }
+    return false;
+}
+
+static bool move_first_instructions(struct emitter *emitter, const struct function_code *function,
+                                    struct error *error)
+{
+    uint64_t site = emitter->patch->site, at = site;
+    while (at < site + MACHINE_JUMP_SIZE) {
+        struct instruction instruction;
+        emitter->patch->moved_to[at - site] = (uint8_t)emitter->used;
+        if (!decode(function, at, &instruction) || !move_instruction(emitter, &instruction))
+            return fail(error, "its first instructions cannot be moved");
+        at = instruction.end;
+        if (!falls_through(&instruction))
+            return is_padding(function, at, site + MACHINE_JUMP_SIZE) ||
+                   fail(error, "it is shorter than a jump");
+    }
+    emit_relative(emitter, "\xe9", at);
+    return true;
+}
+
+bool thunk_build(struct patch *patch, const struct function_code *function, uint64_t thunk,
+                 struct hook_call hook, struct error *error)
+{
+    struct instruction first;
+    struct emitter emitter = {patch, 0, false};
+    // An indirect call must go on landing on endbr64.
+    bool has_landing_pad =
+        decode(function, function->address, &first) && first.decoded.mnemonic == ZYDIS_MNEMONIC_ENDBR64;
+    *patch = (struct patch){.site = has_landing_pad ? first.end : function->address, .thunk = thunk};
+    if (has_branch_into(function, patch->site))
+        return fail(error, "it branches into its own first bytes");
+
+    memset(patch->code, OPCODE_TRAP, sizeof patch->code);
+    emit_hook_call(&emitter, hook);
+    if (!move_first_instructions(&emitter, function, error))
+        return false;
+    uint64_t distance = thunk - (patch->site + MACHINE_JUMP_SIZE);
+    if (emitter.out_of_reach || !fits_32_bits(distance))
+        return fail(error, "no free page is near enough to it");
+    memcpy(patch->original, function->bytes + (patch->site - function->address), sizeof patch->original);
+    patch->jump[0] = OPCODE_JUMP;
+    memcpy(patch->jump + 1, &distance, 4);
+    return true;
+}

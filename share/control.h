@@ -1,0 +1,61 @@
+// The messages between memattach and its reader, on a socket pair.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// The reader is started with these two descriptors.
+enum { READER_CONTROL_FD = 3, READER_OUTPUT_FD = 4 };
+
+// Traces store these numbers: add to the end only.
+enum end_reason {
+    END_DETACHED,
+    END_DURATION,
+    END_EXITED, // detail: the status + 1, or 0 where it is not known
+    END_SIGNALLED, // detail: the signal
+    END_EXEC,
+    END_MEMATTACH_GONE,
+    END_READER_STALLED,
+    END_LIBRARY_FAILED,
+    END_BAD_EVENTS,
+    END_READER_LIMIT,
+    END_WRITE_FAILED, // detail: the errno
+};
+
+// Completes "recording ended because ...". The caller frees it.
+char *end_reason_text(uint64_t reason, uint64_t detail);
+// True where the recording should have gone on.
+bool end_reason_is_failure(uint64_t reason);
+
+enum control_kind {
+    CONTROL_IMAGE, // to the reader: record this program image. Again after each exec.
+    CONTROL_FINISH, // to the reader
+    CONTROL_READY, // from the reader, once it runs
+    CONTROL_STATUS, // from the reader, after each chunk
+    CONTROL_STOPPED, // from the reader: it takes no more events, so the hooks may go
+    CONTROL_DONE, // from the reader: the trace is complete
+};
+
+enum { IMAGE_MEMORY, IMAGE_PIPE, IMAGE_ROOT, IMAGE_PROGRAM, IMAGE_FD_COUNT };
+
+struct control_totals {
+    uint64_t elapsed_us, allocations, live_bytes, peak_bytes, lost_events, first_rss, rss;
+};
+
+struct control_message {
+    uint32_t kind;
+    uint32_t reason, detail; // FINISH, STOPPED, DONE
+    struct control_totals totals; // STATUS, DONE
+    uint64_t start_us; // IMAGE, like all below; on the monotonic clock
+    int32_t pid;
+    uint32_t clock, attached;
+    uint32_t command_size;
+    char command[4096]; // arguments, each ended by a NUL
+};
+
+// One datagram with up to IMAGE_FD_COUNT descriptors. Never raises SIGPIPE.
+bool send_with_fds(int socket, const void *bytes, size_t size, const int *fds, size_t fd_count);
+
+// False at the end of the stream. `fds`, unless NULL, gets IMAGE_FD_COUNT descriptors or -1s.
+bool control_receive(int socket, struct control_message *message, int *fds);

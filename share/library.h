@@ -1,0 +1,102 @@
+// How memattach drives the tracking library: the one structure that the library exports, and the
+// messages by which a program that was started, exec'd or forked joins a recording.
+#pragma once
+
+#include "machine.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// A library stays loaded for the program's life. Raise this number with any change to this file or
+// to wire.h: a newer memattach then loads its own library beside the old one.
+#define LIBRARY_SYMBOL_NAME "memattach_library_1"
+
+// One hook per signature. Each takes the unhooked function as an extra argument: the fifth, or the
+// sixth for HOOK_EXECVEAT.
+enum hook_kind {
+    HOOK_MALLOC, // (size, ...)
+    HOOK_CALLOC,
+    HOOK_MEMALIGN, // (alignment, size)
+    HOOK_POSIX_MEMALIGN,
+    HOOK_REALLOC, // (block, size, ...)
+    HOOK_REALLOCARRAY,
+    HOOK_RESIZE_IN_PLACE, // jemalloc's xallocx
+    HOOK_STRDUP, // any function that returns a new string
+    HOOK_FREE, // (block, ...)
+    HOOK_NEW, // (size, ...), which may throw or run the new-handler
+    HOOK_LOADER,
+    HOOK_EXECVE,
+    HOOK_EXECVEAT,
+    HOOK_FEXECVE,
+    HOOK_KIND_COUNT,
+};
+
+enum { THUNK_SIZE = 128, PLAN_MAX_PATCHES = 256, PLAN_MAX_PAGES = 16 };
+
+// A jump over the start of a function, to a thunk that calls the hook and holds the moved code.
+struct patch {
+    uint64_t site, thunk;
+    uint8_t original[MACHINE_JUMP_SIZE], jump[MACHINE_JUMP_SIZE];
+    // Where in the thunk the instruction at site + i now is; 0 where none starts.
+    uint8_t moved_to[MACHINE_JUMP_SIZE];
+    uint8_t wanted; // a thunk outlives its recording, since a thread may still be in it
+    uint8_t code[THUNK_SIZE];
+};
+
+struct patch_plan {
+    uint32_t page_count, patch_count;
+    uint64_t pages[PLAN_MAX_PAGES];
+    struct patch patches[PLAN_MAX_PATCHES];
+};
+
+// Where a program asks to be recorded, as "UID:NAME:SECRET": an abstract unix socket, the user who
+// must own it, and what shows memattach that the program descends from one that it records.
+#define JOIN_VARIABLE "MEMATTACH_JOIN"
+enum { JOIN_ADDRESS_SIZE = 64, LIBRARY_PATH_SIZE = 1024 };
+
+struct session_settings {
+    uint64_t id; // never 0
+    uint64_t loader_debug; // the loader's r_debug
+    uint32_t clock;
+    uint32_t lowest_fd; // where to move our descriptor, out of the program's way
+    uint8_t follow_exec, follow_forks;
+    char join_address[JOIN_ADDRESS_SIZE];
+    char library_path[LIBRARY_PATH_SIZE];
+};
+
+// Under -p, memattach fills this in and calls prepare, writes the jumps, and calls begin.
+struct attach_request {
+    struct session_settings settings;
+    char pipe_path[64]; // empty where the program can reach no named pipe
+    uint64_t pipe_inode;
+    // Set by prepare, for memattach to open through /proc.
+    int32_t memory_fd, pipe_fd;
+};
+
+struct library_interface {
+    uint64_t hooks[HOOK_KIND_COUNT];
+    // Functions of no arguments that return 0 or a negative errno.
+    uint64_t prepare, begin;
+    // Frees the session. Only once the gate is shut and no thread is busy.
+    uint64_t release;
+    uint64_t gate; // the address of the open session's id; writing 0 there idles every hook
+    int64_t busy_offset; // from the thread pointer to a word that is not 0 inside a hook
+    uint64_t session_id, wire_header; // 0 once released
+    uint32_t mapped_page_count;
+    struct attach_request request;
+    struct patch_plan plan;
+};
+
+enum join_kind { JOIN_START, JOIN_FORK, JOIN_ASK_EXEC };
+
+struct join_request {
+    uint32_t kind;
+    int32_t directory; // JOIN_ASK_EXEC: may `path`, below this descriptor, take the library?
+    uint64_t interface, hooks[HOOK_KIND_COUNT];
+    char address[JOIN_ADDRESS_SIZE];
+    char path[LIBRARY_PATH_SIZE];
+};
+
+// JOIN_ASK_EXEC is answered by one byte. The others get session_settings with the shared memory and
+// the pipe, and JOIN_START the plan after them; the library reports an int32_t (0 or a negative
+// errno) and waits for memattach to hang up. A refusal is a hang-up alone.

@@ -1,0 +1,25 @@
+// Works out the jump and the thunk that divert one function to a hook. One file per processor.
+#pragma once
+
+#include "share/library.h"
+#include "share/util/error.h"
+
+#include <stddef.h>
+
+// How many bytes past a function's end the planner may look, for padding.
+enum { FUNCTION_CODE_SLACK = 32 };
+
+struct function_code {
+    uint64_t address;
+    size_t size; // the symbol's
+    const uint8_t *bytes; // size + FUNCTION_CODE_SLACK of them
+};
+
+struct hook_call {
+    uint64_t address;
+    unsigned original_argument; // from 0: which argument carries the unhooked function
+};
+
+// Fills in `patch` for a thunk at `thunk`. The error says why the function cannot be patched.
+bool thunk_build(struct patch *patch, const struct function_code *function, uint64_t thunk,
+                 struct hook_call hook, struct error *error);

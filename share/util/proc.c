@@ -1,0 +1,130 @@
+#include "share/util/proc.h"
+
+#include "share/util/files.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+int proc_open(pid_t id, const char *name, int flags)
+{
+    AUTO_FREE char *path = must_asprintf("/proc/%d/%s", id, name);
+    return open(path, flags | O_CLOEXEC);
+}
+
+char *proc_read(pid_t id, const char *name, size_t *size)
+{
+    AUTO_FREE char *path = must_asprintf("/proc/%d/%s", id, name);
+    return read_file_at(AT_FDCWD, path, size);
+}
+
+const char *proc_status_field(const char *status, const char *name)
+{
+    size_t length = strlen(name);
+    for (const char *line = status; line && *line; line += *line == '\n') {
+        if (strncmp(line, name, length) == 0 && line[length] == ':')
+            return line + length + 1 + strspn(line + length + 1, " \t");
+        line = strchrnul(line, '\n');
+    }
+    return "";
+}
+
+long proc_status_number(const char *status, const char *name)
+{
+    long number = -1;
+    for (const char *at = proc_status_field(status, name); isdigit((unsigned char)*at);) {
+        char *end;
+        number = strtol(at, &end, 10);
+        at = end + strspn(end, " \t");
+    }
+    return number;
+}
+
+void proc_list_threads(pid_t pid, thread_list *threads)
+{
+    AUTO_FREE char *path = must_asprintf("/proc/%d/task", pid);
+    DIR *directory = opendir(path);
+    threads->count = 0;
+    if (!directory)
+        return;
+    for (const struct dirent *entry; (entry = readdir(directory));) {
+        if (isdigit((unsigned char)entry->d_name[0]))
+            vector_push(threads, (pid_t)strtol(entry->d_name, NULL, 10));
+    }
+    closedir(directory);
+}
+
+static bool has_address_space(pid_t id)
+{
+    AUTO_FREE char *sizes = proc_read(id, "statm", NULL);
+    return sizes && sizes[0] > '0';
+}
+
+pid_t proc_live_thread(pid_t pid)
+{
+    if (has_address_space(pid))
+        return pid;
+    thread_list threads = {0};
+    pid_t live = 0;
+    proc_list_threads(pid, &threads);
+    for (size_t i = 0; i < threads.count && !live; i++) {
+        if (has_address_space(threads.items[i]))
+            live = threads.items[i];
+    }
+    vector_deinit(&threads);
+    return live;
+}
+
+// "START-END PERMISSIONS OFFSET DEVICE INODE PATH"
+static bool parse_mapping(char *line, struct mapping *mapping)
+{
+    mapping->start = strtoull(line, &line, 16);
+    if (*line != '-')
+        return false;
+    mapping->end = strtoull(line + 1, &line, 16);
+    if (strnlen(line, 6) < 6)
+        return false;
+    mapping->readable = line[1] == 'r';
+    mapping->writable = line[2] == 'w';
+    mapping->executable = line[3] == 'x';
+    mapping->offset = strtoull(line + 6, &line, 16);
+    line = strchrnul(line + (*line == ' '), ' ');
+    mapping->inode = strtoull(line, &line, 10);
+    mapping->path = line + strspn(line, " ");
+    return true;
+}
+
+bool memory_map_init(struct memory_map *map, pid_t id)
+{
+    *map = (struct memory_map){.text = proc_read(id, "maps", NULL)};
+    for (char *rest = map->text; rest;) {
+        struct mapping mapping;
+        if (parse_mapping(strsep(&rest, "\n"), &mapping))
+            vector_push(&map->mappings, mapping);
+    }
+    return map->mappings.count > 0;
+}
+
+void memory_map_deinit(struct memory_map *map)
+{
+    vector_deinit(&map->mappings);
+    free(map->text);
+    map->text = NULL;
+}
+
+static int compare_address(const void *key, const void *item)
+{
+    uint64_t address = *(const uint64_t *)key;
+    const struct mapping *mapping = item;
+    return (address >= mapping->end) - (address < mapping->start);
+}
+
+const struct mapping *memory_map_find(const struct memory_map *map, uint64_t address)
+{
+    if (!map->mappings.count)
+        return NULL;
+    return bsearch(&address, map->mappings.items, map->mappings.count, sizeof(struct mapping),
+                   compare_address);
+}

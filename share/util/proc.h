@@ -1,0 +1,39 @@
+// What /proc says of a process: its threads, status fields and mappings.
+#pragma once
+
+#include "share/util/memory.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+// `name` is below /proc/ID/. An id may be any thread's.
+int proc_open(pid_t id, const char *name, int flags);
+char *proc_read(pid_t id, const char *name, size_t *size);
+
+// What follows "Name:" in the text of a status file, or "".
+const char *proc_status_field(const char *status, const char *name);
+// The last number on that line: for NSpid, the id as the process itself sees it. -1 if absent.
+long proc_status_number(const char *status, const char *name);
+
+typedef VECTOR(pid_t) thread_list;
+void proc_list_threads(pid_t pid, thread_list *threads);
+
+// A thread that still has the address space, or 0. Once the main thread has exited, /proc/PID shows
+// no memory, files or root, though the process lives.
+pid_t proc_live_thread(pid_t pid);
+
+struct mapping {
+    uint64_t start, end, offset, inode;
+    bool readable, writable, executable;
+    const char *path;
+};
+
+struct memory_map {
+    VECTOR(struct mapping) mappings;
+    char *text;
+};
+
+bool memory_map_init(struct memory_map *map, pid_t id);
+void memory_map_deinit(struct memory_map *map);
+const struct mapping *memory_map_find(const struct memory_map *map, uint64_t address);

@@ -1,0 +1,23 @@
+// Sizes, counts and times as people read and type them.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// Returned by value, so that several can stand in one printf: human_bytes(n).text
+struct human {
+    char text[40];
+};
+
+struct human human_bytes(uint64_t bytes);
+struct human human_count(uint64_t count);
+struct human human_duration(uint64_t microseconds);
+
+// Reads "30", "1.5 s", "250ms", "5m", "2 hours" or "1h30m".
+bool parse_duration(const char *text, uint64_t *microseconds);
+
+// Reads a whole decimal number, at most `limit`.
+bool parse_count(const char *text, uint64_t limit, uint64_t *count);
+
+uint64_t monotonic_us(void);
+void sleep_us(uint64_t microseconds);

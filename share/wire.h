@@ -1,0 +1,141 @@
+// The wire format: how events get from the tracking library to the reader.
+//
+// Each thread appends records to a stream of packets. The newest packets lie in a ring in memory
+// that the reader maps too; full ones are written to the named pipe in batches, after which their
+// place is reused. A packet states its stream and position, so the reader may take it from either
+// place and skips what it has seen. Both ends come from one build: this format is not a promise.
+#pragma once
+
+#include "machine.h"
+#include "share/util/build_id.h"
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <time.h>
+
+enum {
+    // PIPE_BUF. Linux fills a pipe by pages, so a write of many packets is cut only between them.
+    WIRE_PACKET_SIZE = 4096,
+    WIRE_PACKET_WORDS = WIRE_PACKET_SIZE / 8 - 2,
+    WIRE_RING_PACKETS = 16,
+    WIRE_MAX_STREAMS = 16384,
+    WIRE_PIPE_SIZE = 1 << 20,
+};
+
+struct wire_packet {
+    // One word, so that the reader sees all of it change at once. Stored with release after the
+    // records that it counts, and before the records of a new sequence number overwrite the old.
+    _Atomic uint64_t state;
+    uint64_t stream;
+    uint64_t words[WIRE_PACKET_WORDS];
+};
+
+// The state is sequence << 16 | WIRE_SEALED | words used.
+enum { WIRE_SEALED = 1 << 15, WIRE_SEQUENCE_SHIFT = 16 };
+
+static inline uint32_t wire_words_used(uint64_t state)
+{
+    return state & (WIRE_SEALED - 1);
+}
+
+struct wire_ring {
+    struct wire_packet packets[WIRE_RING_PACKETS];
+};
+
+enum wire_clock { WIRE_CLOCK_COUNTER, WIRE_CLOCK_MONOTONIC };
+
+// Why the library stopped by itself.
+enum wire_failure { WIRE_NO_FAILURE, WIRE_READER_STALLED, WIRE_OUT_OF_RESOURCES };
+
+struct wire_header {
+    // Written by the reader.
+    _Atomic uint64_t heartbeat;
+    _Atomic uint32_t finished;
+
+    // Written by the library.
+    _Alignas(64) _Atomic uint32_t stream_count;
+    _Atomic uint32_t pipe_lost;
+    _Atomic uint32_t failure; // release; events are complete up to failed_at
+    _Atomic uint64_t failed_at;
+    _Atomic uint64_t lost_events;
+
+    // Written by the reader, with release: it has every packet of the stream below this sequence.
+    _Alignas(WIRE_PACKET_SIZE) _Atomic uint64_t collected[WIRE_MAX_STREAMS];
+};
+
+// The shared file. It is sparse, and the library maps only the rings that it uses.
+struct wire_memory {
+    struct wire_header header;
+    struct wire_ring rings[WIRE_MAX_STREAMS];
+    struct wire_packet overhang; // the last group's mapping reaches one page further
+};
+
+// Every record starts with a stamp: the clock << 8 | its kind. A release is stamped and published
+// before the real call and an allocation after it, so merging by stamp gives a true order.
+enum wire_kind {
+    WIRE_ALLOCATE = 1,
+    WIRE_FREE,
+    WIRE_RESIZE_BEGIN, // a wire_free, which the next of the three below settles
+    WIRE_RESIZE_DONE, // a wire_allocate
+    WIRE_RESIZE_FREED,
+    WIRE_RESIZE_FAILED,
+    WIRE_STACK,
+    WIRE_THREAD,
+    WIRE_MODULE,
+    WIRE_MODULE_GONE, // a wire_free of the module's start
+};
+
+enum { WIRE_KIND_BITS = 8, WIRE_KIND_MASK = (1 << WIRE_KIND_BITS) - 1 };
+
+static inline uint64_t wire_now(enum wire_clock clock)
+{
+    if (likely(clock == WIRE_CLOCK_COUNTER))
+        return machine_counter() << WIRE_KIND_BITS;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return ((uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec) << WIRE_KIND_BITS;
+}
+
+// Stamps wrap, so only their differences mean anything.
+static inline bool wire_before(uint64_t stamp, uint64_t other)
+{
+    return (int64_t)(stamp - other) < 0;
+}
+
+struct wire_allocate {
+    uint64_t stamp, address, size, stack;
+};
+
+struct wire_free {
+    uint64_t stamp, address;
+};
+
+// A stack is named by a 64-bit hash of its frames, so threads need no shared table of ids.
+// These three are the parents of outermost frames.
+enum { WIRE_ROOT_WHOLE = 1, WIRE_ROOT_CUT, WIRE_ROOT_UNFINISHED };
+
+struct wire_frame {
+    uint64_t stack, return_address;
+};
+
+// Defines stacks, each one frame deeper than the one before. May repeat what was sent.
+struct wire_stack {
+    uint64_t stamp, count, parent;
+    struct wire_frame frames[];
+};
+
+// The stream now belongs to this thread. The id is the one inside the program's pid namespace.
+struct wire_thread {
+    uint64_t stamp, tid;
+};
+
+enum { WIRE_MODULE_IS_PROGRAM = 1, WIRE_MODULE_IS_OURS = 2 };
+enum { WIRE_MAX_PATH = 3072 };
+
+struct wire_module {
+    uint64_t stamp, path_size, start, end, bias, flags;
+    struct build_id build_id;
+    char path[]; // padded to a whole word
+};
+
+#define WIRE_WORDS(type) (sizeof(type) / sizeof(uint64_t))
