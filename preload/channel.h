@@ -1,0 +1,41 @@
+// The library's end of the way to the reader: the named pipe, and the memory that both map.
+// Once open, safe from any thread and inside malloc.
+#pragma once
+
+#include "share/library.h"
+#include "share/wire.h"
+
+#include <sys/uio.h>
+
+// Rings are mapped in groups, as threads appear.
+enum { RINGS_PER_GROUP = 16, RING_GROUPS = WIRE_MAX_STREAMS / RINGS_PER_GROUP };
+
+struct channel {
+    struct wire_header *header;
+    enum wire_clock clock;
+    // The pipe is held for reading too, so a write never raises SIGPIPE. A named pipe takes one
+    // descriptor for both.
+    int write_fd, read_fd;
+    uint64_t pipe_device, pipe_inode;
+    _Atomic bool pipe_lost;
+    _Atomic(struct wire_ring *) groups[RING_GROUPS];
+};
+
+// Takes over the pipe's descriptors, also when it fails, but not `memory_fd`. 0 or a negative errno.
+int channel_init(struct channel *channel, const struct session_settings *settings, int memory_fd,
+                 int write_fd, int read_fd);
+void channel_deinit(struct channel *channel);
+
+// NULL if it cannot be mapped.
+struct wire_ring *channel_ring(struct channel *channel, uint32_t stream);
+
+// Never blocks. Returns how many whole packets the pipe took.
+unsigned channel_send(struct channel *channel, const struct iovec *parts, unsigned part_count);
+
+// Waits for about a millisecond, or until the pipe has room.
+void channel_pause(struct channel *channel);
+
+static inline void channel_count_lost_event(struct channel *channel)
+{
+    atomic_fetch_add_explicit(&channel->header->lost_events, 1, memory_order_relaxed);
+}

@@ -1,0 +1,40 @@
+#include "preload/follow.h"
+
+#include "preload/join.h"
+#include "preload/thread.h"
+
+#include <string.h>
+
+// What pthread_atfork calls. It has been in libc itself since 2.3.2, unlike pthread_atfork.
+extern int register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
+                           void *module) __asm__("__register_atfork");
+
+static __thread bool forking_while_recorded __attribute__((tls_model("initial-exec")));
+
+// Noted beforehand, since the child finds the gate wiped.
+static void before_fork(void)
+{
+    forking_while_recorded = atomic_load(&gate.session_id) != 0;
+}
+
+static void in_child(void)
+{
+    struct session *session = session_current();
+    // Busy means that a signal handler forked, and may return into a hook that uses the session.
+    if (!session || this_thread.busy)
+        return;
+    char address[JOIN_ADDRESS_SIZE];
+    bool follow = forking_while_recorded && session->settings.follow_forks;
+    memcpy(address, session->settings.join_address, sizeof address);
+    session_destroy();
+    if (follow)
+        join_recording(address, JOIN_FORK);
+}
+
+int follow_watch_forks(void)
+{
+    static bool watching;
+    int error = watching ? 0 : register_atfork(before_fork, NULL, in_child, NULL);
+    watching = error == 0;
+    return -error;
+}

@@ -1,0 +1,32 @@
+#include "preload/gate.h"
+
+#include "preload/system.h"
+
+struct gate gate;
+
+int gate_init(void)
+{
+    return (int)SYSCALL(madvise, &gate, sizeof gate, MADV_WIPEONFORK);
+}
+
+void gate_open(uint64_t session_id, struct session *session, struct channel *channel)
+{
+    gate.session = session;
+    gate.channel = channel;
+    atomic_store_explicit(&gate.session_id, session_id, memory_order_release);
+}
+
+void gate_shut(struct channel *channel)
+{
+    if (gate.channel == channel)
+        atomic_store(&gate.session_id, 0);
+}
+
+void gate_fail(struct channel *channel, enum wire_failure failure)
+{
+    uint64_t never = 0;
+    channel_count_lost_event(channel);
+    if (atomic_compare_exchange_strong(&channel->header->failed_at, &never, wire_now(channel->clock) | 1))
+        atomic_store_explicit(&channel->header->failure, failure, memory_order_release);
+    gate_shut(channel);
+}

@@ -1,0 +1,27 @@
+// The switch that every hook looks at first.
+#pragma once
+
+#include "preload/channel.h"
+
+struct session;
+
+// A page of its own, which the kernel wipes in a child, however it was forked. So no child writes
+// into its parent's buffers.
+struct gate {
+    // Stored with release, after the rest. 0 while the hooks are idle.
+    _Alignas(MACHINE_PAGE_SIZE) _Atomic uint64_t session_id;
+    struct session *session;
+    struct channel *channel;
+};
+
+extern struct gate gate;
+
+// 0 or a negative errno.
+int gate_init(void);
+void gate_open(uint64_t session_id, struct session *session, struct channel *channel);
+
+// Idles the hooks, unless they have since moved on from this channel.
+void gate_shut(struct channel *channel);
+
+// The same, and tells the reader why and from when on events are missing.
+void gate_fail(struct channel *channel, enum wire_failure failure);

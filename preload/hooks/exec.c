@@ -1,0 +1,73 @@
+#include "preload/hooks/exec.h"
+
+#include "preload/environment.h"
+#include "preload/join.h"
+#include "preload/system.h"
+#include "preload/thread.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+// After a vfork child's exec this stays mapped in the parent, so the thread's next exec reuses it.
+static __thread struct {
+    void *start;
+    size_t size;
+} space __attribute__((tls_model("initial-exec")));
+
+static void *space_of_size(size_t size)
+{
+    if (space.size < size) {
+        unmap(space.start, space.size);
+        space.start = map_private(size);
+        space.size = space.start ? size : 0;
+    }
+    return space.start;
+}
+
+static bool should_follow(const struct session *session, int directory, const char *path)
+{
+    const struct session_settings *settings = &session->settings;
+    if (SYSCALL(getpid) == session->pid ? !settings->follow_exec : !settings->follow_forks)
+        return false;
+    // execvp tries every folder on PATH. And the loader would complain of a library it cannot read.
+    if (*path && SYSCALL(faccessat, directory, path, X_OK) != 0)
+        return false;
+    return SYSCALL(faccessat, AT_FDCWD, settings->library_path, R_OK) == 0 &&
+           join_ask_exec(settings->join_address, directory, path);
+}
+
+// The environment to pass on: the program's own, or a copy that loads the library.
+static uintptr_t environment_for(uintptr_t directory, uintptr_t path, uintptr_t environment)
+{
+    uintptr_t outer = this_thread.busy;
+    thread_set_busy((uintptr_t)__builtin_frame_address(0) + BUSY_RECORDING);
+    const struct session *session = atomic_load(&gate.session_id) ? gate.session : NULL;
+    // Bad pointers are the kernel's to refuse.
+    if (session && page_is_readable(path) && (!environment || page_is_readable(environment))) {
+        char *const *entries = (char *const *)environment;
+        size_t size = environment_size_with_ours(entries);
+        if (size && should_follow(session, (int)directory, (const char *)path) && space_of_size(size))
+            environment = (uintptr_t)environment_add_ours(space.start, entries, &session->settings);
+    }
+    // A vfork child shares this word with its parent, and does not come back to reset it.
+    thread_set_busy(outer);
+    return environment;
+}
+
+int hook_execve(uintptr_t path, uintptr_t arguments, uintptr_t environment, uintptr_t d,
+                exec_function *original)
+{
+    return original(path, arguments, environment_for((uintptr_t)AT_FDCWD, path, environment), d, 0);
+}
+
+int hook_fexecve(uintptr_t fd, uintptr_t arguments, uintptr_t environment, uintptr_t d,
+                 exec_function *original)
+{
+    return original(fd, arguments, environment ? environment_for(fd, (uintptr_t) "", environment) : 0, d, 0);
+}
+
+int hook_execveat(uintptr_t directory, uintptr_t path, uintptr_t arguments, uintptr_t environment,
+                  uintptr_t flags, exec_function *original)
+{
+    return original(directory, path, arguments, environment_for(directory, path, environment), flags);
+}

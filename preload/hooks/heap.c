@@ -1,0 +1,177 @@
+#include "preload/hooks/heap.h"
+
+#include "preload/thread.h"
+
+#include <string.h>
+
+#define THIS_FRAME() ((uintptr_t)__builtin_frame_address(0))
+
+ALWAYS_INLINE void record_block(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
+                                uintptr_t block, uint64_t size)
+{
+    struct session *session = recorder->session;
+    struct stream *stream = &recorder->stream;
+    struct registers caller = guest_registers_above((const uintptr_t *)frame);
+    thread_set_busy(frame + BUSY_RECORDING);
+    uint64_t stack = unwinder_capture(&recorder->unwinder, caller.ip, caller.sp, caller.bp);
+    if (unlikely(!sent_stacks_contain(&session->sent, stack)) &&
+        !sent_stacks_send(&session->sent, stream, &recorder->unwinder))
+        return;
+    struct wire_allocate *record = stream_reserve(stream, WIRE_WORDS(*record));
+    if (unlikely(!record))
+        return;
+    // The stamp must not be read before the loads that saw another thread free this block.
+    if (atomic_load_explicit(&session->recorder_count, memory_order_relaxed) > 1)
+        machine_fence();
+    *record = (struct wire_allocate){stream_stamp(stream, kind), block, size, stack};
+    stream_commit(stream, WIRE_WORDS(*record));
+    recorder->allocations++;
+    recorder->last_block = block;
+}
+
+ALWAYS_INLINE void record_release(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
+                                  uintptr_t block)
+{
+    thread_set_busy(frame + BUSY_RECORDING);
+    stream_put_word(&recorder->stream, kind, block);
+    thread_set_busy(frame);
+}
+
+// A signal handler that forks returns into the child, whose session is still its parent's.
+ALWAYS_INLINE bool still_ours(void)
+{
+    return likely(gate.session != NULL);
+}
+
+ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, uintptr_t b, uintptr_t c,
+                                 uintptr_t d, original_function *original)
+{
+    struct recorder *recorder = thread_enter(frame);
+    if (!recorder)
+        return original(a, b, c, d);
+    uintptr_t block = original(a, b, c, d);
+    if (likely(block) && still_ours())
+        record_block(recorder, frame, WIRE_ALLOCATE, block, size);
+    thread_leave();
+    return block;
+}
+
+// The old block is announced before the call, since another thread may be handed its address
+// before the call returns.
+ALWAYS_INLINE uintptr_t resize(uintptr_t frame, uint64_t size, uintptr_t old, uintptr_t b, uintptr_t c,
+                               uintptr_t d, original_function *original)
+{
+    struct recorder *recorder = thread_enter(frame);
+    if (!recorder)
+        return original(old, b, c, d);
+    if (old)
+        record_release(recorder, frame, WIRE_RESIZE_BEGIN, old);
+    uintptr_t block = original(old, b, c, d);
+    if (likely(block) && still_ours())
+        record_block(recorder, frame, old ? WIRE_RESIZE_DONE : WIRE_ALLOCATE, block, size);
+    else if (old && still_ours())
+        record_release(recorder, frame, size ? WIRE_RESIZE_FAILED : WIRE_RESIZE_FREED, old);
+    thread_leave();
+    return block;
+}
+
+uintptr_t hook_malloc(uintptr_t size, uintptr_t b, uintptr_t c, uintptr_t d, original_function *original)
+{
+    return allocate(THIS_FRAME(), size, size, b, c, d, original);
+}
+
+uintptr_t hook_calloc(uintptr_t count, uintptr_t size, uintptr_t c, uintptr_t d, original_function *original)
+{
+    return allocate(THIS_FRAME(), count * size, count, size, c, d, original);
+}
+
+uintptr_t hook_memalign(uintptr_t alignment, uintptr_t size, uintptr_t c, uintptr_t d,
+                        original_function *original)
+{
+    return allocate(THIS_FRAME(), size, alignment, size, c, d, original);
+}
+
+uintptr_t hook_posix_memalign(uintptr_t result, uintptr_t alignment, uintptr_t size, uintptr_t d,
+                              original_function *original)
+{
+    struct recorder *recorder = thread_enter(THIS_FRAME());
+    uintptr_t status = original(result, alignment, size, d);
+    if (!recorder)
+        return status;
+    if ((int)status == 0 && *(const uintptr_t *)result && still_ours())
+        record_block(recorder, THIS_FRAME(), WIRE_ALLOCATE, *(const uintptr_t *)result, size);
+    thread_leave();
+    return status;
+}
+
+uintptr_t hook_realloc(uintptr_t old, uintptr_t size, uintptr_t c, uintptr_t d, original_function *original)
+{
+    return resize(THIS_FRAME(), size, old, size, c, d, original);
+}
+
+uintptr_t hook_reallocarray(uintptr_t old, uintptr_t count, uintptr_t size, uintptr_t d,
+                            original_function *original)
+{
+    uint64_t total;
+    if (__builtin_mul_overflow(count, size, &total))
+        total = UINT64_MAX;
+    return resize(THIS_FRAME(), total, old, count, size, d, original);
+}
+
+uintptr_t hook_resize_in_place(uintptr_t block, uintptr_t size, uintptr_t extra, uintptr_t flags,
+                               original_function *original)
+{
+    struct recorder *recorder = thread_enter(THIS_FRAME());
+    uintptr_t usable = original(block, size, extra, flags);
+    if (!recorder)
+        return usable;
+    if (usable >= size && still_ours()) {
+        record_release(recorder, THIS_FRAME(), WIRE_RESIZE_BEGIN, block);
+        record_block(recorder, THIS_FRAME(), WIRE_RESIZE_DONE, block, size + MINIMUM(usable - size, extra));
+    }
+    thread_leave();
+    return usable;
+}
+
+uintptr_t hook_strdup(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, original_function *original)
+{
+    struct recorder *recorder = thread_enter(THIS_FRAME());
+    uintptr_t copy = original(a, b, c, d);
+    if (!recorder)
+        return copy;
+    if (copy && still_ours())
+        record_block(recorder, THIS_FRAME(), WIRE_ALLOCATE, copy, strlen((const char *)copy) + 1);
+    thread_leave();
+    return copy;
+}
+
+uintptr_t hook_free(uintptr_t block, uintptr_t b, uintptr_t c, uintptr_t d, original_function *original)
+{
+    struct recorder *recorder = block ? thread_enter(THIS_FRAME()) : NULL;
+    if (!recorder)
+        return original(block, b, c, d);
+    record_release(recorder, THIS_FRAME(), WIRE_FREE, block);
+    uintptr_t result = original(block, b, c, d);
+    thread_leave();
+    return result;
+}
+
+// An allocator's own operator new may throw, or run a handler that allocates, so the thread is not
+// marked busy across it. If it got its block from a hooked function, that hook has recorded it.
+uintptr_t hook_new(uintptr_t size, uintptr_t b, uintptr_t c, uintptr_t d, original_function *original)
+{
+    struct recorder *recorder = thread_enter(THIS_FRAME());
+    if (!recorder)
+        return original(size, b, c, d);
+    uint64_t allocations = recorder->allocations;
+    thread_leave();
+
+    uintptr_t block = original(size, b, c, d);
+    recorder = block ? thread_enter(THIS_FRAME()) : NULL;
+    if (!recorder)
+        return block;
+    if (recorder->allocations == allocations || recorder->last_block != block)
+        record_block(recorder, THIS_FRAME(), WIRE_ALLOCATE, block, size);
+    thread_leave();
+    return block;
+}

@@ -1,0 +1,111 @@
+#include "preload/interface.h"
+
+#include "preload/hooks/exec.h"
+#include "preload/hooks/heap.h"
+#include "preload/loader.h"
+#include "preload/patching.h"
+#include "preload/system.h"
+#include "preload/thread.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+struct library_interface library_interface;
+
+// Open from prepare until begin, with its inode, in case memattach dies in between.
+static struct {
+    int fd;
+    uint64_t inode;
+} shared_memory = {-1, 0};
+
+static uint64_t inode_of(int fd, mode_t type)
+{
+    struct stat status = {0};
+    return SYSCALL(fstat, fd, &status) == 0 && (status.st_mode & S_IFMT) == type ? status.st_ino : 0;
+}
+
+static void close_shared_memory(void)
+{
+    if (shared_memory.fd >= 0 && inode_of(shared_memory.fd, S_IFREG) == shared_memory.inode)
+        SYSCALL(close, shared_memory.fd);
+    shared_memory.fd = -1;
+}
+
+// The named pipe if the program can reach it, else one without a name. Fills in {read, write}.
+static long open_pipe(const struct attach_request *request, int ends[2])
+{
+    const int flags = O_NONBLOCK | O_CLOEXEC;
+    long fd = -1;
+    if (request->pipe_path[0])
+        fd = SYSCALL(openat, AT_FDCWD, request->pipe_path, O_RDWR | O_NOFOLLOW | O_NOCTTY | flags);
+    if (fd >= 0 && inode_of((int)fd, S_IFIFO) == request->pipe_inode) {
+        ends[0] = ends[1] = (int)fd;
+        return 0;
+    }
+    if (fd >= 0)
+        SYSCALL(close, fd);
+    return SYSCALL(pipe2, ends, flags);
+}
+
+static long prepare(void)
+{
+    struct attach_request *request = &library_interface.request;
+    int ends[2] = {-1, -1};
+    close_shared_memory();
+    long result = patching_map_pages(&library_interface);
+    if (result == 0)
+        result = SYSCALL(memfd_create, "memattach", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (result < 0)
+        return result;
+    // memattach sets its size: here, RLIMIT_FSIZE could raise a signal.
+    shared_memory.fd = (int)result;
+    shared_memory.inode = inode_of(shared_memory.fd, S_IFREG);
+    result = open_pipe(request, ends);
+    if (result == 0)
+        result = session_create(&request->settings, shared_memory.fd, ends[1], ends[0]);
+    if (result != 0) {
+        close_shared_memory();
+        return result;
+    }
+    request->memory_fd = shared_memory.fd;
+    request->pipe_fd = session_current()->channel.write_fd;
+    return 0;
+}
+
+static long begin(void)
+{
+    close_shared_memory();
+    return session_begin(false);
+}
+
+static long release(void)
+{
+    close_shared_memory();
+    session_destroy();
+    return 0;
+}
+
+void interface_init(void)
+{
+    struct library_interface *interface = &library_interface;
+    interface->hooks[HOOK_MALLOC] = (uintptr_t)hook_malloc;
+    interface->hooks[HOOK_CALLOC] = (uintptr_t)hook_calloc;
+    interface->hooks[HOOK_MEMALIGN] = (uintptr_t)hook_memalign;
+    interface->hooks[HOOK_POSIX_MEMALIGN] = (uintptr_t)hook_posix_memalign;
+    interface->hooks[HOOK_REALLOC] = (uintptr_t)hook_realloc;
+    interface->hooks[HOOK_REALLOCARRAY] = (uintptr_t)hook_reallocarray;
+    interface->hooks[HOOK_RESIZE_IN_PLACE] = (uintptr_t)hook_resize_in_place;
+    interface->hooks[HOOK_STRDUP] = (uintptr_t)hook_strdup;
+    interface->hooks[HOOK_FREE] = (uintptr_t)hook_free;
+    interface->hooks[HOOK_NEW] = (uintptr_t)hook_new;
+    interface->hooks[HOOK_LOADER] = (uintptr_t)hook_loader;
+    interface->hooks[HOOK_EXECVE] = (uintptr_t)hook_execve;
+    interface->hooks[HOOK_EXECVEAT] = (uintptr_t)hook_execveat;
+    interface->hooks[HOOK_FEXECVE] = (uintptr_t)hook_fexecve;
+    interface->gate = (uintptr_t)&gate.session_id;
+    interface->busy_offset = (int64_t)((uintptr_t)&this_thread.busy - guest_thread_pointer());
+    interface->begin = (uintptr_t)begin;
+    interface->release = (uintptr_t)release;
+    // memattach takes this one as the sign that the rest is filled in.
+    __atomic_store_n(&interface->prepare, (uintptr_t)prepare, __ATOMIC_RELEASE);
+}

@@ -1,0 +1,13 @@
+// Keeps the code map and the reader in step with the dynamic loader's list of modules.
+#pragma once
+
+#include "preload/session.h"
+
+// Records the modules that came and went since the last scan. False if there is no room for one.
+// The list must hold still: call it with the loader's lock, or with no other thread alive.
+bool loader_scan(struct recorder *recorder);
+
+bool loader_with_lock(bool (*work)(struct recorder *), struct recorder *recorder);
+
+// Replaces _dl_debug_state, which the loader calls before and after each change, for debuggers.
+void hook_loader(uintptr_t, uintptr_t, uintptr_t, uintptr_t, void (*original)(void));

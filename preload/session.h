@@ -1,0 +1,43 @@
+// Everything that belongs to one recording, in one mapping that a detach gives back.
+#pragma once
+
+#include "preload/channel.h"
+#include "preload/sent_stacks.h"
+#include "preload/unwind/code_map.h"
+
+// A stream and an unwinder. When a thread has ended, a new one takes its recorder over.
+struct recorder {
+    struct stream stream;
+    struct session *session;
+    uint64_t allocations; // how many it has recorded
+    uintptr_t last_block;
+    struct unwinder unwinder;
+};
+
+struct recorder_slot {
+    _Atomic int32_t owner; // a thread id; 0 until the recorder is ready
+    struct recorder *recorder;
+};
+
+struct session {
+    struct sent_stacks sent;
+    struct code_map code;
+    struct channel channel;
+    struct session_settings settings;
+    int32_t pid;
+    uint32_t module_scans;
+    _Atomic uint32_t recorder_count, next_to_probe;
+    struct recorder_slot slots[WIRE_MAX_STREAMS];
+};
+
+// These three run outside malloc, on one thread at a time. The first two return 0 or a negative errno.
+
+// Takes over the pipe's descriptors, also when it fails, but not `memory_fd`.
+int session_create(const struct session_settings *settings, int memory_fd, int write_fd, int read_fd);
+// Opens the gate. `alone` says that no other thread exists, so the loader's lock is not needed.
+int session_begin(bool alone);
+// Shuts the gate and frees the session, if there is one. No thread may be inside a hook.
+void session_destroy(void);
+
+// The session last created, whether or not its gate is open; or NULL.
+struct session *session_current(void);

@@ -1,0 +1,108 @@
+#include "preload/thread.h"
+
+#include "preload/system.h"
+
+// The id of no session, and not 0, which a shut gate holds.
+__thread struct thread_state this_thread = {.session_id = UINT64_MAX};
+
+// Threads allocate after their last destructor has run, so there is no moment to hand a recorder
+// back. Instead each new thread asks the kernel whether a few of the owners still live.
+static struct recorder *take_over_recorder(struct session *session, int32_t tid, uint32_t probes)
+{
+    uint32_t count = MINIMUM(atomic_load(&session->recorder_count), WIRE_MAX_STREAMS);
+    for (uint32_t i = 0; i < MINIMUM(probes, count); i++) {
+        struct recorder_slot *slot = &session->slots[atomic_fetch_add(&session->next_to_probe, 1) % count];
+        int32_t owner = atomic_load(&slot->owner);
+        if (owner && SYSCALL(tgkill, session->pid, owner, 0) == -ESRCH &&
+            atomic_compare_exchange_strong(&slot->owner, &owner, tid))
+            return slot->recorder;
+    }
+    return NULL;
+}
+
+static struct recorder *new_recorder(struct session *session, int32_t tid)
+{
+    uint32_t index = atomic_load(&session->recorder_count);
+    do {
+        if (index == WIRE_MAX_STREAMS)
+            return take_over_recorder(session, tid, WIRE_MAX_STREAMS);
+    } while (!atomic_compare_exchange_weak(&session->recorder_count, &index, index + 1));
+
+    struct wire_ring *ring = channel_ring(&session->channel, index);
+    struct recorder *recorder = ring ? map_private(sizeof *recorder) : NULL;
+    if (!recorder)
+        return NULL;
+    // Most of it serves deep stacks alone, and should stay untouched.
+    SYSCALL(madvise, recorder, sizeof *recorder, MADV_NOHUGEPAGE);
+    recorder->session = session;
+    stream_init(&recorder->stream, &session->channel, index, ring);
+    session->slots[index].recorder = recorder;
+    atomic_store(&session->slots[index].owner, tid);
+
+    _Atomic uint32_t *streams = &session->channel.header->stream_count;
+    for (uint32_t count = atomic_load(streams); count <= index;) {
+        if (atomic_compare_exchange_weak(streams, &count, index + 1))
+            break;
+    }
+    return recorder;
+}
+
+struct recorder *thread_claim_recorder(struct session *session)
+{
+    enum { PROBES = 8 };
+    int32_t tid = (int32_t)SYSCALL(gettid);
+    struct recorder *recorder = take_over_recorder(session, tid, PROBES);
+    if (!recorder)
+        recorder = new_recorder(session, tid);
+    if (!recorder)
+        return NULL;
+    unwinder_init(&recorder->unwinder, &session->code, tid == session->pid);
+    stream_put_word(&recorder->stream, WIRE_THREAD, (uint64_t)tid);
+    this_thread.recorder = recorder;
+    this_thread.session_id = session->settings.id;
+    return recorder;
+}
+
+// A signal handler that leaves malloc by longjmp leaves the thread marked busy. A hook that starts
+// no deeper on the thread's own stack than the marked one cannot be inside it.
+static bool was_abandoned(const struct recorder *recorder, uintptr_t frame)
+{
+    uintptr_t marked = this_thread.busy & ~(uintptr_t)BUSY_RECORDING;
+    return frame >= marked && marked >= recorder->unwinder.stack_low &&
+           frame <= recorder->unwinder.stack_high;
+}
+
+static struct recorder *enter_while_busy(uintptr_t frame)
+{
+    if (atomic_load(&gate.session_id) != this_thread.session_id)
+        return NULL;
+    struct recorder *recorder = this_thread.recorder;
+    bool abandoned = was_abandoned(recorder, frame);
+    // Our own code calls no allocator: a signal handler has interrupted it.
+    if (abandoned || this_thread.busy & BUSY_RECORDING)
+        channel_count_lost_event(recorder->stream.channel);
+    if (!abandoned)
+        return NULL;
+    recorder->unwinder.generation = 0;
+    thread_set_busy(frame);
+    return recorder;
+}
+
+struct recorder *thread_enter_slowly(uintptr_t frame)
+{
+    if (this_thread.busy)
+        return enter_while_busy(frame);
+    thread_set_busy(frame + BUSY_RECORDING);
+    struct session *session = atomic_load(&gate.session_id) ? gate.session : NULL;
+    struct recorder *recorder = NULL;
+    if (session && SYSCALL(getpid) != session->pid) {
+        // A vfork child: its thread id will be gone while the parent's thread lives on.
+        channel_count_lost_event(&session->channel);
+    } else if (session) {
+        recorder = thread_claim_recorder(session);
+        if (!recorder)
+            gate_fail(&session->channel, WIRE_OUT_OF_RESOURCES);
+    }
+    thread_set_busy(recorder ? frame : 0);
+    return recorder;
+}

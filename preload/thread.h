@@ -1,0 +1,50 @@
+// What every hook starts and ends with: finds the thread's recorder, and keeps hooks from nesting.
+#pragma once
+
+#include "preload/gate.h"
+#include "preload/session.h"
+
+struct thread_state {
+    // The outermost hook's frame address, + BUSY_RECORDING while our own code runs; else 0.
+    // memattach reads it to know when a session may be freed, so it is set before the gate is read.
+    volatile uintptr_t busy;
+    uint64_t session_id; // of `recorder`
+    struct recorder *recorder;
+};
+
+enum { BUSY_RECORDING = 1 };
+
+// Initial-exec: with any other model, the first use could call malloc.
+extern __thread struct thread_state this_thread __attribute__((tls_model("initial-exec")));
+
+// Gives the calling thread a recorder in this session. NULL if there is none to be had.
+struct recorder *thread_claim_recorder(struct session *session);
+
+struct recorder *thread_enter_slowly(uintptr_t frame);
+
+// NULL where the call must go unrecorded: the gate is shut, or an allocation function called this
+// one. Otherwise thread_leave must follow.
+ALWAYS_INLINE struct recorder *thread_enter(uintptr_t frame)
+{
+    if (unlikely(this_thread.busy))
+        return thread_enter_slowly(frame);
+    this_thread.busy = frame;
+    atomic_signal_fence(memory_order_seq_cst);
+    uint64_t open_id = atomic_load_explicit(&gate.session_id, memory_order_acquire);
+    if (likely(open_id == this_thread.session_id))
+        return this_thread.recorder;
+    this_thread.busy = 0;
+    return open_id ? thread_enter_slowly(frame) : NULL;
+}
+
+ALWAYS_INLINE void thread_set_busy(uintptr_t busy)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    this_thread.busy = busy;
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+ALWAYS_INLINE void thread_leave(void)
+{
+    thread_set_busy(0);
+}

@@ -1,0 +1,16 @@
+// Reads the unwind rule for one instruction out of a module's .eh_frame.
+// Safe anywhere: no locks, no allocation, no read outside the two spans.
+#pragma once
+
+#include "preload/unwind/rule.h"
+#include "share/util/cursor.h"
+
+struct eh_frame_tables {
+    struct cursor index; // .eh_frame_hdr
+    struct cursor entries; // from the start of .eh_frame to the end of its segment
+};
+
+// Where the index says that .eh_frame starts, or 0.
+uintptr_t eh_frame_start(struct cursor index);
+
+unwind_rule eh_frame_rule(const struct eh_frame_tables *tables, uintptr_t pc);

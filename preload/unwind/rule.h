@@ -1,0 +1,53 @@
+// How to get from a frame to its caller's, in one word.
+#pragma once
+
+#include <stdint.h>
+
+enum rule_kind {
+    // The caller's stack pointer is sp + offset, or bp + offset. These come first: the hot path
+    // takes them, and picks the register by the lowest bit.
+    RULE_FROM_SP = 0,
+    RULE_FROM_BP = 1,
+    RULE_GUESSED = 3, // no unwind data: as RULE_FROM_BP, hoping for a frame pointer
+    RULE_OUTERMOST,
+    RULE_SIGNAL,
+    RULE_REALIGNED, // the caller's stack pointer is stored at bp - offset, and its bp at bp
+    RULE_UNSUPPORTED,
+};
+
+enum { RULE_MAX_OFFSET = (1 << 24) - 1, RULE_MAX_BP_DEPTH = 255 * 8 };
+
+// From the lowest bit: kind (8), bp depth in words (8), module tag (24), offset (24).
+typedef uint64_t unwind_rule;
+
+// `bp_depth` is how far below the caller's stack pointer its bp is saved; 0 if bp is untouched.
+static inline unwind_rule rule_make(enum rule_kind kind, uint64_t offset, uint64_t bp_depth)
+{
+    return kind | bp_depth / 8 << 8 | offset << 40;
+}
+
+// The tag makes a stack's hash differ when another module takes the same address.
+static inline unwind_rule rule_tagged(unwind_rule rule, uint32_t module_tag)
+{
+    return rule | (uint64_t)(module_tag & 0xffffff) << 16;
+}
+
+static inline enum rule_kind rule_kind(unwind_rule rule)
+{
+    return rule & 0xff;
+}
+
+static inline uint64_t rule_offset(unwind_rule rule)
+{
+    return rule >> 40;
+}
+
+static inline uint64_t rule_bp_depth(unwind_rule rule)
+{
+    return (rule >> 8 & 0xff) * 8;
+}
+
+static inline unwind_rule rule_guessed(void)
+{
+    return rule_make(RULE_GUESSED, 16, 16);
+}
