@@ -1,0 +1,34 @@
+// Merges stacks that read the same: by function alone, or by source line too. Inlined calls become
+// nodes like any other. Only the stacks that are asked for are entered.
+#pragma once
+
+#include "reader/analysis/profile.h"
+
+enum merge_by { MERGE_BY_FUNCTION, MERGE_BY_LINE };
+
+struct call_node {
+    uint32_t parent; // CALL_ROOT for an outermost frame
+    uint32_t location;
+};
+
+enum { CALL_ROOT };
+
+struct call_tree {
+    const struct profile *profile;
+    enum merge_by merge_by;
+    VECTOR(struct call_node) nodes;
+    struct id_map node_ids;
+    uint32_t *node_of_stack;
+    VECTOR(uint32_t) unentered;
+};
+
+void call_tree_init(struct call_tree *tree, const struct profile *profile, enum merge_by merge_by);
+void call_tree_deinit(struct call_tree *tree);
+
+// The stack's innermost node.
+uint32_t call_tree_enter(struct call_tree *tree, uint32_t stack);
+
+static inline const struct location *call_tree_location(const struct call_tree *tree, uint32_t node)
+{
+    return &tree->profile->locations.items[tree->nodes.items[node].location];
+}

@@ -1,0 +1,24 @@
+// Live bytes and RSS over time, in bounded memory however long the trace is.
+#pragma once
+
+#include "share/util/memory.h"
+
+#include <stdint.h>
+
+enum curve { CURVE_HEAP, CURVE_RSS, CURVE_COUNT };
+
+struct moment {
+    uint64_t time_us, bytes[CURVE_COUNT];
+};
+
+// Starts zeroed.
+struct timeline {
+    VECTOR(struct moment) moments;
+    uint64_t grain_us; // moments closer than this are merged, keeping the highest values
+    struct moment last;
+};
+
+void timeline_add(struct timeline *timeline, struct moment moment);
+
+// The curve's highest value in each of `count` equal parts of the whole time.
+void timeline_sample(const struct timeline *timeline, enum curve curve, uint64_t *values, size_t count);

@@ -1,0 +1,157 @@
+#include "reader/record/catalogue.h"
+
+#include "share/util/hash.h"
+
+#include <string.h>
+
+// A frame's key is its module's id above its offset.
+enum { OFFSET_BITS = 47, MAX_MODULES = 1 << (64 - OFFSET_BITS), MAX_LOADED_MODULES = 16384 };
+// Stands for a frame of the library's own, which stacks leave out.
+enum { FRAME_OURS = FRAME_NONE };
+
+void catalogue_forget_image(struct catalogue *catalogue)
+{
+    catalogue->loaded.count = 0;
+    id_map_clear(&catalogue->frames_by_address);
+    id_map_clear(&catalogue->stack_ids);
+    id_map_intern(&catalogue->stack_ids, WIRE_ROOT_WHOLE, STACK_EMPTY);
+    id_map_intern(&catalogue->stack_ids, WIRE_ROOT_CUT, STACK_CUT);
+    id_map_intern(&catalogue->stack_ids, WIRE_ROOT_UNFINISHED, STACK_UNFINISHED);
+}
+
+void catalogue_init(struct catalogue *catalogue, struct catalogue_listener listener)
+{
+    *catalogue = (struct catalogue){listener, .module_count = PREDEFINED_MODULES,
+                                    .frame_count = PREDEFINED_FRAMES, .stack_count = PREDEFINED_STACKS};
+    catalogue_forget_image(catalogue);
+}
+
+void catalogue_deinit(struct catalogue *catalogue)
+{
+    vector_deinit(&catalogue->loaded);
+    id_map_deinit(&catalogue->module_ids);
+    id_map_deinit(&catalogue->frame_ids);
+    id_map_deinit(&catalogue->frames_by_address);
+    id_map_deinit(&catalogue->stack_ids);
+    vector_deinit(&catalogue->modules);
+    table_writer_deinit(&catalogue->frames);
+    table_writer_deinit(&catalogue->stacks);
+}
+
+// How many loaded modules start at or before this address.
+static size_t modules_up_to(const struct catalogue *catalogue, uint64_t address)
+{
+    size_t low = 0, high = catalogue->loaded.count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (catalogue->loaded.items[middle].start <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+void catalogue_load(struct catalogue *catalogue, const struct wire_module *module, const char *path)
+{
+    struct build_id build_id = build_id_from(
+        cursor_over(module->build_id.bytes, MINIMUM(module->build_id.size, sizeof build_id.bytes)));
+    // Without a build-id, a file of the same name may have changed since it was last loaded.
+    uint64_t identity = build_id.size
+                            ? hash_bytes(hash_bytes(0, path, strlen(path)), &build_id, sizeof build_id)
+                            : catalogue->module_count;
+    struct placed_module placed = {module->start,
+                                   module->end,
+                                   module->bias,
+                                   id_map_intern(&catalogue->module_ids, identity, catalogue->module_count),
+                                   module->flags & WIRE_MODULE_IS_OURS,
+                                   module->flags & WIRE_MODULE_IS_PROGRAM};
+    if (placed.id == catalogue->module_count) {
+        buffer payload = {0};
+        catalogue->module_count++;
+        put_text(&payload, path);
+        put_counted(&payload, build_id.bytes, build_id.size);
+        put_record(&catalogue->modules, RECORD_MODULE, &payload);
+        vector_deinit(&payload);
+        catalogue->listener.module(catalogue->listener.context, &placed, path, &build_id);
+    }
+    size_t at = modules_up_to(catalogue, placed.start);
+    vector_push(&catalogue->loaded, placed);
+    struct placed_module *items = catalogue->loaded.items;
+    memmove(items + at + 1, items + at, (catalogue->loaded.count - 1 - at) * sizeof placed);
+    items[at] = placed;
+    id_map_clear(&catalogue->frames_by_address);
+}
+
+void catalogue_unload(struct catalogue *catalogue, uint64_t start)
+{
+    size_t after = modules_up_to(catalogue, start);
+    struct placed_module *items = catalogue->loaded.items;
+    if (!after || items[after - 1].start != start)
+        return;
+    memmove(items + after - 1, items + after, (catalogue->loaded.count-- - after) * sizeof *items);
+    id_map_clear(&catalogue->frames_by_address);
+}
+
+static uint32_t identify_frame(struct catalogue *catalogue, uint64_t pc)
+{
+    static const struct placed_module nowhere = {.id = MODULE_NONE};
+    size_t after = modules_up_to(catalogue, pc);
+    const struct placed_module *module = after ? &catalogue->loaded.items[after - 1] : &nowhere;
+    module = pc < module->end ? module : &nowhere;
+    if (module->is_ours)
+        return FRAME_OURS;
+    uint64_t offset = (pc - module->bias) & (((uint64_t)1 << OFFSET_BITS) - 1);
+    uint32_t frame = id_map_intern(&catalogue->frame_ids, (uint64_t)module->id << OFFSET_BITS | offset,
+                                   catalogue->frame_count);
+    if (frame == catalogue->frame_count) {
+        catalogue->frame_count++;
+        table_add_row(&catalogue->frames,
+                      (uint64_t[]){module->id, table_delta(&catalogue->frames, FRAME_OFFSET, offset)},
+                      FRAME_COLUMNS);
+        catalogue->listener.frame(catalogue->listener.context, frame, module->id, offset);
+    }
+    return frame;
+}
+
+static uint32_t frame_for(struct catalogue *catalogue, uint64_t return_address)
+{
+    uint32_t frame = id_map_find(&catalogue->frames_by_address, return_address);
+    if (unlikely(frame == ID_NONE)) {
+        // The call is what has a line; the return address may already belong to the next.
+        frame = identify_frame(catalogue, return_address - 1);
+        id_map_intern(&catalogue->frames_by_address, return_address, frame);
+    }
+    return frame;
+}
+
+bool catalogue_define_stacks(struct catalogue *catalogue, const struct wire_stack *stacks)
+{
+    uint32_t parent = catalogue_stack(catalogue, stacks->parent);
+    for (uint64_t i = 0; i < stacks->count && parent != ID_NONE; i++) {
+        uint32_t frame = frame_for(catalogue, stacks->frames[i].return_address),
+                 fresh = catalogue->stack_count;
+        uint32_t stack = id_map_intern(&catalogue->stack_ids, stacks->frames[i].stack,
+                                       frame == FRAME_OURS ? parent : fresh);
+        if (stack == fresh) {
+            catalogue->stack_count++;
+            table_add_row(&catalogue->stacks, (uint64_t[]){stack - parent, frame}, STACK_COLUMNS);
+        }
+        parent = stack;
+    }
+    return parent != ID_NONE;
+}
+
+bool catalogue_has_room(const struct catalogue *catalogue)
+{
+    return catalogue->module_count < MAX_MODULES && catalogue->loaded.count < MAX_LOADED_MODULES &&
+           MAXIMUM(catalogue->stack_count, catalogue->frame_count) < TRACE_MAX_ITEMS - WIRE_PACKET_WORDS;
+}
+
+void catalogue_flush(struct catalogue *catalogue, buffer *out)
+{
+    put_bytes(out, catalogue->modules.items, catalogue->modules.count);
+    catalogue->modules.count = 0;
+    put_table_record(out, RECORD_FRAMES, &catalogue->frames);
+    put_table_record(out, RECORD_STACKS, &catalogue->stacks);
+}

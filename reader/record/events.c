@@ -1,0 +1,288 @@
+#include "reader/record/events.h"
+
+#include "share/util/hash.h"
+
+#include <string.h>
+
+void events_init(struct events *events, struct events_listener listener)
+{
+    *events = (struct events){listener};
+    catalogue_init(&events->catalogue, listener.catalogue);
+    ledger_init(&events->ledger);
+}
+
+void events_deinit(struct events *events)
+{
+    catalogue_deinit(&events->catalogue);
+    ledger_deinit(&events->ledger);
+    id_map_deinit(&events->origin_ids);
+    table_writer_deinit(&events->new_origins);
+    vector_deinit(&events->streams);
+    vector_deinit(&events->threads);
+    vector_deinit(&events->active_threads);
+    free(events->program_path);
+}
+
+// For a realloc that failed, or that never came back.
+static void abandon_resize(struct events *events, struct event_stream *stream)
+{
+    if (stream->resizing.address)
+        ledger_put_back(&events->ledger, &stream->resizing, events->now_us);
+    stream->resizing.address = 0;
+    stream->resizing_older = false;
+}
+
+void events_start_image(struct events *events, char *program_path, uint64_t now_us)
+{
+    events->now_us = MAXIMUM(events->now_us, now_us);
+    vector_for_each(stream, &events->streams)
+        abandon_resize(events, stream);
+    if (events->streams.count)
+        ledger_release_all(&events->ledger, (struct release){events->now_us, .manner = MANNER_EXEC});
+    events->streams.count = 0;
+    id_map_clear(&events->origin_ids);
+    catalogue_forget_image(&events->catalogue);
+    free(events->program_path);
+    events->program_path = program_path;
+}
+
+static void break_off(struct events *events, enum end_reason reason)
+{
+    if (!events->broken)
+        events->breakage = reason;
+    events->broken = true;
+}
+
+// The record's length in words, or 0 if it is not one or does not fit.
+ALWAYS_INLINE size_t record_length(const uint64_t *at, size_t available)
+{
+    size_t length;
+    switch (at[0] & WIRE_KIND_MASK) {
+    case WIRE_ALLOCATE:
+    case WIRE_RESIZE_DONE:
+        length = WIRE_WORDS(struct wire_allocate);
+        break;
+    case WIRE_STACK:
+        length = available > 1 && at[1] < WIRE_PACKET_WORDS
+                     ? WIRE_WORDS(struct wire_stack) + at[1] * WIRE_WORDS(struct wire_frame)
+                     : SIZE_MAX;
+        break;
+    case WIRE_MODULE:
+        length = available > 1 && at[1] <= WIRE_MAX_PATH ? WIRE_WORDS(struct wire_module) + (at[1] + 7) / 8
+                                                         : SIZE_MAX;
+        break;
+    default:
+        length = WIRE_WORDS(struct wire_free);
+    }
+    return length <= available ? length : 0;
+}
+
+// The stack's hash is already random, and the rest is spread over all its bits.
+ALWAYS_INLINE uint64_t origin_key(const struct wire_allocate *record, uint32_t thread)
+{
+    return record->stack + ((uint64_t)thread << 8 | size_class_of(record->size)) * 0xc2b2ae3d27d4eb4f;
+}
+
+__attribute__((noinline)) static uint32_t define_origin(struct events *events,
+                                                        const struct wire_allocate *record, uint32_t thread)
+{
+    uint32_t stack = catalogue_stack(&events->catalogue, record->stack);
+    if (stack == ID_NONE || thread == ID_NONE || events->ledger.row_of_origin.count >= TRACE_MAX_ITEMS) {
+        break_off(events, stack == ID_NONE || thread == ID_NONE ? END_BAD_EVENTS : END_READER_LIMIT);
+        return ID_NONE;
+    }
+    uint64_t values[] = {
+        [ORIGIN_STACK] = table_delta(&events->new_origins, ORIGIN_STACK, stack),
+        [ORIGIN_THREAD] = thread,
+        [ORIGIN_SIZE_CLASS] = size_class_of(record->size),
+        [ORIGIN_SOURCE] = SOURCE_HEAP,
+    };
+    table_add_row(&events->new_origins, values, LENGTH(values));
+    return id_map_intern(&events->origin_ids, origin_key(record, thread), ledger_new_origin(&events->ledger));
+}
+
+ALWAYS_INLINE void take_allocation(struct events *events, struct event_stream *stream,
+                                   const struct wire_allocate *record)
+{
+    uint32_t origin = id_map_find(&events->origin_ids, origin_key(record, stream->thread));
+    if (unlikely(origin == ID_NONE))
+        origin = define_origin(events, record, stream->thread);
+    if (unlikely(origin == ID_NONE || !record->address || record->size >> BLOCK_FIELD_BITS)) {
+        break_off(events, END_BAD_EVENTS);
+        return;
+    }
+    ledger_allocate(&events->ledger, origin, record->address, record->size, events->now_us);
+    stream->last_block = record->address;
+}
+
+static void begin_resize(struct events *events, struct event_stream *stream, uint64_t address)
+{
+    abandon_resize(events, stream);
+    stream->resizing_older = !blocks_take(&events->ledger.blocks, address, &stream->resizing);
+    stream->resizing_is_temporary = stream->last_block == address;
+}
+
+static void complete_resize(struct events *events, struct event_stream *stream, uint32_t stack)
+{
+    if (stream->resizing.address)
+        ledger_release(&events->ledger, &stream->resizing,
+                       (struct release){events->now_us, stack == ID_NONE ? STACK_EMPTY : stack,
+                                        MANNER_REALLOC, stream->resizing_is_temporary});
+    events->ledger.older_frees += stream->resizing_older;
+    stream->resizing.address = stream->last_block = 0;
+    stream->resizing_older = false;
+}
+
+static void mark_active(struct events *events, uint32_t thread)
+{
+    if (thread != ID_NONE && !events->threads.items[thread].is_active) {
+        events->threads.items[thread].is_active = true;
+        vector_push(&events->active_threads, thread);
+    }
+}
+
+static void take_thread(struct events *events, struct event_stream *stream, uint64_t tid)
+{
+    abandon_resize(events, stream);
+    *stream = (struct event_stream){(uint32_t)events->threads.count};
+    vector_push(&events->threads, (struct event_thread){tid});
+    mark_active(events, stream->thread);
+}
+
+static void take_module(struct events *events, const struct wire_module *module)
+{
+    AUTO_FREE char *path = must_strndup(module->path, module->path_size);
+    bool is_program = !*path && module->flags & WIRE_MODULE_IS_PROGRAM && events->program_path;
+    catalogue_load(&events->catalogue, module, is_program ? events->program_path : path);
+}
+
+__attribute__((noinline)) static void take_rare_record(struct events *events, struct event_stream *stream,
+                                                       const uint64_t *at)
+{
+    const struct wire_allocate *allocation = (const struct wire_allocate *)at;
+    switch (at[0] & WIRE_KIND_MASK) {
+    case WIRE_RESIZE_BEGIN:
+        begin_resize(events, stream, at[1]);
+        return;
+    case WIRE_RESIZE_DONE:
+        complete_resize(events, stream, catalogue_stack(&events->catalogue, allocation->stack));
+        take_allocation(events, stream, allocation);
+        return;
+    case WIRE_RESIZE_FREED:
+        complete_resize(events, stream, STACK_EMPTY);
+        return;
+    case WIRE_RESIZE_FAILED:
+        abandon_resize(events, stream);
+        return;
+    case WIRE_STACK:
+        if (!catalogue_define_stacks(&events->catalogue, (const struct wire_stack *)at))
+            break_off(events, END_BAD_EVENTS);
+        break;
+    case WIRE_THREAD:
+        take_thread(events, stream, at[1]);
+        break;
+    case WIRE_MODULE:
+        take_module(events, (const struct wire_module *)at);
+        break;
+    case WIRE_MODULE_GONE:
+        catalogue_unload(&events->catalogue, at[1]);
+        break;
+    default:
+        break_off(events, END_BAD_EVENTS);
+    }
+    if (!catalogue_has_room(&events->catalogue) || events->threads.count >= TRACE_MAX_ITEMS)
+        break_off(events, END_READER_LIMIT);
+}
+
+static struct event_stream *stream_at(struct events *events, uint32_t index)
+{
+    while (events->streams.count <= index)
+        vector_push(&events->streams, (struct event_stream){ID_NONE});
+    return &events->streams.items[index];
+}
+
+void events_prefetch(struct events *events, uint32_t stream, const uint64_t *at, const uint64_t *end)
+{
+    uint32_t thread = stream_at(events, stream)->thread;
+    for (size_t length; at < end && (length = record_length(at, (size_t)(end - at))); at += length) {
+        enum wire_kind kind = at[0] & WIRE_KIND_MASK;
+        const struct wire_stack *stacks = (const struct wire_stack *)at;
+        if (likely(kind != WIRE_STACK))
+            blocks_prefetch(&events->ledger.blocks, at[1]);
+        if (kind == WIRE_ALLOCATE)
+            id_map_prefetch(&events->origin_ids, origin_key((const struct wire_allocate *)at, thread));
+        for (uint64_t i = 0; kind == WIRE_STACK && i <= stacks->count; i++)
+            id_map_prefetch(&events->catalogue.stack_ids, i ? stacks->frames[i - 1].stack : stacks->parent);
+    }
+}
+
+// A record that was published late is concurrent with all that came since, so it may count as now.
+ALWAYS_INLINE void advance_time(struct events *events, uint64_t stamp)
+{
+    const struct time_scale *scale = &events->scale;
+    int64_t age = (int64_t)(scale->stamp - stamp);
+    int64_t time_us = (int64_t)scale->time_us - (int64_t)((double)MAXIMUM(age, 0) * scale->us_per_stamp);
+    events->now_us = (uint64_t)MAXIMUM(time_us, (int64_t)events->now_us);
+}
+
+const uint64_t *events_take(struct events *events, uint32_t index, const uint64_t *at, const uint64_t *end,
+                            uint64_t limit)
+{
+    struct event_stream *stream = stream_at(events, index);
+    mark_active(events, stream->thread);
+    do {
+        size_t length = record_length(at, (size_t)(end - at));
+        if (unlikely(!length || events->broken)) {
+            break_off(events, END_BAD_EVENTS);
+            return end;
+        }
+        enum wire_kind kind = at[0] & WIRE_KIND_MASK;
+        advance_time(events, at[0]);
+        if (kind == WIRE_ALLOCATE) {
+            take_allocation(events, stream, (const struct wire_allocate *)at);
+        } else if (kind == WIRE_FREE) {
+            ledger_free(&events->ledger, at[1],
+                        (struct release){events->now_us, .temporary = stream->last_block == at[1]});
+            stream->last_block = 0;
+        } else {
+            take_rare_record(events, stream, at);
+        }
+        at += length;
+    } while (at < end && wire_before(at[0], limit));
+    return at;
+}
+
+// A thread is defined in its first chunk, and again whenever its name has changed.
+static void put_threads(struct events *events, buffer *out, buffer *payload)
+{
+    vector_for_each(id, &events->active_threads) {
+        struct event_thread *thread = &events->threads.items[*id];
+        AUTO_FREE char *name = events->listener.thread_name(events->listener.catalogue.context, thread->tid);
+        uint64_t name_hash = name ? hash_bytes(0, name, strlen(name)) : thread->name_hash;
+        if (*id >= events->written_threads || name_hash != thread->name_hash) {
+            put_varint(payload, *id);
+            put_varint(payload, thread->tid);
+            put_text(payload, name ? name : "");
+            put_record(out, RECORD_THREAD, payload);
+        }
+        *thread = (struct event_thread){thread->tid, name_hash};
+    }
+    events->active_threads.count = 0;
+    events->written_threads = (uint32_t)events->threads.count;
+}
+
+void events_end_chunk(struct events *events, buffer *out, uint64_t end_us, struct table_writer *readings)
+{
+    buffer payload = {0};
+    catalogue_flush(&events->catalogue, out);
+    put_threads(events, out, &payload);
+    put_table_record(out, RECORD_ORIGINS, &events->new_origins);
+    // A time belongs to one chunk only, which is how a block's chunk of birth is known.
+    events->now_us = MAXIMUM(events->now_us, end_us) + 1;
+    put_varint(&payload, events->now_us);
+    put_table(&payload, readings);
+    put_varint(&payload, SOURCE_HEAP);
+    ledger_end_chunk(&events->ledger, &payload, events->now_us);
+    put_record(out, RECORD_CHUNK, &payload);
+    vector_deinit(&payload);
+}

@@ -1,0 +1,64 @@
+// Makes sense of the library's records, in the order of their stamps, and writes chunks of them.
+#pragma once
+
+#include "reader/record/catalogue.h"
+#include "reader/record/ledger.h"
+#include "share/control.h"
+
+// What is remembered of each stream's current thread.
+struct event_stream {
+    uint32_t thread; // ID_NONE until its first record
+    uint64_t last_block; // if its last event allocated one; else 0
+    struct block resizing; // address 0 unless a realloc of a known block is under way
+    bool resizing_older, resizing_is_temporary;
+};
+
+struct event_thread {
+    uint64_t tid, name_hash;
+    bool is_active; // in the current chunk
+};
+
+// Where names come from. `thread_name` returns NULL where it has none; the caller frees the others.
+struct events_listener {
+    struct catalogue_listener catalogue;
+    char *(*thread_name)(void *context, uint64_t tid);
+};
+
+// Maps stamps to microseconds since the start: `stamp` was at `time_us`.
+struct time_scale {
+    uint64_t stamp, time_us;
+    double us_per_stamp;
+};
+
+struct events {
+    struct events_listener listener;
+    struct catalogue catalogue;
+    struct ledger ledger;
+    struct id_map origin_ids;
+    struct table_writer new_origins;
+    VECTOR(struct event_stream) streams;
+    VECTOR(struct event_thread) threads;
+    VECTOR(uint32_t) active_threads;
+    uint32_t written_threads;
+    char *program_path; // for the module that has no name
+
+    struct time_scale scale;
+    uint64_t now_us;
+    bool broken; // no further record is taken
+    enum end_reason breakage;
+};
+
+void events_init(struct events *events, struct events_listener listener);
+void events_deinit(struct events *events);
+
+// A new program image: the blocks of the old one, if any, go with it. Takes over `program_path`.
+void events_start_image(struct events *events, char *program_path, uint64_t now_us);
+
+void events_prefetch(struct events *events, uint32_t stream, const uint64_t *at, const uint64_t *end);
+
+// Takes the first record, and those after it whose stamps are before `limit`. Returns where it stopped.
+const uint64_t *events_take(struct events *events, uint32_t stream, const uint64_t *at, const uint64_t *end,
+                            uint64_t limit);
+
+// Appends what is new and a chunk that ends now or at `end_us`, whichever is later. Empties `readings`.
+void events_end_chunk(struct events *events, buffer *out, uint64_t end_us, struct table_writer *readings);

@@ -1,0 +1,47 @@
+// Gathers packets from the pipe and from the shared rings into one queue for each stream.
+// Everything is copied before it is looked at, since the program can change the rings at any time.
+#pragma once
+
+#include "share/util/memory.h"
+#include "share/wire.h"
+
+#include <stdbool.h>
+
+// Whole records from one packet, in our own memory.
+struct piece {
+    struct piece *next;
+    uint32_t from, to; // in words
+    bool prefetched;
+    struct wire_packet packet;
+};
+
+struct intake_stream {
+    struct piece *first, *last;
+    uint64_t sequence; // how far the stream has been received
+    uint32_t words;
+};
+
+struct intake {
+    struct wire_memory *memory;
+    int pipe;
+    VECTOR(struct intake_stream) streams;
+    struct piece *spare;
+    size_t gathered_pieces; // by the last intake_gather
+    bool corrupt;
+};
+
+// Takes over both descriptors. False if the memory cannot be mapped.
+bool intake_init(struct intake *intake, int memory_fd, int pipe_fd);
+void intake_deinit(struct intake *intake);
+
+// Afterwards the queues hold every record that was published before the call.
+void intake_gather(struct intake *intake);
+
+void intake_drop_first(struct intake *intake, struct intake_stream *stream);
+
+static inline void intake_beat(struct intake *intake)
+{
+    _Atomic uint64_t *heartbeat = &intake->memory->header.heartbeat;
+    atomic_store_explicit(heartbeat, atomic_load_explicit(heartbeat, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+}

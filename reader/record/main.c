@@ -1,0 +1,39 @@
+// memattach-reader: `record` is started by memattach, and `symbols` by that in turn.
+#include "reader/record/recorder.h"
+#include "reader/symbols/worker.h"
+#include "share/control.h"
+#include "share/util/error.h"
+#include "share/util/memory.h"
+#include "share/util/text.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/syscall.h>
+
+// Whatever memattach inherited is the program's, which may wait for the other end to close.
+static void keep_only_own_descriptors(void)
+{
+    AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    dup2(null, STDIN_FILENO);
+    dup2(null, STDOUT_FILENO);
+    close_fd_at(&null);
+    syscall(SYS_close_range, READER_OUTPUT_FD + 1, ~0U, 0);
+    fcntl(READER_CONTROL_FD, F_SETFD, FD_CLOEXEC);
+    fcntl(READER_OUTPUT_FD, F_SETFD, FD_CLOEXEC);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 2 && text_equal(argv[1], "symbols"))
+        return symbol_worker_main(STDIN_FILENO);
+    if (argc != 2 || !text_equal(argv[1], "record")) {
+        say("memattach starts this program; see memattach(1)");
+        return 2;
+    }
+    // A service manager sends these to every process. memattach's own ending is what finishes a trace.
+    static const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ, SIGTTOU};
+    for (size_t i = 0; i < LENGTH(ignored); i++)
+        signal(ignored[i], SIG_IGN);
+    keep_only_own_descriptors();
+    return recorder_main(READER_CONTROL_FD, READER_OUTPUT_FD);
+}

@@ -1,0 +1,295 @@
+#include "reader/record/recorder.h"
+
+#include "reader/record/gauges.h"
+#include "reader/record/merge.h"
+#include "reader/symbols/client.h"
+#include "share/util/text.h"
+#include "share/util/units.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+
+enum {
+    CHUNK_US = 250000,
+    // While nothing is allocated, only the time and the RSS need keeping up to date.
+    IDLE_CHUNK_US = 750000,
+    IDLE_WAIT_MS = 50,
+    BUSY_WAIT_US = 500,
+};
+
+struct recorder {
+    int control;
+    struct file_writer writer;
+    struct symbol_client symbols;
+    struct events events;
+    struct gauges gauges;
+    struct intake intake; // has no memory before the first image
+    enum wire_clock clock;
+
+    // On the monotonic clock. The counter is calibrated against it from `first_stamp` on.
+    uint64_t created_us, first_stamp, start_us, chunk_us;
+    struct control_totals totals;
+    uint64_t earlier_lost_events, written[READING_OLDER_FREES + 1];
+    bool finished;
+    uint32_t reason, detail;
+};
+
+static void tell(struct recorder *recorder, enum control_kind kind)
+{
+    struct control_message message = {kind, recorder->reason, recorder->detail, recorder->totals};
+    // A memattach that does not listen must not hold up the program.
+    struct pollfd room = {recorder->control, POLLOUT, 0};
+    if (kind != CONTROL_STATUS || poll(&room, 1, 0) > 0)
+        send_with_fds(recorder->control, &message, sizeof message, NULL, 0);
+}
+
+static void finish(struct recorder *recorder, uint32_t reason, uint32_t detail)
+{
+    if (recorder->finished)
+        return;
+    recorder->finished = true;
+    recorder->reason = reason;
+    recorder->detail = detail;
+}
+
+static uint64_t elapsed_us(const struct recorder *recorder, uint64_t monotonic)
+{
+    return monotonic > recorder->start_us ? monotonic - recorder->start_us : 0;
+}
+
+static struct time_scale read_clocks(const struct recorder *recorder)
+{
+    uint64_t stamp = wire_now(recorder->clock), now = monotonic_us();
+    double us_per_stamp = 1e-3 / (1 << WIRE_KIND_BITS);
+    if (recorder->clock == WIRE_CLOCK_COUNTER)
+        us_per_stamp =
+            (double)(now - recorder->created_us + 1) / (double)((stamp - recorder->first_stamp) | 1);
+    // A stamp wraps after months; the rate is known well enough long before that.
+    if (now - recorder->created_us > 3600000000UL && recorder->events.scale.us_per_stamp > 0)
+        us_per_stamp = recorder->events.scale.us_per_stamp;
+    return (struct time_scale){stamp, elapsed_us(recorder, now), us_per_stamp};
+}
+
+static void run_round(struct recorder *recorder)
+{
+    struct wire_header *header = &recorder->intake.memory->header;
+    struct events *events = &recorder->events;
+    events->scale = read_clocks(recorder);
+    uint64_t horizon = events->scale.stamp;
+    machine_fence();
+    intake_gather(&recorder->intake);
+    // After the library has given up, some threads' events are there and others' are not.
+    uint32_t failure = atomic_load_explicit(&header->failure, memory_order_acquire);
+    uint64_t failed_at = atomic_load(&header->failed_at), end = horizon;
+    if (failure && wire_before(failed_at, horizon))
+        end = failed_at;
+    machine_fence();
+    merge_streams(&recorder->intake, events, end, wire_now(recorder->clock) | WIRE_KIND_MASK);
+
+    uint64_t unrecorded_us = (uint64_t)((double)(horizon - end) * events->scale.us_per_stamp);
+    recorder->totals.elapsed_us = events->scale.time_us - MINIMUM(unrecorded_us, events->scale.time_us);
+    recorder->totals.lost_events = recorder->earlier_lost_events + atomic_load(&header->lost_events);
+    if (events->broken || recorder->intake.corrupt)
+        finish(recorder, events->broken ? events->breakage : END_BAD_EVENTS, 0);
+    else if (end != horizon)
+        finish(recorder, failure == WIRE_READER_STALLED ? END_READER_STALLED : END_LIBRARY_FAILED, 0);
+}
+
+static void add_reading(struct recorder *recorder, struct table_writer *readings, enum reading_kind kind,
+                        uint64_t value)
+{
+    if (value != recorder->written[kind])
+        table_add_row(readings, (uint64_t[]){kind, value}, READING_COLUMNS);
+    recorder->written[kind] = value;
+}
+
+static void end_chunk(struct recorder *recorder)
+{
+    struct control_totals *totals = &recorder->totals;
+    const struct ledger *ledger = &recorder->events.ledger;
+    struct table_writer readings = {0};
+    buffer records = {0};
+    uint64_t rss = gauges_rss(&recorder->gauges);
+    totals->rss = rss ? rss : totals->rss;
+    totals->first_rss = totals->first_rss ? totals->first_rss : rss;
+    totals->allocations = ledger->allocations;
+    totals->live_bytes = ledger->live_bytes;
+    totals->peak_bytes = ledger->peak_bytes;
+    add_reading(recorder, &readings, READING_RSS, totals->rss);
+    add_reading(recorder, &readings, READING_LOST_EVENTS, totals->lost_events);
+    add_reading(recorder, &readings, READING_OLDER_FREES, ledger->older_frees);
+    events_end_chunk(&recorder->events, &records, totals->elapsed_us, &readings);
+    table_writer_deinit(&readings);
+    file_writer_submit(&recorder->writer, &records);
+    // Only now, so that a frame's symbols follow its definition in the file.
+    symbol_client_release_frames(&recorder->symbols);
+    recorder->chunk_us = monotonic_us();
+}
+
+static void put_image(struct recorder *recorder, const struct control_message *message, uint64_t time_us)
+{
+    buffer payload = {0}, records = {0};
+    struct timespec wall;
+    clock_gettime(CLOCK_REALTIME, &wall);
+    if (!recorder->gauges.pid) {
+        put_varint(&payload, SOURCE_HEAP);
+        put_text(&payload, "heap");
+        put_record(&records, RECORD_SOURCE, &payload);
+    }
+    put_varint(&payload, time_us);
+    put_varint(&payload, (uint64_t)wall.tv_sec * 1000000 + (uint64_t)wall.tv_nsec / 1000);
+    put_varint(&payload, (uint64_t)message->pid);
+    put_varint(&payload, message->attached);
+    put_counted(&payload, message->command, MINIMUM(message->command_size, sizeof message->command));
+    put_record(&records, RECORD_IMAGE, &payload);
+    file_writer_submit(&recorder->writer, &records);
+    vector_deinit(&payload);
+}
+
+static char *path_of(int fd)
+{
+    char path[PATH_MAX] = "";
+    AUTO_FREE char *link = must_asprintf("/proc/self/fd/%d", fd);
+    if (readlink(link, path, sizeof path - 1) > 0 && text_ends_with(path, " (deleted)"))
+        path[strlen(path) - strlen(" (deleted)")] = '\0';
+    return must_strdup(path);
+}
+
+static void start_image(struct recorder *recorder, const struct control_message *message, const int *fds)
+{
+    if (recorder->intake.memory) {
+        run_round(recorder);
+        end_chunk(recorder);
+        intake_deinit(&recorder->intake);
+        recorder->earlier_lost_events = recorder->totals.lost_events;
+    } else {
+        recorder->start_us = message->start_us;
+    }
+    uint64_t time_us = elapsed_us(recorder, message->start_us);
+    put_image(recorder, message, time_us);
+    recorder->clock = message->clock;
+    gauges_deinit(&recorder->gauges);
+    gauges_init(&recorder->gauges, message->pid);
+    events_start_image(&recorder->events, path_of(fds[IMAGE_PROGRAM]), time_us);
+    symbol_client_start_image(&recorder->symbols, message->pid, fds[IMAGE_ROOT], fds[IMAGE_PROGRAM]);
+    if (!intake_init(&recorder->intake, fds[IMAGE_MEMORY], fds[IMAGE_PIPE]))
+        finish(recorder, END_READER_LIMIT, 0);
+    // The first chunk is empty: it gives the curves their start.
+    recorder->totals.first_rss = 0;
+    end_chunk(recorder);
+}
+
+static void take_command(struct recorder *recorder)
+{
+    struct control_message message;
+    int fds[IMAGE_FD_COUNT];
+    if (!control_receive(recorder->control, &message, fds))
+        message = (struct control_message){CONTROL_FINISH, END_MEMATTACH_GONE};
+    if (message.kind == CONTROL_IMAGE) {
+        start_image(recorder, &message, fds);
+        return;
+    }
+    if (recorder->intake.memory)
+        run_round(recorder);
+    finish(recorder, message.reason, message.detail);
+}
+
+// While the program is busy we come back by the clock: a wake-up through the pipe would cost the
+// program far more than its write.
+static bool wait_for_work(struct recorder *recorder)
+{
+    const struct intake *intake = &recorder->intake;
+    enum { BUSY_PIECES = WIRE_RING_PACKETS / 2, BEHIND_PIECES = WIRE_PIPE_SIZE / WIRE_PACKET_SIZE / 4 };
+    bool lost_pipe =
+        intake->memory && atomic_load_explicit(&intake->memory->header.pipe_lost, memory_order_relaxed);
+    bool busy = intake->gathered_pieces >= BUSY_PIECES;
+    struct timespec timeout = {0, (lost_pipe ? 2 : IDLE_WAIT_MS) * 1000000L};
+    if (busy)
+        timeout.tv_nsec = lost_pipe || intake->gathered_pieces >= BEHIND_PIECES ? 0 : BUSY_WAIT_US * 1000L;
+    struct pollfd watched[] = {{recorder->control, POLLIN, 0}, {busy ? -1 : intake->pipe, POLLIN, 0}};
+    return ppoll(watched, LENGTH(watched), &timeout, NULL) > 0 && watched[0].revents;
+}
+
+static void record(struct recorder *recorder)
+{
+    while (!recorder->finished) {
+        if (wait_for_work(recorder)) {
+            take_command(recorder);
+            continue;
+        }
+        if (!recorder->intake.memory)
+            continue;
+        run_round(recorder);
+        if (monotonic_us() - recorder->chunk_us <
+            (recorder->events.ledger.births.count ? CHUNK_US : IDLE_CHUNK_US))
+            continue;
+        end_chunk(recorder);
+        tell(recorder, CONTROL_STATUS);
+        if (recorder->writer.failure)
+            finish(recorder, END_WRITE_FAILED, (uint32_t)recorder->writer.failure);
+        else if (gauges_reader_is_too_large())
+            finish(recorder, END_READER_LIMIT, 0);
+    }
+}
+
+static void complete_trace(struct recorder *recorder)
+{
+    buffer payload = {0}, records = {0};
+    intake_deinit(&recorder->intake);
+    tell(recorder, CONTROL_STOPPED);
+    end_chunk(recorder);
+    symbol_client_deinit(&recorder->symbols);
+    put_varint(&payload, recorder->reason);
+    put_varint(&payload, recorder->detail);
+    put_record(&records, RECORD_END, &payload);
+    file_writer_submit(&recorder->writer, &records);
+    vector_deinit(&payload);
+}
+
+static void on_module(void *context, const struct placed_module *module, const char *path,
+                      const struct build_id *build_id)
+{
+    struct recorder *recorder = context;
+    if (!module->is_ours)
+        symbol_client_add_module(&recorder->symbols, module->id, module->start, module->is_program, path,
+                                 build_id);
+}
+
+static void on_frame(void *context, uint32_t frame, uint32_t module, uint64_t offset)
+{
+    struct recorder *recorder = context;
+    symbol_client_add_frame(&recorder->symbols, module, frame, offset);
+}
+
+static char *thread_name(void *context, uint64_t tid)
+{
+    struct recorder *recorder = context;
+    return gauges_thread_name(&recorder->gauges, tid);
+}
+
+int recorder_main(int control_fd, int output_fd)
+{
+    static struct recorder recorder = {.intake.pipe = -1};
+    recorder.control = control_fd;
+    recorder.created_us = monotonic_us();
+    recorder.first_stamp = wire_now(WIRE_CLOCK_COUNTER);
+    if (file_writer_init(&recorder.writer, output_fd) == 0) {
+        tell(&recorder, CONTROL_READY);
+        symbol_client_init(&recorder.symbols, &recorder.writer);
+        events_init(&recorder.events,
+                    (struct events_listener){{on_module, on_frame, &recorder}, thread_name});
+        record(&recorder);
+        complete_trace(&recorder);
+    }
+    int failure = file_writer_deinit(&recorder.writer);
+    if (failure) {
+        recorder.reason = END_WRITE_FAILED;
+        recorder.detail = (uint32_t)failure;
+    }
+    // The tables are left to the kernel, which frees gigabytes faster than we would.
+    tell(&recorder, CONTROL_DONE);
+    return failure != 0;
+}

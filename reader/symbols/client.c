@@ -1,0 +1,179 @@
+#include "reader/symbols/client.h"
+
+#include "share/util/files.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+enum { WORKER_PATIENCE_S = 120, MAX_ANSWER_SIZE = 256 << 20 };
+
+static void start_worker(struct symbol_client *client)
+{
+    const struct timeval patience = {WORKER_PATIENCE_S, 0};
+    char *arguments[] = {"memattach-reader", "symbols", NULL};
+    posix_spawn_file_actions_t actions;
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return;
+    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
+    if (posix_spawn(&client->worker, "/proc/self/exe", &actions, NULL, arguments, environ) == 0)
+        client->socket = take_fd(&ends[0]);
+    posix_spawn_file_actions_destroy(&actions);
+    close_fd_at(&ends[0]);
+    close_fd_at(&ends[1]);
+}
+
+static void stop_worker(struct symbol_client *client)
+{
+    if (client->socket < 0)
+        return;
+    close_fd_at(&client->socket);
+    kill(client->worker, SIGKILL);
+}
+
+static bool ask_worker(struct symbol_client *client, const struct symbol_request *request,
+                       const struct frame_reference *frames, buffer *records)
+{
+    uint64_t size;
+    if (client->socket < 0)
+        start_worker(client);
+    if (!write_fully(client->socket, request, sizeof *request) ||
+        !write_fully(client->socket, frames, request->frame_count * sizeof *frames) ||
+        !read_fully(client->socket, &size, sizeof size) || size > MAX_ANSWER_SIZE)
+        return false;
+    vector_reserve(records, records->count + size);
+    if (!read_fully(client->socket, records->items + records->count, size))
+        return false;
+    records->count += size;
+    return true;
+}
+
+// Opening comes first, since a file may soon be deleted.
+static struct client_module *next_task(const struct symbol_client *client)
+{
+    struct client_module *with_frames = NULL;
+    vector_for_each(entry, &client->modules) {
+        struct client_module *module = *entry;
+        if (module && !module->opened && !client->closing)
+            return module;
+        if (module && !module->failed && module->sent < module->released && !with_frames)
+            with_frames = module;
+    }
+    return with_frames;
+}
+
+static void *serve_modules(void *argument)
+{
+    struct symbol_client *client = argument;
+    AUTO_FREE struct frame_reference *frames = must_calloc(SYMBOL_REQUEST_MAX_FRAMES, sizeof *frames);
+    start_worker(client);
+    pthread_mutex_lock(&client->lock);
+    for (struct client_module *module; (module = next_task(client)) || !client->closing;) {
+        if (!module) {
+            pthread_cond_wait(&client->wake, &client->lock);
+            continue;
+        }
+        struct symbol_request request = {module->reference,
+                                         MINIMUM(module->released - module->sent, SYMBOL_REQUEST_MAX_FRAMES)};
+        if (request.frame_count)
+            memcpy(frames, module->frames.items + module->sent, request.frame_count * sizeof *frames);
+        module->sent += request.frame_count;
+        module->opened = true;
+        pthread_mutex_unlock(&client->lock);
+
+        buffer records = {0};
+        bool answered = ask_worker(client, &request, frames, &records);
+        if (!answered) {
+            stop_worker(client);
+            waitpid(-1, NULL, WNOHANG);
+        }
+        file_writer_submit(client->writer, &records);
+        pthread_mutex_lock(&client->lock);
+        module->failed = !answered;
+    }
+    pthread_mutex_unlock(&client->lock);
+    stop_worker(client);
+    return NULL;
+}
+
+void symbol_client_init(struct symbol_client *client, struct file_writer *writer)
+{
+    *client = (struct symbol_client){writer, .lock = PTHREAD_MUTEX_INITIALIZER,
+                                     .wake = PTHREAD_COND_INITIALIZER, .socket = -1};
+    client->has_thread = pthread_create(&client->thread, NULL, serve_modules, client) == 0;
+}
+
+static void unlock_and_wake(struct symbol_client *client)
+{
+    pthread_cond_signal(&client->wake);
+    pthread_mutex_unlock(&client->lock);
+}
+
+void symbol_client_deinit(struct symbol_client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    client->closing = true;
+    unlock_and_wake(client);
+    if (client->has_thread)
+        pthread_join(client->thread, NULL);
+    vector_for_each(module, &client->modules) {
+        if (*module)
+            vector_deinit(&(*module)->frames);
+        free(*module);
+    }
+    vector_for_each(fd, &client->image_fds)
+        close_fd_at(fd);
+    vector_deinit(&client->modules);
+    vector_deinit(&client->image_fds);
+}
+
+void symbol_client_start_image(struct symbol_client *client, pid_t pid, int root, int program)
+{
+    // Kept for the modules still waiting their turn; a program that execs for ever must not use them up.
+    enum { KEPT_FDS = 128 };
+    client->image = (struct module_reference){.pid = pid, .root_fd = root, .program_fd = program};
+    vector_push(&client->image_fds, root);
+    vector_push(&client->image_fds, program);
+    for (size_t i = 0; i + KEPT_FDS < client->image_fds.count; i++)
+        close_fd_at(&client->image_fds.items[i]);
+}
+
+void symbol_client_add_module(struct symbol_client *client, uint32_t id, uint64_t start, bool is_program,
+                              const char *path, const struct build_id *build_id)
+{
+    struct client_module *module = must_calloc(1, sizeof *module);
+    const struct module_reference *image = &client->image;
+    module->reference = (struct module_reference){
+        id, image->pid, image->root_fd, is_program ? image->program_fd : -1, start, *build_id};
+    snprintf(module->reference.path, sizeof module->reference.path, "%s", path);
+    pthread_mutex_lock(&client->lock);
+    while (client->modules.count <= id)
+        vector_push(&client->modules, NULL);
+    client->modules.items[id] = module;
+    unlock_and_wake(client);
+}
+
+void symbol_client_add_frame(struct symbol_client *client, uint32_t module, uint32_t frame, uint64_t offset)
+{
+    pthread_mutex_lock(&client->lock);
+    if (module < client->modules.count && client->modules.items[module])
+        vector_push(&client->modules.items[module]->frames, (struct frame_reference){frame, offset});
+    pthread_mutex_unlock(&client->lock);
+}
+
+void symbol_client_release_frames(struct symbol_client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    vector_for_each(module, &client->modules) {
+        if (*module)
+            (*module)->released = (*module)->frames.count;
+    }
+    unlock_and_wake(client);
+}

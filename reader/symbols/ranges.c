@@ -1,0 +1,33 @@
+#include "reader/symbols/ranges.h"
+
+static int compare_ranges(const void *first, const void *second)
+{
+    const struct range *a = first, *b = second;
+    if (a->start != b->start)
+        return COMPARE(a->start, b->start);
+    return a->rank != b->rank ? COMPARE(a->rank, b->rank) : COMPARE(b->value, a->value);
+}
+
+void ranges_sort(range_list *ranges)
+{
+    vector_sort(ranges, compare_ranges);
+}
+
+const struct range *ranges_find(const range_list *ranges, uint64_t address)
+{
+    // Ranges nest only rarely, as where assembly has a label inside a function.
+    enum { LOOK_BACK = 8 };
+    size_t low = 0, high = ranges->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (ranges->items[middle].start <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    for (size_t back = 1; back <= MINIMUM(low, LOOK_BACK); back++) {
+        if (address < ranges->items[low - back].end)
+            return &ranges->items[low - back];
+    }
+    return NULL;
+}

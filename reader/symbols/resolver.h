@@ -1,0 +1,15 @@
+// Turns addresses in one module into function names, files and lines.
+#pragma once
+
+#include "reader/symbols/elf_file.h"
+
+struct resolver;
+
+// `fd` may be -1: a debug file alone will do. A resolver lasts as long as the process.
+struct resolver *resolver_new(int fd, int root, const char *path, const struct build_id *build_id);
+
+// What is unknown is "" or 0.
+typedef void location_visitor(void *context, const char *function, const char *file, uint64_t line);
+
+// Visits the function at this address and those inlined into it, outermost first; none if nothing is known.
+void resolver_locate(struct resolver *resolver, uint64_t address, location_visitor *visit, void *context);

@@ -1,0 +1,156 @@
+#include "reader/symbols/worker.h"
+
+#include "reader/symbols/request.h"
+#include "reader/symbols/resolver.h"
+#include "reader/trace/buffer.h"
+#include "share/util/files.h"
+#include "share/util/proc.h"
+#include "share/util/string_pool.h"
+#include "share/util/text.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+struct known_module {
+    int fd, root; // -1 where no matching file was found
+    char *path;
+    struct resolver *resolver; // made for its first frame
+};
+
+typedef VECTOR(struct known_module *) known_modules;
+
+static int locate_readers_fd(int fd)
+{
+    AUTO_FREE char *name = must_asprintf("fd/%d", fd);
+    return proc_open(getppid(), name, O_PATH);
+}
+
+static int if_matching(int located, const struct build_id *build_id)
+{
+    AUTO_CLOSE int fd = reopen_regular(located);
+    return elf_file_matches(fd, build_id) ? take_fd(&fd) : -1;
+}
+
+// Finds a file that was deleted or replaced, or loaded by a relative name, while it is still mapped.
+static int open_mapped_file(const struct module_reference *reference, int root)
+{
+    struct memory_map map;
+    pid_t view = proc_live_thread(reference->pid);
+    const struct mapping *mapping =
+        memory_map_init(&map, view) ? memory_map_find(&map, reference->start) : NULL;
+    int fd = -1;
+    // Without a build-id only the name shows that the address has not been reused since.
+    if (mapping && (reference->build_id.size || strstr(mapping->path, path_file_name(reference->path)))) {
+        AUTO_FREE char *link = must_asprintf("map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->end);
+        fd = if_matching(proc_open(view, link, O_PATH), &reference->build_id);
+        if (fd < 0)
+            fd = if_matching(locate_in_root(root, mapping->path), &reference->build_id);
+    }
+    memory_map_deinit(&map);
+    return fd;
+}
+
+static struct known_module *open_module(const struct module_reference *reference)
+{
+    struct known_module *module = must_calloc(1, sizeof *module);
+    const struct build_id *build_id = &reference->build_id;
+    *module = (struct known_module){-1, locate_readers_fd(reference->root_fd), must_strdup(reference->path)};
+    if (reference->program_fd >= 0)
+        module->fd = if_matching(locate_readers_fd(reference->program_fd), build_id);
+    if (module->fd < 0 && !build_id->size)
+        module->fd = open_mapped_file(reference, module->root);
+    if (module->fd < 0)
+        module->fd = if_matching(locate_in_root(module->root, reference->path), build_id);
+    if (module->fd < 0 && build_id->size)
+        module->fd = open_mapped_file(reference, module->root);
+    return module;
+}
+
+struct answer {
+    struct string_pool strings;
+    struct table_writer table;
+    uint64_t frame;
+};
+
+static void add_location(void *context, const char *function, const char *file, uint64_t line)
+{
+    enum { LONGEST_NAME = 16384 };
+    struct answer *answer = context;
+    uint64_t values[] = {
+        [SYMBOL_FRAME] = table_delta(&answer->table, SYMBOL_FRAME, answer->frame),
+        [SYMBOL_FUNCTION] = string_pool_add(&answer->strings, function, LONGEST_NAME),
+        [SYMBOL_FILE] = string_pool_add(&answer->strings, file, LONGEST_NAME),
+        [SYMBOL_LINE] = line,
+    };
+    table_add_row(&answer->table, values, LENGTH(values));
+}
+
+static void put_symbols(buffer *out, struct resolver *resolver, const struct frame_reference *frames,
+                        size_t count)
+{
+    struct answer answer = {0};
+    buffer payload = {0};
+    string_pool_init(&answer.strings);
+    for (size_t i = 0; i < count; i++) {
+        answer.frame = frames[i].frame;
+        resolver_locate(resolver, frames[i].offset, add_location, &answer);
+    }
+    if (answer.table.row_count) {
+        put_varint(&payload, answer.strings.strings.count - 1);
+        for (uint32_t id = 1; id < answer.strings.strings.count; id++)
+            put_text(&payload, string_pool_get(&answer.strings, id));
+        put_table(&payload, &answer.table);
+        put_record(out, RECORD_SYMBOLS, &payload);
+    }
+    vector_deinit(&payload);
+    table_writer_deinit(&answer.table);
+    string_pool_deinit(&answer.strings);
+}
+
+static bool serve_request(int socket, known_modules *modules)
+{
+    static struct symbol_request request;
+    static struct frame_reference frames[SYMBOL_REQUEST_MAX_FRAMES];
+    if (!read_fully(socket, &request, sizeof request) || request.frame_count > LENGTH(frames) ||
+        !read_fully(socket, frames, request.frame_count * sizeof *frames))
+        return false;
+    while (modules->count <= request.module.id)
+        vector_push(modules, NULL);
+    if (!modules->items[request.module.id])
+        modules->items[request.module.id] = open_module(&request.module);
+    struct known_module *module = modules->items[request.module.id];
+
+    buffer records = {0};
+    if (request.frame_count) {
+        if (!module->resolver)
+            module->resolver = resolver_new(module->fd, module->root, module->path, &request.module.build_id);
+        put_symbols(&records, module->resolver, frames, request.frame_count);
+    }
+    uint64_t size = records.count;
+    bool sent = write_fully(socket, &size, sizeof size) && write_fully(socket, records.items, size);
+    vector_deinit(&records);
+    return sent;
+}
+
+// A file made to blow up must cost this process its life, and the machine nothing.
+static void limit_self(void)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+#ifndef __SANITIZE_ADDRESS__
+    rlim_t quarter = (rlim_t)sysconf(_SC_PHYS_PAGES) / 4 * MACHINE_PAGE_SIZE;
+    setrlimit(RLIMIT_DATA, &(struct rlimit){quarter, quarter});
+#endif
+}
+
+int symbol_worker_main(int socket)
+{
+    static known_modules modules;
+    limit_self();
+    while (serve_request(socket, &modules))
+        continue;
+    return 0;
+}

@@ -1,0 +1,91 @@
+#include "reader/trace/file_reader.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+enum { INPUT_SIZE = 256 << 10, OUTPUT_STEP = 256 << 10 };
+
+static bool refill(struct file_reader *reader)
+{
+    ssize_t size = TEMP_FAILURE_RETRY(read(reader->fd, (void *)reader->input.src, INPUT_SIZE));
+    reader->read_error = size < 0 ? errno : 0;
+    reader->input.size = size > 0 ? (size_t)size : 0;
+    reader->input.pos = 0;
+    return size > 0;
+}
+
+static bool read_frame(struct file_reader *reader)
+{
+    buffer *frame = &reader->frame;
+    bool has_room = true;
+    frame->count = 0;
+    reader->frame_offset = reader->offset;
+    for (size_t wanted = 1; wanted;) {
+        // With its output full, zstd may hold more although the input is used up.
+        if (has_room && reader->input.pos == reader->input.size && !refill(reader)) {
+            if (reader->read_error || reader->offset != reader->frame_offset)
+                reader->state = reader->read_error ? FILE_DAMAGED : FILE_CUT;
+            return false;
+        }
+        vector_reserve(frame, frame->count + OUTPUT_STEP);
+        ZSTD_outBuffer output = {frame->items, frame->capacity, frame->count};
+        size_t before = reader->input.pos;
+        wanted = ZSTD_decompressStream(reader->decompressor, &output, &reader->input);
+        reader->offset += reader->input.pos - before;
+        frame->count = output.pos;
+        has_room = output.pos < output.size;
+        if (ZSTD_isError(wanted) || frame->count > TRACE_MAX_FRAME_SIZE) {
+            reader->state = FILE_DAMAGED;
+            return false;
+        }
+    }
+    reader->records = cursor_over(frame->items, frame->count);
+    return true;
+}
+
+bool file_reader_next(struct file_reader *reader, uint64_t *type, struct cursor *payload)
+{
+    while (reader->state == FILE_SOUND && !cursor_left(&reader->records)) {
+        if (!read_frame(reader))
+            return false;
+    }
+    *type = cursor_varint(&reader->records);
+    *payload = cursor_counted(&reader->records);
+    if (reader->records.failed && reader->state == FILE_SOUND)
+        reader->state = FILE_DAMAGED;
+    return reader->state == FILE_SOUND;
+}
+
+bool file_reader_init(struct file_reader *reader, int fd, struct error *error)
+{
+    *reader = (struct file_reader){fd, ZSTD_createDCtx(), {must_calloc(INPUT_SIZE, 1)}};
+    uint64_t type = 0;
+    struct cursor header = {0};
+    if (!reader->decompressor)
+        return fail(error, "out of memory");
+    bool has_record = file_reader_next(reader, &type, &header);
+    struct cursor magic = cursor_counted(&header);
+    reader->version = cursor_varint(&header);
+    if (reader->read_error)
+        return fail(error, "%s; give a trace file that memattach wrote", strerror(reader->read_error));
+    if (!has_record && reader->offset == 0 && reader->state == FILE_SOUND)
+        return fail(error, "it is empty; record a trace with memattach, or copy it again");
+    if (reader->state == FILE_CUT)
+        return fail(error, "it ends before its header does; copy it again");
+    if (!has_record || type != RECORD_HEADER || header.failed || cursor_left(&magic) != strlen(TRACE_MAGIC) ||
+        memcmp(magic.at, TRACE_MAGIC, strlen(TRACE_MAGIC)) != 0)
+        return fail(error, "it is not a memattach trace; give the .zst file that memattach wrote, as it is");
+    return reader->version <= TRACE_VERSION ||
+           fail(error,
+                "it has format version %" PRIu64
+                ", and this memreport reads up to %d; install a newer memattach",
+                reader->version, TRACE_VERSION);
+}
+
+void file_reader_deinit(struct file_reader *reader)
+{
+    ZSTD_freeDCtx(reader->decompressor);
+    free((void *)reader->input.src);
+    vector_deinit(&reader->frame);
+}

@@ -1,0 +1,73 @@
+// The numbers of the trace format. man/memattach-trace.5 describes it; never reuse a number.
+#pragma once
+
+#include <stdint.h>
+
+#define TRACE_MAGIC "memattach trace"
+
+// Raised only for a change that an older memreport would misread. It skips unknown records and columns.
+enum { TRACE_VERSION = 1 };
+
+// Limits that let a reader refuse a damaged or hostile file before it allocates.
+enum { TRACE_MAX_FRAME_SIZE = 1 << 30, TRACE_MAX_ITEMS = 1 << 28 };
+
+enum record_type {
+    RECORD_HEADER = 1,
+    RECORD_IMAGE,
+    RECORD_SOURCE,
+    RECORD_MODULE,
+    RECORD_FRAMES,
+    RECORD_SYMBOLS,
+    RECORD_STACKS,
+    RECORD_THREAD,
+    RECORD_ORIGINS,
+    RECORD_CHUNK,
+    RECORD_END,
+};
+
+enum { SOURCE_HEAP };
+
+// These frames and stacks exist without being defined. The first stack has no frame.
+enum { FRAME_NONE, FRAME_CUT, FRAME_UNFINISHED, PREDEFINED_FRAMES };
+enum { STACK_EMPTY, STACK_CUT, STACK_UNFINISHED, PREDEFINED_STACKS };
+// Code that belongs to no file.
+enum { MODULE_NONE, PREDEFINED_MODULES };
+
+// The columns of each table.
+enum { FRAME_MODULE, FRAME_OFFSET, FRAME_COLUMNS };
+enum { SYMBOL_FRAME, SYMBOL_FUNCTION, SYMBOL_FILE, SYMBOL_LINE, SYMBOL_COLUMNS };
+enum { STACK_PARENT, STACK_FRAME, STACK_COLUMNS };
+enum { ORIGIN_STACK, ORIGIN_THREAD, ORIGIN_SIZE_CLASS, ORIGIN_SOURCE, ORIGIN_COLUMNS };
+enum { READING_KIND, READING_VALUE, READING_COLUMNS };
+enum { BIRTH_ORIGIN, BIRTH_COUNT, BIRTH_BYTES, BIRTH_SINCE_PEAK, BIRTH_COLUMNS };
+enum {
+    DEATH_ROW,
+    DEATH_AGE,
+    DEATH_MANNER,
+    DEATH_RELEASER,
+    DEATH_COUNT,
+    DEATH_BYTES,
+    DEATH_TEMPORARY,
+    DEATH_LONGEST,
+    DEATH_OTHER_LIFETIMES,
+    DEATH_COLUMNS,
+};
+
+enum reading_kind {
+    READING_RSS = 1,
+    READING_LOST_EVENTS, // like the next, a total since the start
+    READING_OLDER_FREES,
+};
+
+enum death_manner {
+    MANNER_FREE,
+    MANNER_REALLOC,
+    MANNER_EXEC,
+    MANNER_UNSEEN, // its address was handed out again, so the program freed it behind our back
+};
+
+// Class n holds sizes from 2^(n-1) to 2^n - 1; class 0 is for size 0.
+static inline uint32_t size_class_of(uint64_t size)
+{
+    return size ? 64 - (uint32_t)__builtin_clzll(size) : 0;
+}
