@@ -1,0 +1,81 @@
+#include "attach/console.h"
+
+#include "share/util/text.h"
+#include "share/util/units.h"
+
+#include <stdio.h>
+#include <sys/ioctl.h>
+
+static bool has_status_line, status_is_shown;
+
+void console_init(bool shares_terminal_with_program)
+{
+    const char *terminal = getenv("TERM");
+    // Under run, a line that keeps rewriting itself would garble the program's output.
+    has_status_line = isatty(STDERR_FILENO) && !(terminal && text_equal(terminal, "dumb")) &&
+                      !(shares_terminal_with_program && isatty(STDOUT_FILENO));
+}
+
+void console_show_status(uint64_t elapsed_us, uint64_t live_bytes, uint64_t allocations_per_s,
+                         size_t process_count)
+{
+    struct winsize window = {0};
+    char line[200], processes[40] = "";
+    if (!has_status_line || tcgetpgrp(STDERR_FILENO) != getpgrp())
+        return;
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+    if (process_count > 1)
+        snprintf(processes, sizeof processes, "   %zu processes", process_count);
+    snprintf(line, sizeof line, "recording %s   %s live   %s allocations/s%s",
+             human_duration(elapsed_us).text, human_bytes(live_bytes).text,
+             human_count(allocations_per_s).text, processes);
+    fprintf(stderr, "\r%.*s\033[K", window.ws_col ? window.ws_col - 1 : (int)sizeof line, line);
+    status_is_shown = true;
+}
+
+void console_clear_status(void)
+{
+    if (status_is_shown)
+        fputs("\r\033[K", stderr);
+    status_is_shown = false;
+}
+
+void console_announce(const struct recording *recording, const struct options *options)
+{
+    console_say("attached to %d (%s), recording to %s%s", recording->target.pid, recording->target.name,
+                recording->output.path, options->command ? "" : "; Ctrl-C detaches");
+}
+
+static void warn_of_unseen_growth(const struct control_totals *totals)
+{
+    // Above what the library itself adds, and what an allocator's overhead explains.
+    enum { NOTABLE_BYTES = 24 << 20, NOTABLE_FACTOR = 4 };
+    uint64_t growth = totals->rss > totals->first_rss ? totals->rss - totals->first_rss : 0;
+    if (growth > NOTABLE_BYTES && growth / NOTABLE_FACTOR > totals->peak_bytes)
+        console_say(
+            "RSS grew by %s, which the allocations seen do not explain. The program may map memory itself "
+            "(compare pmap -x before and after), or have a stripped allocator linked in (keep its symbols)",
+            human_bytes(growth).text);
+}
+
+bool console_summarise(const struct recording *recording)
+{
+    const struct control_totals *totals = &recording->totals;
+    const struct target *target = &recording->target;
+    AUTO_FREE char *reason = recording->reader_finished
+                                 ? end_reason_text(recording->reason, recording->detail)
+                                 : must_strdup("the reader was killed");
+    AUTO_FREE char *path = text_shell_word(recording->output.path);
+    bool failed = !recording->reader_finished || end_reason_is_failure(recording->reason);
+    console_say("recording of %d (%s) %s because %s", target->pid, target->name,
+                failed ? "was cut short" : "ended", reason);
+    console_say("%s allocation%s in %s; %s not freed, peak %s", human_count(totals->allocations).text,
+                totals->allocations == 1 ? "" : "s", human_duration(totals->elapsed_us).text,
+                human_bytes(totals->live_bytes).text, human_bytes(totals->peak_bytes).text);
+    if (totals->lost_events)
+        console_say("%s events could not be recorded, so the figures are not exact",
+                    human_count(totals->lost_events).text);
+    warn_of_unseen_growth(totals);
+    console_say("next: memreport %s%s", path[0] == '-' ? "./" : "", path);
+    return !failed;
+}

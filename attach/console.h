@@ -1,0 +1,18 @@
+// What memattach tells the user on stderr while it records, and at the end.
+#pragma once
+
+#include "attach/recording.h"
+
+// Decides whether there is a status line. Call it while stdout is still the program's.
+void console_init(bool shares_terminal_with_program);
+
+void console_show_status(uint64_t elapsed_us, uint64_t live_bytes, uint64_t allocations_per_s,
+                         size_t process_count);
+void console_clear_status(void);
+
+#define console_say(...) (console_clear_status(), say(__VA_ARGS__))
+
+void console_announce(const struct recording *recording, const struct options *options);
+
+// Prints why the recording ended, its totals and the next command. False if it ended in failure.
+bool console_summarise(const struct recording *recording);

@@ -1,0 +1,269 @@
+#include "attach/hook_sites.h"
+
+#include "share/patch/plan.h"
+#include "share/util/text.h"
+
+#include <gelf.h>
+#include <stdio.h>
+
+enum { MAX_FUNCTION_SIZE = 256 << 10, MAX_CANDIDATES = 4096 };
+
+struct known_function {
+    const char *name;
+    enum hook_kind kind;
+};
+
+// An allocator has some of these, all with one prefix, which may be empty.
+enum { ESSENTIAL_FUNCTIONS = 4 };
+static const struct known_function allocator_functions[] = {
+    {"malloc", HOOK_MALLOC},
+    {"free", HOOK_FREE},
+    {"calloc", HOOK_CALLOC},
+    {"realloc", HOOK_REALLOC},
+    {"reallocarray", HOOK_REALLOCARRAY},
+    {"memalign", HOOK_MEMALIGN},
+    {"aligned_alloc", HOOK_MEMALIGN},
+    {"posix_memalign", HOOK_POSIX_MEMALIGN},
+    {"valloc", HOOK_MALLOC},
+    {"pvalloc", HOOK_MALLOC},
+    {"cfree", HOOK_FREE},
+    {"free_sized", HOOK_FREE},
+    {"free_aligned_sized", HOOK_FREE},
+    // jemalloc
+    {"mallocx", HOOK_MALLOC},
+    {"rallocx", HOOK_REALLOC},
+    {"xallocx", HOOK_RESIZE_IN_PLACE},
+    {"dallocx", HOOK_FREE},
+    {"sdallocx", HOOK_FREE},
+    // mimalloc
+    {"zalloc", HOOK_MALLOC},
+    {"mallocn", HOOK_CALLOC},
+    {"reallocn", HOOK_REALLOCARRAY},
+    {"rezalloc", HOOK_REALLOC},
+    {"recalloc", HOOK_REALLOCARRAY},
+    {"malloc_small", HOOK_MALLOC},
+    {"zalloc_small", HOOK_MALLOC},
+    {"malloc_aligned", HOOK_MALLOC},
+    {"zalloc_aligned", HOOK_MALLOC},
+    {"calloc_aligned", HOOK_CALLOC},
+    {"realloc_aligned", HOOK_REALLOC},
+    {"free_size", HOOK_FREE},
+    {"free_aligned", HOOK_FREE},
+    {"free_size_aligned", HOOK_FREE},
+    {"strdup", HOOK_STRDUP},
+    {"strndup", HOOK_STRDUP},
+};
+
+// Hooked only in a module that has an allocator. libstdc++'s and libc++'s call malloc and free.
+static const struct known_function cxx_operators[] = {
+    {"_Znwm", HOOK_NEW},
+    {"_Znam", HOOK_NEW},
+    {"_ZnwmRKSt9nothrow_t", HOOK_NEW},
+    {"_ZnamRKSt9nothrow_t", HOOK_NEW},
+    {"_ZnwmSt11align_val_t", HOOK_NEW},
+    {"_ZnamSt11align_val_t", HOOK_NEW},
+    {"_ZnwmSt11align_val_tRKSt9nothrow_t", HOOK_NEW},
+    {"_ZnamSt11align_val_tRKSt9nothrow_t", HOOK_NEW},
+    {"_ZdlPv", HOOK_FREE},
+    {"_ZdaPv", HOOK_FREE},
+    {"_ZdlPvm", HOOK_FREE},
+    {"_ZdaPvm", HOOK_FREE},
+    {"_ZdlPvRKSt9nothrow_t", HOOK_FREE},
+    {"_ZdaPvRKSt9nothrow_t", HOOK_FREE},
+    {"_ZdlPvSt11align_val_t", HOOK_FREE},
+    {"_ZdaPvSt11align_val_t", HOOK_FREE},
+    {"_ZdlPvmSt11align_val_t", HOOK_FREE},
+    {"_ZdaPvmSt11align_val_t", HOOK_FREE},
+    {"_ZdlPvSt11align_val_tRKSt9nothrow_t", HOOK_FREE},
+    {"_ZdaPvSt11align_val_tRKSt9nothrow_t", HOOK_FREE},
+};
+
+static const struct known_function exec_functions[] = {
+    {"execve", HOOK_EXECVE},
+    {"execveat", HOOK_EXECVEAT},
+    {"fexecve", HOOK_FEXECVE},
+};
+
+// jemalloc takes any prefix; one that is not listed here is found by its mallocx.
+static const char *const usual_prefixes[] = {"", "je_", "_rjem_", "mi_", "tc_"};
+
+struct named_symbol {
+    char name[80];
+    struct symbol symbol;
+};
+
+// One module, with those functions of its full symbol table that might belong to an allocator.
+struct search {
+    struct hook_sites *sites;
+    struct modules *modules;
+    const struct module *module;
+    VECTOR(struct named_symbol) candidates;
+};
+
+static bool is_among(const char *name, const struct known_function *functions, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (text_ends_with(name, functions[i].name))
+            return true;
+    }
+    return false;
+}
+
+static bool may_be_hooked(const char *name)
+{
+    if (text_starts_with(name, "_Z"))
+        return (name[2] == 'n' || name[2] == 'd') && is_among(name, cxx_operators, LENGTH(cxx_operators));
+    return is_among(name, allocator_functions, LENGTH(allocator_functions));
+}
+
+static void collect_from_table(struct search *search, Elf *elf, Elf_Scn *section, const GElf_Shdr *header)
+{
+    Elf_Data *data = elf_getdata(section, NULL);
+    GElf_Sym symbol;
+    for (int i = 0; data && gelf_getsym(data, i, &symbol) && search->candidates.count < MAX_CANDIDATES; i++) {
+        if (GELF_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF)
+            continue;
+        struct named_symbol found = {
+            .symbol = {search->module->image.bias + symbol.st_value, symbol.st_size}};
+        const char *name = elf_strptr(elf, header->sh_link, symbol.st_name);
+        if (name && strlen(name) < sizeof found.name && may_be_hooked(name)) {
+            snprintf(found.name, sizeof found.name, "%s", name);
+            vector_push(&search->candidates, found);
+        }
+    }
+}
+
+// A file that was replaced since it was loaded would name the wrong addresses.
+static bool is_loaded_file(const struct search *search, int fd)
+{
+    uint8_t on_disk[1024], in_memory[sizeof on_disk];
+    return pread(fd, on_disk, sizeof on_disk, 0) == sizeof on_disk &&
+           modules_read(search->modules, search->module->image.start, in_memory, sizeof in_memory) &&
+           memcmp(on_disk, in_memory, sizeof on_disk) == 0;
+}
+
+static void collect_candidates(struct search *search)
+{
+    AUTO_CLOSE int fd = target_open_mapped_file(search->modules->target, search->module->mapping);
+    // Read, not mapped: the program could cut a mapped file short.
+    Elf *elf = fd >= 0 && is_loaded_file(search, fd) ? elf_begin(fd, ELF_C_READ, NULL) : NULL;
+    for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
+        GElf_Shdr header;
+        if (gelf_getshdr(section, &header) && header.sh_type == SHT_SYMTAB)
+            collect_from_table(search, elf, section, &header);
+    }
+    elf_end(elf);
+}
+
+static struct symbol find_function(const struct search *search, const char *prefix, const char *stem)
+{
+    AUTO_FREE char *name = must_asprintf("%s%s", prefix, stem);
+    struct symbol symbol = module_symbol(search->modules, search->module, name);
+    vector_for_each(candidate, &search->candidates) {
+        if (!symbol.address && text_equal(candidate->name, name))
+            symbol = candidate->symbol;
+    }
+    const struct mapping *mapping = memory_map_find(&search->modules->map, symbol.address);
+    return mapping && mapping->executable ? symbol : (struct symbol){0};
+}
+
+static void add_site(struct search *search, const char *prefix, const struct known_function *function,
+                     bool essential)
+{
+    struct hook_site site = {.kind = function->kind, .essential = essential};
+    site.symbol = find_function(search, prefix, function->name);
+    snprintf(site.name, sizeof site.name, "%s%s", prefix, function->name);
+    if (site.symbol.address)
+        vector_push(&search->sites->list, site);
+}
+
+static bool add_allocator(struct search *search, const char *prefix)
+{
+    if (!find_function(search, prefix, "malloc").address || !find_function(search, prefix, "free").address)
+        return false;
+    // Only in mimalloc do names such as zalloc mean what we think, and strdup bypass malloc.
+    bool is_mimalloc = text_equal(prefix, "mi_");
+    for (size_t i = 0; i < LENGTH(allocator_functions); i++) {
+        if (!is_mimalloc && text_equal(allocator_functions[i].name, "zalloc"))
+            break;
+        add_site(search, prefix, &allocator_functions[i], i < ESSENTIAL_FUNCTIONS);
+    }
+    return true;
+}
+
+static bool add_allocators(struct search *search)
+{
+    bool found = false;
+    for (size_t i = 0; i < LENGTH(usual_prefixes); i++)
+        found |= add_allocator(search, usual_prefixes[i]);
+    vector_for_each(candidate, &search->candidates) {
+        if (text_ends_with(candidate->name, "mallocx")) {
+            AUTO_FREE char *prefix =
+                must_strndup(candidate->name, strlen(candidate->name) - strlen("mallocx"));
+            found |= add_allocator(search, prefix);
+        }
+    }
+    for (size_t i = 0; found && i < LENGTH(cxx_operators); i++)
+        add_site(search, "", &cxx_operators[i], false);
+    return found;
+}
+
+void hook_sites_init(struct hook_sites *sites, struct modules *modules, bool with_exec)
+{
+    *sites = (struct hook_sites){0};
+    elf_version(EV_CURRENT);
+    vector_for_each(module, &modules->list) {
+        struct search search = {sites, modules, module};
+        if (module->role == ROLE_OURS)
+            continue;
+        if (module->role == ROLE_LOADER) {
+            add_site(&search, "", &(struct known_function){"_dl_debug_state", HOOK_LOADER}, true);
+            continue;
+        }
+        if (module->role != ROLE_LIBC)
+            collect_candidates(&search);
+        if (add_allocators(&search) && module->role == ROLE_APPLICATION)
+            sites->allocator_in_application = true;
+        for (size_t i = 0; with_exec && module == modules->libc && i < LENGTH(exec_functions); i++)
+            add_site(&search, "", &exec_functions[i], false);
+        vector_deinit(&search.candidates);
+    }
+}
+
+void hook_sites_deinit(struct hook_sites *sites)
+{
+    vector_deinit(&sites->list);
+}
+
+static bool plan_site(const struct hook_site *site, struct modules *modules, uint64_t hook,
+                      struct patch_plan *plan, struct error *error)
+{
+    size_t size = MINIMUM(site->symbol.size, MAX_FUNCTION_SIZE);
+    AUTO_FREE uint8_t *bytes = must_calloc(size + FUNCTION_CODE_SLACK, 1);
+    if (!modules_read(modules, site->symbol.address, bytes, size))
+        return fail(error, "its code cannot be read");
+    // Stays zero, which is no padding, at the very end of a mapping.
+    modules_read(modules, site->symbol.address + size, bytes + size, FUNCTION_CODE_SLACK);
+    struct function_code function = {site->symbol.address, size, bytes};
+    return plan_add(plan, &modules->map, &function,
+                    (struct hook_call){hook, site->kind == HOOK_EXECVEAT ? 5 : 4}, error);
+}
+
+bool hook_sites_plan(const struct hook_sites *sites, struct modules *modules,
+                     const uint64_t hooks[HOOK_KIND_COUNT], struct patch_plan *plan, struct error *warning,
+                     struct error *error)
+{
+    vector_for_each(site, &sites->list) {
+        struct error why;
+        if (plan_site(site, modules, hooks[site->kind], plan, &why))
+            continue;
+        if (site->essential)
+            return fail(
+                error,
+                "its function %s cannot be patched safely: %s; if a debugger or uprobe is on it, remove that",
+                site->name, why.text);
+        error_set(warning, "%s cannot be patched safely (%s), so what it does not pass on is missed",
+                  site->name, why.text);
+    }
+    return true;
+}

@@ -1,0 +1,27 @@
+// Which of a program's functions get which hook, and the patch plan for them.
+#pragma once
+
+#include "attach/modules.h"
+#include "share/library.h"
+
+struct hook_site {
+    char name[80];
+    enum hook_kind kind;
+    bool essential; // without it the totals would mean nothing
+    struct symbol symbol;
+};
+
+struct hook_sites {
+    VECTOR(struct hook_site) list;
+    // An allocator is linked into application code, so no address tells whether a thread is inside it.
+    bool allocator_in_application;
+};
+
+void hook_sites_init(struct hook_sites *sites, struct modules *modules, bool with_exec);
+void hook_sites_deinit(struct hook_sites *sites);
+
+// Adds them to `plan`. Fails if an essential one cannot be patched. Any other such is named in
+// `warning`, whose text is otherwise left alone.
+bool hook_sites_plan(const struct hook_sites *sites, struct modules *modules,
+                     const uint64_t hooks[HOOK_KIND_COUNT], struct patch_plan *plan, struct error *warning,
+                     struct error *error);

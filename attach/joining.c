@@ -1,0 +1,188 @@
+#include "attach/joining.h"
+
+#include "attach/hook_sites.h"
+#include "attach/program_check.h"
+#include "share/util/files.h"
+#include "share/util/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#define NAME_FORMAT "memattach-%016" PRIx64
+#define SECRET_FORMAT ":%016" PRIx64
+
+void joining_init(struct joining *joining)
+{
+    *joining = (struct joining){.name = random_id(), .secret = random_id()};
+}
+
+void joining_deinit(struct joining *joining)
+{
+    vector_for_each(listener, &joining->listeners)
+        close(listener->fd);
+    vector_deinit(&joining->listeners);
+}
+
+static int socket_in(int network)
+{
+    AUTO_CLOSE int own = proc_open(getpid(), "ns/net", O_RDONLY);
+    bool is_foreign = network >= 0 && !same_file(network, own);
+    if (is_foreign && setns(network, CLONE_NEWNET) != 0)
+        return -1;
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (is_foreign)
+        setns(own, CLONE_NEWNET);
+    return fd;
+}
+
+// Our user id as a process in another user namespace sees it.
+static unsigned long uid_seen_by(pid_t pid)
+{
+    enum { OVERFLOW_UID = 65534 };
+    AUTO_CLOSE int own = proc_open(getpid(), "ns/user", O_PATH);
+    AUTO_CLOSE int theirs = proc_open(pid, "ns/user", O_PATH);
+    AUTO_FREE char *map = proc_read(pid, "uid_map", NULL);
+    if (!map || theirs < 0 || same_file(own, theirs))
+        return geteuid();
+    for (char *at = map; strspn(at, " \n") < strlen(at);) {
+        unsigned long inside = strtoul(at, &at, 10), outside = strtoul(at, &at, 10),
+                      count = strtoul(at, &at, 10);
+        if (geteuid() - outside < count)
+            return inside + (geteuid() - outside);
+    }
+    return OVERFLOW_UID;
+}
+
+bool joining_listen_for(struct joining *joining, pid_t pid, char address[JOIN_ADDRESS_SIZE],
+                        struct error *error)
+{
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    struct stat network_status = {0};
+    AUTO_CLOSE int network = proc_open(pid, "ns/net", O_RDONLY);
+    fstat(network, &network_status);
+    snprintf(address, JOIN_ADDRESS_SIZE, "%lu:" NAME_FORMAT SECRET_FORMAT, uid_seen_by(pid), joining->name,
+             joining->secret);
+    vector_for_each(listener, &joining->listeners) {
+        if (listener->network == network_status.st_ino)
+            return true;
+    }
+    int length = snprintf(name.sun_path + 1, sizeof name.sun_path - 1, NAME_FORMAT, joining->name);
+    AUTO_CLOSE int fd = socket_in(network);
+    if (fd < 0 ||
+        bind(fd, (struct sockaddr *)&name, offsetof(struct sockaddr_un, sun_path) + 1 + length) != 0 ||
+        listen(fd, SOMAXCONN) != 0)
+        return fail(error, "no unix socket can be opened in its network namespace: %s; run as root",
+                    strerror(errno));
+    vector_push(&joining->listeners, (struct listener){take_fd(&fd), network_status.st_ino});
+    return true;
+}
+
+static bool receive_exactly(int socket, void *bytes, size_t size)
+{
+    return TEMP_FAILURE_RETRY(recv(socket, bytes, size, 0)) == (ssize_t)size;
+}
+
+bool joining_accept(const struct joining *joining, int listener, struct applicant *applicant)
+{
+    const struct timeval patience = {5, 0};
+    struct join_request *request = &applicant->request;
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    char secret[JOIN_ADDRESS_SIZE];
+    AUTO_CLOSE int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
+        !receive_exactly(fd, request, sizeof *request))
+        return false;
+    request->address[sizeof request->address - 1] = request->path[sizeof request->path - 1] = '\0';
+    snprintf(secret, sizeof secret, SECRET_FORMAT, joining->secret);
+    if (!text_ends_with(request->address, secret))
+        return false;
+    applicant->pid = peer.pid;
+    applicant->socket = take_fd(&fd);
+    return true;
+}
+
+// A relative path is made absolute by name, so that no link can lead out of the program's root.
+static int locate_next_program(const struct applicant *applicant, pid_t view, int root)
+{
+    const struct join_request *request = &applicant->request;
+    AUTO_FREE char *base = request->directory == AT_FDCWD
+                               ? must_asprintf("/proc/%d/cwd", view)
+                               : must_asprintf("/proc/%d/fd/%d", view, request->directory);
+    char folder[LIBRARY_PATH_SIZE] = "";
+    if (!request->path[0])
+        return open(base, O_PATH | O_CLOEXEC);
+    if (request->path[0] != '/' && readlink(base, folder, sizeof folder - 1) < 0)
+        return -1;
+    AUTO_FREE char *path = must_asprintf("%s/%s", folder, request->path);
+    return locate_in_root(root, path);
+}
+
+bool joining_answer_exec(const struct applicant *applicant, struct error *error)
+{
+    pid_t view = proc_live_thread(applicant->pid);
+    AUTO_CLOSE int root = proc_open(view, "root", O_PATH);
+    AUTO_CLOSE int program = locate_next_program(applicant, view, root);
+    char allowed = (char)(program >= 0 ? program_check_start(program, root, error)
+                                       : fail(error, "we cannot examine its file"));
+    send_with_fds(applicant->socket, &allowed, sizeof allowed, NULL, 0);
+    return allowed;
+}
+
+static bool plan_for(const struct applicant *applicant, const struct target *target, struct patch_plan *plan,
+                     uint64_t *loader_debug, struct error *warning, struct error *error)
+{
+    struct modules modules;
+    struct hook_sites sites = {0};
+    modules_init(&modules, target);
+    *loader_debug = module_symbol(&modules, modules.loader, "_r_debug").address;
+    bool planned = (modules.libc && *loader_debug) || fail(error, "its libc and loader cannot be read");
+    if (planned && applicant->request.kind == JOIN_START) {
+        hook_sites_init(&sites, &modules, true);
+        planned = hook_sites_plan(&sites, &modules, applicant->request.hooks, plan, warning, error);
+    }
+    hook_sites_deinit(&sites);
+    modules_deinit(&modules);
+    return planned;
+}
+
+bool joining_admit(const struct applicant *applicant, struct recording *recording, const struct setup *setup,
+                   struct error *warning, struct error *error)
+{
+    AUTO_FREE struct patch_plan *plan = must_calloc(1, sizeof *plan);
+    AUTO_CLOSE int program_pipe = -1;
+    struct channel channel;
+    struct session_settings settings = channel_settings(&recording->target);
+    if (!plan_for(applicant, &recording->target, plan, &settings.loader_debug, warning, error) ||
+        !channel_create(&channel, &program_pipe, error))
+        return false;
+    settings.follow_exec = true;
+    settings.follow_forks = setup->options.follow_forks;
+    memcpy(settings.join_address, applicant->request.address, sizeof settings.join_address);
+    snprintf(settings.library_path, sizeof settings.library_path, "%s", setup->helpers.preload);
+    recording->interface = applicant->request.interface;
+    recording->session_id = settings.id;
+    recording->must_unhook = !setup->options.command;
+
+    int32_t result = -ETIMEDOUT;
+    int fds[] = {channel.memory, program_pipe};
+    if (send_with_fds(applicant->socket, &settings, sizeof settings, fds, LENGTH(fds)) &&
+        (applicant->request.kind != JOIN_START ||
+         send_with_fds(applicant->socket, plan, sizeof *plan, NULL, 0)))
+        receive_exactly(applicant->socket, &result, sizeof result);
+    if (result == 0)
+        return recording_send_image(recording, &channel, settings.clock, error);
+    channel_deinit(&channel);
+    if (result == -ESTALE)
+        return fail(error,
+                    "its allocator's code is not as in its files; remove any breakpoint or uprobe from it");
+    return fail(error, "the tracking library cannot start in it: %s", strerror((int)-(int64_t)result));
+}

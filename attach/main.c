@@ -1,0 +1,139 @@
+// memattach: attaches to programs, or starts one, and hands them to the supervisor.
+#include "attach/console.h"
+#include "attach/hooking.h"
+#include "attach/launch.h"
+#include "attach/signals.h"
+#include "attach/supervisor.h"
+#include "share/util/text.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+// Else the trace could become descriptor 2, and get our messages.
+static void occupy_closed_standard_fds(void)
+{
+    int fd;
+    while ((fd = open("/dev/null", O_RDWR | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    close_fd_at(&fd);
+}
+
+// So that the other end of a pipe notices when the program closes it.
+static void let_go_of_input_and_output(void)
+{
+    AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    dup2(null, STDIN_FILENO);
+    dup2(null, STDOUT_FILENO);
+}
+
+// Each recording takes a few. Only after the fork, since the program must keep its own limit.
+static void allow_many_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+static bool attach_to(struct supervisor *supervisor, pid_t pid, struct error *error)
+{
+    const struct setup *setup = supervisor->setup;
+    struct target target;
+    struct error warning = {""}, ignored;
+    char join_address[JOIN_ADDRESS_SIZE] = "";
+    if (!target_init(&target, pid, true, error))
+        return fail(error, "cannot attach to %d%s%s%s: %s", pid, *target.name ? " (" : "", target.name,
+                    *target.name ? ")" : "", error->text);
+    struct recording *recording = recording_new(setup, &target, error);
+    if (!recording)
+        return false;
+    bool attached = (!setup->options.follow_forks ||
+                     joining_listen_for(&supervisor->joining, target_view(&target), join_address, error)) &&
+                    hooking_attach(recording, setup, join_address, &warning, error);
+    if (!attached)
+        error_set(error, "cannot attach to %d (%s): %s", pid, target.name, error->text);
+    if (!attached || !output_publish(&recording->output, error)) {
+        hooking_detach(recording, &ignored);
+        recording_free(recording);
+        return false;
+    }
+    if (warning.text[0])
+        say("in %d, %s", pid, warning.text);
+    recording->state = RECORDING_ACTIVE;
+    vector_push(&supervisor->recordings, recording);
+    return true;
+}
+
+static int attach(struct supervisor *supervisor)
+{
+    const struct options *options = &supervisor->setup->options;
+    allow_many_descriptors();
+    vector_for_each(pid, &options->pids) {
+        struct error error;
+        if (!attach_to(supervisor, *pid, &error)) {
+            say("%s", error.text);
+            supervisor->failed = true;
+        }
+    }
+    vector_for_each(recording, &supervisor->recordings)
+        console_announce(*recording, options);
+    supervisor_run(supervisor);
+    return W_EXITCODE(supervisor->failed ? EXIT_OWN_FAILURE : 0, 0);
+}
+
+static bool start_program(struct supervisor *supervisor, struct launch *launch, struct error *error)
+{
+    const struct setup *setup = supervisor->setup;
+    char join_address[JOIN_ADDRESS_SIZE];
+    if (!joining_listen_for(&supervisor->joining, getpid(), join_address, error) ||
+        !launch_init(launch, setup, join_address, error))
+        return false;
+    allow_many_descriptors();
+    // It is examined once the library in it asks to join.
+    struct target target = {.pid = launch->pid, .memory = -1, .root = -1};
+    snprintf(target.name, sizeof target.name, "%s", path_file_name(setup->options.command[0]));
+    struct recording *recording = recording_new(setup, &target, error);
+    if (!recording)
+        return false;
+    vector_push(&supervisor->recordings, recording);
+    return launch_go(launch, setup, error);
+}
+
+static int run(struct supervisor *supervisor)
+{
+    struct launch launch = {.go = -1, .exit_status = EXIT_OWN_FAILURE};
+    struct error error;
+    bool started = start_program(supervisor, &launch, &error);
+    launch_deinit(&launch);
+    if (!started) {
+        say("%s", error.text);
+        return W_EXITCODE(launch.exit_status, 0);
+    }
+    let_go_of_input_and_output();
+    supervisor->program = launch.pid;
+    supervisor_run(supervisor);
+    return supervisor->program_status == 0 && supervisor->failed ? W_EXITCODE(EXIT_OWN_FAILURE, 0)
+                                                                 : supervisor->program_status;
+}
+
+int main(int argc, char **argv)
+{
+    struct setup setup = {0};
+    struct error error;
+    int status = W_EXITCODE(EXIT_OWN_FAILURE, 0);
+    out_of_memory_status = EXIT_OWN_FAILURE;
+    occupy_closed_standard_fds();
+    if (options_init(&setup.options, argc, argv, &error) && helpers_init(&setup.helpers, &error)) {
+        struct supervisor supervisor;
+        console_init(setup.options.command != NULL);
+        supervisor_init(&supervisor, &setup);
+        status = setup.options.command ? run(&supervisor) : attach(&supervisor);
+        supervisor_deinit(&supervisor);
+    } else {
+        say("%s", error.text);
+    }
+    helpers_deinit(&setup.helpers);
+    options_deinit(&setup.options);
+    signals_exit_like(status);
+}

@@ -1,0 +1,19 @@
+// memattach's command line.
+#pragma once
+
+#include "share/util/error.h"
+#include "share/util/proc.h"
+
+enum { EXIT_OWN_FAILURE = 125, EXIT_CANNOT_EXECUTE = 126, EXIT_NOT_FOUND = 127 };
+
+struct options {
+    thread_list pids; // empty under run
+    char **command; // NULL under -p
+    const char *output;
+    uint64_t duration_us; // 0 for no limit
+    bool follow_forks, force;
+};
+
+// --help and --version end the process.
+bool options_init(struct options *options, int count, char **arguments, struct error *error);
+void options_deinit(struct options *options);

@@ -1,0 +1,11 @@
+// Tells from a program's file, before anything is touched, whether the library can work in it.
+#pragma once
+
+#include "share/util/error.h"
+
+// For a running program. Passes a file that cannot be read (-1) or understood.
+bool program_check_running(int fd, struct error *error);
+
+// For one about to be started with LD_PRELOAD. `located` may be an O_PATH descriptor. A script's
+// interpreter is looked up below `root`.
+bool program_check_start(int located, int root, struct error *error);

@@ -1,0 +1,54 @@
+// One process being recorded: its trace file, and the reader that writes it.
+#pragma once
+
+#include "attach/channel.h"
+#include "attach/helpers.h"
+#include "attach/options.h"
+#include "attach/output.h"
+#include "share/control.h"
+
+// What all recordings of one memattach have in common.
+struct setup {
+    struct options options;
+    struct helpers helpers;
+};
+
+enum recording_state {
+    RECORDING_WAITING, // the reader runs, but no hook is in place yet
+    RECORDING_ACTIVE,
+    RECORDING_FINISHING, // the reader has been told to finish, or has stopped by itself
+};
+
+struct recording {
+    enum recording_state state;
+    struct target target;
+    struct output output;
+    pid_t reader;
+    int control; // -1 once the reader is gone
+    int lock; // keeps a second memattach out
+
+    // The library in the program. `must_unhook` is false under run, which has no ptrace.
+    uint64_t interface, session_id;
+    bool must_unhook;
+    bool expects_exec; // it asked to be followed, so the loss of its address space is not the end
+
+    uint64_t finish_asked_us;
+    struct control_totals totals;
+    uint64_t allocations_per_s;
+    bool reader_stopped, reader_finished;
+    uint32_t reason, detail;
+};
+
+// Takes over `target`. Opens the output and starts the reader. NULL on failure.
+struct recording *recording_new(const struct setup *setup, struct target *target, struct error *error);
+void recording_free(struct recording *recording);
+
+// Hands the reader the program's present image, and closes `channel`.
+bool recording_send_image(struct recording *recording, struct channel *channel, uint32_t clock,
+                          struct error *error);
+
+// Only the first reason counts.
+void recording_finish(struct recording *recording, enum end_reason reason, uint32_t detail);
+
+// Takes one message from the reader, or notes that it is gone.
+void recording_receive(struct recording *recording);

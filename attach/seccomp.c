@@ -1,0 +1,162 @@
+#include "attach/seccomp.h"
+
+#include "attach/bpf.h"
+#include "attach/tracee.h"
+#include "share/util/units.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <time.h>
+
+enum need {
+    REQUIRED,
+    MAY_FAIL, // an error is harmless, but a signal is not
+    TO_FOLLOW, // made only under -f; an error is harmless
+};
+
+struct used_call {
+    const char *name;
+    int number;
+    enum need need;
+    uint64_t arguments[6]; // typical of those that filters look at
+};
+
+#define USED(name, ...) \
+    { \
+#name, SYS_##name, __VA_ARGS__ \
+    }
+
+enum { SOME_FD = 63, SOME_SIZE = 4096, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
+
+// Those of attach/remote.c, of the loader while it loads the library, and of preload/.
+static const struct used_call used_calls[] = {
+    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS, -1UL}),
+    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_NORESERVE, -1UL}),
+    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_EXEC, ANONYMOUS | MAP_FIXED, -1UL}),
+    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_EXEC, ANONYMOUS | MAP_FIXED_NOREPLACE, -1UL}),
+    USED(mmap, REQUIRED,
+         {0, SOME_SIZE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED | MAP_DENYWRITE, SOME_FD}),
+    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, SOME_FD}),
+    USED(mprotect, REQUIRED, {0, SOME_SIZE, PROT_READ}),
+    USED(munmap, REQUIRED),
+    USED(mremap, REQUIRED, {0, 0, SOME_SIZE, MREMAP_MAYMOVE}),
+    USED(madvise, REQUIRED, {0, SOME_SIZE, MADV_WIPEONFORK}),
+    USED(madvise, MAY_FAIL, {0, SOME_SIZE, MADV_HUGEPAGE}),
+    USED(madvise, MAY_FAIL, {0, SOME_SIZE, MADV_NOHUGEPAGE}),
+    USED(brk, MAY_FAIL),
+    USED(futex, MAY_FAIL),
+    USED(openat, MAY_FAIL, {(uint32_t)AT_FDCWD, 0, O_RDONLY | O_CLOEXEC}),
+    USED(openat, MAY_FAIL, {(uint32_t)AT_FDCWD, 0, O_RDWR | O_NOFOLLOW | O_NOCTTY | O_NONBLOCK | O_CLOEXEC}),
+    USED(read, REQUIRED, {SOME_FD}),
+    USED(pread64, MAY_FAIL, {SOME_FD}),
+    USED(fstat, REQUIRED, {SOME_FD}),
+    USED(newfstatat, MAY_FAIL, {SOME_FD, 0, 0, AT_EMPTY_PATH}),
+    USED(close, REQUIRED, {SOME_FD}),
+    USED(fcntl, MAY_FAIL, {SOME_FD, F_DUPFD_CLOEXEC}),
+    USED(memfd_create, REQUIRED, {0, MFD_CLOEXEC | MFD_ALLOW_SEALING}),
+    USED(pipe2, MAY_FAIL, {0, O_NONBLOCK | O_CLOEXEC}),
+    USED(writev, MAY_FAIL, {SOME_FD}),
+    USED(poll, REQUIRED),
+    USED(getcwd, MAY_FAIL),
+    USED(getpid, REQUIRED),
+    USED(gettid, REQUIRED),
+    USED(tgkill, MAY_FAIL),
+    USED(clock_gettime, MAY_FAIL, {CLOCK_MONOTONIC}),
+    USED(rt_sigprocmask, REQUIRED, {-1UL}),
+    USED(rt_sigreturn, REQUIRED),
+    USED(socket, TO_FOLLOW, {AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC}),
+    USED(connect, TO_FOLLOW, {SOME_FD}),
+    USED(setsockopt, TO_FOLLOW, {SOME_FD, SOL_SOCKET, SO_RCVTIMEO}),
+    USED(setsockopt, TO_FOLLOW, {SOME_FD, SOL_SOCKET, SO_SNDTIMEO}),
+    USED(getsockopt, TO_FOLLOW, {SOME_FD, SOL_SOCKET, SO_PEERCRED}),
+    USED(sendto, TO_FOLLOW, {SOME_FD}),
+    USED(recvmsg, TO_FOLLOW, {SOME_FD}),
+    USED(faccessat, TO_FOLLOW),
+    USED(pwrite64, TO_FOLLOW, {SOME_FD}),
+};
+
+static bool check_filter(const struct sock_filter *code, size_t length, bool follow, struct error *error)
+{
+    for (const struct used_call *used = used_calls; used < used_calls + LENGTH(used_calls); used++) {
+        struct seccomp_data call = {.nr = used->number, .arch = CPU_AUDIT_ARCH};
+        for (size_t i = 0; i < LENGTH(call.args); i++)
+            call.args[i] = used->arguments[i];
+        uint32_t action = bpf_run(code, length, &call) & SECCOMP_RET_ACTION_FULL;
+        if (action == SECCOMP_RET_ALLOW || action == SECCOMP_RET_LOG ||
+            (used->need == TO_FOLLOW && !follow) || (action == SECCOMP_RET_ERRNO && used->need != REQUIRED))
+            continue;
+        return fail(error, "its seccomp filter %s %s, which we need; %s",
+                    action == SECCOMP_RET_ERRNO ? "denies" : "may kill it for", used->name,
+                    used->need == TO_FOLLOW ? "leave out -f" : "allow that call, or use memattach run");
+    }
+    return true;
+}
+
+enum verdict { ALLOWED, FORBIDDEN, UNREADABLE };
+
+static enum verdict check_thread(pid_t tid, bool follow, struct error *error)
+{
+    enum { STOP_PATIENCE_US = 1000000 };
+    AUTO_FREE struct sock_filter *code = must_calloc(BPF_MAXINSNS, sizeof *code);
+    struct tracee tracee;
+    if (!tracee_seize(&tracee, tid)) {
+        target_explain_refusal(tid, error);
+        return FORBIDDEN;
+    }
+    enum verdict verdict = tracee_halt(&tracee, monotonic_us() + STOP_PATIENCE_US) ? ALLOWED : UNREADABLE;
+    for (long index = 0; verdict == ALLOWED; index++) {
+        long length = ptrace(PTRACE_SECCOMP_GET_FILTER, tid, index, code);
+        if (length < 0 && errno == ENOENT)
+            break;
+        verdict = length < 0                                          ? UNREADABLE
+                  : check_filter(code, (size_t)length, follow, error) ? ALLOWED
+                                                                      : FORBIDDEN;
+    }
+    tracee_release(&tracee);
+    return verdict;
+}
+
+struct confinement {
+    long mode, filter_count; // the count is -1 before Linux 5.9
+};
+
+static struct confinement confinement_of(pid_t tid)
+{
+    AUTO_FREE char *status = proc_read(tid, "status", NULL);
+    return (struct confinement){proc_status_number(status, "Seccomp"),
+                                proc_status_number(status, "Seccomp_filters")};
+}
+
+bool seccomp_check(const struct target *target, struct seccomp_needs needs, struct error *error)
+{
+    // Filters are inherited, so as many as we have ourselves are the container's, as under docker exec.
+    struct confinement checked = confinement_of(getpid()), own = checked;
+    thread_list threads = {0};
+    enum verdict verdict = ALLOWED;
+    proc_list_threads(target->pid, &threads);
+    for (size_t i = 0; i < threads.count && verdict == ALLOWED; i++) {
+        pid_t tid = threads.items[i];
+        struct confinement its = confinement_of(tid);
+        bool is_known = (its.mode == own.mode && its.filter_count == own.filter_count) ||
+                        (its.mode == checked.mode && its.filter_count == checked.filter_count);
+        if (its.mode == SECCOMP_MODE_STRICT) {
+            error_set(error, "it is in strict seccomp mode, where any call of ours would kill it");
+            verdict = FORBIDDEN;
+        } else if (its.mode == SECCOMP_MODE_FILTER && !is_known && proc_live_thread(tid) == tid) {
+            verdict = thread_activity(tid).kind < ACTIVITY_TRANSFER ? check_thread(tid, needs.follow, error)
+                                                                    : UNREADABLE;
+            checked = its;
+        }
+    }
+    vector_deinit(&threads);
+    if (verdict == UNREADABLE && !needs.force)
+        return fail(
+            error,
+            "it has a seccomp filter that we cannot read, and that might kill it for our system calls; "
+            "run as root outside any container, or pass --force");
+    return verdict != FORBIDDEN;
+}

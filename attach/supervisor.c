@@ -1,0 +1,254 @@
+#include "attach/supervisor.h"
+
+#include "attach/console.h"
+#include "attach/hooking.h"
+#include "attach/signals.h"
+#include "attach/tracee.h"
+#include "share/util/units.h"
+
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+enum {
+    TICK_MS = 50,
+    STATUS_EVERY_US = 250000,
+    // The hooks come out after the reader has made its cut, or has had this long to.
+    CUT_PATIENCE_US = 1000000,
+    // A parent may end before its child has asked to be followed.
+    LINGER_US = 250000,
+};
+
+void supervisor_init(struct supervisor *supervisor, const struct setup *setup)
+{
+    *supervisor = (struct supervisor){setup, .signals = signals_init(setup->options.command != NULL)};
+    joining_init(&supervisor->joining);
+}
+
+void supervisor_deinit(struct supervisor *supervisor)
+{
+    vector_for_each(recording, &supervisor->recordings)
+        recording_free(*recording);
+    vector_deinit(&supervisor->recordings);
+    joining_deinit(&supervisor->joining);
+    close_fd_at(&supervisor->signals);
+}
+
+static struct recording *find_recording(const struct supervisor *supervisor, pid_t pid)
+{
+    vector_for_each(recording, &supervisor->recordings) {
+        if ((*recording)->target.pid == pid)
+            return *recording;
+    }
+    return NULL;
+}
+
+static void stop_all(struct supervisor *supervisor, enum end_reason reason)
+{
+    supervisor->stopping = true;
+    joining_deinit(&supervisor->joining);
+    vector_for_each(recording, &supervisor->recordings)
+        recording_finish(*recording, reason, 0);
+}
+
+// The recording that this applicant starts or, after an exec, continues.
+static struct recording *recording_for(struct supervisor *supervisor, pid_t pid, struct error *error)
+{
+    struct recording *recording = find_recording(supervisor, pid);
+    struct target target;
+    if (!target_init(&target, pid, false, error))
+        return NULL;
+    if (recording) {
+        target_deinit(&recording->target);
+        recording->target = target;
+        recording->expects_exec = false;
+    } else if ((recording = recording_new(supervisor->setup, &target, error))) {
+        vector_push(&supervisor->recordings, recording);
+    }
+    return recording;
+}
+
+static void admit(struct supervisor *supervisor, const struct applicant *applicant)
+{
+    struct error warning = {""}, error;
+    struct recording *recording = recording_for(supervisor, applicant->pid, &error);
+    bool is_new = recording && recording->state == RECORDING_WAITING;
+    if (!recording || !joining_admit(applicant, recording, supervisor->setup, &warning, &error) ||
+        !output_publish(&recording->output, &error)) {
+        console_say("cannot record %d: %s", applicant->pid, error.text);
+        supervisor->failed = true;
+        if (recording)
+            recording_finish(recording, END_EXEC, 0);
+        return;
+    }
+    recording->state = RECORDING_ACTIVE;
+    if (warning.text[0])
+        console_say("in %d, %s", applicant->pid, warning.text);
+    if (is_new)
+        console_announce(recording, &supervisor->setup->options);
+}
+
+static void serve_applicant(struct supervisor *supervisor, int listener)
+{
+    struct applicant applicant;
+    struct error error;
+    if (!joining_accept(&supervisor->joining, listener, &applicant))
+        return;
+    struct recording *recording = find_recording(supervisor, applicant.pid);
+    bool is_welcome =
+        recording ? recording->state < RECORDING_FINISHING : supervisor->setup->options.follow_forks;
+    if (is_welcome && applicant.request.kind != JOIN_ASK_EXEC)
+        admit(supervisor, &applicant);
+    else if (is_welcome && !joining_answer_exec(&applicant, &error))
+        console_say("cannot follow %d into %s: %s", applicant.pid, applicant.request.path, error.text);
+    else if (is_welcome && recording)
+        recording->expects_exec = true;
+    close(applicant.socket);
+}
+
+static void note_program_end(struct supervisor *supervisor, int status)
+{
+    struct recording *recording = find_recording(supervisor, supervisor->program);
+    supervisor->program = 0;
+    supervisor->program_status = status;
+    if (recording && recording->state == RECORDING_WAITING) {
+        console_say("%s ended before the tracking library started in it; nothing was recorded",
+                    recording->target.name);
+        supervisor->failed = true;
+    }
+    if (recording && WIFSIGNALED(status))
+        recording_finish(recording, END_SIGNALLED, (uint32_t)WTERMSIG(status));
+    else if (recording)
+        recording_finish(recording, END_EXITED, (uint32_t)WEXITSTATUS(status) + 1);
+}
+
+static void reap_children(struct supervisor *supervisor)
+{
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, __WALL | WNOHANG)) > 0;) {
+        if (WIFSTOPPED(status))
+            tracee_reap(pid, status);
+        else if (pid == supervisor->program)
+            note_program_end(supervisor, status);
+        vector_for_each(recording, &supervisor->recordings) {
+            if ((*recording)->reader == pid)
+                (*recording)->reader = 0;
+        }
+    }
+}
+
+static void take_signals(struct supervisor *supervisor)
+{
+    struct signalfd_siginfo info;
+    while (read(supervisor->signals, &info, sizeof info) == sizeof info) {
+        int number = (int)info.ssi_signo;
+        if (number == SIGCHLD)
+            continue;
+        // What the terminal sends, or the program to its own group, has reached it already.
+        bool has_arrived = info.ssi_code > 0 || (pid_t)info.ssi_pid == supervisor->program;
+        if (supervisor->program && (!has_arrived || (number == SIGHUP && getsid(0) == getpid())))
+            kill(supervisor->program, number);
+        else if (!supervisor->program && signals_is_cancelling(number))
+            stop_all(supervisor, END_DETACHED);
+    }
+}
+
+static void wait_for_news(struct supervisor *supervisor)
+{
+    VECTOR(struct pollfd) watched = {0};
+    size_t recording_count = supervisor->recordings.count;
+    vector_for_each(recording, &supervisor->recordings)
+        vector_push(&watched, (struct pollfd){(*recording)->control, POLLIN});
+    vector_for_each(listener, &supervisor->joining.listeners)
+        vector_push(&watched, (struct pollfd){listener->fd, POLLIN});
+    vector_push(&watched, (struct pollfd){supervisor->signals, POLLIN});
+    poll(watched.items, watched.count, TICK_MS);
+    for (size_t i = 0; i + 1 < watched.count; i++) {
+        if (watched.items[i].revents && i < recording_count)
+            recording_receive(supervisor->recordings.items[i]);
+        else if (watched.items[i].revents)
+            serve_applicant(supervisor, watched.items[i].fd);
+    }
+    vector_deinit(&watched);
+    reap_children(supervisor);
+    take_signals(supervisor);
+}
+
+static void watch_program(const struct supervisor *supervisor, struct recording *recording)
+{
+    if (recording->state != RECORDING_ACTIVE || target_is_alive(&recording->target))
+        return;
+    bool has_new_image = proc_live_thread(recording->target.pid) != 0;
+    if (has_new_image && !recording->expects_exec)
+        recording_finish(recording, END_EXEC, 0);
+    // Of our own child, waitpid will say how it ended.
+    else if (!has_new_image && recording->target.pid != supervisor->program)
+        recording_finish(recording, END_EXITED, 0);
+}
+
+// True once nothing is left to do for it.
+static bool advance(struct supervisor *supervisor, struct recording *recording)
+{
+    struct error error;
+    watch_program(supervisor, recording);
+    if (recording->state != RECORDING_FINISHING)
+        return false;
+    if ((recording->reader_stopped || monotonic_us() - recording->finish_asked_us > CUT_PATIENCE_US) &&
+        !hooking_detach(recording, &error)) {
+        console_say("cannot take the hooks out of %d: %s. They are idle, and the next attach removes them",
+                    recording->target.pid, error.text);
+        supervisor->failed = true;
+    }
+    if (!recording->reader_finished && recording->control >= 0)
+        return false;
+    if (recording->output.fd < 0 && !console_summarise(recording))
+        supervisor->failed = true;
+    return true;
+}
+
+static void advance_all(struct supervisor *supervisor)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < supervisor->recordings.count; i++) {
+        struct recording *recording = supervisor->recordings.items[i];
+        if (advance(supervisor, recording))
+            recording_free(recording);
+        else
+            supervisor->recordings.items[kept++] = recording;
+    }
+    supervisor->recordings.count = kept;
+}
+
+static void show_status(const struct supervisor *supervisor, uint64_t now)
+{
+    uint64_t live_bytes = 0, allocations_per_s = 0;
+    vector_for_each(recording, &supervisor->recordings) {
+        live_bytes += (*recording)->totals.live_bytes;
+        allocations_per_s += (*recording)->allocations_per_s;
+    }
+    if (supervisor->recordings.count && !supervisor->stopping)
+        console_show_status(now - supervisor->start_us, live_bytes, allocations_per_s,
+                            supervisor->recordings.count);
+}
+
+void supervisor_run(struct supervisor *supervisor)
+{
+    const struct options *options = &supervisor->setup->options;
+    uint64_t now = monotonic_us(), shown_us = now, linger_until = 0;
+    supervisor->start_us = now;
+    while (supervisor->recordings.count || supervisor->program || now < linger_until) {
+        wait_for_news(supervisor);
+        now = monotonic_us();
+        if (options->duration_us && !supervisor->stopping &&
+            now - supervisor->start_us >= options->duration_us)
+            stop_all(supervisor, END_DURATION);
+        if (supervisor->recordings.count)
+            linger_until = options->follow_forks && !supervisor->stopping ? now + LINGER_US : 0;
+        advance_all(supervisor);
+        if (now - shown_us >= STATUS_EVERY_US) {
+            show_status(supervisor, now);
+            shown_us = now;
+        }
+    }
+    console_clear_status();
+}

@@ -1,0 +1,22 @@
+// The main loop: admits programs that ask to join, and ends each recording when its time has come.
+#pragma once
+
+#include "attach/joining.h"
+
+struct supervisor {
+    const struct setup *setup;
+    struct joining joining;
+    VECTOR(struct recording *) recordings;
+    int signals;
+    uint64_t start_us;
+    bool stopping, failed;
+
+    pid_t program; // under run, until it has ended
+    int program_status;
+};
+
+void supervisor_init(struct supervisor *supervisor, const struct setup *setup);
+void supervisor_deinit(struct supervisor *supervisor);
+
+// Returns once every trace is complete and, under run, the program has ended.
+void supervisor_run(struct supervisor *supervisor);
