@@ -17,7 +17,8 @@ AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
 
 libshare_a_SOURCES = \
 	share/arch/x86_64/machine.h share/arch/x86_64/thunk.c share/control.c share/control.h \
-	share/library.h share/patch/plan.c share/patch/plan.h share/patch/thunk.h share/util/build_id.h \
+	share/library.h share/patch/elf_image.c share/patch/elf_image.h \
+	share/patch/plan.c share/patch/plan.h share/patch/thunk.h share/util/build_id.h \
 	share/util/compiler.h share/util/cursor.h share/util/error.c share/util/error.h share/util/files.c \
 	share/util/files.h share/util/getopt_error.h share/util/hash.h share/util/id_map.c \
 	share/util/id_map.h share/util/memory.c share/util/memory.h share/util/proc.c share/util/proc.h \
@@ -26,7 +27,7 @@ libshare_a_SOURCES = \
 
 libattach_a_SOURCES = \
 	attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/bpf.c attach/bpf.h attach/channel.c \
-	attach/channel.h attach/console.c attach/console.h attach/elf_image.c attach/elf_image.h \
+	attach/channel.h attach/console.c attach/console.h \
 	attach/helpers.c attach/helpers.h attach/hook_sites.c attach/hook_sites.h attach/hooking.c \
 	attach/hooking.h attach/joining.c attach/joining.h attach/jumps.c attach/jumps.h attach/launch.c \
 	attach/launch.h attach/load_library.c attach/load_library.h attach/modules.c attach/modules.h \
@@ -67,13 +68,16 @@ libmemattach_preload_so_SOURCES = \
 	preload/arch/x86_64/guest.h preload/channel.c preload/channel.h preload/environment.c \
 	preload/environment.h preload/follow.c preload/follow.h preload/gate.c preload/gate.h \
 	preload/hooks/exec.c preload/hooks/exec.h preload/hooks/heap.c preload/hooks/heap.h \
-	preload/interface.c preload/interface.h preload/join.c preload/join.h preload/loader.c \
+	preload/interface.c preload/interface.h preload/join.c preload/join.h preload/late_allocators.c preload/late_allocators.h \
+	preload/loader.c \
 	preload/loader.h preload/module_layout.c preload/module_layout.h preload/patching.c \
 	preload/patching.h preload/sent_stacks.c preload/sent_stacks.h preload/session.c preload/session.h \
 	preload/startup.c preload/stream.c preload/stream.h preload/system.h preload/thread.c \
 	preload/thread.h preload/unwind/code_map.c preload/unwind/code_map.h preload/unwind/eh_frame.c \
-	preload/unwind/eh_frame.h preload/unwind/rule.h preload/unwind/unwinder.c preload/unwind/unwinder.h
-libmemattach_preload_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden -fasynchronous-unwind-tables
+	preload/unwind/eh_frame.h preload/unwind/rule.h preload/unwind/unwinder.c preload/unwind/unwinder.h share/patch/elf_image.c
+# initial-exec: with any other model, the first use of a thread-local could call malloc.
+libmemattach_preload_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden \
+	-fasynchronous-unwind-tables -fno-tree-vectorize -ftls-model=initial-exec
 # now: lazy binding would take kilobytes of the program's stack. nodelete: thunks lead here for good.
 libmemattach_preload_so_LDFLAGS = -shared -Wl,-z,now,-z,nodelete,-z,initfirst,-z,defs,-z,noexecstack \
 	-Wl,--version-script=$(srcdir)/preload/library.map
@@ -82,4 +86,32 @@ EXTRA_libmemattach_preload_so_DEPENDENCIES = preload/library.map
 leaky_SOURCES = share/example/leaky.c
 leaky_CFLAGS = -std=gnu11 $(WARNINGS) -g
 
-EXTRA_DIST = preload/library.map
+if HAVE_CMOCKA
+check_PROGRAMS = test_accounting test_guards test_patching test_unwinder test_utilities
+endif
+UNIT_LIBS = libattach.a $(READER_LIBS) $(UNWIND_LIBS) $(ZYDIS_LIBS) $(CMOCKA_LIBS)
+test_accounting_SOURCES = tests/unit/test_accounting.c tests/unit/silent_listener.h tests/unit/unit.h
+test_accounting_LDADD = $(UNIT_LIBS)
+test_guards_SOURCES = tests/unit/test_guards.c
+test_guards_LDADD = $(UNIT_LIBS)
+test_patching_SOURCES = tests/unit/test_patching.c
+test_patching_LDADD = $(UNIT_LIBS)
+test_utilities_SOURCES = tests/unit/test_utilities.c
+test_utilities_LDADD = $(UNIT_LIBS)
+# Never with sanitizers, which would take an unwinder's reads for overflows.
+test_unwinder_SOURCES = tests/unit/test_unwinder.c preload/module_layout.c preload/unwind/code_map.c \
+	preload/unwind/eh_frame.c preload/unwind/unwinder.c
+test_unwinder_CFLAGS = -std=gnu11 -pthread $(WARNINGS) -fomit-frame-pointer
+test_unwinder_LDADD = $(UNWIND_LIBS) $(ZSTD_LIBS) $(ZLIB_LIBS) $(CMOCKA_LIBS)
+
+.PHONY: check-programs
+check-programs: all $(check_PROGRAMS)
+
+# SUITES narrows the run, as in: make check SUITES='units report'
+check-local:
+	$(srcdir)/tests/run --build . $(SUITES)
+
+dist_man_MANS = man/memattach.1 man/memreport.1 man/memattach-trace.5
+
+EXTRA_DIST = README.md HACKING.md quickstart .clang-format .clang-tidy preload/library.map tests/.clang-tidy \
+	tests/run tests/bench tests/cases tests/e2e tests/fuzz tests/programs tests/traces

@@ -84,8 +84,7 @@ static const struct known_function exec_functions[] = {
     {"fexecve", HOOK_FEXECVE},
 };
 
-// jemalloc takes any prefix; one that is not listed here is found by its mallocx.
-static const char *const usual_prefixes[] = {"", "je_", "_rjem_", "mi_", "tc_"};
+static const char *const usual_prefixes[] = {ALLOCATOR_PREFIXES};
 
 struct named_symbol {
     char name[80];
@@ -208,26 +207,28 @@ static bool add_allocators(struct search *search)
     return found;
 }
 
+void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, const struct module *module)
+{
+    struct search search = {sites, modules, module};
+    elf_version(EV_CURRENT);
+    if (module->role == ROLE_LOADER)
+        add_site(&search, "", &(struct known_function){"_dl_debug_state", HOOK_LOADER}, true);
+    if (module->role == ROLE_LOADER || module->role == ROLE_OURS)
+        return;
+    if (module->role != ROLE_LIBC)
+        collect_candidates(&search);
+    if (add_allocators(&search) && module->role == ROLE_APPLICATION)
+        sites->allocator_in_application = true;
+    vector_deinit(&search.candidates);
+}
+
 void hook_sites_init(struct hook_sites *sites, struct modules *modules, bool with_exec)
 {
     *sites = (struct hook_sites){0};
-    elf_version(EV_CURRENT);
-    vector_for_each(module, &modules->list) {
-        struct search search = {sites, modules, module};
-        if (module->role == ROLE_OURS)
-            continue;
-        if (module->role == ROLE_LOADER) {
-            add_site(&search, "", &(struct known_function){"_dl_debug_state", HOOK_LOADER}, true);
-            continue;
-        }
-        if (module->role != ROLE_LIBC)
-            collect_candidates(&search);
-        if (add_allocators(&search) && module->role == ROLE_APPLICATION)
-            sites->allocator_in_application = true;
-        for (size_t i = 0; with_exec && module == modules->libc && i < LENGTH(exec_functions); i++)
-            add_site(&search, "", &exec_functions[i], false);
-        vector_deinit(&search.candidates);
-    }
+    vector_for_each(module, &modules->list)
+        hook_sites_add_module(sites, modules, module);
+    for (size_t i = 0; with_exec && i < LENGTH(exec_functions); i++)
+        add_site(&(struct search){sites, modules, modules->libc}, "", &exec_functions[i], false);
 }
 
 void hook_sites_deinit(struct hook_sites *sites)

@@ -20,6 +20,9 @@ struct hook_sites {
 void hook_sites_init(struct hook_sites *sites, struct modules *modules, bool with_exec);
 void hook_sites_deinit(struct hook_sites *sites);
 
+// For one module alone. `sites` may start zeroed.
+void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, const struct module *module);
+
 // Adds them to `plan`. Fails if an essential one cannot be patched. Any other such is named in
 // `warning`, whose text is otherwise left alone.
 bool hook_sites_plan(const struct hook_sites *sites, struct modules *modules,

@@ -31,12 +31,14 @@ struct hooking {
     struct hook_sites sites;
     struct library_interface library; // a copy, which the program could have forged
     struct remote remote;
+    bool may_ask;
 };
 
 static struct hooking *hooking_new(struct recording *recording)
 {
     struct hooking *hooking = must_calloc(1, sizeof *hooking);
     hooking->recording = recording;
+    hooking->may_ask = true;
     hooking->target = &recording->target;
     signals_hold_job_control(true);
     modules_init(&hooking->modules, hooking->target);
@@ -130,13 +132,12 @@ static bool examine_program(struct hooking *hooking, const struct options *optio
     // A program that has only just started may still be loading libc.
     for (uint64_t deadline = monotonic_us() + SHORT_PATIENCE_US;
          !libc_entries_find(&hooking->libc, &hooking->modules, error);) {
-        if (monotonic_us() >= deadline)
+        if (monotonic_us() >= deadline || !target_is_alive(hooking->target))
             return false;
         sleep_us(RETRY_US);
         modules_refresh(&hooking->modules);
     }
-    return seccomp_check(hooking->target, (struct seccomp_needs){options->follow_forks, options->force},
-                         error);
+    return seccomp_check(hooking->target, options, &hooking->may_ask, error);
 }
 
 static bool make_plan(struct hooking *hooking, struct error *warning, struct error *error)
@@ -246,13 +247,16 @@ bool hooking_attach(struct recording *recording, const struct setup *setup, cons
         struct session_settings settings = channel_settings(hooking->target);
         settings.loader_debug = module_symbol(&hooking->modules, hooking->modules.loader, "_r_debug").address;
         settings.follow_forks = setup->options.follow_forks;
-        snprintf(settings.join_address, sizeof settings.join_address, "%s", join_address);
+        snprintf(settings.join_address, sizeof settings.join_address, "%s",
+                 hooking->may_ask ? join_address : "");
         if (library_is_visible(hooking->target, setup->helpers.library))
             snprintf(settings.library_path, sizeof settings.library_path, "%s", setup->helpers.preload);
         recording->session_id = settings.id;
         recording->must_unhook = true;
         attached = install(hooking, &settings, warning, error);
     }
+    if (!attached && !target_is_alive(hooking->target))
+        error_set(error, "it ended, or called exec, meanwhile");
     hooking_free(hooking);
     return attached;
 }

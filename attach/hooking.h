@@ -3,7 +3,7 @@
 
 #include "attach/recording.h"
 
-// `join_address` is for -f, and empty without it. `warning` gets a text only if there is one.
+// `join_address` is empty where the program cannot reach us. `warning` gets a text only if there is one.
 bool hooking_attach(struct recording *recording, const struct setup *setup, const char *join_address,
                     struct error *warning, struct error *error);
 

@@ -2,6 +2,7 @@
 
 #include "attach/hook_sites.h"
 #include "attach/program_check.h"
+#include "share/patch/plan.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 
@@ -137,6 +138,40 @@ bool joining_answer_exec(const struct applicant *applicant, struct error *error)
     return allowed;
 }
 
+// False, with the reason, unless the library reports success.
+static bool await_result(const struct applicant *applicant, struct error *error)
+{
+    int32_t result = -ETIMEDOUT;
+    receive_exactly(applicant->socket, &result, sizeof result);
+    if (result == -ESTALE)
+        return fail(error,
+                    "its allocator's code is not as in its files; remove any breakpoint or uprobe from it");
+    return result == 0 ||
+           fail(error, "the tracking library failed in it: %s", strerror((int)-(int64_t)result));
+}
+
+void joining_answer_hooks(const struct applicant *applicant, const struct target *target,
+                          struct error *warning)
+{
+    AUTO_FREE struct patch_plan *plan = must_calloc(1, sizeof *plan);
+    struct modules modules;
+    struct hook_sites sites = {0};
+    struct error error;
+    modules_init(&modules, target);
+    const struct module *module = modules_containing(&modules, applicant->request.module);
+    if (module && receive_exactly(applicant->socket, plan, sizeof *plan)) {
+        plan_reset(plan, plan->page_count);
+        hook_sites_add_module(&sites, &modules, module);
+        bool planned = hook_sites_plan(&sites, &modules, applicant->request.hooks, plan, warning, &error);
+        if (planned)
+            send_with_fds(applicant->socket, plan, sizeof *plan, NULL, 0);
+        if (!planned || !await_result(applicant, &error))
+            error_set(warning, "blocks from %s are not recorded: %s", module->mapping->path, error.text);
+    }
+    hook_sites_deinit(&sites);
+    modules_deinit(&modules);
+}
+
 static bool plan_for(const struct applicant *applicant, const struct target *target, struct patch_plan *plan,
                      uint64_t *loader_debug, struct error *warning, struct error *error)
 {
@@ -172,17 +207,13 @@ bool joining_admit(const struct applicant *applicant, struct recording *recordin
     recording->session_id = settings.id;
     recording->must_unhook = !setup->options.command;
 
-    int32_t result = -ETIMEDOUT;
+    // A send that fails shows as a result that does not come.
     int fds[] = {channel.memory, program_pipe};
-    if (send_with_fds(applicant->socket, &settings, sizeof settings, fds, LENGTH(fds)) &&
-        (applicant->request.kind != JOIN_START ||
-         send_with_fds(applicant->socket, plan, sizeof *plan, NULL, 0)))
-        receive_exactly(applicant->socket, &result, sizeof result);
-    if (result == 0)
+    if (applicant->request.kind == JOIN_START)
+        send_with_fds(applicant->socket, plan, sizeof *plan, NULL, 0);
+    send_with_fds(applicant->socket, &settings, sizeof settings, fds, LENGTH(fds));
+    if (await_result(applicant, error))
         return recording_send_image(recording, &channel, settings.clock, error);
     channel_deinit(&channel);
-    if (result == -ESTALE)
-        return fail(error,
-                    "its allocator's code is not as in its files; remove any breakpoint or uprobe from it");
-    return fail(error, "the tracking library cannot start in it: %s", strerror((int)-(int64_t)result));
+    return false;
 }

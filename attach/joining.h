@@ -34,6 +34,10 @@ bool joining_accept(const struct joining *joining, int listener, struct applican
 // Answers JOIN_ASK_EXEC. The error says why the next program cannot be recorded.
 bool joining_answer_exec(const struct applicant *applicant, struct error *error);
 
+// Answers JOIN_ASK_HOOKS. `warning` gets a text if anything stays unhooked.
+void joining_answer_hooks(const struct applicant *applicant, const struct target *target,
+                          struct error *warning);
+
 // Answers the other requests, after which every hook is in place. `warning` gets a text only if there is one.
 bool joining_admit(const struct applicant *applicant, struct recording *recording, const struct setup *setup,
                    struct error *warning, struct error *error);

@@ -48,9 +48,9 @@ static bool attach_to(struct supervisor *supervisor, pid_t pid, struct error *er
     struct recording *recording = recording_new(setup, &target, error);
     if (!recording)
         return false;
-    bool attached = (!setup->options.follow_forks ||
-                     joining_listen_for(&supervisor->joining, target_view(&target), join_address, error)) &&
-                    hooking_attach(recording, setup, join_address, &warning, error);
+    bool listens = joining_listen_for(&supervisor->joining, target_view(&target), join_address, error);
+    bool attached = (listens || !setup->options.follow_forks) &&
+                    hooking_attach(recording, setup, listens ? join_address : "", &warning, error);
     if (!attached)
         error_set(error, "cannot attach to %d (%s): %s", pid, target.name, error->text);
     if (!attached || !output_publish(&recording->output, error)) {

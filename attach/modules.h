@@ -1,9 +1,9 @@
 // The modules that a program has loaded, with cached reads of their memory.
 #pragma once
 
-#include "attach/elf_image.h"
 #include "attach/target.h"
 #include "machine.h"
+#include "share/patch/elf_image.h"
 
 enum module_role {
     ROLE_APPLICATION,

@@ -67,7 +67,7 @@ bool output_init(struct output *output, char *path, struct error *error)
     if (output->is_named) {
         // Not blocking, so that a named pipe without a reader is an error and not a hang.
         output->fd = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-        if (isatty(output->fd))
+        if (output->fd >= 0 && isatty(output->fd))
             return fail(error, "%s is a terminal, and a trace is binary; choose a file with -o", path);
         return (output->fd >= 0 && fcntl(output->fd, F_SETFL, O_APPEND) == 0) || cannot_write(output, error);
     }

@@ -8,6 +8,7 @@
 #include <spawn.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 // In a process group of its own, so that Ctrl-C cannot cut a trace short.
 static int spawn_reader(const char *path, int control, int output, pid_t *pid)
@@ -74,6 +75,8 @@ void recording_free(struct recording *recording)
     output_deinit(&recording->output);
     close_fd_at(&recording->control);
     close_fd_at(&recording->lock);
+    if (recording->reader)
+        waitpid(recording->reader, NULL, 0);
     free(recording);
 }
 

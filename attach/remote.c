@@ -187,7 +187,12 @@ static bool save_thread(struct remote *remote, struct error *error)
     if (!cpu_get_extended_state(tid, &remote->saved_state) ||
         ptrace(PTRACE_GETSIGMASK, tid, sizeof remote->saved_signal_mask, &remote->saved_signal_mask) != 0)
         return fail(error, "the state of its thread %d cannot be read", tid);
-    cpu_build_return_frame(frame, &remote->saved_registers, &remote->saved_state, remote->saved_signal_mask,
+    struct cpu_registers resumed = remote->saved_registers;
+    uint8_t code[32];
+    if (CPU_SYSCALL_NUMBER(&resumed) == SYS_restart_syscall &&
+        target_read(remote->target, CPU_PC(&resumed) - sizeof code, code, sizeof code))
+        CPU_SYSCALL_NUMBER(&resumed) = (uint64_t)cpu_restarted_syscall(code, sizeof code);
+    cpu_build_return_frame(frame, &resumed, &remote->saved_state, remote->saved_signal_mask,
                            remote->libc.signal_return);
     remote->frame = frame->address;
     return write_frame(remote, frame) || fail(error, "the stack of its thread %d is full; try again", tid);

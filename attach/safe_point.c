@@ -206,7 +206,7 @@ static bool visit(struct search *search, struct tracee *tracee, pid_t tid, enum 
         return false;
     if (!tracee_seize(tracee, tid)) {
         // A thread that is exiting answers EPERM too.
-        if (errno == EPERM && thread_activity(tid).kind != ACTIVITY_GONE && proc_live_thread(tid) == tid)
+        if (errno == EPERM && thread_activity(tid).kind != ACTIVITY_GONE && proc_has_address_space(tid))
             search->denied = tid;
         return false;
     }
@@ -238,12 +238,14 @@ static bool others_are_safe(struct search *search, const thread_list *threads, p
 // Waiting threads first: borrowing one delays nothing, and it is the least likely to hold a lock.
 static bool sweep(struct search *search, struct tracee *tracee)
 {
+    static const enum activity_kind order[] = {ACTIVITY_WAITING, ACTIVITY_RUNNING};
     thread_list threads = {0};
     bool found = false;
     proc_list_threads(search->modules->target->pid, &threads);
-    for (size_t i = 0; i < 2 * threads.count && !found && !search->denied; i++)
-        found = visit(search, tracee, threads.items[i % threads.count],
-                      i < threads.count ? ACTIVITY_WAITING : ACTIVITY_RUNNING);
+    for (size_t pass = 0; pass < LENGTH(order); pass++) {
+        for (size_t i = 0; i < threads.count && !found && !search->denied; i++)
+            found = visit(search, tracee, threads.items[i], order[pass]);
+    }
     if (found && tracee->job_stopped && search->safety != SAFE_FOR_SYSCALLS &&
         !others_are_safe(search, &threads, tracee->tid)) {
         search->obstacle = "stopped by a signal at an unsafe point (continue it with SIGCONT)";

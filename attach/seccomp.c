@@ -15,7 +15,7 @@
 enum need {
     REQUIRED,
     MAY_FAIL, // an error is harmless, but a signal is not
-    TO_FOLLOW, // made only under -f; an error is harmless
+    TO_ASK, // made only under -f, or when an allocator is loaded; an error is harmless
 };
 
 struct used_call {
@@ -68,18 +68,21 @@ static const struct used_call used_calls[] = {
     USED(clock_gettime, MAY_FAIL, {CLOCK_MONOTONIC}),
     USED(rt_sigprocmask, REQUIRED, {-1UL}),
     USED(rt_sigreturn, REQUIRED),
-    USED(socket, TO_FOLLOW, {AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC}),
-    USED(connect, TO_FOLLOW, {SOME_FD}),
-    USED(setsockopt, TO_FOLLOW, {SOME_FD, SOL_SOCKET, SO_RCVTIMEO}),
-    USED(setsockopt, TO_FOLLOW, {SOME_FD, SOL_SOCKET, SO_SNDTIMEO}),
-    USED(getsockopt, TO_FOLLOW, {SOME_FD, SOL_SOCKET, SO_PEERCRED}),
-    USED(sendto, TO_FOLLOW, {SOME_FD}),
-    USED(recvmsg, TO_FOLLOW, {SOME_FD}),
-    USED(faccessat, TO_FOLLOW),
-    USED(pwrite64, TO_FOLLOW, {SOME_FD}),
+    USED(socket, TO_ASK, {AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC}),
+    USED(connect, TO_ASK, {SOME_FD}),
+    USED(setsockopt, TO_ASK, {SOME_FD, SOL_SOCKET, SO_RCVTIMEO}),
+    USED(setsockopt, TO_ASK, {SOME_FD, SOL_SOCKET, SO_SNDTIMEO}),
+    USED(getsockopt, TO_ASK, {SOME_FD, SOL_SOCKET, SO_PEERCRED}),
+    USED(sendto, TO_ASK, {SOME_FD}),
+    USED(recvmsg, TO_ASK, {SOME_FD}),
+    USED(openat, TO_ASK, {(uint32_t)AT_FDCWD, 0, O_WRONLY | O_CLOEXEC}),
+    USED(mprotect, TO_ASK, {0, SOME_SIZE, PROT_READ | PROT_WRITE | PROT_EXEC}),
+    USED(faccessat, TO_ASK),
+    USED(pwrite64, TO_ASK, {SOME_FD}),
 };
 
-static bool check_filter(const struct sock_filter *code, size_t length, bool follow, struct error *error)
+static bool check_filter(const struct sock_filter *code, size_t length, bool follow, bool *may_ask,
+                         struct error *error)
 {
     for (const struct used_call *used = used_calls; used < used_calls + LENGTH(used_calls); used++) {
         struct seccomp_data call = {.nr = used->number, .arch = CPU_AUDIT_ARCH};
@@ -87,18 +90,21 @@ static bool check_filter(const struct sock_filter *code, size_t length, bool fol
             call.args[i] = used->arguments[i];
         uint32_t action = bpf_run(code, length, &call) & SECCOMP_RET_ACTION_FULL;
         if (action == SECCOMP_RET_ALLOW || action == SECCOMP_RET_LOG ||
-            (used->need == TO_FOLLOW && !follow) || (action == SECCOMP_RET_ERRNO && used->need != REQUIRED))
+            (action == SECCOMP_RET_ERRNO && used->need != REQUIRED))
+            continue;
+        *may_ask = false;
+        if (used->need == TO_ASK && !follow)
             continue;
         return fail(error, "its seccomp filter %s %s, which we need; %s",
                     action == SECCOMP_RET_ERRNO ? "denies" : "may kill it for", used->name,
-                    used->need == TO_FOLLOW ? "leave out -f" : "allow that call, or use memattach run");
+                    used->need == TO_ASK ? "leave out -f" : "allow that call, or use memattach run");
     }
     return true;
 }
 
 enum verdict { ALLOWED, FORBIDDEN, UNREADABLE };
 
-static enum verdict check_thread(pid_t tid, bool follow, struct error *error)
+static enum verdict check_thread(pid_t tid, bool follow, bool *may_ask, struct error *error)
 {
     enum { STOP_PATIENCE_US = 1000000 };
     AUTO_FREE struct sock_filter *code = must_calloc(BPF_MAXINSNS, sizeof *code);
@@ -112,9 +118,9 @@ static enum verdict check_thread(pid_t tid, bool follow, struct error *error)
         long length = ptrace(PTRACE_SECCOMP_GET_FILTER, tid, index, code);
         if (length < 0 && errno == ENOENT)
             break;
-        verdict = length < 0                                          ? UNREADABLE
-                  : check_filter(code, (size_t)length, follow, error) ? ALLOWED
-                                                                      : FORBIDDEN;
+        verdict = length < 0                                                   ? UNREADABLE
+                  : check_filter(code, (size_t)length, follow, may_ask, error) ? ALLOWED
+                                                                               : FORBIDDEN;
     }
     tracee_release(&tracee);
     return verdict;
@@ -131,7 +137,8 @@ static struct confinement confinement_of(pid_t tid)
                                 proc_status_number(status, "Seccomp_filters")};
 }
 
-bool seccomp_check(const struct target *target, struct seccomp_needs needs, struct error *error)
+bool seccomp_check(const struct target *target, const struct options *options, bool *may_ask,
+                   struct error *error)
 {
     // Filters are inherited, so as many as we have ourselves are the container's, as under docker exec.
     struct confinement checked = confinement_of(getpid()), own = checked;
@@ -146,14 +153,15 @@ bool seccomp_check(const struct target *target, struct seccomp_needs needs, stru
         if (its.mode == SECCOMP_MODE_STRICT) {
             error_set(error, "it is in strict seccomp mode, where any call of ours would kill it");
             verdict = FORBIDDEN;
-        } else if (its.mode == SECCOMP_MODE_FILTER && !is_known && proc_live_thread(tid) == tid) {
-            verdict = thread_activity(tid).kind < ACTIVITY_TRANSFER ? check_thread(tid, needs.follow, error)
-                                                                    : UNREADABLE;
+        } else if (its.mode == SECCOMP_MODE_FILTER && !is_known && proc_has_address_space(tid)) {
+            verdict = thread_activity(tid).kind < ACTIVITY_TRANSFER
+                          ? check_thread(tid, options->follow_forks, may_ask, error)
+                          : UNREADABLE;
             checked = its;
         }
     }
     vector_deinit(&threads);
-    if (verdict == UNREADABLE && !needs.force)
+    if (verdict == UNREADABLE && !options->force)
         return fail(
             error,
             "it has a seccomp filter that we cannot read, and that might kill it for our system calls; "

@@ -88,21 +88,37 @@ static void admit(struct supervisor *supervisor, const struct applicant *applica
         console_announce(recording, &supervisor->setup->options);
 }
 
+static void answer(struct supervisor *supervisor, const struct applicant *applicant,
+                   struct recording *recording)
+{
+    struct error problem = {""};
+    switch (applicant->request.kind) {
+    case JOIN_ASK_EXEC:
+        if (!joining_answer_exec(applicant, &problem))
+            console_say("cannot follow %d into %s: %s", applicant->pid, applicant->request.path,
+                        problem.text);
+        else if (recording)
+            recording->expects_exec = true;
+        break;
+    case JOIN_ASK_HOOKS:
+        if (recording)
+            joining_answer_hooks(applicant, &recording->target, &problem);
+        if (problem.text[0])
+            console_say("in %d, %s", applicant->pid, problem.text);
+        break;
+    default:
+        admit(supervisor, applicant);
+    }
+}
+
 static void serve_applicant(struct supervisor *supervisor, int listener)
 {
     struct applicant applicant;
-    struct error error;
     if (!joining_accept(&supervisor->joining, listener, &applicant))
         return;
     struct recording *recording = find_recording(supervisor, applicant.pid);
-    bool is_welcome =
-        recording ? recording->state < RECORDING_FINISHING : supervisor->setup->options.follow_forks;
-    if (is_welcome && applicant.request.kind != JOIN_ASK_EXEC)
-        admit(supervisor, &applicant);
-    else if (is_welcome && !joining_answer_exec(&applicant, &error))
-        console_say("cannot follow %d into %s: %s", applicant.pid, applicant.request.path, error.text);
-    else if (is_welcome && recording)
-        recording->expects_exec = true;
+    if (recording ? recording->state < RECORDING_FINISHING : supervisor->setup->options.follow_forks)
+        answer(supervisor, &applicant, recording);
     close(applicant.socket);
 }
 

@@ -30,7 +30,7 @@ void target_explain_refusal(pid_t tid, struct error *error)
     long tracer = proc_status_number(status, "TracerPid"), owner = proc_status_number(status, "Uid");
     long scope = yama_scope();
     const char *denied = "ptrace is not permitted";
-    if (!status) {
+    if (!proc_has_address_space(tid)) {
         error_set(error, "it has ended");
     } else if (tracer > 0) {
         AUTO_FREE char *name = proc_read((pid_t)tracer, "comm", NULL);

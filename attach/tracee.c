@@ -80,12 +80,12 @@ static enum tracee_stop note_status(struct tracee *tracee, int status)
     return STOP_SIGNAL;
 }
 
-static char thread_state(pid_t tid)
+static int thread_state(pid_t tid)
 {
     AUTO_FREE char *name = must_asprintf("task/%d/stat", tid);
     AUTO_FREE char *stat = proc_read(tid, name, NULL);
     const char *name_end = stat ? strrchr(stat, ')') : NULL;
-    return name_end && name_end[1] ? name_end[2] : (char)'X';
+    return name_end && name_end[1] ? name_end[2] : 'X';
 }
 
 enum tracee_stop tracee_wait(struct tracee *tracee, uint64_t deadline_us)
@@ -190,7 +190,8 @@ struct activity thread_activity(pid_t tid)
 {
     // "running", or "NUMBER ARGUMENT... SP PC" with -1 for a page fault.
     AUTO_FREE char *line = proc_read(tid, "syscall", NULL);
-    char state = thread_state(tid), *at;
+    int state = thread_state(tid);
+    char *at;
     if (state == 'Z' || state == 'X')
         return (struct activity){ACTIVITY_GONE};
     if (!line || line[0] == 'r')

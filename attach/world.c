@@ -38,7 +38,7 @@ static bool seize(struct world *world, pid_t tid, struct error *error)
     if (tracee_seize(&tracee, tid)) {
         tracee_interrupt(&tracee);
         vector_push(&world->threads, tracee);
-    } else if (errno == EPERM && proc_live_thread(tid) == tid) {
+    } else if (errno == EPERM && proc_has_address_space(tid)) {
         target_explain_refusal(tid, error);
         return false;
     }

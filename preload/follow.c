@@ -9,7 +9,7 @@
 extern int register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
                            void *module) __asm__("__register_atfork");
 
-static __thread bool forking_while_recorded __attribute__((tls_model("initial-exec")));
+static __thread bool forking_while_recorded;
 
 // Noted beforehand, since the child finds the gate wiped.
 static void before_fork(void)

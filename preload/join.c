@@ -82,48 +82,76 @@ static int receive_session(long fd)
     return result;
 }
 
-static int receive_and_apply_plan(long fd)
+// Before the session is made, whose mappings could take the pages that the plan has chosen.
+static int receive_plan(long fd)
 {
     struct patch_plan *plan = &library_interface.plan;
-    if (!receive_exactly(fd, plan, sizeof *plan))
-        return -EPROTO;
-    int result = patching_map_pages(&library_interface);
-    return result ? result : patching_apply(plan);
+    return receive_exactly(fd, plan, sizeof *plan) ? patching_map_pages(&library_interface) : -EPROTO;
 }
 
-void join_recording(const char *address, enum join_kind kind)
+static struct join_request request_of_kind(const char *address, enum join_kind kind)
 {
     struct join_request request = {.kind = kind, .interface = (uintptr_t)&library_interface};
     memcpy(request.hooks, library_interface.hooks, sizeof request.hooks);
     stpcpy(request.address, address);
-    long fd = connect_to(address, kind == JOIN_START ? &start_patience : &running_patience);
-    if (fd < 0)
-        return;
-    int32_t result = send_message(fd, &request, sizeof request) ? receive_session(fd) : -EPROTO;
-    if (result == 0 && kind == JOIN_START)
-        result = receive_and_apply_plan(fd);
-    if (result == 0)
-        result = session_begin(true);
-    if (result != 0)
-        session_destroy();
+    return request;
+}
+
+static void report_and_close(long fd, int32_t result)
+{
     char none;
     if (send_message(fd, &result, sizeof result) && result != -EPROTO)
         receive_exactly(fd, &none, sizeof none);
     SYSCALL(close, fd);
 }
 
+void join_recording(const char *address, enum join_kind kind)
+{
+    struct join_request request = request_of_kind(address, kind);
+    long fd = connect_to(address, kind == JOIN_START ? &start_patience : &running_patience);
+    if (fd < 0)
+        return;
+    int32_t result = send_message(fd, &request, sizeof request) ? 0 : -EPROTO;
+    if (result == 0 && kind == JOIN_START)
+        result = receive_plan(fd);
+    if (result == 0)
+        result = receive_session(fd);
+    if (result == 0 && kind == JOIN_START)
+        result = patching_apply(&library_interface.plan);
+    if (result == 0)
+        result = session_begin(true);
+    if (result != 0)
+        session_destroy();
+    report_and_close(fd, result);
+}
+
 bool join_ask_exec(const char *address, int directory, const char *path)
 {
-    struct join_request request = {.kind = JOIN_ASK_EXEC, .directory = directory};
+    struct join_request request = request_of_kind(address, JOIN_ASK_EXEC);
     size_t length = strnlen(path, sizeof request.path);
     long fd = length < sizeof request.path ? connect_to(address, &running_patience) : -1;
     if (fd < 0)
         return false;
-    stpcpy(request.address, address);
+    request.directory = directory;
     memcpy(request.path, path, length);
     char allowed = 0;
     bool answered =
         send_message(fd, &request, sizeof request) && receive_exactly(fd, &allowed, sizeof allowed);
     SYSCALL(close, fd);
     return answered && allowed;
+}
+
+void join_ask_hooks(const char *address, uint64_t module)
+{
+    struct patch_plan *plan = &library_interface.plan;
+    struct join_request request = request_of_kind(address, JOIN_ASK_HOOKS);
+    long fd = connect_to(address, &running_patience);
+    if (fd < 0)
+        return;
+    request.module = module;
+    plan->page_count = library_interface.mapped_page_count;
+    int32_t result = send_message(fd, &request, sizeof request) && send_message(fd, plan, sizeof *plan)
+                         ? receive_plan(fd)
+                         : -EPROTO;
+    report_and_close(fd, result ? result : patching_apply(plan));
 }

@@ -1,6 +1,6 @@
 #include "preload/loader.h"
 
-#include "preload/module_layout.h"
+#include "preload/late_allocators.h"
 #include "preload/system.h"
 #include "preload/thread.h"
 #include "share/util/hash.h"
@@ -79,6 +79,8 @@ static bool add_module(struct recorder *recorder, const struct link_map *link)
     if (!module)
         return false;
     module->last_seen = session->module_scans;
+    if (session->module_scans > 1)
+        late_allocator_check(session, &layout);
     return true;
 }
 

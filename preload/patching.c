@@ -29,6 +29,7 @@ static long write_code(long memory_fd, uintptr_t address, const uint8_t *bytes, 
         return 0;
     uintptr_t start = ROUND_DOWN(address, MACHINE_PAGE_SIZE);
     size_t length = ROUND_UP(address + size, MACHINE_PAGE_SIZE) - start;
+    // Executable throughout, since other threads may be running other thunks on the page.
     long result = SYSCALL(mprotect, start, length, PROT_READ | PROT_WRITE | PROT_EXEC);
     if (result != 0)
         return result;
@@ -41,11 +42,13 @@ int patching_apply(const struct patch_plan *plan)
     const struct patch *end = plan->patches + plan->patch_count;
     // The plan may have been made from files, and a debugger may have set a breakpoint since.
     for (const struct patch *patch = plan->patches; patch < end; patch++) {
-        if (memcmp((const void *)patch->site, patch->original, sizeof patch->original) != 0)
+        if (patch->wanted && memcmp((const void *)patch->site, patch->original, sizeof patch->original) != 0)
             return -ESTALE;
     }
     long memory_fd = SYSCALL(openat, AT_FDCWD, "/proc/self/mem", O_WRONLY | O_CLOEXEC), result = 0;
     for (const struct patch *patch = plan->patches; patch < end && result == 0; patch++) {
+        if (!patch->wanted)
+            continue;
         result = write_code(memory_fd, patch->thunk, patch->code, sizeof patch->code);
         if (result == 0)
             result = write_code(memory_fd, patch->site, patch->jump, sizeof patch->jump);

@@ -6,5 +6,5 @@
 // Maps the pages for thunks that are not mapped yet. -EEXIST if a place has been taken since.
 int patching_map_pages(struct library_interface *interface);
 
-// Writes the thunks and the jumps. Only while the program has no other thread.
+// Writes the thunks and the jumps. Only while no thread can be in those functions.
 int patching_apply(const struct patch_plan *plan);

@@ -12,6 +12,11 @@ struct sent_stacks {
     _Atomic uint64_t hashes[SENT_STACKS_SIZE];
 };
 
+ALWAYS_INLINE void sent_stacks_prefetch(const struct sent_stacks *sent, uint64_t hash)
+{
+    machine_prefetch(&sent->hashes[hash % SENT_STACKS_SIZE]);
+}
+
 // Acquire: the record that defines the stack was published before it was entered here.
 ALWAYS_INLINE bool sent_stacks_contain(struct sent_stacks *sent, uint64_t hash)
 {

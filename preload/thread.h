@@ -14,8 +14,7 @@ struct thread_state {
 
 enum { BUSY_RECORDING = 1 };
 
-// Initial-exec: with any other model, the first use could call malloc.
-extern __thread struct thread_state this_thread __attribute__((tls_model("initial-exec")));
+extern __thread struct thread_state this_thread;
 
 // Gives the calling thread a recorder in this session. NULL if there is none to be had.
 struct recorder *thread_claim_recorder(struct session *session);

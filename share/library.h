@@ -31,6 +31,9 @@ enum hook_kind {
     HOOK_KIND_COUNT,
 };
 
+// Allocators are looked for under these. jemalloc takes any prefix: another is found by its mallocx.
+#define ALLOCATOR_PREFIXES "", "je_", "_rjem_", "mi_", "tc_"
+
 enum { THUNK_SIZE = 128, PLAN_MAX_PATCHES = 256, PLAN_MAX_PAGES = 16 };
 
 // A jump over the start of a function, to a thunk that calls the hook and holds the moved code.
@@ -60,7 +63,7 @@ struct session_settings {
     uint32_t clock;
     uint32_t lowest_fd; // where to move our descriptor, out of the program's way
     uint8_t follow_exec, follow_forks;
-    char join_address[JOIN_ADDRESS_SIZE];
+    char join_address[JOIN_ADDRESS_SIZE]; // empty where the program cannot or must not ask
     char library_path[LIBRARY_PATH_SIZE];
 };
 
@@ -87,16 +90,18 @@ struct library_interface {
     struct patch_plan plan;
 };
 
-enum join_kind { JOIN_START, JOIN_FORK, JOIN_ASK_EXEC };
+enum join_kind { JOIN_START, JOIN_FORK, JOIN_ASK_EXEC, JOIN_ASK_HOOKS };
 
 struct join_request {
     uint32_t kind;
     int32_t directory; // JOIN_ASK_EXEC: may `path`, below this descriptor, take the library?
     uint64_t interface, hooks[HOOK_KIND_COUNT];
+    uint64_t module; // JOIN_ASK_HOOKS: an address in an allocator that has just been loaded
     char address[JOIN_ADDRESS_SIZE];
     char path[LIBRARY_PATH_SIZE];
 };
 
-// JOIN_ASK_EXEC is answered by one byte. The others get session_settings with the shared memory and
-// the pipe, and JOIN_START the plan after them; the library reports an int32_t (0 or a negative
-// errno) and waits for memattach to hang up. A refusal is a hang-up alone.
+// JOIN_ASK_EXEC is answered by one byte. JOIN_ASK_HOOKS is followed by the present plan, and gets the
+// next. JOIN_START gets the first plan; then it and JOIN_FORK get the session_settings with the shared
+// memory and the pipe. The library reports an int32_t on these three (0 or a negative errno) and
+// waits for memattach to hang up. A refusal is a hang-up alone.

@@ -12,7 +12,7 @@
 static __thread struct {
     void *start;
     size_t size;
-} space __attribute__((tls_model("initial-exec")));
+} space;
 
 static void *space_of_size(size_t size)
 {

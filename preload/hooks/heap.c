@@ -6,14 +6,23 @@
 
 #define THIS_FRAME() ((uintptr_t)__builtin_frame_address(0))
 
-ALWAYS_INLINE void record_block(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
-                                uintptr_t block, uint64_t size)
+ALWAYS_INLINE uint64_t capture_stack(struct recorder *recorder, uintptr_t frame)
 {
-    struct session *session = recorder->session;
-    struct stream *stream = &recorder->stream;
     struct registers caller = guest_registers_above((const uintptr_t *)frame);
     thread_set_busy(frame + BUSY_RECORDING);
     uint64_t stack = unwinder_capture(&recorder->unwinder, caller.ip, caller.sp, caller.bp);
+    // The common hooks come here before the allocator, whose work then hides this cache miss.
+    sent_stacks_prefetch(&recorder->session->sent, stack);
+    thread_set_busy(frame);
+    return stack;
+}
+
+ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
+                                     uintptr_t block, uint64_t size, uint64_t stack)
+{
+    struct session *session = recorder->session;
+    struct stream *stream = &recorder->stream;
+    thread_set_busy(frame + BUSY_RECORDING);
     if (unlikely(!sent_stacks_contain(&session->sent, stack)) &&
         !sent_stacks_send(&session->sent, stream, &recorder->unwinder))
         return;
@@ -27,6 +36,12 @@ ALWAYS_INLINE void record_block(struct recorder *recorder, uintptr_t frame, enum
     stream_commit(stream, WIRE_WORDS(*record));
     recorder->allocations++;
     recorder->last_block = block;
+}
+
+static void record_block(struct recorder *recorder, uintptr_t frame, enum wire_kind kind, uintptr_t block,
+                         uint64_t size)
+{
+    record_with_stack(recorder, frame, kind, block, size, capture_stack(recorder, frame));
 }
 
 ALWAYS_INLINE void record_release(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
@@ -49,9 +64,10 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, ui
     struct recorder *recorder = thread_enter(frame);
     if (!recorder)
         return original(a, b, c, d);
+    uint64_t stack = capture_stack(recorder, frame);
     uintptr_t block = original(a, b, c, d);
     if (likely(block) && still_ours())
-        record_block(recorder, frame, WIRE_ALLOCATE, block, size);
+        record_with_stack(recorder, frame, WIRE_ALLOCATE, block, size, stack);
     thread_leave();
     return block;
 }
@@ -64,11 +80,12 @@ ALWAYS_INLINE uintptr_t resize(uintptr_t frame, uint64_t size, uintptr_t old, ui
     struct recorder *recorder = thread_enter(frame);
     if (!recorder)
         return original(old, b, c, d);
+    uint64_t stack = capture_stack(recorder, frame);
     if (old)
         record_release(recorder, frame, WIRE_RESIZE_BEGIN, old);
     uintptr_t block = original(old, b, c, d);
     if (likely(block) && still_ours())
-        record_block(recorder, frame, old ? WIRE_RESIZE_DONE : WIRE_ALLOCATE, block, size);
+        record_with_stack(recorder, frame, old ? WIRE_RESIZE_DONE : WIRE_ALLOCATE, block, size, stack);
     else if (old && still_ours())
         record_release(recorder, frame, size ? WIRE_RESIZE_FAILED : WIRE_RESIZE_FREED, old);
     thread_leave();

@@ -33,8 +33,8 @@ struct code_map {
     uint32_t last_tag;
     uintptr_t coroutine_exit; // what makecontext puts below a coroutine's first frame
     _Atomic bool has_rules, unloading;
-    _Alignas(64) _Atomic uint32_t doubtful_readers;
     struct code_module modules[CODE_MAP_MAX_MODULES];
+    _Atomic uint32_t doubtful_readers; // last, far from what the hot path reads
 };
 
 void code_map_init(struct code_map *map);

@@ -1,6 +1,8 @@
 // The table of live blocks, by address.
 #pragma once
 
+#include "machine.h"
+#include "share/util/hash.h"
 #include "share/util/memory.h"
 
 #include <stdbool.h>
@@ -21,7 +23,7 @@ static inline uint32_t block_origin(const struct block *block)
 }
 
 // Each shard grows by itself, so no growth pauses the reader for long or needs twice the memory.
-enum { BLOCK_SHARD_BITS = 6 };
+enum { BLOCK_SHARD_BITS = 4 };
 
 struct block_shard {
     struct block *places;
@@ -39,7 +41,7 @@ void block_shard_grow(struct block_shard *shard);
 
 static inline uint64_t block_hash(uint64_t address)
 {
-    return (address >> 3) * 0x9e3779b97f4a7c15;
+    return hash_pair(address, 0) * 0x9e3779b97f4a7c15;
 }
 
 static inline struct block_shard *blocks_shard(struct blocks *blocks, uint64_t address)
@@ -99,5 +101,8 @@ static inline bool blocks_take(struct blocks *blocks, uint64_t address, struct b
 static inline void blocks_prefetch(struct blocks *blocks, uint64_t address)
 {
     struct block_shard *shard = blocks_shard(blocks, address);
-    __builtin_prefetch(&shard->places[block_home(shard, address)]);
+    const char *home = (const char *)&shard->places[block_home(shard, address)];
+    machine_prefetch(home);
+    // A search or a removal usually goes on into the next cache line.
+    machine_prefetch(home + 64);
 }

@@ -36,6 +36,7 @@ static void stop_worker(struct symbol_client *client)
         return;
     close_fd_at(&client->socket);
     kill(client->worker, SIGKILL);
+    waitpid(client->worker, NULL, 0);
 }
 
 static bool ask_worker(struct symbol_client *client, const struct symbol_request *request,
@@ -90,10 +91,8 @@ static void *serve_modules(void *argument)
 
         buffer records = {0};
         bool answered = ask_worker(client, &request, frames, &records);
-        if (!answered) {
+        if (!answered)
             stop_worker(client);
-            waitpid(-1, NULL, WNOHANG);
-        }
         file_writer_submit(client->writer, &records);
         pthread_mutex_lock(&client->lock);
         module->failed = !answered;

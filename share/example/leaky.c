@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 struct session {
@@ -38,6 +39,8 @@ static void serve_request(unsigned number)
 int main(void)
 {
     enum { REQUESTS = 300000 };
+    // Under Yama, a program must allow a tracer that is not its ancestor.
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     puts("serving");
     fflush(stdout);
     for (unsigned number = 0; number < REQUESTS; number++) {

@@ -42,6 +42,8 @@ static uint64_t find_free_page(const struct patch_plan *plan, const struct memor
     vector_for_each(above, &map->mappings) {
         uint64_t room = above->start > gap_start ? above->start - gap_start : 0;
         uint64_t page = above->start - (room > 2L * ELBOW_ROOM ? ELBOW_ROOM : MACHINE_PAGE_SIZE);
+        while (has_page(plan, page) && page > gap_start)
+            page -= MACHINE_PAGE_SIZE;
         if (room && (!is_near(page, site) || text_equal(above->path, "[stack]"))) {
             // The last resort, for a library with a gigabyte of mappings below it.
             bool above_site = gap_start > site && gap_start > (uint64_t)1 << 46 && above->start >> 47 == 0;

@@ -1,6 +1,7 @@
 // A hash map from 64-bit keys to 32-bit ids, which only grows.
 #pragma once
 
+#include "machine.h"
 #include "share/util/memory.h"
 
 #include <stdbool.h>
@@ -58,5 +59,5 @@ static inline uint32_t id_map_intern(struct id_map *map, uint64_t key, uint32_t 
 static inline void id_map_prefetch(const struct id_map *map, uint64_t key)
 {
     if (map->capacity)
-        __builtin_prefetch(&map->entries[id_map_home(map, key)]);
+        machine_prefetch(&map->entries[id_map_home(map, key)]);
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE_SIZE = 2 << 20 };
+enum { HUGE_PAGE_SIZE = 2 << 20, WORTH_HUGE_PAGES = 256 << 10 };
 
 int out_of_memory_status = 2;
 
@@ -51,7 +51,7 @@ char *must_asprintf(const char *format, ...)
 
 void *table_memory_new(size_t size)
 {
-    if (size < HUGE_PAGE_SIZE)
+    if (size < WORTH_HUGE_PAGES)
         return must_calloc(1, size);
     size = ROUND_UP(size, HUGE_PAGE_SIZE);
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -62,7 +62,7 @@ void *table_memory_new(size_t size)
 
 void table_memory_free(void *memory, size_t size)
 {
-    if (size < HUGE_PAGE_SIZE)
+    if (size < WORTH_HUGE_PAGES)
         free(memory);
     else
         munmap(memory, ROUND_UP(size, HUGE_PAGE_SIZE));

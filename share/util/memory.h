@@ -75,9 +75,11 @@ __attribute__((returns_nonnull)) void *vector_grown(void *items, size_t *capacit
             qsort((vector)->items, (vector)->count, sizeof(*(vector)->items), compare); \
     } while (0)
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `item` is being declared
 #define vector_for_each(item, vector) \
     for (__typeof__(*(vector)->items) *item = (vector)->items; \
          (item) && (item) < (vector)->items + (vector)->count; (item)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define vector_deinit(vector) \
     do { \

@@ -56,7 +56,7 @@ void proc_list_threads(pid_t pid, thread_list *threads)
     closedir(directory);
 }
 
-static bool has_address_space(pid_t id)
+bool proc_has_address_space(pid_t id)
 {
     AUTO_FREE char *sizes = proc_read(id, "statm", NULL);
     return sizes && sizes[0] > '0';
@@ -64,13 +64,13 @@ static bool has_address_space(pid_t id)
 
 pid_t proc_live_thread(pid_t pid)
 {
-    if (has_address_space(pid))
+    if (proc_has_address_space(pid))
         return pid;
     thread_list threads = {0};
     pid_t live = 0;
     proc_list_threads(pid, &threads);
     for (size_t i = 0; i < threads.count && !live; i++) {
-        if (has_address_space(threads.items[i]))
+        if (proc_has_address_space(threads.items[i]))
             live = threads.items[i];
     }
     vector_deinit(&threads);

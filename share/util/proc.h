@@ -19,6 +19,9 @@ long proc_status_number(const char *status, const char *name);
 typedef VECTOR(pid_t) thread_list;
 void proc_list_threads(pid_t pid, thread_list *threads);
 
+// False for a thread that is exiting or gone.
+bool proc_has_address_space(pid_t id);
+
 // A thread that still has the address space, or 0. Once the main thread has exited, /proc/PID shows
 // no memory, files or root, though the process lives.
 pid_t proc_live_thread(pid_t pid);

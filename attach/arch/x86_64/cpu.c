@@ -161,6 +161,20 @@ void cpu_build_return_frame(struct cpu_return_frame *frame, const struct cpu_reg
     memcpy(saved + size, &end_mark, sizeof end_mark);
 }
 
+long cpu_restarted_syscall(const uint8_t *code, size_t size)
+{
+    enum { MOVE_TO_EAX = 0xb8, MOVE_SIZE = 5 };
+    for (; size >= MOVE_SIZE; size--) {
+        uint32_t number;
+        memcpy(&number, code + size - sizeof number, sizeof number);
+        if (code[size - MOVE_SIZE] == MOVE_TO_EAX &&
+            (number == SYS_nanosleep || number == SYS_clock_nanosleep || number == SYS_poll ||
+             number == SYS_futex))
+            return number;
+    }
+    return SYS_restart_syscall;
+}
+
 static void prepare_jump(struct user_regs_struct *user, uint64_t pc, uint64_t frame)
 {
     user->rip = pc;

@@ -31,3 +31,9 @@ static inline void machine_fence(void)
 {
     __asm__ volatile("lfence" : : : "memory");
 }
+
+// gcc 12 finds a function that only calls __builtin_prefetch free of effects, and drops its calls.
+static inline void machine_prefetch(const void *address)
+{
+    __asm__ volatile("prefetcht0 (%0)" : : "r"(address));
+}

@@ -1,5 +1,5 @@
 // Reads an ELF module as the loader left it in memory, which works when its file is gone.
-// The bytes are the program's, so nothing in them is trusted.
+// The bytes are the program's, so nothing in them is trusted. Needs only libc, so preload/ may use it.
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-#include "attach/elf_image.h"
+#include "share/patch/elf_image.h"
 
 #include "machine.h"
 #include "share/util/compiler.h"
