@@ -1,0 +1,20 @@
+// Leaks, prints "done", and ends at once by SIGKILL without a second line.
+// build: gcc -O2 -g
+// exit: signal 9
+// expect: leak_last_moment 100000
+#include "target.h"
+#include <signal.h>
+
+FRAME void leak_last_moment(void)
+{
+    keep(malloc(1000));
+}
+
+int main(void)
+{
+    begin();
+    for (int i = 0; i < 100; i++)
+        leak_last_moment();
+    say("done\n");
+    raise(SIGKILL);
+}

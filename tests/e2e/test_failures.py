@@ -1,0 +1,147 @@
+"""Whatever happens to memattach, its reader or the disk, the program lives on."""
+import os
+import random
+import signal
+import time
+
+import harness
+from harness import children_of, output_of, program, report, status_field, wait_until
+
+
+def reader_of(memattach):
+    return next(pid for pid in children_of(memattach.pid) if status_field(pid, "Name").startswith("memattach-read"))
+
+
+class Failures(harness.Test):
+    def check_later_attach(self, target):
+        memattach = self.attach(target.pid)
+        target.work()
+        memattach.detach()
+        self.assert_leaked("leak_after_churn", 9999)
+
+    def kill_at_random_moments(self, source, recipe, function, size, kills=50):
+        """Two kills in three fall into the attach, and the others into the detach."""
+        moments, target = random.Random(source), None
+        for kill in range(kills):
+            if kill % 5 == 0:
+                target = self.start(program(source, recipe))
+                started = time.monotonic()
+                self.attach(self.start(program("cases/heap/plain_leak.c")).pid).detach()
+                span_s = time.monotonic() - started
+            memattach = self.spawn("memattach", "-p", target.pid, "-o", self.trace)
+            if kill % 3 == 2:
+                memattach.expect("memattach: attached")
+                memattach.child.send_signal(signal.SIGINT)
+            time.sleep(moments.uniform(0, span_s))
+            memattach.child.kill()
+            memattach.status()
+            if kill % 5 == 4:
+                self.attach_for_its_work(target)
+                self.assert_leaked(function, size)
+
+    def test_kills_while_threads_allocate(self):
+        self.kill_at_random_moments("cases/heap/busy_malloc.c", "gcc -O2 -pthread", "leak_after_storm", 77777)
+
+    def test_kills_while_registers_are_checked(self):
+        self.kill_at_random_moments("cases/heap/busy_registers.c", "gcc -O2 -DBACKWARDS", "leak_after_spin", 3232)
+
+    def test_kills_while_errno_is_checked(self):
+        self.kill_at_random_moments("cases/safety/busy_errno.c", "gcc -O2", "leak_after_errno", 1717)
+
+    def test_kills_while_it_sleeps(self):
+        self.kill_at_random_moments("cases/heap/blocked_call.c", "gcc -O2 -pthread -DCALL=in_nanosleep", "leak_after_wait", 4242)
+
+    def test_memattach_killed_while_recording(self):
+        target = self.start(program("programs/churn.c"))
+        memattach = self.attach(target.pid)
+        reader = reader_of(memattach)
+        target.work()
+        memattach.child.kill()
+        wait_until(lambda: harness.has_ended(reader), "the reader has finished")
+        self.assert_leaked("leak_after_churn", 9999)
+        self.assertIn("memattach was killed", output_of("memreport", self.trace))
+        target.work()
+        self.check_later_attach(target)
+
+    def test_memattach_killed_under_run(self):
+        target = self.record(program("programs/churn.c"))
+        reader = reader_of(target)
+        target.child.kill()
+        wait_until(lambda: harness.has_ended(reader), "the reader has finished")
+        target.work()
+        target.work()
+        self.assertFalse(report(self.trace)["complete"])
+
+    def test_reader_killed(self):
+        target = self.start(program("programs/churn.c"))
+        memattach = self.attach(target.pid)
+        os.kill(reader_of(memattach), signal.SIGKILL)
+        target.work()
+        self.assertEqual(memattach.status(), harness.REFUSED)
+        self.assertIn("cut short because the reader was killed", memattach.output)
+        self.assertFalse(report(self.trace)["complete"])
+        self.check_later_attach(target)
+
+    def test_reader_killed_under_run(self):
+        target = self.record(program("programs/churn.c"))
+        os.kill(reader_of(target), signal.SIGKILL)
+        target.work()
+        target.work()
+        self.assertIn("the reader was killed", target.output)
+
+    def test_reader_stopped(self):
+        target = self.start(program("programs/churn.c"))
+        memattach = self.attach(target.pid)
+        reader = reader_of(memattach)
+        os.kill(reader, signal.SIGSTOP)
+        target.work()
+        target.work()
+        os.kill(reader, signal.SIGCONT)
+        self.assertEqual(memattach.status(), harness.REFUSED)
+        summary = report(self.trace)
+        self.assertIn("the reader stalled", summary["end_reason"])
+        self.assertTrue(summary["lost_events"] and not summary["complete"])
+        # What it has is exact: each thread holds at most one block.
+        self.assertGreater(summary["totals"]["allocations"], 1000)
+        self.assertLessEqual(summary["totals"]["leaked_blocks"], 2 + 1)
+        self.check_later_attach(target)
+
+    def test_ctrl_c_while_the_reader_is_stopped(self):
+        target = self.start(program("cases/heap/plain_leak.c"))
+        memattach = self.attach(target.pid)
+        os.kill(reader_of(memattach), signal.SIGSTOP)
+        target.work()
+        memattach.detach()
+        self.assert_leaked("leak_plain", 123456)
+
+    def test_symbol_worker_killed(self):
+        target = self.start(program("cases/heap/plain_leak.c"))
+        memattach = self.attach(target.pid)
+        os.kill(wait_until(lambda: children_of(reader_of(memattach)), "the worker runs")[0], signal.SIGKILL)
+        target.work()
+        memattach.detach()
+        self.assertEqual(report(self.trace)["totals"]["leaked_bytes"], 123456)
+        self.assertTrue(report(self.trace)["complete"])
+
+    def test_disk_full(self):
+        harness.need_root()
+        target = self.start(program("programs/churn.c"))
+        script = (f"mkdir disk && mount -t tmpfs -o size=8k none disk && head -c 4096 /dev/zero >disk/other && "
+                  f"memattach -p {target.pid} -o disk/t.zst; echo status $?; cp disk/t.zst {self.trace}")
+        memattach = self.spawn("unshare", "--mount", "sh", "-c", script)
+        memattach.expect("memattach: attached")
+        while memattach.child.poll() is None:
+            target.work()
+        memattach.expect("(?s)cut short because .*No space left.*status 125")
+        output_of("zstd", "-t", self.trace)
+        self.assertIn("incomplete", output_of("memreport", self.trace))
+        self.check_later_attach(target)
+
+    def test_a_program_that_scribbles_on_our_buffers_ends_its_recording(self):
+        for victim in ("rings", "pipe"):
+            target = self.start(program("programs/scribbler.c"), victim)
+            memattach = self.attach(target.pid)
+            target.work()
+            self.assertEqual(memattach.status(), harness.REFUSED)
+            self.assertIn("overwrote", report(self.trace)["end_reason"])
+            target.finish()

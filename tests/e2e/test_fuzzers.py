@@ -1,0 +1,14 @@
+"""A short seeded run of each fuzz target. HACKING.md says how to run them for longer."""
+import harness
+
+
+class Fuzzers(harness.Test):
+    def check(self, target):
+        harness.need("clang")
+        done = harness.run(harness.TESTS / "fuzz/run", harness.BUILD, target, "-seed=1", "-runs=10000", timeout=600)
+        self.assertEqual(done.returncode, 0, done.stderr[-4000:])
+        self.assertRegex(done.stderr, r"Done \d+ runs")
+
+
+for source in harness.TESTS.glob("fuzz/*.c"):
+    setattr(Fuzzers, f"test_{source.stem}", lambda self, target=source.stem: self.check(target))

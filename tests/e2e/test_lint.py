@@ -1,0 +1,60 @@
+"""The usual linter for each language, on the tests too."""
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import harness
+from harness import TOP, output_of, run
+
+
+def files(*patterns):
+    found = output_of("git", "-C", TOP, "ls-files", "--cached", "--others", "--exclude-standard", *patterns).split()
+    assert found
+    return found
+
+
+class Lint(harness.Test):
+    def check(self, *argv):
+        harness.need(argv[0])
+        done = run(*argv, cwd=TOP)
+        self.assertFalse(done.returncode or done.stdout, done.stdout + done.stderr)
+
+    def test_clang_format(self):
+        self.check("clang-format", "--dry-run", "--Werror", *files("*.c", "*.h", "*.cpp"))
+
+    def test_clang_tidy(self):
+        harness.need("clang-tidy")
+        includes = ["-I.", "-Itests/cases"]
+        includes += [f"-I{part}/arch/x86_64" for part in ("share", "attach", "preload")]
+        common = ["-D_GNU_SOURCE", "-include", harness.BUILD / "config.h", '-DBINDIR="/b"', '-DHELPERDIR="/h"', *includes]
+
+        def findings(name):
+            first_build = re.search("^// build: .*", (TOP / name).read_text(), re.M)
+            defines = re.findall(r"-D\S+", first_build[0] if first_build else "")
+            language = ["-std=gnu11"] if name.endswith(".c") else ["-std=c++17", "-fsized-deallocation"]
+            done = run("clang-tidy", "--quiet", name, "--", *language, *common, *defines, cwd=TOP, timeout=600)
+            return done.stdout + done.stderr if done.returncode else ""
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            problems = "".join(pool.map(findings, files("*.c", "*.cpp")))
+        self.assertFalse(problems, problems)
+
+    def test_the_three_parts_include_only_share(self):
+        for name in files("attach", "preload", "reader", "share"):
+            for part in re.findall(r'#include "(\w+)/', (TOP / name).read_text()):
+                self.assertIn(part, ("share", name.partition("/")[0]), name)
+
+    def test_shellcheck(self):
+        self.check("shellcheck", "quickstart", ".ci/run", "tests/fuzz/run")
+
+    def test_flake8(self):
+        self.check("flake8", "--max-line-length=130", "tests/run", *files("*.py"))
+
+    def test_mandoc(self):
+        self.check("mandoc", "-Tlint", "-Wwarning", *files("man"))
+
+    def test_the_manual_has_every_option(self):
+        for command in ("memattach", "memreport"):
+            page = (TOP / "man" / f"{command}.1").read_text()
+            for option in re.findall(r"--([a-z-]+)", output_of(command, "--help")):
+                self.assertIn(f"Fl -{option}", page)

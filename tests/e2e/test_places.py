@@ -1,0 +1,221 @@
+"""Other users, containers, seccomp filters, old libcs and foreign programs."""
+import os
+import shutil
+from pathlib import Path
+
+import harness
+from harness import AS_NAMELESS_USER, NAMELESS_UID, children_of, program, report
+
+LEAKER = "cases/heap/plain_leak.c"
+
+
+def descriptors(pid):
+    return [os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir()]
+
+
+class Containers(harness.Test):
+    def setUp(self):
+        super().setUp()
+        harness.need_root()
+        self.root = self.folder / "root"
+
+    def make_root(self, binary):
+        for source in ("/lib64/ld-linux-x86-64.so.2", harness.output_of("gcc", "-print-file-name=libc.so.6").strip()):
+            (self.root / "lib64").mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, self.root / "lib64")
+        shutil.copy(binary, self.root / "program")
+
+    def start_inside(self, *arguments, read_only=False, user_namespace=False):
+        remount = f"mount --bind -o ro {self.root} {self.root} && " if read_only else ""
+        entering = f"chroot {'' if user_namespace else f'--userspec={NAMELESS_UID}:{NAMELESS_UID}'} {self.root}"
+        outer = [*AS_NAMELESS_USER, "unshare", "--user", "--map-root-user"] if user_namespace else ["unshare"]
+        target = self.start(*outer, "--mount", "--pid", "--net", "--fork", "sh", "-c",
+                            f"{remount}LD_LIBRARY_PATH=/lib64 exec {entering} /program {' '.join(arguments)}")
+        return target, children_of(target.pid)[0]
+
+    def check_container(self, pipe, **kind):
+        before = sorted(self.root.rglob("*"))
+        target, pid = self.start_inside(**kind)
+        memattach = self.attach(pid)
+        self.assertRegex(descriptors(pid)[-1], pipe)
+        target.work()
+        memattach.detach()
+        self.assertEqual(len(descriptors(pid)), 3)
+        target.finish()
+        self.assert_leaked("leak_plain", 123456)
+        self.assertTrue(report(self.trace)["sites"][0]["site"]["file"].endswith("plain_leak.c"))
+        self.assertEqual(sorted(self.root.rglob("*")), before)
+
+    def test_a_read_only_root_without_proc(self):
+        self.make_root(program(LEAKER))
+        (self.root / "tmp").mkdir()
+        self.check_container(r"^pipe:", read_only=True)
+
+    def test_a_user_namespace_with_a_writable_tmp_gets_a_named_pipe(self):
+        self.make_root(program(LEAKER))
+        (self.root / "tmp").mkdir()
+        self.check_container(r"root/tmp/memattach-\w+\.pipe", user_namespace=True)
+
+    def test_a_link_in_its_root_does_not_lead_out(self):
+        self.make_root(program(LEAKER))
+        outside = self.folder / "outside"
+        outside.mkdir()
+        (self.root / "tmp").symlink_to(outside)
+        changed = outside.stat().st_mtime_ns
+        self.check_container(r"^pipe:")
+        self.assertEqual(outside.stat().st_mtime_ns, changed)
+
+    def test_forks_are_followed_inside(self):
+        self.make_root(program("programs/family.c"))
+        for kind in ({"read_only": True}, {"user_namespace": True}):
+            target, pid = self.start_inside("followed", "fork", **kind)
+            memattach = self.attach(pid, "-f")
+            target.work()
+            child = memattach.expect(r"attached to (\d+)")[1]
+            memattach.detach()
+            target.finish()
+            self.assert_leaked("leak_in_child", 777, self.folder / f"trace.{child}.zst")
+
+
+class Users(harness.Test):
+    def setUp(self):
+        super().setUp()
+        harness.need_root()
+
+    def test_root_attaches_to_a_user_who_cannot_read_the_library(self):
+        private = self.folder / "private"
+        private.mkdir(0o700)
+        for name in ("memattach", "memattach-reader", "libmemattach-preload.so"):
+            shutil.copy(harness.BUILD / name, private)
+        target = self.start(*AS_NAMELESS_USER, program(LEAKER))
+        self.attach_for_its_work(target)
+        self.assert_leaked("leak_plain", 123456)
+        target = self.start(*AS_NAMELESS_USER, program(LEAKER))
+        memattach = self.spawn(private / "memattach", "-p", target.pid, "-o", self.trace)
+        memattach.expect("memattach: attached")
+        target.work()
+        memattach.detach()
+        self.assert_leaked("leak_plain", 123456)
+
+    def test_an_ordinary_user_attaches_and_runs(self):
+        memattach = [*AS_NAMELESS_USER, harness.installed_copy(harness.BUILD) / "memattach"]
+        os.chown(self.folder, NAMELESS_UID, -1)
+        target = self.start(*AS_NAMELESS_USER, shutil.copy(program(LEAKER), self.folder))
+        (self.folder / "plain_leak").unlink()
+        attached = self.spawn(*memattach, "-p", target.pid, "-o", self.trace)
+        attached.expect("memattach: attached")
+        target.work()
+        attached.detach()
+        self.assert_leaked("leak_plain", 123456)
+        target = self.start(*memattach, "run", "-o", self.trace, program(LEAKER))
+        target.work()
+        target.finish()
+        self.assert_leaked("leak_plain", 123456)
+
+    def test_run_goes_on_through_a_change_of_user(self):
+        target = self.record(*AS_NAMELESS_USER, program(LEAKER))
+        target.work()
+        target.finish()
+        self.assertNotIn("ld.so", target.output)
+        readable = harness.run(*AS_NAMELESS_USER, "test", "-r", harness.BUILD / "libmemattach-preload.so").returncode == 0
+        self.assert_leaked("leak_plain", 123456 if readable else 0)
+
+    def test_a_library_that_was_upgraded_since_keeps_its_symbols(self):
+        library = self.folder / "libfirst.so"
+        harness.compile_to(library, harness.TESTS / LEAKER, "gcc -O2 -g -shared -fPIC")
+        (self.folder / "empty.c").write_text("")
+        target = self.start(harness.compile_to(self.folder / "program", self.folder / "empty.c", f"gcc {library}"))
+        library.unlink()
+        harness.compile_to(library, harness.TESTS / LEAKER, "gcc -O2 -g -shared -fPIC -Dleak_plain=upgraded")
+        self.attach_for_its_work(target)
+        self.assert_leaked("leak_plain", 123456)
+
+
+class Seccomp(harness.Test):
+    def confined(self, profile):
+        return [program("programs/confine.c"), profile]
+
+    def test_ordinary_filters_are_read_and_pass(self):
+        harness.need_root()
+        for profile in ("container", "no-write-exec"):
+            self.attach_for_its_work(self.start(*self.confined(profile), program(LEAKER)))
+            self.assert_leaked("leak_plain", 123456)
+
+    def test_a_filter_that_would_kill_is_refused_even_with_force(self):
+        harness.need_root()
+        for profile, options, message in (("no-memfd", ["--force"], "may kill it for memfd_create"),
+                                          ("no-socket", ["-f"], "may kill it for socket.*leave out -f")):
+            target = self.start(*self.confined(profile), program(LEAKER))
+            self.assert_refused(["memattach", "-p", target.pid, *options], message)
+            target.work()
+            target.finish()
+
+    def test_the_same_filter_on_both_goes_ahead(self):
+        target = self.start(*self.confined("container"), program(LEAKER))
+        memattach = self.spawn(*self.confined("container"), "memattach", "-p", target.pid, "-o", self.trace)
+        memattach.expect("memattach: attached")
+        target.work()
+        memattach.detach()
+        self.assert_leaked("leak_plain", 123456)
+
+    def test_an_unreadable_filter_needs_force(self):
+        target = self.start(*self.confined("container") * 2, program(LEAKER))
+        command = [*self.confined("container"), "memattach", "-p", target.pid, "-o", self.trace]
+        self.assert_refused(command, "seccomp filter that we cannot read.*--force")
+        memattach = self.spawn(*command, "--force")
+        memattach.expect("memattach: attached")
+        target.work()
+        memattach.detach()
+        self.assert_leaked("leak_plain", 123456)
+
+    def test_run_under_a_ban_on_writable_code(self):
+        target = self.start(*self.confined("no-write-exec"), "memattach", "run", "-o", self.trace, program(LEAKER))
+        target.work()
+        target.finish()
+        self.assert_leaked("leak_plain", 123456)
+
+
+class ForeignPrograms(harness.Test):
+    def check_refused(self, binary, message):
+        self.assert_refused(["memattach", "run", binary], message)
+        target = self.start(binary)
+        self.assert_refused(["memattach", "-p", target.pid], message)
+        target.work()
+        target.finish()
+
+    def test_a_sanitizer_build(self):
+        self.check_refused(program("cases/heap/die_exit.c", "gcc -fsanitize=address"), "built with a sanitizer")
+
+    def test_a_go_program(self):
+        harness.need("go")
+        harness.output_of("go", "build", "-o", self.folder / "server", harness.TESTS / "programs/server.go",
+                          env={**os.environ, "GOCACHE": str(harness.SCRATCH / "go"), "GOTOOLCHAIN": "local"}, timeout=300)
+        self.check_refused(self.folder / "server", "Go program.*pprof")
+
+    def test_a_32_bit_program(self):
+        (self.folder / "start.s").write_text(".globl _start\n_start: hlt\n")
+        binary = harness.compile_to(self.folder / "small", self.folder / "start.s", "gcc -m32 -nostdlib -static")
+        self.assert_refused(["memattach", "run", binary], "32-bit")
+
+
+class OldLibc(harness.Test):
+    """One test for each sysroot in MEMATTACH_SYSROOTS, which ./quickstart check --all sets."""
+
+    def check(self, sysroot):
+        recipe = (f"gcc -O2 -g -pthread --sysroot={sysroot} -B{sysroot}/usr/lib64 -L{sysroot}/lib64 -L{sysroot}/usr/lib64 "
+                  f"-Wl,--dynamic-linker={sysroot}/lib64/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath,{sysroot}/lib64")
+        for source, function, size in ((LEAKER, "leak_plain", 123456), ("cases/heap/busy_malloc.c", "leak_after_storm", 77777),
+                                       ("cases/heap/malloc_family.c", "leak_realloc", 300003),
+                                       ("cases/safety/fork_no_exec.c", "leak_after_fork", 40000)):
+            target = self.start(program(source, recipe))
+            self.assertIn(f"{sysroot}/lib64/libc", Path(f"/proc/{target.pid}/maps").read_text())
+            self.attach_for_its_work(target)
+            self.assert_leaked(function, size)
+            target = self.record(program(source, recipe))
+            target.work()
+            target.finish()
+            self.assert_leaked(function, size)
+
+
+for number, folder in enumerate(filter(None, os.environ.get("MEMATTACH_SYSROOTS", "").split(":"))):
+    setattr(OldLibc, f"test_sysroot_{number}", lambda self, sysroot=Path(folder).resolve(): self.check(sysroot))

@@ -1,0 +1,59 @@
+"""Real servers, on a unix socket or on loopback."""
+import re
+import signal
+import socket
+
+import harness
+from harness import children_of, output_of, report, wait_until
+
+
+class Servers(harness.Test):
+    def test_redis_leaks_what_it_says_it_uses(self):
+        harness.need("redis-server", "redis-cli")
+        address = self.folder / "redis.sock"
+        server = self.spawn("redis-server", "--port", "0", "--unixsocket", address, "--save", "")
+        server.expect("(?i)ready to accept connections")
+
+        def used_memory():
+            return int(re.search(r"used_memory:(\d+)", output_of("redis-cli", "-s", address, "info", "memory"))[1])
+
+        before = used_memory()
+        memattach = self.attach(server.pid)
+        commands = "".join(f"SET key:{number} {'v' * 1000}\r\n" for number in range(50000))
+        self.assertIn("errors: 0, replies: 50000", output_of("redis-cli", "-s", address, "--pipe", input=commands))
+        growth = used_memory() - before
+        memattach.detach()
+        self.assertAlmostEqual(report(self.trace)["totals"]["leaked_bytes"] / growth, 1, delta=0.1)
+        self.assertEqual(output_of("redis-cli", "-s", address, "dbsize").strip(), "50000")
+
+    def start_nginx(self):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        temporary = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        (self.folder / "nginx.conf").write_text(f"""
+            daemon off; worker_processes 2; pid nginx.pid; error_log stderr notice; events {{}}
+            http {{ access_log off; keepalive_requests 100000000; {temporary}
+                    server {{ listen 127.0.0.1:{port}; return 200 "{'x' * 3000}"; }} }}""")
+        server = self.spawn("nginx", "-e", "stderr", "-p", self.folder, "-c", "nginx.conf")
+        server.expect(r"start worker process \d+")
+        server.expect(r"start worker process \d+")
+        return server, f"http://127.0.0.1:{port}/"
+
+    def test_nginx_serves_every_request_through_twenty_attaches(self):
+        harness.need("nginx", "wrk")
+        server, url = self.start_nginx()
+        workers = children_of(server.pid)
+        load = self.spawn("wrk", "-t1", "-c16", "-d300s", "--timeout=30s", url)
+
+        def allocations():
+            return sum(report(self.folder / f"trace.{pid}.zst")["totals"]["allocations"] for pid in workers)
+
+        for _ in range(20):
+            memattach = self.attach(server.pid, "-f", *workers)
+            wait_until(allocations, "requests have been served")
+            memattach.detach()
+        load.child.send_signal(signal.SIGINT)
+        self.assertEqual(load.status(), 0)
+        self.assertRegex(load.output, r"[1-9]\d+ requests in")
+        self.assertNotRegex(load.output, "Socket errors|Non-2xx")
+        self.assertEqual(children_of(server.pid), workers)

@@ -1,0 +1,89 @@
+// The event decoder, fed as a hostile program would: through the pipe and the rings. Whatever it
+// makes of that must be a sound trace.
+#include "reader/analysis/profile.h"
+#include "reader/record/merge.h"
+#include "reader/trace/file_writer.h"
+#include "share/util/files.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/unit/silent_listener.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+enum { STREAMS = 4, HORIZON = 1 << 20 };
+enum step { TO_RING, TO_PIPE, GARBAGE_TO_PIPE, ROUND, CHUNK, EXEC, STEPS };
+
+// Varints keep inputs short, and make equal addresses and hashes likely.
+static void fill_packet(struct wire_packet *packet, struct cursor *input, uint64_t stream)
+{
+    uint64_t sequence = cursor_fixed(input, 1), flags = cursor_fixed(input, 1), used = 0;
+    for (struct cursor words = cursor_counted(input); cursor_left(&words) && used < WIRE_PACKET_WORDS;)
+        packet->words[used++] = cursor_varint(&words);
+    packet->stream = flags & 2 ? cursor_varint(input) : stream;
+    packet->state = flags & 4 ? cursor_varint(input)
+                              : sequence << WIRE_SEQUENCE_SHIFT | (flags & 1 ? WIRE_SEALED : 0) | used;
+}
+
+static void take_step(struct intake *intake, struct events *events, struct cursor *input, buffer *records)
+{
+    static struct wire_packet packet;
+    struct table_writer readings = {0};
+    uint64_t byte = cursor_fixed(input, 1), stream = byte % STREAMS;
+    enum step step = byte / STREAMS % STEPS;
+    if (step == TO_RING) {
+        fill_packet(&intake->memory->rings[stream].packets[cursor_fixed(input, 1) % WIRE_RING_PACKETS], input,
+                    stream);
+    } else if (step == TO_PIPE || step == GARBAGE_TO_PIPE) {
+        fill_packet(&packet, input, stream);
+        write_fully(intake->pipe, &packet, step == TO_PIPE ? sizeof packet : 100);
+    } else if (step == ROUND) {
+        intake->memory->header.stream_count = (uint32_t)stream + 1;
+        events->scale = (struct time_scale){HORIZON, events->scale.time_us + 1000, 1.0 / 4096};
+        intake_gather(intake);
+        merge_streams(intake, events, HORIZON, 2L * HORIZON);
+    } else if (step == CHUNK) {
+        events_end_chunk(events, records, events->scale.time_us, &readings);
+    } else {
+        events_start_image(events, must_strdup("/next"), events->scale.time_us);
+    }
+}
+
+static void check_trace(buffer *records, const struct ledger *ledger)
+{
+    AUTO_CLOSE int file = memfd_create("trace", 0);
+    struct file_writer writer;
+    struct profile profile;
+    struct error error;
+    file_writer_init(&writer, file);
+    file_writer_submit(&writer, records);
+    file_writer_deinit(&writer);
+    lseek(file, 0, SEEK_SET);
+    if (!profile_init(&profile, file, &error) || profile.file_state != FILE_SOUND ||
+        profile.totals.of[COST_LEAKED] != ledger->live_bytes ||
+        profile.totals.of[COST_PEAK] != ledger->peak_bytes)
+        abort();
+    profile_deinit(&profile);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct cursor input = cursor_over(data, size);
+    struct intake intake;
+    struct events events;
+    struct table_writer readings = {0};
+    buffer records = {0};
+    int memory = memfd_create("rings", 0), ends[2];
+    if (ftruncate(memory, sizeof(struct wire_memory)) != 0 || pipe(ends) != 0 ||
+        !intake_init(&intake, memory, reopen(ends[0], O_RDWR | O_NONBLOCK)))
+        abort();
+    close(ends[0]);
+    close(ends[1]);
+    events_init(&events, silent_listener());
+    while (cursor_left(&input) && !intake.corrupt && !events.broken)
+        take_step(&intake, &events, &input, &records);
+    events_end_chunk(&events, &records, 0, &readings);
+    check_trace(&records, &events.ledger);
+    events_deinit(&events);
+    intake_deinit(&intake);
+    return 0;
+}

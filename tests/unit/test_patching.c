@@ -1,0 +1,139 @@
+// Plans patches for small functions, applies them here, and runs the result.
+#include "share/patch/plan.h"
+#include "tests/unit/unit.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+enum { PAGE = MACHINE_PAGE_SIZE, DATA_AT = 0x100, HELPER_AT = 0x80 };
+
+typedef long function(long, long, long, long);
+
+static int hook_calls;
+static struct patch_plan plan;
+static uint8_t *page;
+
+static long hook(long a, long b, long c, long d, function *original)
+{
+    hook_calls++;
+    return original(a, b, c, d) + 1000;
+}
+
+#define CODE(text) text, sizeof(text) - 1
+
+// The function starts the page. Behind it lie a helper that returns its own return address, and data.
+static bool plan_for(const char *code, size_t size, struct error *error)
+{
+    struct memory_map map;
+    page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memset(page, 0xc3, PAGE);
+    memcpy(page, code, size);
+    memcpy(page + HELPER_AT, CODE("\x48\x8b\x04\x24\xc3"));
+    memcpy(page + DATA_AT, (uintptr_t[]){77, (uintptr_t)page + HELPER_AT}, 16);
+    plan = (struct patch_plan){0};
+    assert_true(memory_map_init(&map, getpid()));
+    bool planned = plan_add(&plan, &map, &(struct function_code){(uintptr_t)page, size, page},
+                            (struct hook_call){(uintptr_t)hook, 4}, error);
+    memory_map_deinit(&map);
+    return planned;
+}
+
+static void assert_diverted(const char *code, size_t size)
+{
+    struct error error;
+    const struct patch *patch = plan.patches;
+    assert_true(plan_for(code, size, &error));
+    function *entry = (function *)page;
+    long before[] = {entry(0, 0, 0, 0), entry(5, 0, 0, 0)};
+    assert_ptr_equal(mmap((void *)plan.pages[0], PAGE, PROT_READ | PROT_WRITE | PROT_EXEC,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
+                     plan.pages[0]);
+    memcpy((void *)patch->thunk, patch->code, sizeof patch->code);
+    assert_memory_equal((void *)patch->site, patch->original, sizeof patch->original);
+    memcpy((void *)patch->site, patch->jump, sizeof patch->jump);
+    hook_calls = 0;
+    assert_int_equal(entry(0, 0, 0, 0), before[0] + 1000);
+    assert_int_equal(entry(5, 0, 0, 0), before[1] + 1000);
+    assert_int_equal(hook_calls, 2);
+}
+
+static void assert_refused(const char *code, size_t size, const char *reason)
+{
+    struct error error;
+    assert_false(plan_for(code, size, &error));
+    assert_non_null(strstr(error.text, reason));
+}
+
+UNIT_TEST(first_instructions_of_every_kind_are_moved)
+{
+    // test rdi, rdi; je +4; lea eax, [rdi+1]; ret; or eax, -1; ret
+    assert_diverted(CODE("\x48\x85\xff\x74\x04\x8d\x47\x01\xc3\x83\xc8\xff\xc3"));
+    // mov rax, [rip+data]; ret
+    assert_diverted(CODE("\x48\x8b\x05\xf9\x00\x00\x00\xc3"));
+    // cmp byte [rip+data], 77; sete al; movzx eax, al; ret
+    assert_diverted(CODE("\x80\x3d\xf9\x00\x00\x00\x4d\x0f\x94\xc0\x0f\xb6\xc0\xc3"));
+    // push rbx; call helper; pop rbx; ret
+    assert_diverted(CODE("\x53\xe8\x7a\x00\x00\x00\x5b\xc3"));
+    // push rbx; call [rip+helper's address]; pop rbx; ret
+    assert_diverted(CODE("\x53\xff\x15\x01\x01\x00\x00\x5b\xc3"));
+    // mov eax, edi; ret; padding
+    assert_diverted(CODE("\x89\xf8\xc3\x0f\x1f\x00"));
+    // endbr64; mov eax, edi; ret; padding
+    assert_diverted(CODE("\xf3\x0f\x1e\xfa\x89\xf8\xc3\xcc\xcc"));
+    assert_int_equal(plan.patches[0].site, page + 4);
+}
+
+UNIT_TEST(unsafe_functions_are_refused)
+{
+    assert_refused(CODE("\x89\xf8\xc3\x55\x48\x89\xe5"), "shorter than a jump");
+    // xor eax, eax; again: inc eax; dec edi; jg again; ret
+    assert_refused(CODE("\x31\xc0\xff\xc0\xff\xcf\x7f\xfa\xc3"), "branches into");
+    // call rsi, which a thread could be about to return from
+    assert_refused(CODE("\x53\xff\xd6\x5b\x90\xc3"), "cannot be moved");
+    // jrcxz
+    assert_refused(CODE("\xe3\x04\x90\x90\x90\x90\xc3"), "cannot be moved");
+}
+
+UNIT_TEST(a_thread_among_the_first_bytes_goes_on_in_the_thunk)
+{
+    // xor eax, eax; lea eax, [rdi+7]; ret
+    assert_diverted(CODE("\x31\xc0\x8d\x47\x07\xc3"));
+    uint64_t site = (uintptr_t)page;
+    assert_int_equal(plan_moved_pc(&plan, site), site);
+    assert_int_equal(plan_moved_pc(&plan, site + 5), site + 5);
+    assert_int_equal(((function *)plan_moved_pc(&plan, site + 2))(3, 0, 0, 0), 10);
+}
+
+UNIT_TEST(many_functions_get_distinct_thunks_which_a_later_plan_reuses)
+{
+    enum { COUNT = 100, STRIDE = 16 };
+    struct error error;
+    struct memory_map map;
+    assert_true(plan_for(CODE("\x90\x90\x90\x90\x90\xc3"), &error));
+    memset(page, 0x90, PAGE);
+    assert_true(memory_map_init(&map, getpid()));
+    for (int attach = 0; attach < 2; attach++) {
+        plan_reset(&plan, plan.page_count);
+        for (size_t i = 0; i < COUNT; i++) {
+            struct function_code code = {(uintptr_t)page + i * STRIDE, STRIDE, page + i * STRIDE};
+            assert_true(plan_add(&plan, &map, &code, (struct hook_call){(uintptr_t)hook, 4}, &error));
+            assert_true(plan.patches[i].wanted);
+            assert_null(memory_map_find(&map, plan.patches[i].thunk));
+            for (size_t earlier = 0; earlier < i; earlier++)
+                assert_int_not_equal(plan.patches[earlier].thunk, plan.patches[i].thunk);
+        }
+        assert_int_equal(plan.patch_count, COUNT);
+    }
+    memory_map_deinit(&map);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(first_instructions_of_every_kind_are_moved),
+        cmocka_unit_test(unsafe_functions_are_refused),
+        cmocka_unit_test(a_thread_among_the_first_bytes_goes_on_in_the_thunk),
+        cmocka_unit_test(many_functions_get_distinct_thunks_which_a_later_plan_reuses),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

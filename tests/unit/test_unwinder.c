@@ -1,0 +1,341 @@
+// The library's unwinder against libunwind, on random call paths that lead through real libraries.
+#include "preload/module_layout.h"
+#include "preload/unwind/unwinder.h"
+#include "share/wire.h"
+#include "tests/unit/unit.h"
+
+#include <alloca.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <zlib.h>
+#define UNW_LOCAL_ONLY
+#include <libunwind.h>
+#define ZSTD_STATIC_LINKING_ONLY
+#include <zstd.h>
+
+#define FRAME __attribute__((noinline, noipa)) static
+#define NO_TAIL_CALL() __asm__ volatile("" : : : "memory")
+
+enum { PAGE = 4096 };
+
+static struct code_map code;
+static struct unwinder unwinder, forgetful_unwinder;
+static struct random choices;
+static size_t comparisons, frames_walked, frames_seen;
+
+static void start_thread_state(bool main_thread)
+{
+    unwinder_init(&unwinder, &code, main_thread);
+    unwinder_init(&forgetful_unwinder, &code, main_thread);
+}
+
+static int map_modules(void **state __attribute__((unused)))
+{
+    code_map_init(&code);
+    for (const struct link_map *link = _r_debug.r_map; link; link = link->l_next) {
+        struct module_layout layout;
+        if (!module_layout_find(link, &layout) ||
+            !code_map_add(&code, layout.start, layout.end, &layout.tables, layout.start))
+            return 1;
+    }
+    return 0;
+}
+
+static size_t frame_count(void)
+{
+    size_t count = 0;
+    for (const struct stack_word *word = unwinder.leaf; word > unwinder.words; word--)
+        count += stack_word_is_frame(word);
+    return count;
+}
+
+FRAME void compare_with_libunwind(void)
+{
+    struct registers caller = CALLER_REGISTERS();
+    unw_context_t context;
+    unw_cursor_t cursor;
+    memset(unwinder.walked, 0, 256 * sizeof *unwinder.walked);
+    uint64_t hash = unwinder_capture(&unwinder, caller.ip, caller.sp, caller.bp);
+    forgetful_unwinder.generation = 0;
+    assert_int_equal(hash, unwinder_capture(&forgetful_unwinder, caller.ip, caller.sp, caller.bp));
+    assert_int_equal(unwinder.words[0].hash, WIRE_ROOT_WHOLE);
+
+    unw_getcontext(&context);
+    unw_init_local(&cursor, &context);
+    const struct stack_word *word = unwinder.leaf;
+    for (; unw_step(&cursor) > 0; word--) {
+        unw_word_t ip;
+        unw_get_reg(&cursor, UNW_REG_IP, &ip);
+        if (!ip)
+            break;
+        while (word > unwinder.words && !stack_word_is_frame(word))
+            word--;
+        assert_true(word > unwinder.words);
+        // This libunwind says "signal frame" of the frame that was interrupted.
+        assert_int_equal(word->value, ip + (unw_is_signal_frame(&cursor) > 0));
+    }
+    assert_ptr_equal(word, unwinder.words);
+    comparisons++;
+    frames_seen += frame_count();
+    for (size_t i = 0; i < 256 && unwinder.walked[i].registers.ip; i++)
+        frames_walked++;
+}
+
+static void descend(void);
+static int depth_left;
+
+FRAME void plain(void)
+{
+    descend();
+    NO_TAIL_CALL();
+}
+
+// Its frame hangs on bp, and stale return addresses of earlier paths stay intact inside it.
+FRAME void with_alloca(void)
+{
+    char *space = alloca(16 * random_below(&choices, 8));
+    __asm__ volatile("" : : "r"(space));
+    descend();
+    NO_TAIL_CALL();
+}
+
+FRAME void with_bp_as_scratch(void)
+{
+    __asm__ volatile("mov $1, %%ebp" : : : "rbp");
+    descend();
+    NO_TAIL_CALL();
+}
+
+FRAME void with_large_frame(void)
+{
+    char space[3 * PAGE];
+    __asm__ volatile("" : : "r"(space));
+    descend();
+    NO_TAIL_CALL();
+}
+
+// Alignment with alloca, and arguments on the stack, make gcc describe the frame by an expression.
+FRAME void realigned(long a, long b, long c, long d, long e, long f, long size)
+{
+    _Alignas(64) char aligned[64];
+    char *space = alloca((size_t)(a + b + c + d + e + f + size));
+    __asm__ volatile("" : : "r"(aligned), "r"(space));
+    descend();
+    __asm__ volatile("" : : "m"(size));
+}
+
+FRAME void through_realigned(void)
+{
+    realigned(0, 0, 0, 0, 0, 0, 32);
+    NO_TAIL_CALL();
+}
+
+static int compare_and_descend(const void *a, const void *b)
+{
+    descend();
+    return *(const int *)a - *(const int *)b;
+}
+
+FRAME void through_qsort(void)
+{
+    qsort((int[]){2, 1}, 2, sizeof(int), compare_and_descend);
+    NO_TAIL_CALL();
+}
+
+static int descend_once(struct dl_phdr_info *module, size_t size, void *unused)
+{
+    (void)module, (void)size, (void)unused;
+    descend();
+    return 1;
+}
+
+FRAME void through_dl_iterate_phdr(void)
+{
+    dl_iterate_phdr(descend_once, NULL);
+    NO_TAIL_CALL();
+}
+
+static void descend_on_signal(int number)
+{
+    (void)number;
+    descend();
+    NO_TAIL_CALL();
+}
+
+FRAME void through_signal(void)
+{
+    sigaction(SIGUSR1,
+              &(struct sigaction){.sa_handler = descend_on_signal, .sa_flags = SA_NODEFER | SA_ONSTACK},
+              NULL);
+    raise(SIGUSR1);
+    NO_TAIL_CALL();
+}
+
+static void descend(void)
+{
+    static void (*const common[])(void) = {
+        plain, with_alloca, with_alloca, with_bp_as_scratch, with_large_frame, through_qsort};
+    static void (*const rare[])(void) = {through_realigned, through_dl_iterate_phdr, through_signal};
+    compare_with_libunwind();
+    depth_left--;
+    for (uint64_t calls = depth_left > 0 ? 1 + (random_below(&choices, 3) == 0) : 0; calls > 0; calls--)
+        (random_below(&choices, 40) ? common[random_below(&choices, LENGTH(common))]
+                                    : rare[random_below(&choices, LENGTH(rare))])();
+    depth_left++;
+}
+
+static void *walk_random_paths(void *is_main)
+{
+    static char alternate[1 << 20];
+    start_thread_state(is_main != NULL);
+    for (uint64_t seed = 0; seed < 60; seed++) {
+        sigaltstack(&(stack_t){alternate, seed % 2 ? SS_DISABLE : 0, sizeof alternate}, NULL);
+        choices.state = seed << 32;
+        depth_left = 13;
+        descend();
+    }
+    return NULL;
+}
+
+UNIT_TEST(random_paths_agree_and_are_mostly_not_walked)
+{
+    pthread_t thread;
+    walk_random_paths(&thread);
+    assert_int_equal(pthread_create(&thread, NULL, walk_random_paths, NULL), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_true(comparisons > 5000);
+    assert_true(frames_walked < frames_seen / 2);
+}
+
+static void *allocate_for_zstd(void *unused, size_t size)
+{
+    (void)unused;
+    compare_with_libunwind();
+    return malloc(size);
+}
+
+static void *allocate_for_zlib(void *unused, unsigned count, unsigned size)
+{
+    return allocate_for_zstd(unused, (size_t)count * size);
+}
+
+static void release(void *unused, void *block)
+{
+    (void)unused;
+    compare_with_libunwind();
+    free(block);
+}
+
+UNIT_TEST(allocations_inside_zstd_and_zlib_agree)
+{
+    static char input[1 << 16], output[1 << 17];
+    size_t before = comparisons;
+    start_thread_state(true);
+    for (int level = 1; level <= 9; level++) {
+        ZSTD_CCtx *zstd = ZSTD_createCCtx_advanced((ZSTD_customMem){allocate_for_zstd, release, NULL});
+        ZSTD_CCtx_loadDictionary(zstd, input, 4096);
+        ZSTD_CCtx_setParameter(zstd, ZSTD_c_compressionLevel, level);
+        assert_false(ZSTD_isError(ZSTD_compress2(zstd, output, sizeof output, input, sizeof input)));
+        ZSTD_freeCCtx(zstd);
+        z_stream zlib = {.zalloc = allocate_for_zlib, .zfree = release};
+        assert_int_equal(deflateInit(&zlib, level), Z_OK);
+        deflateEnd(&zlib);
+    }
+    assert_true(comparisons - before > 100);
+}
+
+static volatile size_t interruptions;
+
+static void compare_on_signal(int number)
+{
+    (void)number;
+    struct registers caller = CALLER_REGISTERS();
+    unwinder_capture(&unwinder, caller.ip, caller.sp, caller.bp);
+    // A PLT entry's rule is an expression that we do not follow; such a stack is marked.
+    if (unwinder.words[0].hash == WIRE_ROOT_WHOLE) {
+        compare_with_libunwind();
+        interruptions++;
+    }
+}
+
+// Covers prologues, epilogues and leaf functions, where no call ever returns to.
+UNIT_TEST(interruptions_of_zlib_anywhere_agree)
+{
+    static unsigned char input[1 << 16], output[1 << 17];
+    timer_t timer;
+    start_thread_state(true);
+    for (size_t i = 0; i < sizeof input; i++)
+        input[i] = (unsigned char)random_below(&choices, 7);
+    signal(SIGALRM, compare_on_signal);
+    assert_int_equal(timer_create(CLOCK_MONOTONIC, NULL, &timer), 0);
+    timer_settime(timer, 0, &(struct itimerspec){{0, 500000}, {0, 500000}}, NULL);
+    for (int round = 0; round < 100000 && interruptions < 500; round++)
+        compress2(output, &(uLongf){sizeof output}, input, sizeof input, round % 10);
+    timer_delete(timer);
+    assert_true(interruptions >= 500);
+}
+
+FRAME void recurse(int depth)
+{
+    struct registers caller = CALLER_REGISTERS();
+    if (depth)
+        recurse(depth - 1);
+    else
+        unwinder_capture(&unwinder, caller.ip, caller.sp, caller.bp);
+    NO_TAIL_CALL();
+}
+
+UNIT_TEST(too_deep_a_stack_is_cut_and_marked)
+{
+    start_thread_state(true);
+    for (int depth = 1000; depth < 5 * UNWIND_MAX_DEPTH; depth += 1000) {
+        recurse(depth);
+        if (unwinder.words[0].hash == WIRE_ROOT_WHOLE)
+            assert_in_range(frame_count(), depth, depth + 20);
+        else
+            assert_true(depth > UNWIND_MAX_DEPTH && frame_count() == UNWIND_MAX_DEPTH);
+    }
+    assert_int_equal(unwinder.words[0].hash, WIRE_ROOT_CUT);
+}
+
+// A stack of random words, real return addresses and pointers, between pages that fault.
+UNIT_TEST(garbage_never_leads_to_an_unmapped_read)
+{
+    enum { WORDS = 2 * PAGE / 8 };
+    char *pages = mmap(NULL, 4L * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uintptr_t *stack = (uintptr_t *)(pages + PAGE);
+    size_t unfinished = 0;
+    assert_int_equal(mprotect(stack, 2L * PAGE, PROT_READ | PROT_WRITE), 0);
+    start_thread_state(true);
+    for (int round = 0; round < 3000; round++) {
+        for (size_t i = 0; i < WORDS; i++) {
+            const struct code_module *module = &code.modules[random_below(&choices, code.module_count)];
+            const struct cached_rule *seen = &code.rules[random_below(&choices, RULE_CACHE_SIZE)];
+            uintptr_t kinds[] = {random_below(&choices, UINT64_MAX),
+                                 (uintptr_t)pages + 8 * random_below(&choices, 4L * PAGE / 8),
+                                 module->start + random_below(&choices, module->end - module->start),
+                                 seen->key ^ seen->rule};
+            stack[i] = kinds[random_below(&choices, LENGTH(kinds))];
+        }
+        unwinder_capture(&unwinder, stack[0], (uintptr_t)(stack + 1 + random_below(&choices, WORDS)),
+                         stack[1]);
+        unfinished += unwinder.words[0].hash == WIRE_ROOT_UNFINISHED;
+    }
+    assert_true(unfinished > 1500);
+    munmap(pages, 4L * PAGE);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_paths_agree_and_are_mostly_not_walked),
+        cmocka_unit_test(allocations_inside_zstd_and_zlib_agree),
+        cmocka_unit_test(interruptions_of_zlib_anywhere_agree),
+        cmocka_unit_test(too_deep_a_stack_is_cut_and_marked),
+        cmocka_unit_test(garbage_never_leads_to_an_unmapped_read),
+    };
+    return cmocka_run_group_tests(tests, map_modules, NULL);
+}

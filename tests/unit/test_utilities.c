@@ -1,0 +1,134 @@
+#include "reader/record/blocks.h"
+#include "reader/report/style.h"
+#include "reader/symbols/names.h"
+#include "share/util/cursor.h"
+#include "share/util/string_pool.h"
+#include "share/util/text.h"
+#include "share/util/units.h"
+#include "tests/unit/unit.h"
+
+static void assert_made(char *made, const char *expected)
+{
+    assert_string_equal(made, expected);
+    free(made);
+}
+
+UNIT_TEST(durations_read_as_people_type_them)
+{
+    static const struct {
+        const char *text;
+        uint64_t microseconds;
+    } good[] = {{"30", 30000000},   {"30s", 30000000},     {" 1.5 S ", 1500000},
+                {"250ms", 250000},  {"5m", 300000000},     {"5 min", 300000000},
+                {"2h", 7200000000}, {"1h30m", 5400000000}, {".5", 500000}};
+    static const char *const bad[] = {"",          "s",    "-1",  "1e3", "0x10",           "1.2.3",
+                                      "5 parsecs", "1m30", "inf", "1,5", "99999999999999d"};
+    uint64_t microseconds;
+    for (size_t i = 0; i < LENGTH(good); i++) {
+        assert_true(parse_duration(good[i].text, &microseconds));
+        assert_int_equal(microseconds, good[i].microseconds);
+    }
+    for (size_t i = 0; i < LENGTH(bad); i++)
+        assert_false(parse_duration(bad[i], &microseconds));
+}
+
+UNIT_TEST(figures_are_written_for_people)
+{
+    assert_string_equal(human_bytes(0).text, "0 B");
+    assert_string_equal(human_bytes(1023).text, "1023 B");
+    assert_string_equal(human_bytes(1024).text, "1.00 KiB");
+    assert_string_equal(human_bytes((1 << 20) - 1).text, "1.00 MiB");
+    assert_string_equal(human_bytes(50 << 20).text, "50.0 MiB");
+    assert_string_equal(human_bytes(UINT64_MAX).text, "16.0 EiB");
+    assert_string_equal(human_count(999).text, "999");
+    assert_string_equal(human_count(UINT64_MAX).text, "18,446,744,073,709,551,615");
+    assert_string_equal(human_duration(59990000).text, "59.9 s");
+    assert_string_equal(human_duration(3720000000).text, "1 h 2 min");
+}
+
+UNIT_TEST(foreign_text_stays_text)
+{
+    assert_made(text_printable("caf\xc3\xa9 \xf0\x9f\x98\x80"), "caf\xc3\xa9 \xf0\x9f\x98\x80");
+    assert_made(text_printable("a\n\033[2J\x7f"), "a\\x0a\\x1b[2J\\x7f");
+    assert_made(text_printable("\xc2\x9b"), "\\xc2\\x9b");
+    assert_made(text_printable("\xc0\xaf\xed\xa0\x80\xe2\x82"), "\\xc0\\xaf\\xed\\xa0\\x80\\xe2\\x82");
+    assert_made(text_shell_word("a/b.zst"), "a/b.zst");
+    assert_made(text_shell_word("it's $x"), "'it'\\''s $x'");
+    assert_made(text_shell_word(""), "''");
+}
+
+UNIT_TEST(names_are_made_readable)
+{
+    assert_made(readable_function("_ZN5cache3putEPKci"), "cache::put(char const*, int)");
+    assert_made(readable_function("_ZL4growm.constprop.0.cold"), "grow(unsigned long)");
+    assert_made(readable_function("_ZN4shop4Cart3add17h0123456789abcdefE.llvm.42"), "shop::Cart::add");
+    assert_made(readable_function("_RNvCs1234_4shop3add"), "shop::add");
+    assert_made(readable_function("fopen@@GLIBC_2.2.5"), "fopen");
+    assert_made(readable_function("f"), "f");
+    assert_made(readable_file("/src/build", "../lib/./a.c"), "/src/lib/a.c");
+    assert_made(readable_file("./csu", "../x/a.c"), "../x/a.c");
+    assert_made(readable_file("/src", "/usr/a.h"), "/usr/a.h");
+    assert_made(readable_file("/src", ""), "");
+    assert_made(
+        style_function_name(
+            "std::map<std::pair<int, int>, std::vector<long, std::allocator<long> > >::operator<<(int)"),
+        "std::map<...>::operator<<(int)");
+}
+
+UNIT_TEST(a_cursor_stops_at_its_end)
+{
+    struct cursor cursor = cursor_over("\xe5\x8e\x26\x7f\x05xy", 7);
+    assert_int_equal(cursor_varint(&cursor), 624485);
+    assert_int_equal(cursor_signed_varint(&cursor), -1);
+    assert_false(cursor.failed);
+    assert_true(cursor_counted(&cursor).failed);
+    assert_int_equal(cursor_fixed(&cursor, 1), 0);
+    assert_true(cursor.failed);
+}
+
+UNIT_TEST(equal_strings_share_an_id)
+{
+    struct string_pool pool;
+    string_pool_init(&pool);
+    for (int round = 0; round < 2; round++) {
+        for (uint32_t i = 1; i < 5000; i++)
+            assert_int_equal(string_pool_add(&pool, human_count(i).text, SIZE_MAX), i);
+    }
+    assert_int_equal(string_pool_add(&pool, "123", 2), 12);
+    assert_int_equal(string_pool_add(&pool, "", 5), 0);
+    string_pool_deinit(&pool);
+}
+
+UNIT_TEST(the_block_table_agrees_with_an_array)
+{
+    enum { PLACES = 50000, STEPS = 600000 };
+    static uint32_t sizes[PLACES];
+    struct random random = {7};
+    struct blocks blocks;
+    blocks_init(&blocks);
+    for (uint32_t step = 1; step < STEPS; step++) {
+        uint64_t place = random_below(&random, PLACES), address = 0x7f0000000000 + place * 48;
+        struct block old = {0};
+        bool puts = random_below(&random, STEPS) > step;
+        bool found = puts ? blocks_put(&blocks, &(struct block){address, step}, &old)
+                          : blocks_take(&blocks, address, &old);
+        assert_int_equal(found, sizes[place] != 0);
+        assert_int_equal(old.size, sizes[place]);
+        sizes[place] = puts ? step : 0;
+    }
+    blocks_deinit(&blocks);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(durations_read_as_people_type_them),
+        cmocka_unit_test(figures_are_written_for_people),
+        cmocka_unit_test(foreign_text_stays_text),
+        cmocka_unit_test(names_are_made_readable),
+        cmocka_unit_test(a_cursor_stops_at_its_end),
+        cmocka_unit_test(equal_strings_share_an_id),
+        cmocka_unit_test(the_block_table_agrees_with_an_array),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
