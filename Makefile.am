@@ -26,6 +26,7 @@ libshare_a_SOURCES = \
 	share/util/units.c share/util/units.h share/wire.h
 
 libattach_a_SOURCES = \
+	attach/activity.c attach/activity.h \
 	attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/bpf.c attach/bpf.h attach/channel.c \
 	attach/channel.h attach/console.c attach/console.h \
 	attach/helpers.c attach/helpers.h attach/hook_sites.c attach/hook_sites.h attach/hooking.c \
@@ -53,6 +54,7 @@ libreader_a_SOURCES = \
 	reader/report/report.h reader/report/style.c reader/report/style.h reader/report/text.c \
 	reader/symbols/client.c reader/symbols/client.h reader/symbols/debug_info.c \
 	reader/symbols/debug_info.h reader/symbols/elf_file.c reader/symbols/elf_file.h \
+	reader/symbols/exports.c reader/symbols/exports.h \
 	reader/symbols/names.c reader/symbols/names.h reader/symbols/ranges.c reader/symbols/ranges.h \
 	reader/symbols/request.h reader/symbols/resolver.c reader/symbols/resolver.h \
 	reader/symbols/worker.c reader/symbols/worker.h reader/trace/buffer.c reader/trace/buffer.h \
@@ -65,6 +67,7 @@ memreport_SOURCES = reader/report/main.c
 memreport_LDADD = libreader.a libshare.a $(ZSTD_LIBS)
 
 libmemattach_preload_so_SOURCES = \
+	preload/arch/x86_64/guard.c \
 	preload/arch/x86_64/guest.h preload/channel.c preload/channel.h preload/environment.c \
 	preload/environment.h preload/follow.c preload/follow.h preload/gate.c preload/gate.h \
 	preload/hooks/exec.c preload/hooks/exec.h preload/hooks/heap.c preload/hooks/heap.h \

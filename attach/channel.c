@@ -1,5 +1,6 @@
 #include "attach/channel.h"
 
+#include "share/control.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 #include "share/wire.h"
@@ -20,13 +21,18 @@ void channel_deinit(struct channel *channel)
     close_fd_at(&channel->pipe);
 }
 
-static bool make_pipe_in(struct named_pipe *pipe, int root, const char *folder, uid_t owner)
+static bool make_pipe_in(struct named_pipe *pipe, int reader, int root, const char *folder, uid_t owner)
 {
     struct stat status;
     snprintf(pipe->path, sizeof pipe->path, "%s/memattach-%016" PRIx64 ".pipe", folder, random_id());
     const char *name = path_file_name(pipe->path);
     pipe->directory = locate_in_root(root, folder);
-    if (pipe->directory < 0 || mkfifoat(pipe->directory, name, S_IRUSR | S_IWUSR) != 0)
+    if (pipe->directory < 0)
+        return false;
+    struct control_message notice = {CONTROL_PIPE_NAME};
+    snprintf(notice.command, sizeof notice.command, "%s", name);
+    send_with_fds(reader, &notice, sizeof notice, &pipe->directory, 1);
+    if (mkfifoat(pipe->directory, name, S_IRUSR | S_IWUSR) != 0)
         return false;
     // The folder may be the program's, which could have put something else there by now.
     AUTO_CLOSE int located = openat(pipe->directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -38,11 +44,11 @@ static bool make_pipe_in(struct named_pipe *pipe, int root, const char *folder, 
     return pipe->fd >= 0 && (owner == status.st_uid || fchown(pipe->fd, owner, (gid_t)-1) == 0);
 }
 
-void named_pipe_init(struct named_pipe *pipe, int root, uid_t owner)
+void named_pipe_init(struct named_pipe *pipe, int reader, int root, uid_t owner)
 {
     static const char *const folders[] = {"/tmp", "/dev/shm", "/var/tmp", "/run"};
     *pipe = (struct named_pipe){-1, -1};
-    for (size_t i = 0; i < LENGTH(folders) && !make_pipe_in(pipe, root, folders[i], owner); i++)
+    for (size_t i = 0; i < LENGTH(folders) && !make_pipe_in(pipe, reader, root, folders[i], owner); i++)
         named_pipe_deinit(pipe);
 }
 
@@ -83,12 +89,12 @@ static bool finish(struct channel *channel, struct error *error)
     return false;
 }
 
-bool channel_create(struct channel *channel, int *program_pipe, struct error *error)
+bool channel_create(struct channel *channel, int reader, int *program_pipe, struct error *error)
 {
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
     struct named_pipe named;
     int ends[2] = {-1, -1};
-    named_pipe_init(&named, root, geteuid());
+    named_pipe_init(&named, reader, root, geteuid());
     if (named.fd < 0 && pipe2(ends, O_CLOEXEC) != 0)
         return fail(error, "no pipe can be made: %s; check ulimit -n", strerror(errno));
     // Opened once each, so that the program cannot make the reader's end blocking.

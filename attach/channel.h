@@ -12,7 +12,8 @@ struct channel {
 void channel_deinit(struct channel *channel);
 
 // For a program that joins over the socket. It gets `memory` too, and `program_pipe`.
-bool channel_create(struct channel *channel, int *program_pipe, struct error *error);
+// Here and below, `reader` is the socket to the reader.
+bool channel_create(struct channel *channel, int reader, int *program_pipe, struct error *error);
 
 // A named pipe that exists only until the program has opened it.
 struct named_pipe {
@@ -22,7 +23,7 @@ struct named_pipe {
 };
 
 // Made inside `root`, for that user alone.
-void named_pipe_init(struct named_pipe *pipe, int root, uid_t owner);
+void named_pipe_init(struct named_pipe *pipe, int reader, int root, uid_t owner);
 void named_pipe_deinit(struct named_pipe *pipe);
 
 // Under -p: opens what the library's prepare call has made.

@@ -1,5 +1,6 @@
 #include "attach/hook_sites.h"
 
+#include "attach/program_check.h"
 #include "share/patch/plan.h"
 #include "share/util/text.h"
 
@@ -148,7 +149,7 @@ static void collect_candidates(struct search *search)
     Elf *elf = fd >= 0 && is_loaded_file(search, fd) ? elf_begin(fd, ELF_C_READ, NULL) : NULL;
     for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
         GElf_Shdr header;
-        if (gelf_getshdr(section, &header) && header.sh_type == SHT_SYMTAB)
+        if (gelf_getshdr(section, &header) && header.sh_type == SHT_SYMTAB && elf_table_is_sane(elf, &header))
             collect_from_table(search, elf, section, &header);
     }
     elf_end(elf);
@@ -169,7 +170,9 @@ static struct symbol find_function(const struct search *search, const char *pref
 static void add_site(struct search *search, const char *prefix, const struct known_function *function,
                      bool essential)
 {
-    struct hook_site site = {.kind = function->kind, .essential = essential};
+    struct hook_site site = {.kind = function->kind,
+                             .essential = essential,
+                             .in_application = search->module->role == ROLE_APPLICATION};
     site.symbol = find_function(search, prefix, function->name);
     snprintf(site.name, sizeof site.name, "%s%s", prefix, function->name);
     if (site.symbol.address)
@@ -236,7 +239,7 @@ void hook_sites_deinit(struct hook_sites *sites)
     vector_deinit(&sites->list);
 }
 
-static bool plan_site(const struct hook_site *site, struct modules *modules, uint64_t hook,
+static bool plan_site(const struct hook_site *site, struct modules *modules, const uint64_t *hooks,
                       struct patch_plan *plan, struct error *error)
 {
     size_t size = MINIMUM(site->symbol.size, MAX_FUNCTION_SIZE);
@@ -246,8 +249,10 @@ static bool plan_site(const struct hook_site *site, struct modules *modules, uin
     // Stays zero, which is no padding, at the very end of a mapping.
     modules_read(modules, site->symbol.address + size, bytes + size, FUNCTION_CODE_SLACK);
     struct function_code function = {site->symbol.address, size, bytes};
-    return plan_add(plan, &modules->map, &function,
-                    (struct hook_call){hook, site->kind == HOOK_EXECVEAT ? 5 : 4}, error);
+    struct hook_call hook = {hooks[site->kind], site->kind == HOOK_EXECVEAT ? 5 : 4};
+    if (site->in_application)
+        hook.guard = hooks[site->kind == HOOK_FREE ? HOOK_GUARD_WITHOUT_RESULT : HOOK_GUARD_WITH_RESULT];
+    return plan_add(plan, &modules->map, &function, hook, error);
 }
 
 bool hook_sites_plan(const struct hook_sites *sites, struct modules *modules,
@@ -256,7 +261,7 @@ bool hook_sites_plan(const struct hook_sites *sites, struct modules *modules,
 {
     vector_for_each(site, &sites->list) {
         struct error why;
-        if (plan_site(site, modules, hooks[site->kind], plan, &why))
+        if (plan_site(site, modules, hooks, plan, &why))
             continue;
         if (site->essential)
             return fail(

@@ -8,6 +8,7 @@ struct hook_site {
     char name[80];
     enum hook_kind kind;
     bool essential; // without it the totals would mean nothing
+    bool in_application; // so its callers may have been compiled with it
     struct symbol symbol;
 };
 

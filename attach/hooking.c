@@ -168,7 +168,8 @@ static bool ensure_library(struct hooking *hooking, const struct setup *setup, s
         hook_sites_deinit(&hooking->sites);
         hook_sites_init(&hooking->sites, &hooking->modules, setup->options.follow_forks);
     }
-    return find_library(hooking) || fail(error, "it ended, or called exec, meanwhile");
+    return find_library(hooking) ||
+           fail(error, "the tracking library was loaded, but is not among its mappings");
 }
 
 static bool write_request(struct hooking *hooking, const struct session_settings *settings,
@@ -194,7 +195,8 @@ static bool start_session(struct hooking *hooking, const struct session_settings
     struct named_pipe pipe;
     struct channel channel;
     AUTO_FREE char *status = proc_read(remote->tracee.tid, "status", NULL);
-    named_pipe_init(&pipe, hooking->target->root, (uid_t)proc_status_number(status, "Uid"));
+    named_pipe_init(&pipe, recording->control, hooking->target->root,
+                    (uid_t)proc_status_number(status, "Uid"));
     bool prepared =
         (write_request(hooking, settings, &pipe) || fail(error, "it ended meanwhile")) &&
         remote_call(remote, hooking->library.prepare, 0, 0, result, error) && *result == 0 &&

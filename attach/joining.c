@@ -27,7 +27,10 @@ void joining_deinit(struct joining *joining)
 {
     vector_for_each(listener, &joining->listeners)
         close(listener->fd);
+    vector_for_each(caller, &joining->callers)
+        close(*caller);
     vector_deinit(&joining->listeners);
+    vector_deinit(&joining->callers);
 }
 
 static int socket_in(int network)
@@ -89,26 +92,52 @@ static bool receive_exactly(int socket, void *bytes, size_t size)
     return TEMP_FAILURE_RETRY(recv(socket, bytes, size, 0)) == (ssize_t)size;
 }
 
-bool joining_accept(const struct joining *joining, int listener, struct applicant *applicant)
+static void accept_callers(struct joining *joining)
 {
-    const struct timeval patience = {5, 0};
+    enum { MAX_CALLERS = 256 };
+    const struct timeval patience = {2, 0};
+    vector_for_each(listener, &joining->listeners) {
+        int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC);
+        if (fd < 0)
+            continue;
+        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+        vector_push(&joining->callers, fd);
+        if (joining->callers.count > MAX_CALLERS) {
+            close(joining->callers.items[0]);
+            vector_remove(&joining->callers, 0);
+        }
+    }
+}
+
+static bool identify(const struct joining *joining, struct applicant *applicant)
+{
     struct join_request *request = &applicant->request;
-    struct ucred peer;
-    socklen_t size = sizeof peer;
+    struct ucred peer = {0};
     char secret[JOIN_ADDRESS_SIZE];
-    AUTO_CLOSE int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
-        !receive_exactly(fd, request, sizeof *request))
-        return false;
+    getsockopt(applicant->socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    applicant->pid = peer.pid;
     request->address[sizeof request->address - 1] = request->path[sizeof request->path - 1] = '\0';
     snprintf(secret, sizeof secret, SECRET_FORMAT, joining->secret);
-    if (!text_ends_with(request->address, secret))
-        return false;
-    applicant->pid = peer.pid;
-    applicant->socket = take_fd(&fd);
-    return true;
+    return peer.pid && text_ends_with(request->address, secret);
+}
+
+bool joining_next_applicant(struct joining *joining, struct applicant *applicant)
+{
+    accept_callers(joining);
+    for (size_t i = 0; i < joining->callers.count;) {
+        applicant->socket = joining->callers.items[i];
+        ssize_t size = recv(applicant->socket, &applicant->request, sizeof applicant->request, MSG_DONTWAIT);
+        if (size < 0 && errno == EAGAIN) {
+            i++;
+            continue;
+        }
+        vector_remove(&joining->callers, i);
+        if (size == sizeof applicant->request && identify(joining, applicant))
+            return true;
+        close(applicant->socket);
+    }
+    return false;
 }
 
 // A relative path is made absolute by name, so that no link can lead out of the program's root.
@@ -197,7 +226,7 @@ bool joining_admit(const struct applicant *applicant, struct recording *recordin
     struct channel channel;
     struct session_settings settings = channel_settings(&recording->target);
     if (!plan_for(applicant, &recording->target, plan, &settings.loader_debug, warning, error) ||
-        !channel_create(&channel, &program_pipe, error))
+        !channel_create(&channel, recording->control, &program_pipe, error))
         return false;
     settings.follow_exec = true;
     settings.follow_forks = setup->options.follow_forks;

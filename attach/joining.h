@@ -10,6 +10,7 @@ struct listener {
 
 struct joining {
     VECTOR(struct listener) listeners;
+    VECTOR(int) callers; // connected, but not heard yet
     uint64_t name, secret;
 };
 
@@ -28,8 +29,9 @@ struct applicant {
     struct join_request request;
 };
 
-// False if there is none, or it does not know the secret.
-bool joining_accept(const struct joining *joining, int listener, struct applicant *applicant);
+// Never blocks, so that a stranger who connects and keeps silent holds nothing up. False if nobody
+// who knows the secret is waiting.
+bool joining_next_applicant(struct joining *joining, struct applicant *applicant);
 
 // Answers JOIN_ASK_EXEC. The error says why the next program cannot be recorded.
 bool joining_answer_exec(const struct applicant *applicant, struct error *error);

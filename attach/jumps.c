@@ -124,12 +124,15 @@ bool jumps_remove(const struct target *target, const struct library_interface *l
         if (site_holds(target, patch, patch->jump))
             target_write(target, patch->site, patch->original, sizeof patch->original);
     }
+    // A thread that did not stop may be inside a hook. The sleepers are not: no hook blocks in a write.
+    bool all_seen = stopped;
     vector_for_each(tracee, &world.threads) {
+        all_seen &= tracee->stop != STOP_NONE;
         if (tracee_is_stopped(tracee))
             vector_push(&busy_words, CPU_THREAD_POINTER(&tracee->registers) + (uint64_t)library->busy_offset);
     }
     world_resume(&world);
-    *idle = stopped && await_idle(target, &busy_words);
+    *idle = all_seen && await_idle(target, &busy_words);
     vector_deinit(&busy_words);
     return stopped;
 }

@@ -20,12 +20,17 @@ static void occupy_closed_standard_fds(void)
     close_fd_at(&fd);
 }
 
-// So that the other end of a pipe notices when the program closes it.
-static void let_go_of_input_and_output(void)
+// So that the other end of a pipe notices when the program closes it. Ours are all close-on-exec.
+static void let_go_of_inherited_descriptors(void)
 {
     AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    AUTO_FREE char *status = proc_read(getpid(), "status", NULL);
     dup2(null, STDIN_FILENO);
     dup2(null, STDOUT_FILENO);
+    for (int fd = (int)proc_status_number(status, "FDSize"); fd > STDERR_FILENO; fd--) {
+        if (fcntl(fd, F_GETFD) == 0)
+            close(fd);
+    }
 }
 
 // Each recording takes a few. Only after the fork, since the program must keep its own limit.
@@ -110,7 +115,7 @@ static int run(struct supervisor *supervisor)
         say("%s", error.text);
         return W_EXITCODE(launch.exit_status, 0);
     }
-    let_go_of_input_and_output();
+    let_go_of_inherited_descriptors();
     supervisor->program = launch.pid;
     supervisor_run(supervisor);
     return supervisor->program_status == 0 && supervisor->failed ? W_EXITCODE(EXIT_OWN_FAILURE, 0)

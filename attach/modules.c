@@ -114,20 +114,28 @@ static const struct module *first_libc(const struct modules *modules)
     return best;
 }
 
+static bool holds_code_at(const struct module *module, uint64_t address)
+{
+    return address >= module->image.code_start && address < module->image.code_end;
+}
+
 void modules_init(struct modules *modules, const struct target *target)
 {
     *modules = (struct modules){.target = target, .source = {read_for_source, modules}};
     modules->pages = must_calloc(CACHED_PAGES, sizeof *modules->pages);
     memory_map_init(&modules->map, target_view(target));
-    uint64_t entry_point = program_entry_point(target), end_of_last = 0;
+    uint64_t entry_point = program_entry_point(target);
     vector_for_each(mapping, &modules->map.mappings) {
         struct module module = {.mapping = mapping};
-        if (mapping->start < end_of_last || !starts_module(&modules->map, mapping) ||
+        // Some linkers map a file's first page more than once.
+        const struct module *last = modules->list.count ? vector_last(&modules->list) : NULL;
+        bool is_part_of_last =
+            last && mapping->inode == last->mapping->inode && mapping->start < last->image.end;
+        if (is_part_of_last || !starts_module(&modules->map, mapping) ||
             !elf_image_init(&module.image, &modules->source, mapping->start))
             continue;
-        module.is_program = entry_point >= module.image.start && entry_point < module.image.end;
+        module.is_program = holds_code_at(&module, entry_point);
         module.role = role_of(modules, &module);
-        end_of_last = module.image.end;
         vector_push(&modules->list, module);
     }
     vector_for_each(module, &modules->list) {
@@ -155,7 +163,7 @@ void modules_refresh(struct modules *modules)
 const struct module *modules_containing(const struct modules *modules, uint64_t address)
 {
     vector_for_each(module, &modules->list) {
-        if (address >= module->image.start && address < module->image.end)
+        if (holds_code_at(module, address))
             return module;
     }
     return NULL;
@@ -183,8 +191,8 @@ uint64_t module_find_code(struct modules *modules, const struct module *module, 
     enum { STEP = 64 << 10, OVERLAP = 16, MAX_SEARCHED = 16 << 20 };
     AUTO_FREE uint8_t *block = must_calloc(STEP + OVERLAP, 1);
     vector_for_each(mapping, &modules->map.mappings) {
-        if (!mapping->executable || mapping->start < module->image.start ||
-            mapping->start >= module->image.end)
+        if (!mapping->executable || mapping->end <= module->image.code_start ||
+            mapping->start >= module->image.code_end)
             continue;
         for (uint64_t at = mapping->start; at < MINIMUM(mapping->end, mapping->start + MAX_SEARCHED);
              at += STEP) {

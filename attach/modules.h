@@ -44,6 +44,7 @@ void modules_refresh(struct modules *modules);
 void modules_forget_pages(struct modules *modules);
 bool modules_read(struct modules *modules, uint64_t address, void *bytes, size_t size);
 
+// By an address in its code.
 const struct module *modules_containing(const struct modules *modules, uint64_t address);
 struct symbol module_symbol(const struct modules *modules, const struct module *module, const char *name);
 // In the first module of this role that has it.

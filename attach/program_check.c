@@ -6,10 +6,22 @@
 #include "share/util/text.h"
 
 #include <fcntl.h>
-#include <gelf.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
+
+static bool has_sane_size(Elf *elf, size_t section)
+{
+    enum { LARGEST = 1 << 30 };
+    GElf_Shdr header;
+    return gelf_getshdr(elf_getscn(elf, section), &header) && header.sh_size < LARGEST &&
+           !(header.sh_flags & SHF_COMPRESSED);
+}
+
+bool elf_table_is_sane(Elf *elf, const GElf_Shdr *table)
+{
+    return table->sh_size / sizeof(Elf64_Sym) < 1 << 25 && has_sane_size(elf, table->sh_link);
+}
 
 static bool exports_or_needs(Elf *elf, Elf_Scn *section, const GElf_Shdr *header, const char *const *names)
 {
@@ -33,7 +45,8 @@ static bool check_sections(Elf *elf, bool *is_loader, struct error *error)
                                              NULL};
     static const char *const loader[] = {"_dl_debug_state", NULL};
     size_t names = 0;
-    elf_getshdrstrndx(elf, &names);
+    if (elf_getshdrstrndx(elf, &names) != 0 || !has_sane_size(elf, names))
+        return true;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
         GElf_Shdr header;
         const char *name = gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
@@ -42,7 +55,7 @@ static bool check_sections(Elf *elf, bool *is_loader, struct error *error)
         if (text_equal(name, ".go.buildinfo") || text_equal(name, ".note.go.buildid"))
             return fail(error,
                         "it is a Go program, whose heap does not come from malloc; use Go's own pprof");
-        if (header.sh_type != SHT_DYNSYM)
+        if (header.sh_type != SHT_DYNSYM || !elf_table_is_sane(elf, &header))
             continue;
         if (exports_or_needs(elf, section, &header, sanitizers))
             return fail(error,

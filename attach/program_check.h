@@ -3,6 +3,11 @@
 
 #include "share/util/error.h"
 
+#include <gelf.h>
+
+// libelf reads a symbol table and its names whole, and a sparse file can claim any size for them.
+bool elf_table_is_sane(Elf *elf, const GElf_Shdr *table);
+
 // For a running program. Passes a file that cannot be read (-1) or understood.
 bool program_check_running(int fd, struct error *error);
 

@@ -31,6 +31,7 @@ struct recording {
     uint64_t interface, session_id;
     bool must_unhook;
     bool expects_exec; // it asked to be followed, so the loss of its address space is not the end
+    uint64_t new_image_us; // when it was first seen to have another, which has not joined yet
 
     uint64_t finish_asked_us;
     struct control_totals totals;

@@ -181,9 +181,6 @@ static bool save_thread(struct remote *remote, struct error *error)
 {
     pid_t tid = remote->tracee.tid;
     AUTO_FREE struct cpu_return_frame *frame = must_calloc(1, sizeof *frame);
-    if (cpu_has_shadow_stack(tid))
-        return fail(error,
-                    "it runs with a shadow stack, which our calls would break; restart it without one");
     if (!cpu_get_extended_state(tid, &remote->saved_state) ||
         ptrace(PTRACE_GETSIGMASK, tid, sizeof remote->saved_signal_mask, &remote->saved_signal_mask) != 0)
         return fail(error, "the state of its thread %d cannot be read", tid);

@@ -17,6 +17,8 @@ enum {
     CUT_PATIENCE_US = 1000000,
     // A parent may end before its child has asked to be followed.
     LINGER_US = 250000,
+    // After an exec that we agreed to follow, the loader may still ignore the library.
+    JOIN_PATIENCE_US = 10000000,
 };
 
 void supervisor_init(struct supervisor *supervisor, const struct setup *setup)
@@ -62,6 +64,7 @@ static struct recording *recording_for(struct supervisor *supervisor, pid_t pid,
         target_deinit(&recording->target);
         recording->target = target;
         recording->expects_exec = false;
+        recording->new_image_us = 0;
     } else if ((recording = recording_new(supervisor->setup, &target, error))) {
         vector_push(&supervisor->recordings, recording);
     }
@@ -111,10 +114,10 @@ static void answer(struct supervisor *supervisor, const struct applicant *applic
     }
 }
 
-static void serve_applicant(struct supervisor *supervisor, int listener)
+static void serve_applicant(struct supervisor *supervisor)
 {
     struct applicant applicant;
-    if (!joining_accept(&supervisor->joining, listener, &applicant))
+    if (!joining_next_applicant(&supervisor->joining, &applicant))
         return;
     struct recording *recording = find_recording(supervisor, applicant.pid);
     if (recording ? recording->state < RECORDING_FINISHING : supervisor->setup->options.follow_forks)
@@ -132,7 +135,9 @@ static void note_program_end(struct supervisor *supervisor, int status)
                     recording->target.name);
         supervisor->failed = true;
     }
-    if (recording && WIFSIGNALED(status))
+    if (recording && recording->new_image_us)
+        recording_finish(recording, END_EXEC, 0);
+    else if (recording && WIFSIGNALED(status))
         recording_finish(recording, END_SIGNALLED, (uint32_t)WTERMSIG(status));
     else if (recording)
         recording_finish(recording, END_EXITED, (uint32_t)WEXITSTATUS(status) + 1);
@@ -172,20 +177,20 @@ static void take_signals(struct supervisor *supervisor)
 static void wait_for_news(struct supervisor *supervisor)
 {
     VECTOR(struct pollfd) watched = {0};
-    size_t recording_count = supervisor->recordings.count;
     vector_for_each(recording, &supervisor->recordings)
         vector_push(&watched, (struct pollfd){(*recording)->control, POLLIN});
     vector_for_each(listener, &supervisor->joining.listeners)
         vector_push(&watched, (struct pollfd){listener->fd, POLLIN});
+    vector_for_each(caller, &supervisor->joining.callers)
+        vector_push(&watched, (struct pollfd){*caller, POLLIN});
     vector_push(&watched, (struct pollfd){supervisor->signals, POLLIN});
     poll(watched.items, watched.count, TICK_MS);
-    for (size_t i = 0; i + 1 < watched.count; i++) {
-        if (watched.items[i].revents && i < recording_count)
+    for (size_t i = 0; i < supervisor->recordings.count; i++) {
+        if (watched.items[i].revents)
             recording_receive(supervisor->recordings.items[i]);
-        else if (watched.items[i].revents)
-            serve_applicant(supervisor, watched.items[i].fd);
     }
     vector_deinit(&watched);
+    serve_applicant(supervisor);
     reap_children(supervisor);
     take_signals(supervisor);
 }
@@ -195,7 +200,10 @@ static void watch_program(const struct supervisor *supervisor, struct recording 
     if (recording->state != RECORDING_ACTIVE || target_is_alive(&recording->target))
         return;
     bool has_new_image = proc_live_thread(recording->target.pid) != 0;
-    if (has_new_image && !recording->expects_exec)
+    if (has_new_image && !recording->new_image_us)
+        recording->new_image_us = monotonic_us();
+    if (recording->new_image_us && (!recording->expects_exec || !has_new_image ||
+                                    monotonic_us() - recording->new_image_us > JOIN_PATIENCE_US))
         recording_finish(recording, END_EXEC, 0);
     // Of our own child, waitpid will say how it ended.
     else if (!has_new_image && recording->target.pid != supervisor->program)

@@ -1,5 +1,6 @@
 #include "attach/target.h"
 
+#include "cpu.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 #include "share/util/units.h"
@@ -70,7 +71,8 @@ static bool read_identity(struct target *target, struct error *error)
         return fail(error, *proc_status_field(status, "State") == 'Z'
                                ? "it has already exited; only its parent has not noticed"
                                : "it is a kernel thread or is exiting, and has no heap");
-    return true;
+    return !cpu_has_shadow_stack(status) ||
+           fail(error, "it runs with a shadow stack, which our hooks would break; start it without one");
 }
 
 bool target_init(struct target *target, pid_t pid, bool need_memory, struct error *error)

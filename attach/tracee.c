@@ -1,16 +1,11 @@
 #include "attach/tracee.h"
 
-#include "share/util/hash.h"
-#include "share/util/proc.h"
+#include "share/util/compiler.h"
 #include "share/util/units.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/ptrace.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -23,7 +18,13 @@ bool tracee_seize(struct tracee *tracee, pid_t tid)
 {
     *tracee = (struct tracee){.tid = tid};
     // Without TRACESYSGOOD, a thread at a system call stop gets SIGTRAP when its tracer dies.
-    return ptrace(PTRACE_SEIZE, tid, NULL, PTRACE_O_TRACESYSGOOD) == 0;
+    if (ptrace(PTRACE_SEIZE, tid, NULL, PTRACE_O_TRACESYSGOOD) == 0)
+        return true;
+    // It may still be ours from before, if it would not stop to be released.
+    int cause = errno;
+    bool is_ours = cause == EPERM && ptrace(PTRACE_INTERRUPT, tid, NULL, NULL) == 0;
+    errno = cause;
+    return is_ours;
 }
 
 void tracee_interrupt(struct tracee *tracee)
@@ -80,12 +81,19 @@ static enum tracee_stop note_status(struct tracee *tracee, int status)
     return STOP_SIGNAL;
 }
 
-static int thread_state(pid_t tid)
+// As waitpid, but a signal that is about to be delivered stays with the thread. Once it has been
+// waited for, it would be lost if memattach died.
+static pid_t poll_status(pid_t tid, int *status)
 {
-    AUTO_FREE char *name = must_asprintf("task/%d/stat", tid);
-    AUTO_FREE char *stat = proc_read(tid, name, NULL);
-    const char *name_end = stat ? strrchr(stat, ')') : NULL;
-    return name_end && name_end[1] ? name_end[2] : 'X';
+    siginfo_t info = {0};
+    if (waitid(P_PID, (id_t)tid, &info, WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL) != 0)
+        return -1;
+    if (!info.si_pid)
+        return 0;
+    if (info.si_code != CLD_TRAPPED || info.si_status >= NSIG)
+        return waitpid(tid, status, __WALL | WNOHANG);
+    *status = W_STOPCODE(info.si_status);
+    return tid;
 }
 
 enum tracee_stop tracee_wait(struct tracee *tracee, uint64_t deadline_us)
@@ -96,17 +104,15 @@ enum tracee_stop tracee_wait(struct tracee *tracee, uint64_t deadline_us)
     sigaddset(&child, SIGCHLD);
     while (tracee->stop == STOP_NONE) {
         int status;
-        pid_t reported = waitpid(tracee->tid, &status, __WALL | WNOHANG);
+        pid_t reported = poll_status(tracee->tid, &status);
         uint64_t now = monotonic_us();
         if (reported != 0)
-            tracee->stop = reported < 0 ? STOP_GONE : note_status(tracee, status);
-        else if (now >= deadline_us)
+            return tracee->stop = reported < 0 ? STOP_GONE : note_status(tracee, status);
+        if (now >= deadline_us)
             break;
+        struct timespec patience = {0, (long)MINIMUM(deadline_us - now, LOOK_EVERY_US) * 1000};
         // A main thread that exits before the others is never reported.
-        else if (sigtimedwait(&child, NULL,
-                              &(struct timespec){0, (long)MINIMUM(deadline_us - now, LOOK_EVERY_US) * 1000}) <
-                     0 &&
-                 thread_state(tracee->tid) == 'Z')
+        if (sigtimedwait(&child, NULL, &patience) < 0 && thread_activity(tracee->tid).kind == ACTIVITY_GONE)
             tracee->stop = STOP_GONE;
     }
     return tracee->stop;
@@ -125,18 +131,29 @@ bool tracee_halt(struct tracee *tracee, uint64_t deadline_us)
     return tracee->stop == STOP_ASKED;
 }
 
+// Detaching takes a stop, which should not fall into a write. Nor may it be at a call's entry: the
+// call would then start as if interrupted, with nobody there to hide that.
+static void stop_for_detach(struct tracee *tracee)
+{
+    enum { GLANCE_US = 200 };
+    uint64_t deadline = monotonic_us() + RELEASE_PATIENCE_US;
+    while (tracee->stop == STOP_NONE || tracee->stop == STOP_SYSCALL_ENTRY) {
+        enum activity_kind activity = thread_activity(tracee->tid).kind;
+        if (tracee->stop == STOP_SYSCALL_ENTRY) {
+            tracee_resume(tracee, false);
+        } else if (monotonic_us() >= deadline || activity != ACTIVITY_TRANSFER) {
+            uint64_t patience_us = activity == ACTIVITY_UNINTERRUPTIBLE ? GLANCE_US : RELEASE_PATIENCE_US;
+            tracee_interrupt(tracee);
+            if (tracee_wait(tracee, monotonic_us() + patience_us) == STOP_NONE)
+                return;
+        }
+        tracee_wait(tracee, monotonic_us() + GLANCE_US);
+    }
+}
+
 void tracee_release(struct tracee *tracee)
 {
-    if (tracee->stop == STOP_NONE) {
-        // Detaching takes a stop, which should not fall into a write.
-        uint64_t deadline = monotonic_us() + RELEASE_PATIENCE_US;
-        while (thread_activity(tracee->tid).kind == ACTIVITY_TRANSFER && monotonic_us() < deadline &&
-               tracee_wait(tracee, monotonic_us() + 200) == STOP_NONE)
-            continue;
-        if (tracee->stop == STOP_NONE)
-            tracee_interrupt(tracee);
-        tracee_wait(tracee, monotonic_us() + RELEASE_PATIENCE_US);
-    }
+    stop_for_detach(tracee);
     // A thread that was killed meanwhile stays a zombie, and holds up an exec, until we wait for it.
     if (!tracee_is_stopped(tracee) || ptrace(PTRACE_DETACH, tracee->tid, NULL, (long)tracee->signal) != 0)
         waitpid(tracee->tid, NULL, __WALL | WNOHANG);
@@ -156,54 +173,4 @@ bool tracee_was_waiting(const struct tracee *tracee)
     long result = -(long)CPU_SYSCALL_RESULT(&tracee->registers);
     return (long)CPU_SYSCALL_NUMBER(&tracee->registers) >= 0 &&
            (result == ERESTARTSYS || result == ERESTARTNOHAND || result == ERESTART_RESTARTBLOCK);
-}
-
-static bool is_atomic_pipe_write(pid_t tid, uint64_t fd, uint64_t size)
-{
-    struct stat file;
-    AUTO_FREE char *path = must_asprintf("/proc/%d/fd/%d", tid, (int)fd);
-    return size <= PIPE_BUF && stat(path, &file) == 0 && S_ISFIFO(file.st_mode);
-}
-
-static bool is_transfer(pid_t tid, long number, const uint64_t *arguments)
-{
-    switch (number) {
-    case SYS_write:
-        return !is_atomic_pipe_write(tid, arguments[0], arguments[2]);
-    case SYS_writev:
-    case SYS_pwritev2:
-    case SYS_sendto:
-    case SYS_sendmsg:
-    case SYS_sendmmsg:
-    case SYS_sendfile:
-        return true;
-    case SYS_recvfrom:
-        return arguments[3] & MSG_WAITALL;
-    case SYS_recvmsg:
-        return arguments[2] & MSG_WAITALL;
-    default:
-        return false;
-    }
-}
-
-struct activity thread_activity(pid_t tid)
-{
-    // "running", or "NUMBER ARGUMENT... SP PC" with -1 for a page fault.
-    AUTO_FREE char *line = proc_read(tid, "syscall", NULL);
-    int state = thread_state(tid);
-    char *at;
-    if (state == 'Z' || state == 'X')
-        return (struct activity){ACTIVITY_GONE};
-    if (!line || line[0] == 'r')
-        return (struct activity){ACTIVITY_RUNNING};
-    struct activity activity = {ACTIVITY_WAITING, hash_bytes((uint64_t)tid, line, strlen(line))};
-    uint64_t arguments[6];
-    long number = strtol(line, &at, 10);
-    for (size_t i = 0; i < LENGTH(arguments); i++)
-        arguments[i] = strtoull(at, &at, 16);
-    if (state == 'D' && number >= 0)
-        activity.kind = ACTIVITY_UNINTERRUPTIBLE;
-    else if (state != 'T' && is_transfer(tid, number, arguments))
-        activity.kind = ACTIVITY_TRANSFER;
-    return activity;
 }

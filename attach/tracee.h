@@ -2,6 +2,7 @@
 // the thread runs on by itself if memattach dies. SIGCHLD must be blocked.
 #pragma once
 
+#include "attach/activity.h"
 #include "cpu.h"
 
 enum tracee_stop {
@@ -44,19 +45,3 @@ bool tracee_was_waiting(const struct tracee *tracee);
 
 // Releases a thread that waitpid reported long after we gave up on it.
 void tracee_reap(pid_t tid, int status);
-
-// What a thread that is not stopped is doing.
-enum activity_kind {
-    ACTIVITY_GONE,
-    ACTIVITY_RUNNING,
-    ACTIVITY_WAITING,
-    ACTIVITY_TRANSFER, // a stop would cut a write or a MSG_WAITALL read short
-    ACTIVITY_UNINTERRUPTIBLE,
-};
-
-struct activity {
-    enum activity_kind kind;
-    uint64_t fingerprint; // equal while it is in the same call
-};
-
-struct activity thread_activity(pid_t tid);

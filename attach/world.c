@@ -4,7 +4,7 @@
 
 #include <errno.h>
 
-enum { QUIET_PATIENCE_US = 500000, QUIET_RETRY_US = 500, STOP_PATIENCE_US = 900000 };
+enum { QUIET_PATIENCE_US = 500000, QUIET_RETRY_US = 500, GLANCE_US = 5000, STOP_PATIENCE_US = 900000 };
 
 static bool all_may_stop(const thread_list *threads)
 {
@@ -56,11 +56,11 @@ static bool seize_new_threads(struct world *world, const thread_list *listed, co
         if (bsearch(&tid, known->items, known->count, sizeof tid, compare_tids))
             continue;
         struct activity activity = thread_activity(tid);
-        if (activity.kind >= ACTIVITY_TRANSFER)
+        if (activity.kind == ACTIVITY_TRANSFER)
             vector_push(&world->sleepers, tid);
         else if (activity.kind == ACTIVITY_RUNNING)
             vector_push(&running, tid);
-        else if (activity.kind == ACTIVITY_WAITING)
+        else if (activity.kind != ACTIVITY_GONE)
             seized = seize(world, tid, error);
     }
     for (size_t i = 0; i < running.count && seized; i++)
@@ -69,12 +69,18 @@ static bool seize_new_threads(struct world *world, const thread_list *listed, co
     return seized;
 }
 
+// A thread in uninterruptible sleep is as good as stopped: it stops before it runs any code again.
 static bool wait_for_all(struct world *world, struct error *error)
 {
-    uint64_t deadline = monotonic_us() + STOP_PATIENCE_US;
+    uint64_t start = monotonic_us();
     vector_for_each(tracee, &world->threads) {
-        if (tracee_wait(tracee, deadline) == STOP_NONE)
-            return fail(error, "its thread %d does not stop; try again", tracee->tid);
+        for (uint64_t until = start + GLANCE_US; tracee_wait(tracee, until) == STOP_NONE;
+             until += GLANCE_US) {
+            if (thread_activity(tracee->tid).kind == ACTIVITY_UNINTERRUPTIBLE)
+                break;
+            if (until - start > STOP_PATIENCE_US)
+                return fail(error, "its thread %d does not stop; try again", tracee->tid);
+        }
     }
     return true;
 }
@@ -111,8 +117,13 @@ void world_catch_sleepers(struct world *world)
 
 void world_resume(struct world *world)
 {
-    while (world->threads.count)
-        tracee_release(&world->threads.items[--world->threads.count]);
+    // The running ones were stopped last. Any that has not stopped must not hold up the rest.
+    for (size_t i = world->threads.count; i-- > 0;) {
+        if (tracee_is_stopped(&world->threads.items[i]))
+            tracee_release(&world->threads.items[i]);
+    }
+    vector_for_each(tracee, &world->threads)
+        tracee_release(tracee);
     vector_deinit(&world->threads);
     vector_deinit(&world->sleepers);
 }

@@ -6,8 +6,7 @@
 
 struct world {
     VECTOR(struct tracee) threads;
-    // Threads that stayed in a write, or in uninterruptible sleep, for as long as we waited. Leaving
-    // them asleep is safer than a short write.
+    // Threads in the middle of a blocking write. Leaving them asleep is safer than cutting it short.
     thread_list sleepers;
 };
 

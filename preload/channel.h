@@ -17,7 +17,7 @@ struct channel {
     // descriptor for both.
     int write_fd, read_fd;
     uint64_t pipe_device, pipe_inode;
-    _Atomic bool pipe_lost;
+    _Atomic bool pipe_lost, has_several_streams;
     _Atomic(struct wire_ring *) groups[RING_GROUPS];
 };
 

@@ -102,6 +102,8 @@ void interface_init(void)
     interface->hooks[HOOK_EXECVE] = (uintptr_t)hook_execve;
     interface->hooks[HOOK_EXECVEAT] = (uintptr_t)hook_execveat;
     interface->hooks[HOOK_FEXECVE] = (uintptr_t)hook_fexecve;
+    interface->hooks[HOOK_GUARD_WITH_RESULT] = (uintptr_t)guest_guard_with_result;
+    interface->hooks[HOOK_GUARD_WITHOUT_RESULT] = (uintptr_t)guest_guard_without_result;
     interface->gate = (uintptr_t)&gate.session_id;
     interface->busy_offset = (int64_t)((uintptr_t)&this_thread.busy - guest_thread_pointer());
     interface->begin = (uintptr_t)begin;

@@ -20,8 +20,7 @@ void late_allocator_check(const struct session *session, const struct module_lay
     static const char *const prefixes[] = {ALLOCATOR_PREFIXES};
     const struct byte_source source = {read_if_mapped, NULL};
     struct elf_image image;
-    if (!session->settings.join_address[0] ||
-        !elf_image_init(&image, &source, ROUND_DOWN(layout->start, MACHINE_PAGE_SIZE)))
+    if (!session->settings.join_address[0] || !elf_image_init(&image, &source, layout->header))
         return;
     for (size_t i = 0; i < LENGTH(prefixes); i++) {
         char name[32];

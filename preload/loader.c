@@ -58,6 +58,7 @@ static void send_module(struct recorder *recorder, const struct link_map *link,
                                    layout->end,
                                    link->l_addr,
                                    flags,
+                                   layout->header,
                                    layout->build_id};
     stream_commit(&recorder->stream, WIRE_WORDS(*record) + (path_size + 7) / 8);
 }
@@ -67,7 +68,7 @@ static bool add_module(struct recorder *recorder, const struct link_map *link)
     struct session *session = recorder->session;
     struct module_layout layout;
     if (!module_layout_find(link, &layout))
-        return true; // its frames are then treated as generated code
+        return true; // it has no code, or that is then treated as generated code
     // Without a build-id, nothing says that a file of the same name has the same content.
     uint64_t identity = hash_bytes(layout.start, &layout.build_id, sizeof layout.build_id) +
                         (layout.build_id.size ? 0 : session->module_scans);
@@ -79,6 +80,7 @@ static bool add_module(struct recorder *recorder, const struct link_map *link)
     if (!module)
         return false;
     module->last_seen = session->module_scans;
+    module->dynamic = link->l_ld;
     if (session->module_scans > 1)
         late_allocator_check(session, &layout);
     return true;
@@ -91,7 +93,7 @@ static struct code_module *find_module(struct code_map *code, const struct link_
     for (uint32_t i = 0; i < count; i++) {
         struct code_module *module = &code->modules[(*from + i) % count];
         // The loader itself is in every namespace, each time with another link_map.
-        if ((uintptr_t)link->l_ld >= module->start && (uintptr_t)link->l_ld < module->end) {
+        if (module->end && module->dynamic == link->l_ld) {
             *from += i;
             return module;
         }

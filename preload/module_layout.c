@@ -7,7 +7,7 @@
 
 struct segments {
     const Elf64_Phdr *first, *end;
-    uintptr_t bias;
+    uintptr_t bias, header;
 };
 
 static const Elf64_Phdr *segment_of_type(const struct segments *segments, uint32_t type)
@@ -26,7 +26,7 @@ static bool segments_at(uintptr_t address, const struct link_map *link, struct s
     if (!page_is_readable(address) || memcmp(header->e_ident, ELFMAG, SELFMAG) != 0)
         return false;
     const Elf64_Phdr *first = (const Elf64_Phdr *)((uintptr_t)header + header->e_phoff);
-    *segments = (struct segments){first, first + header->e_phnum, link->l_addr};
+    *segments = (struct segments){first, first + header->e_phnum, link->l_addr, (uintptr_t)header};
     if (header->e_phnum * sizeof *first > MACHINE_PAGE_SIZE || !page_is_readable((uintptr_t)first) ||
         !page_is_readable((uintptr_t)segments->end - 1))
         return false;
@@ -75,9 +75,9 @@ bool module_layout_find(const struct link_map *link, struct module_layout *layou
     struct segments segments;
     if (!find_segments(link, &segments))
         return false;
-    *layout = (struct module_layout){.start = UINTPTR_MAX};
+    *layout = (struct module_layout){segments.header, UINTPTR_MAX};
     for (const Elf64_Phdr *segment = segments.first; segment < segments.end; segment++) {
-        if (segment->p_type == PT_LOAD) {
+        if (segment->p_type == PT_LOAD && segment->p_flags & PF_X) {
             layout->start = MINIMUM(layout->start, link->l_addr + segment->p_vaddr);
             layout->end = MAXIMUM(layout->end, link->l_addr + segment->p_vaddr + segment->p_memsz);
         } else if (segment->p_type == PT_NOTE && !layout->build_id.size) {

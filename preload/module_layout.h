@@ -8,7 +8,8 @@
 #include <link.h>
 
 struct module_layout {
-    uintptr_t start, end;
+    uintptr_t header;
+    uintptr_t start, end; // of its code alone: another module may lie between its segments
     struct build_id build_id;
     struct eh_frame_tables tables;
 };

@@ -24,7 +24,6 @@ static bool send_part(struct sent_stacks *sent, struct stream *stream, const str
         if (stack_word_is_frame(word))
             record->frames[count++] = (struct wire_frame){word->hash, word->value};
     }
-    machine_fence();
     *record = (struct wire_stack){stream_stamp(stream, WIRE_STACK), count, first[-1].hash};
     stream_commit(stream, WIRE_WORDS(*record) + count * WIRE_WORDS(struct wire_frame));
     for (const struct stack_word *word = first; word < end; word++) {

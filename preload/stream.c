@@ -24,6 +24,8 @@ void stream_init(struct stream *stream, struct channel *channel, uint32_t index,
 {
     *stream = (struct stream){.clock = channel->clock, .index = index, .ring = ring, .channel = channel};
     open_packet(stream, 0);
+    if (index > 0)
+        atomic_store(&channel->has_several_streams, true);
 }
 
 // Sends the packets below `end` that the reader lacks, if they make a batch.

@@ -34,6 +34,9 @@ ALWAYS_INLINE void stream_commit(struct stream *stream, uint32_t words)
 
 ALWAYS_INLINE uint64_t stream_stamp(const struct stream *stream, enum wire_kind kind)
 {
+    // Else the clock could be read before the load by which another thread's block came to this one.
+    if (atomic_load_explicit(&stream->channel->has_several_streams, memory_order_relaxed))
+        machine_fence();
     return wire_now(stream->clock) | kind;
 }
 

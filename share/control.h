@@ -31,6 +31,9 @@ bool end_reason_is_failure(uint64_t reason);
 enum control_kind {
     CONTROL_IMAGE, // to the reader: record this program image. Again after each exec.
     CONTROL_FINISH, // to the reader
+    // To the reader: a folder, and in `command` the name of a pipe about to be made there. The reader
+    // unlinks it, in case memattach is killed before it can.
+    CONTROL_PIPE_NAME,
     CONTROL_READY, // from the reader, once it runs
     CONTROL_STATUS, // from the reader, after each chunk
     CONTROL_STOPPED, // from the reader: it takes no more events, so the hooks may go

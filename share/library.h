@@ -28,6 +28,9 @@ enum hook_kind {
     HOOK_EXECVE,
     HOOK_EXECVEAT,
     HOOK_FEXECVE,
+    // Not hooks, but what calls one with all registers kept.
+    HOOK_GUARD_WITH_RESULT,
+    HOOK_GUARD_WITHOUT_RESULT,
     HOOK_KIND_COUNT,
 };
 

@@ -133,7 +133,9 @@ enum { WIRE_MODULE_IS_PROGRAM = 1, WIRE_MODULE_IS_OURS = 2 };
 enum { WIRE_MAX_PATH = 3072 };
 
 struct wire_module {
-    uint64_t stamp, path_size, start, end, bias, flags;
+    uint64_t stamp, path_size;
+    uint64_t start, end; // of its code
+    uint64_t bias, flags, header;
     struct build_id build_id;
     char path[]; // padded to a whole word
 };

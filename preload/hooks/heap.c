@@ -29,9 +29,6 @@ ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame,
     struct wire_allocate *record = stream_reserve(stream, WIRE_WORDS(*record));
     if (unlikely(!record))
         return;
-    // The stamp must not be read before the loads that saw another thread free this block.
-    if (atomic_load_explicit(&session->recorder_count, memory_order_relaxed) > 1)
-        machine_fence();
     *record = (struct wire_allocate){stream_stamp(stream, kind), block, size, stack};
     stream_commit(stream, WIRE_WORDS(*record));
     recorder->allocations++;

@@ -22,7 +22,9 @@ struct code_module {
     struct eh_frame_tables tables;
     uint64_t identity;
     uint32_t tag;
-    uint32_t last_seen; // for the loader hook, to tell what came and went
+    // For the loader hook, to tell what came and went.
+    uint32_t last_seen;
+    const void *dynamic;
 };
 
 // Starts zeroed.

@@ -63,6 +63,7 @@ void catalogue_load(struct catalogue *catalogue, const struct wire_module *modul
     struct placed_module placed = {module->start,
                                    module->end,
                                    module->bias,
+                                   module->header,
                                    id_map_intern(&catalogue->module_ids, identity, catalogue->module_count),
                                    module->flags & WIRE_MODULE_IS_OURS,
                                    module->flags & WIRE_MODULE_IS_PROGRAM};
@@ -89,7 +90,7 @@ void catalogue_unload(struct catalogue *catalogue, uint64_t start)
     struct placed_module *items = catalogue->loaded.items;
     if (!after || items[after - 1].start != start)
         return;
-    memmove(items + after - 1, items + after, (catalogue->loaded.count-- - after) * sizeof *items);
+    vector_remove(&catalogue->loaded, after - 1);
     id_map_clear(&catalogue->frames_by_address);
 }
 

@@ -7,7 +7,7 @@
 
 // A module while it is loaded.
 struct placed_module {
-    uint64_t start, end, bias;
+    uint64_t start, end, bias, header;
     uint32_t id;
     bool is_ours, is_program;
 };

@@ -28,6 +28,8 @@ struct recorder {
     struct gauges gauges;
     struct intake intake; // has no memory before the first image
     enum wire_clock clock;
+    int pipe_folder;
+    char *pipe_name;
 
     // On the monotonic clock. The counter is calibrated against it from `first_stamp` on.
     uint64_t created_us, first_stamp, start_us, chunk_us;
@@ -182,12 +184,28 @@ static void start_image(struct recorder *recorder, const struct control_message 
     end_chunk(recorder);
 }
 
+static void unlink_pipe(struct recorder *recorder)
+{
+    if (recorder->pipe_name)
+        unlinkat(recorder->pipe_folder, recorder->pipe_name, 0);
+    close_fd_at(&recorder->pipe_folder);
+    free(recorder->pipe_name);
+    recorder->pipe_name = NULL;
+}
+
 static void take_command(struct recorder *recorder)
 {
     struct control_message message;
     int fds[IMAGE_FD_COUNT];
     if (!control_receive(recorder->control, &message, fds))
         message = (struct control_message){CONTROL_FINISH, END_MEMATTACH_GONE};
+    // memattach is done with a name by the time it says anything else.
+    unlink_pipe(recorder);
+    if (message.kind == CONTROL_PIPE_NAME) {
+        recorder->pipe_folder = fds[0];
+        recorder->pipe_name = must_strndup(message.command, sizeof message.command);
+        return;
+    }
     if (message.kind == CONTROL_IMAGE) {
         start_image(recorder, &message, fds);
         return;
@@ -254,7 +272,7 @@ static void on_module(void *context, const struct placed_module *module, const c
 {
     struct recorder *recorder = context;
     if (!module->is_ours)
-        symbol_client_add_module(&recorder->symbols, module->id, module->start, module->is_program, path,
+        symbol_client_add_module(&recorder->symbols, module->id, module->header, module->is_program, path,
                                  build_id);
 }
 
@@ -272,7 +290,7 @@ static char *thread_name(void *context, uint64_t tid)
 
 int recorder_main(int control_fd, int output_fd)
 {
-    static struct recorder recorder = {.intake.pipe = -1};
+    static struct recorder recorder = {.intake.pipe = -1, .pipe_folder = -1};
     recorder.control = control_fd;
     recorder.created_us = monotonic_us();
     recorder.first_stamp = wire_now(WIRE_CLOCK_COUNTER);

@@ -14,7 +14,7 @@ struct module_reference {
     // The reader's descriptors for the program's root and executable, which the worker opens
     // through /proc.
     int32_t root_fd, program_fd;
-    uint64_t start;
+    uint64_t header;
     struct build_id build_id;
     char path[WIRE_MAX_PATH + 1];
 };

@@ -11,14 +11,20 @@ struct resolver {
     source_places places;
 };
 
-// Of a function's aliases, the one that people write: strdup, not __GI___strdup.
-static uint32_t rank_of(const char *name, const GElf_Sym *symbol)
+bool is_function_symbol(const GElf_Sym *symbol)
 {
-    size_t underscores = MINIMUM(strspn(name, "_"), 3);
-    return (uint32_t)(3 - underscores) * 2 + (GELF_ST_BIND(symbol->st_info) != STB_LOCAL);
+    int type = GELF_ST_TYPE(symbol->st_info);
+    return (type == STT_FUNC || type == STT_GNU_IFUNC) && symbol->st_shndx != SHN_UNDEF && symbol->st_size;
 }
 
-// Only symbols with a size: the nearest export is not the function that an address is in.
+struct range symbol_range(const GElf_Sym *symbol, const char *name)
+{
+    // Of a function's aliases, prefer the one that people write: strdup, not __GI___strdup.
+    size_t underscores = MINIMUM(strspn(name, "_"), 3);
+    uint32_t rank = (uint32_t)(3 - underscores) * 2 + (GELF_ST_BIND(symbol->st_info) != STB_LOCAL);
+    return (struct range){symbol->st_value, symbol->st_value + symbol->st_size, (uintptr_t)name, rank};
+}
+
 static bool add_symbols(struct resolver *resolver, Elf *elf, const char *table)
 {
     GElf_Shdr header;
@@ -26,20 +32,19 @@ static bool add_symbols(struct resolver *resolver, Elf *elf, const char *table)
     Elf_Scn *section = elf_file_section(elf, table, &header);
     Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
     for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
-        int type = GELF_ST_TYPE(symbol.st_info);
-        if ((type != STT_FUNC && type != STT_GNU_IFUNC) || symbol.st_shndx == SHN_UNDEF || !symbol.st_size)
-            continue;
-        const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
+        const char *name =
+            is_function_symbol(&symbol) ? elf_strptr(elf, header.sh_link, symbol.st_name) : NULL;
         if (name && *name)
-            vector_push(&resolver->symbols, (struct range){symbol.st_value, symbol.st_value + symbol.st_size,
-                                                           (uintptr_t)name, rank_of(name, &symbol)});
+            vector_push(&resolver->symbols, symbol_range(&symbol, name));
     }
     return data != NULL;
 }
 
-struct resolver *resolver_new(int fd, int root, const char *path, const struct build_id *build_id)
+struct resolver *resolver_new(int fd, int root, const char *path, const struct build_id *build_id,
+                              range_list exports)
 {
     struct resolver *resolver = must_calloc(1, sizeof *resolver);
+    resolver->symbols = exports;
     GElf_Shdr header;
     Elf *elf = elf_file_open(fd);
     bool has_own_dwarf =

@@ -2,11 +2,18 @@
 #pragma once
 
 #include "reader/symbols/elf_file.h"
+#include "reader/symbols/ranges.h"
+
+// Only with a size: the nearest export is not the function that an address is in.
+bool is_function_symbol(const GElf_Sym *symbol);
+// `name` must last.
+struct range symbol_range(const GElf_Sym *symbol, const char *name);
 
 struct resolver;
 
-// `fd` may be -1: a debug file alone will do. A resolver lasts as long as the process.
-struct resolver *resolver_new(int fd, int root, const char *path, const struct build_id *build_id);
+// `fd` may be -1: a debug file will do, or else `exports`. A resolver lasts as long as the process.
+struct resolver *resolver_new(int fd, int root, const char *path, const struct build_id *build_id,
+                              range_list exports);
 
 // What is unknown is "" or 0.
 typedef void location_visitor(void *context, const char *function, const char *file, uint64_t line);

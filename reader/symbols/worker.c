@@ -1,6 +1,6 @@
 #include "reader/symbols/worker.h"
 
-#include "reader/symbols/request.h"
+#include "reader/symbols/exports.h"
 #include "reader/symbols/resolver.h"
 #include "reader/trace/buffer.h"
 #include "share/util/files.h"
@@ -17,6 +17,7 @@
 struct known_module {
     int fd, root; // -1 where no matching file was found
     char *path;
+    range_list exports; // in place of such a file
     struct resolver *resolver; // made for its first frame
 };
 
@@ -40,7 +41,7 @@ static int open_mapped_file(const struct module_reference *reference, int root)
     struct memory_map map;
     pid_t view = proc_live_thread(reference->pid);
     const struct mapping *mapping =
-        memory_map_init(&map, view) ? memory_map_find(&map, reference->start) : NULL;
+        memory_map_init(&map, view) ? memory_map_find(&map, reference->header) : NULL;
     int fd = -1;
     // Without a build-id only the name shows that the address has not been reused since.
     if (mapping && (reference->build_id.size || strstr(mapping->path, path_file_name(reference->path)))) {
@@ -66,6 +67,8 @@ static struct known_module *open_module(const struct module_reference *reference
         module->fd = if_matching(locate_in_root(module->root, reference->path), build_id);
     if (module->fd < 0 && build_id->size)
         module->fd = open_mapped_file(reference, module->root);
+    if (module->fd < 0)
+        exports_read(&module->exports, reference);
     return module;
 }
 
@@ -126,7 +129,8 @@ static bool serve_request(int socket, known_modules *modules)
     buffer records = {0};
     if (request.frame_count) {
         if (!module->resolver)
-            module->resolver = resolver_new(module->fd, module->root, module->path, &request.module.build_id);
+            module->resolver = resolver_new(module->fd, module->root, module->path, &request.module.build_id,
+                                            module->exports);
         put_symbols(&records, module->resolver, frames, request.frame_count);
     }
     uint64_t size = records.count;

@@ -35,7 +35,7 @@ static void *write_queue(void *argument)
             continue;
         }
         buffer records = writer->queue.items[0];
-        memmove(writer->queue.items, writer->queue.items + 1, --writer->queue.count * sizeof records);
+        vector_remove(&writer->queue, 0);
         pthread_mutex_unlock(&writer->lock);
         write_frame(writer, &records);
         pthread_mutex_lock(&writer->lock);

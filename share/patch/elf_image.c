@@ -38,8 +38,13 @@ bool elf_image_init(struct elf_image *image, const struct byte_source *source, u
         !source->read(source->context, header + file.e_phoff, segments, file.e_phnum * sizeof *segments))
         return false;
 
-    uint64_t lowest = UINT64_MAX, highest = 0, dynamic = 0, eh_frame_index = 0;
+    uint64_t lowest = UINT64_MAX, highest = 0, code_start = UINT64_MAX, code_end = 0, dynamic = 0,
+             eh_frame_index = 0;
     for (const Elf64_Phdr *segment = segments; segment < segments + file.e_phnum; segment++) {
+        if (segment->p_type == PT_LOAD && segment->p_flags & PF_X) {
+            code_start = MINIMUM(code_start, segment->p_vaddr);
+            code_end = MAXIMUM(code_end, segment->p_vaddr + segment->p_memsz);
+        }
         if (segment->p_type == PT_LOAD) {
             lowest = MINIMUM(lowest, ROUND_DOWN(segment->p_vaddr, MACHINE_PAGE_SIZE));
             highest = MAXIMUM(highest, segment->p_vaddr + segment->p_memsz);
@@ -50,10 +55,15 @@ bool elf_image_init(struct elf_image *image, const struct byte_source *source, u
         }
     }
     uint64_t bias = header - lowest;
-    *image = (struct elf_image){header, bias + highest, bias, eh_frame_index ? bias + eh_frame_index : 0};
+    *image = (struct elf_image){header,
+                                bias + highest,
+                                bias,
+                                bias + code_start,
+                                bias + code_end,
+                                eh_frame_index ? bias + eh_frame_index : 0};
     if (dynamic)
         read_dynamic(image, source, bias + dynamic);
-    return lowest < highest && image->start < image->end;
+    return code_start < code_end && image->start < image->end;
 }
 
 static struct symbol symbol_if_named(const struct elf_image *image, const struct byte_source *source,
@@ -72,25 +82,37 @@ static struct symbol symbol_if_named(const struct elf_image *image, const struct
     return (struct symbol){image->bias + symbol.st_value, symbol.st_size};
 }
 
-static struct symbol find_by_gnu_hash(const struct elf_image *image, const struct byte_source *source,
-                                      const char *name)
+struct gnu_table {
+    uint32_t bucket_count; // 0 if it cannot be read
+    uint64_t buckets, chain;
+};
+
+static struct gnu_table read_gnu_table(const struct elf_image *image, const struct byte_source *source)
 {
     struct {
         uint32_t bucket_count, first_symbol, bloom_words, bloom_shift;
-    } table;
+    } header;
+    if (!READ(source, image->gnu_hash, &header))
+        return (struct gnu_table){0};
+    uint64_t buckets = image->gnu_hash + sizeof header + 8UL * header.bloom_words;
+    return (struct gnu_table){header.bucket_count, buckets,
+                              buckets + 4UL * header.bucket_count - 4UL * header.first_symbol};
+}
+
+static struct symbol find_by_gnu_hash(const struct elf_image *image, const struct byte_source *source,
+                                      const char *name)
+{
+    struct gnu_table table = read_gnu_table(image, source);
     struct symbol symbol = {0};
     uint32_t hash = 5381, first = 0, link = 0;
     for (const char *letter = name; *letter; letter++)
         hash = hash * 33 + (uint8_t)*letter;
-    if (!READ(source, image->gnu_hash, &table) || !table.bucket_count)
-        return symbol;
-    uint64_t buckets = image->gnu_hash + sizeof table + 8UL * table.bloom_words;
-    uint64_t chain = buckets + 4UL * table.bucket_count - 4UL * table.first_symbol;
-    if (!READ(source, buckets + 4UL * (hash % table.bucket_count), &first) || !first)
+    if (!table.bucket_count || !READ(source, table.buckets + 4UL * (hash % table.bucket_count), &first) ||
+        !first)
         return symbol;
     for (uint64_t index = first; index - first < MAX_CHAIN_LENGTH && !(link & 1) && !symbol.address;
          index++) {
-        if (!READ(source, chain + 4 * index, &link))
+        if (!READ(source, table.chain + 4 * index, &link))
             break;
         if ((link | 1) == (hash | 1))
             symbol = symbol_if_named(image, source, index, name);
@@ -123,4 +145,21 @@ struct symbol elf_image_find(const struct elf_image *image, const struct byte_so
     if (image->gnu_hash)
         return find_by_gnu_hash(image, source, name);
     return image->sysv_hash ? find_by_sysv_hash(image, source, name) : (struct symbol){0};
+}
+
+uint32_t elf_image_symbol_count(const struct elf_image *image, const struct byte_source *source)
+{
+    uint32_t count = 0, link = 0;
+    if (!image->gnu_hash)
+        return image->sysv_hash && READ(source, image->sysv_hash + 4, &count) ? count : 0;
+    // Symbols are sorted by bucket, so the last is at the end of the last chain.
+    struct gnu_table table = read_gnu_table(image, source);
+    for (uint32_t tried = 1; tried <= MINIMUM(table.bucket_count, MAX_CHAIN_LENGTH) && !count; tried++) {
+        if (!READ(source, table.buckets + 4UL * (table.bucket_count - tried), &count))
+            return 0;
+    }
+    for (int i = 0;
+         count && i < MAX_CHAIN_LENGTH && !(link & 1) && READ(source, table.chain + 4UL * count, &link); i++)
+        count++;
+    return count;
 }

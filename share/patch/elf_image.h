@@ -13,6 +13,9 @@ struct byte_source {
 
 struct elf_image {
     uint64_t start, end, bias;
+    // The kernel leaves gaps between a module's segments, and other modules may be loaded into them.
+    // So it is this narrower range that says whose an address is.
+    uint64_t code_start, code_end;
     uint64_t eh_frame_index; // 0 if it has none
     uint64_t symbols, strings, gnu_hash, sysv_hash;
 };
@@ -27,3 +30,6 @@ bool elf_image_init(struct elf_image *image, const struct byte_source *source, u
 // A function or variable that the module defines and exports; address 0 if there is none.
 struct symbol elf_image_find(const struct elf_image *image, const struct byte_source *source,
                              const char *name);
+
+// How many entries its table of exported symbols has.
+uint32_t elf_image_symbol_count(const struct elf_image *image, const struct byte_source *source);

@@ -18,6 +18,9 @@ struct function_code {
 struct hook_call {
     uint64_t address;
     unsigned original_argument; // from 0: which argument carries the unhooked function
+    // Unless 0, the thunk goes through this, which keeps all registers. A compiler that sees a
+    // function's code lets its callers keep values in whatever registers it leaves alone.
+    uint64_t guard;
 };
 
 // Fills in `patch` for a thunk at `thunk`. The error says why the function cannot be patched.

@@ -69,6 +69,10 @@ __attribute__((returns_nonnull)) void *vector_grown(void *items, size_t *capacit
 
 #define vector_last(vector) (&(vector)->items[(vector)->count - 1])
 
+#define vector_remove(vector, index) \
+    __builtin_memmove((vector)->items + (index), (vector)->items + (index) + 1, \
+                      (--(vector)->count - (index)) * sizeof(*(vector)->items))
+
 #define vector_sort(vector, compare) \
     do { \
         if ((vector)->count > 1) \

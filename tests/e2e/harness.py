@@ -42,6 +42,11 @@ def use_build(folder):
     os.environ["PATH"] = f"{folder}:{ORIGINAL_PATH}:/usr/sbin"
 
 
+def small_environment(**extra):
+    """For a test that prints the environment, which may hold secrets."""
+    return {name: os.environ[name] for name in ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS")} | extra
+
+
 def need(*programs):
     for program in programs:
         if not shutil.which(program):

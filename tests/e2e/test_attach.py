@@ -192,6 +192,7 @@ class Attach(harness.Test):
         harness.need_root()
         memattach = harness.installed_copy(harness.BUILD) / "memattach"
         roots = self.start(program("cases/heap/plain_leak.c"))
-        self.assert_refused([*harness.AS_NAMELESS_USER, memattach, "-p", roots.pid], "ptrace is not permitted.*user 0; run as root")
+        self.assert_refused([*harness.AS_NAMELESS_USER, memattach, "-p", roots.pid],
+                            "ptrace is not permitted.*user 0; run as root")
         others = self.start(*harness.AS_NAMELESS_USER, program("cases/heap/plain_leak.c"))
         self.assert_refused(["setpriv", "--bounding-set=-sys_ptrace", memattach, "-p", others.pid], "--cap-add=SYS_PTRACE")

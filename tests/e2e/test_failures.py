@@ -3,6 +3,7 @@ import os
 import random
 import signal
 import time
+from pathlib import Path
 
 import harness
 from harness import children_of, output_of, program, report, status_field, wait_until
@@ -10,6 +11,10 @@ from harness import children_of, output_of, program, report, status_field, wait_
 
 def reader_of(memattach):
     return next(pid for pid in children_of(memattach.pid) if status_field(pid, "Name").startswith("memattach-read"))
+
+
+def named_pipes():
+    return set(Path("/tmp").glob("memattach-*.pipe"))
 
 
 class Failures(harness.Test):
@@ -21,7 +26,7 @@ class Failures(harness.Test):
 
     def kill_at_random_moments(self, source, recipe, function, size, kills=50):
         """Two kills in three fall into the attach, and the others into the detach."""
-        moments, target = random.Random(source), None
+        moments, target, pipes_before = random.Random(source), None, named_pipes()
         for kill in range(kills):
             if kill % 5 == 0:
                 target = self.start(program(source, recipe))
@@ -38,6 +43,7 @@ class Failures(harness.Test):
             if kill % 5 == 4:
                 self.attach_for_its_work(target)
                 self.assert_leaked(function, size)
+        wait_until(lambda: named_pipes() <= pipes_before, "no named pipe is left behind")
 
     def test_kills_while_threads_allocate(self):
         self.kill_at_random_moments("cases/heap/busy_malloc.c", "gcc -O2 -pthread", "leak_after_storm", 77777)
@@ -50,6 +56,12 @@ class Failures(harness.Test):
 
     def test_kills_while_it_sleeps(self):
         self.kill_at_random_moments("cases/heap/blocked_call.c", "gcc -O2 -pthread -DCALL=in_nanosleep", "leak_after_wait", 4242)
+
+    def test_kills_during_a_flood_of_signals(self):
+        self.kill_at_random_moments("cases/safety/signal_flood.c", "gcc -O2", "leak_after_flood", 5150)
+
+    def test_kills_while_it_is_in_the_loader(self):
+        self.kill_at_random_moments("programs/loader_loop.c", "gcc -O2", "leak_after_loop", 1357, kills=20)
 
     def test_memattach_killed_while_recording(self):
         target = self.start(program("programs/churn.c"))

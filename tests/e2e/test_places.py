@@ -122,13 +122,20 @@ class Users(harness.Test):
 
     def test_a_library_that_was_upgraded_since_keeps_its_symbols(self):
         library = self.folder / "libfirst.so"
-        harness.compile_to(library, harness.TESTS / LEAKER, "gcc -O2 -g -shared -fPIC")
         (self.folder / "empty.c").write_text("")
-        target = self.start(harness.compile_to(self.folder / "program", self.folder / "empty.c", f"gcc {library}"))
-        library.unlink()
-        harness.compile_to(library, harness.TESTS / LEAKER, "gcc -O2 -g -shared -fPIC -Dleak_plain=upgraded")
-        self.attach_for_its_work(target)
-        self.assert_leaked("leak_plain", 123456)
+        os.chown(self.folder, NAMELESS_UID, -1)
+        for user, has_lines in (([], True), (AS_NAMELESS_USER, False)):
+            harness.compile_to(library, harness.TESTS / LEAKER, "gcc -O2 -g -shared -fPIC")
+            binary = harness.compile_to(self.folder / "program", self.folder / "empty.c", f"gcc {library}")
+            target = self.start(*AS_NAMELESS_USER, binary)
+            library.unlink()
+            harness.compile_to(library, harness.TESTS / LEAKER, "gcc -O2 -g -shared -fPIC -Dleak_plain=upgraded")
+            memattach = self.spawn(*user, harness.installed_copy(harness.BUILD) / "memattach", "-p", target.pid, "-o", self.trace)
+            memattach.expect("memattach: attached")
+            target.work()
+            memattach.detach()
+            site = report(self.trace)["sites"][0]["site"]
+            self.assertEqual((site["function"], site["line"] > 0), ("leak_plain", has_lines))
 
 
 class Seccomp(harness.Test):
@@ -168,11 +175,36 @@ class Seccomp(harness.Test):
         memattach.detach()
         self.assert_leaked("leak_plain", 123456)
 
-    def test_run_under_a_ban_on_writable_code(self):
-        target = self.start(*self.confined("no-write-exec"), "memattach", "run", "-o", self.trace, program(LEAKER))
+    def test_run_without_writable_code_or_without_access_to_memory(self):
+        for profile in ("no-write-exec", "no-proc-mem"):
+            target = self.start(*self.confined(profile), "memattach", "run", "-o", self.trace, "env", program(LEAKER))
+            target.work()
+            target.finish()
+            self.assert_leaked("leak_plain", 123456)
+
+
+class Machines(harness.Test):
+    """memattach is shown other settings, in a mount namespace of its own."""
+
+    def seeing(self, path, text):
+        harness.need_root()
+        mount = f"mount -t tmpfs none {Path(path).parent.parent} && mkdir {Path(path).parent} && echo {text} >{path}"
+        return ["unshare", "--mount", "sh", "-c", f'{mount} && exec "$@"', "-"]
+
+    def test_order_holds_by_the_monotonic_clock_too(self):
+        other_clock = self.seeing("/sys/devices/system/clocksource/clocksource0/current_clocksource", "hpet")
+        target = self.start(*other_clock, "memattach", "run", "-o", self.trace, program("cases/heap/handed_over.c"))
         target.work()
         target.finish()
-        self.assert_leaked("leak_plain", 123456)
+        self.assert_leaked("leak_between_handovers", 384000)
+        self.assert_leaked("clean_handover", 0)
+
+    def test_yama_is_named_as_the_cause(self):
+        yama = self.seeing("/proc/sys/kernel/yama/ptrace_scope", "1")
+        # Another group is enough for the kernel to refuse.
+        target = self.start("setpriv", f"--reuid={NAMELESS_UID}", program(LEAKER))
+        memattach = harness.installed_copy(harness.BUILD) / "memattach"
+        self.assert_refused([*yama, *AS_NAMELESS_USER, memattach, "-p", target.pid], "ptrace_scope is 1; run as root")
 
 
 class ForeignPrograms(harness.Test):
@@ -204,9 +236,12 @@ class OldLibc(harness.Test):
     def check(self, sysroot):
         recipe = (f"gcc -O2 -g -pthread --sysroot={sysroot} -B{sysroot}/usr/lib64 -L{sysroot}/lib64 -L{sysroot}/usr/lib64 "
                   f"-Wl,--dynamic-linker={sysroot}/lib64/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath,{sysroot}/lib64")
-        for source, function, size in ((LEAKER, "leak_plain", 123456), ("cases/heap/busy_malloc.c", "leak_after_storm", 77777),
-                                       ("cases/heap/malloc_family.c", "leak_realloc", 300003),
-                                       ("cases/safety/fork_no_exec.c", "leak_after_fork", 40000)):
+        for source, function, size in ((LEAKER, "leak_plain", 123456),
+                                       ("cases/heap/busy_malloc.c", "leak_after_storm", 77777),
+                                       ("cases/heap/older_blocks.c", "leak_grown_old_block", 500000),
+                                       ("cases/safety/fork_no_exec.c", "leak_after_fork", 40000),
+                                       ("programs/loader_loop.c", "leak_after_loop", 1357)):
+            recipe += " -Wl,-ldl" if "loader" in source else ""
             target = self.start(program(source, recipe))
             self.assertIn(f"{sysroot}/lib64/libc", Path(f"/proc/{target.pid}/maps").read_text())
             self.attach_for_its_work(target)

@@ -1,7 +1,10 @@
 """memattach run: the program must not notice, and memattach ends as it does."""
 import os
+import re
+import select
 import shutil
 import signal
+import socket
 
 import harness
 from harness import children_of, output_of, program, report, run
@@ -52,12 +55,39 @@ class Run(harness.Test):
 
         for extra in ({}, {"LD_PRELOAD": "libm.so.6"}):
             for argv in (["env"], ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"], ["cat", "/proc/self/limits"]):
-                options = {"env": {**os.environ, **extra}, "preexec_fn": unusual_state}
+                options = {"env": harness.small_environment(**extra), "preexec_fn": unusual_state}
                 self.assertEqual(self.under_run(*argv, **options).stdout, output_of(*argv, **options))
 
     def test_the_programs_own_preload_is_loaded(self):
         maps = self.under_run("cat", "/proc/self/maps", env={**os.environ, "LD_PRELOAD": "libm.so.6"}).stdout
         self.assertIn("libm.so.6", maps)
+
+    def test_a_descriptor_that_the_program_closes_is_closed(self):
+        reading, writing = os.pipe()
+        target = self.record("bash", "-c", f"exec {writing}>&-; echo ready; read", pass_fds=[writing])
+        os.close(writing)
+        self.assertTrue(select.select([reading], [], [], harness.PATIENCE_S)[0])
+        self.assertEqual(os.read(reading, 1), b"")
+        os.close(reading)
+        target.finish()
+
+    def test_a_stranger_on_the_socket_is_not_served_and_holds_nothing_up(self):
+        target = self.record("sh", "-c", f"echo ready; read x; exec {program('cases/heap/plain_leak.c')}", options=["-f"])
+        pid = re.search(r"attached to (\d+)", target.output)[1]
+        with open(f"/proc/{pid}/environ") as environment:
+            name = re.search(r"MEMATTACH_JOIN=\d+:([\w-]+):", environment.read())[1]
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as silent:
+            silent.connect("\0" + name)
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as talking:
+                talking.connect("\0" + name)
+                talking.send(bytes(8192))
+                self.assertEqual(talking.recv(1), b"")
+            target.send()
+            target.expect("ready\n")
+            target.work()
+            target.finish()
+        self.assertEqual([path.name for path in self.folder.iterdir()], [f"trace.{pid}.zst"])
+        self.assert_leaked("leak_plain", 123456, self.folder / f"trace.{pid}.zst")
 
     def test_our_one_descriptor_is_a_high_named_pipe(self):
         listing = self.under_run("ls", "-l", "/proc/self/fd/").stdout
@@ -92,7 +122,7 @@ class Run(harness.Test):
         wrapper = self.folder / "wrapper.sh"
         wrapper.write_text(f'#!/bin/sh\ncd /\nenv\nexec env -i "{program("cases/heap/plain_leak.c")}"\n')
         wrapper.chmod(0o755)
-        target = self.record("env", "X=1", "./wrapper.sh")
+        target = self.record("env", "X=1", "./wrapper.sh", env=harness.small_environment())
         target.work()
         target.finish()
         self.assertIn("X=1", target.output)

@@ -25,7 +25,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct elf_image image;
     if (elf_image_init(&image, &source, LOADED_AT)) {
         elf_image_find(&image, &source, "malloc");
+        elf_image_symbol_count(&image, &source);
         image.gnu_hash = 0;
+        elf_image_symbol_count(&image, &source);
         elf_image_find(&image, &source, "malloc");
     }
     build_id_in_notes(input);

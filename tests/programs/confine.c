@@ -1,7 +1,8 @@
-// usage: confine container|no-write-exec|no-memfd|no-socket PROGRAM [ARGUMENT...]
+// usage: confine container|no-write-exec|no-proc-mem|no-memfd|no-socket PROGRAM [ARGUMENT...]
 // Runs the program under a seccomp filter.
 #include "target.h"
 
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
@@ -40,6 +41,9 @@ int main(int argc, char **argv)
                 BPF_STMT(BPF_ALU | BPF_AND | BPF_K, PROT_WRITE | PROT_EXEC),
                 UNLESS(PROT_WRITE | PROT_EXEC, 5), DENIED, UNLESS(SYS_mprotect, 3), LOAD(args[2]),
                 BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_EXEC, 0, 1), DENIED, ALLOWED),
+        // As under Yama's strictest setting, where /proc/PID/mem cannot be opened.
+        PROFILE("no-proc-mem", LOAD(nr), UNLESS(SYS_openat, 5), LOAD(args[2]), UNLESS(O_RDWR | O_CLOEXEC, 1),
+                DENIED, UNLESS(O_WRONLY | O_CLOEXEC, 1), DENIED, ALLOWED),
         PROFILE("no-memfd", LOAD(nr), UNLESS(SYS_memfd_create, 1), VERDICT(SECCOMP_RET_KILL_PROCESS),
                 ALLOWED),
         PROFILE("no-socket", LOAD(nr), UNLESS(SYS_socket, 1), VERDICT(SECCOMP_RET_TRAP), ALLOWED),

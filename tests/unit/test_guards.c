@@ -139,7 +139,7 @@ UNIT_TEST(the_program_cannot_shrink_the_shared_memory_or_block_the_reader)
     struct error error;
     struct stat status;
     int program_pipe;
-    assert_true(channel_create(&channel, &program_pipe, &error));
+    assert_true(channel_create(&channel, -1, &program_pipe, &error));
     assert_int_equal(ftruncate(channel.memory, 0), -1);
     assert_int_equal(fcntl(program_pipe, F_SETFL, 0), 0);
     assert_true(fcntl(channel.pipe, F_GETFL) & O_NONBLOCK);

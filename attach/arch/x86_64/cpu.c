@@ -1,7 +1,7 @@
 #include "cpu.h"
 
 #include "machine.h"
-#include "share/util/compiler.h"
+#include "share/util/proc.h"
 
 #include <cpuid.h>
 #include <signal.h>
@@ -12,7 +12,6 @@
 #include <ucontext.h>
 
 enum {
-    NOTE_SHADOW_STACK = 0x204,
     FLAG_TRAP = 0x100,
     FLAG_DIRECTION = 0x400,
     SYSCALL_SIZE = 2,
@@ -61,10 +60,9 @@ void cpu_set_syscall_arguments(struct cpu_registers *registers, const uint64_t a
     user->r9 = arguments[5];
 }
 
-bool cpu_has_shadow_stack(pid_t tid)
+bool cpu_has_shadow_stack(const char *status)
 {
-    uint64_t pointer;
-    return ptrace(PTRACE_GETREGSET, tid, NOTE_SHADOW_STACK, &(struct iovec){&pointer, sizeof pointer}) == 0;
+    return strncmp(proc_status_field(status, "x86_Thread_features"), "shstk", strlen("shstk")) == 0;
 }
 
 bool cpu_get_extended_state(pid_t tid, struct cpu_extended_state *state)

@@ -27,8 +27,9 @@ bool cpu_set_registers(pid_t tid, const struct cpu_registers *registers);
 uint64_t cpu_syscall_argument(const struct cpu_registers *registers, unsigned index);
 void cpu_set_syscall_arguments(struct cpu_registers *registers, const uint64_t arguments[6]);
 
-// A shadow stack would reject the frame below, and the call that a thunk imitates.
-bool cpu_has_shadow_stack(pid_t tid);
+// From the text of /proc/PID/status. A shadow stack would reject the frame below, and the call that a
+// thunk imitates.
+bool cpu_has_shadow_stack(const char *status);
 
 // Floating-point and vector registers.
 struct cpu_extended_state {

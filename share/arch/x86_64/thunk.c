@@ -4,7 +4,14 @@
 #include <Zydis/Zydis.h>
 #include <string.h>
 
-enum { MOVED_CODE_OFFSET = 32, OPCODE_JUMP = 0xe9, OPCODE_TRAP = 0xcc };
+enum { MOVED_CODE_OFFSET = 48, OPCODE_TRAP = 0xcc };
+
+// Opcodes that are followed by a 32-bit distance.
+#define JUMP "\xe9"
+#define JUMP_THROUGH "\xff\x25"
+#define PUSH_FROM "\xff\x35"
+#define LEA_R8 "\x4c\x8d\x05"
+#define LEA_R9 "\x4c\x8d\x0d"
 
 struct instruction {
     uint64_t address, end;
@@ -78,7 +85,6 @@ static void point_at(struct emitter *emitter, size_t offset, uint64_t target)
     memcpy(emitter->patch->code + offset, &distance, 4);
 }
 
-// An opcode followed by a 32-bit distance.
 static void emit_relative(struct emitter *emitter, const char *opcode, uint64_t target)
 {
     emit(emitter, opcode, strlen(opcode));
@@ -86,18 +92,27 @@ static void emit_relative(struct emitter *emitter, const char *opcode, uint64_t 
     point_at(emitter, emitter->used - 4, target);
 }
 
+// An instruction whose operand is a 64-bit value, which is stored at `literal` in the thunk.
+static void emit_with_literal(struct emitter *emitter, const char *opcode, size_t literal, uint64_t value)
+{
+    memcpy(emitter->patch->code + literal, &value, sizeof value);
+    emit_relative(emitter, opcode, emitter->patch->thunk + literal);
+}
+
 static void emit_hook_call(struct emitter *emitter, struct hook_call hook)
 {
-    uint64_t thunk = emitter->patch->thunk;
-    emit_relative(emitter, hook.original_argument == 4 ? "\x4c\x8d\x05" : "\x4c\x8d\x0d",
-                  thunk + MOVED_CODE_OFFSET);
-    if (fits_32_bits(hook.address - (thunk + emitter->used + MACHINE_JUMP_SIZE))) {
-        emit_relative(emitter, "\xe9", hook.address);
+    uint64_t thunk = emitter->patch->thunk, moved = thunk + MOVED_CODE_OFFSET;
+    uint64_t next = hook.guard ? hook.guard : hook.address;
+    if (hook.guard) {
+        emit_with_literal(emitter, PUSH_FROM, MOVED_CODE_OFFSET - 24, moved);
+        emit_with_literal(emitter, PUSH_FROM, MOVED_CODE_OFFSET - 16, hook.address);
     } else {
-        emit_relative(emitter, "\xff\x25", thunk + MOVED_CODE_OFFSET - sizeof hook.address);
-        memcpy(emitter->patch->code + MOVED_CODE_OFFSET - sizeof hook.address, &hook.address,
-               sizeof hook.address);
+        emit_relative(emitter, hook.original_argument == 4 ? LEA_R8 : LEA_R9, moved);
     }
+    if (fits_32_bits(next - (thunk + emitter->used + MACHINE_JUMP_SIZE)))
+        emit_relative(emitter, JUMP, next);
+    else
+        emit_with_literal(emitter, JUMP_THROUGH, MOVED_CODE_OFFSET - 8, next);
     emitter->used = MOVED_CODE_OFFSET;
 }
 
@@ -105,17 +120,14 @@ static void emit_hook_call(struct emitter *emitter, struct hook_call hook)
 // unwind data for a thunk, never meet one on the stack.
 static bool move_call(struct emitter *emitter, const struct instruction *call)
 {
-    struct patch *patch = emitter->patch;
-    size_t literal = THUNK_SIZE - sizeof call->end;
-    if (call->end < patch->site + MACHINE_JUMP_SIZE ||
+    if (call->end < emitter->patch->site + MACHINE_JUMP_SIZE ||
         !(is_direct_branch(call) || has_relative_operand(call)))
         return false;
-    memcpy(patch->code + literal, &call->end, sizeof call->end);
-    emit_relative(emitter, "\xff\x35", patch->thunk + literal);
+    emit_with_literal(emitter, PUSH_FROM, THUNK_SIZE - sizeof call->end, call->end);
     if (is_direct_branch(call))
-        emit_relative(emitter, "\xe9", branch_target(call));
+        emit_relative(emitter, JUMP, branch_target(call));
     else
-        emit_relative(emitter, "\xff\x25", operand_address(call));
+        emit_relative(emitter, JUMP_THROUGH, operand_address(call));
     return true;
 }
 
@@ -131,7 +143,7 @@ static bool move_instruction(struct emitter *emitter, const struct instruction *
         char conditional[] = {0x0f, (char)(0x80 | (decoded->opcode & 0x0f)), 0};
         if (decoded->mnemonic != ZYDIS_MNEMONIC_JMP && family != 0x70 && family != 0x80)
             return false; // loop and jrcxz have no long form
-        emit_relative(emitter, decoded->mnemonic == ZYDIS_MNEMONIC_JMP ? "\xe9" : conditional,
+        emit_relative(emitter, decoded->mnemonic == ZYDIS_MNEMONIC_JMP ? JUMP : conditional,
                       branch_target(instruction));
         return true;
     }
@@ -180,7 +192,7 @@ static bool move_first_instructions(struct emitter *emitter, const struct functi
             return is_padding(function, at, site + MACHINE_JUMP_SIZE) ||
                    fail(error, "it is shorter than a jump");
     }
-    emit_relative(emitter, "\xe9", at);
+    emit_relative(emitter, JUMP, at);
     return true;
 }
 
@@ -204,7 +216,7 @@ bool thunk_build(struct patch *patch, const struct function_code *function, uint
     if (emitter.out_of_reach || !fits_32_bits(distance))
         return fail(error, "no free page is near enough to it");
     memcpy(patch->original, function->bytes + (patch->site - function->address), sizeof patch->original);
-    patch->jump[0] = OPCODE_JUMP;
+    patch->jump[0] = (uint8_t)JUMP[0];
     memcpy(patch->jump + 1, &distance, 4);
     return true;
 }
