@@ -9,6 +9,7 @@ lag      from a lone allocation in an idle program until a report of the trace s
 import argparse
 import contextlib
 import os
+import random
 import signal
 import statistics
 import subprocess
@@ -18,6 +19,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 TOOLS = {"memattach": "memattach: attached", "heaptrack": "injection finished"}
+MOMENTS = random.Random(1)
 
 
 @contextlib.contextmanager
@@ -67,7 +69,7 @@ def stall(tool, folder):
 
 def lag(tool, folder):
     with started([folder / "pauses", "idle"], "ready") as target, attached(tool, target, folder):
-        time.sleep(time.time() % 0.8)
+        time.sleep(MOMENTS.uniform(0, 1.5))
         start = time.perf_counter()
         longest_pause_ms(target)
         while ";main 12345" not in subprocess.run(["memreport", "--format=folded", folder / f"{tool}.zst"],
