@@ -9,7 +9,7 @@ noinst_LIBRARIES = libshare.a libattach.a libreader.a
 
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir) \
 	-I$(srcdir)/share/arch/$(ARCH) -I$(srcdir)/attach/arch/$(ARCH) -I$(srcdir)/preload/arch/$(ARCH) \
-	-DBINDIR='"$(bindir)"' -DHELPERDIR='"$(helperdir)"' \
+	-DBINDIR='"$(bindir)"' -DHELPERDIR='"$(helperdir)"' -DSOURCEDIR='"$(srcdir)"' \
 	$(UNWIND_CFLAGS) $(ELF_CFLAGS) $(DW_CFLAGS) $(ZSTD_CFLAGS) $(ZLIB_CFLAGS) $(CMOCKA_CFLAGS)
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
 	-Wno-missing-field-initializers $(WERROR)
@@ -17,67 +17,74 @@ AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
 
 libshare_a_SOURCES = \
 	share/arch/x86_64/machine.h share/arch/x86_64/thunk.c share/control.c share/control.h \
-	share/library.h share/patch/elf_image.c share/patch/elf_image.h \
-	share/patch/plan.c share/patch/plan.h share/patch/thunk.h share/util/build_id.h \
-	share/util/compiler.h share/util/cursor.h share/util/error.c share/util/error.h share/util/files.c \
-	share/util/files.h share/util/getopt_error.h share/util/hash.h share/util/id_map.c \
-	share/util/id_map.h share/util/memory.c share/util/memory.h share/util/proc.c share/util/proc.h \
+	share/library.h share/patch/elf_image.c share/patch/elf_image.h share/patch/plan.c \
+	share/patch/plan.h share/patch/thunk.h share/util/build_id.h share/util/compiler.h \
+	share/util/cursor.h share/util/error.c share/util/error.h share/util/files.c share/util/files.h \
+	share/util/getopt_error.h share/util/hash.h share/util/id_map.c share/util/id_map.h \
+	share/util/memory.c share/util/memory.h share/util/proc.c share/util/proc.h \
 	share/util/string_pool.c share/util/string_pool.h share/util/text.c share/util/text.h \
 	share/util/units.c share/util/units.h share/wire.h
 
 libattach_a_SOURCES = \
-	attach/activity.c attach/activity.h \
-	attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/bpf.c attach/bpf.h attach/channel.c \
-	attach/channel.h attach/console.c attach/console.h \
-	attach/helpers.c attach/helpers.h attach/hook_sites.c attach/hook_sites.h attach/hooking.c \
-	attach/hooking.h attach/joining.c attach/joining.h attach/jumps.c attach/jumps.h attach/launch.c \
-	attach/launch.h attach/load_library.c attach/load_library.h attach/modules.c attach/modules.h \
-	attach/options.c attach/options.h attach/output.c attach/output.h attach/program_check.c \
-	attach/program_check.h attach/recording.c attach/recording.h attach/remote.c attach/remote.h \
-	attach/remote_stack.c attach/remote_stack.h attach/safe_point.c attach/safe_point.h \
-	attach/seccomp.c attach/seccomp.h attach/signals.c attach/signals.h attach/supervisor.c \
-	attach/supervisor.h attach/target.c attach/target.h attach/tracee.c attach/tracee.h attach/world.c \
-	attach/world.h
+	attach/activity.c attach/activity.h attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/bpf.c \
+	attach/bpf.h attach/channel.c attach/channel.h attach/console.c attach/console.h attach/helpers.c \
+	attach/helpers.h attach/hook_sites.c attach/hook_sites.h attach/hooking.c attach/hooking.h \
+	attach/joining.c attach/joining.h attach/jumps.c attach/jumps.h attach/launch.c attach/launch.h \
+	attach/load_library.c attach/load_library.h attach/modules.c attach/modules.h attach/options.c \
+	attach/options.h attach/output.c attach/output.h attach/program_check.c attach/program_check.h \
+	attach/recording.c attach/recording.h attach/remote.c attach/remote.h attach/remote_stack.c \
+	attach/remote_stack.h attach/safe_point.c attach/safe_point.h attach/seccomp.c attach/seccomp.h \
+	attach/signals.c attach/signals.h attach/supervisor.c attach/supervisor.h attach/target.c \
+	attach/target.h attach/tracee.c attach/tracee.h attach/world.c attach/world.h
 ATTACH_LIBS = libattach.a libshare.a $(UNWIND_LIBS) $(ELF_LIBS) $(ZYDIS_LIBS)
 memattach_SOURCES = attach/main.c
 memattach_LDADD = $(ATTACH_LIBS)
 
 libreader_a_SOURCES = \
-	reader/analysis/call_tree.c reader/analysis/call_tree.h reader/analysis/costs.h \
-	reader/analysis/profile.c reader/analysis/profile.h reader/analysis/sites.c reader/analysis/sites.h \
-	reader/analysis/tallies.c reader/analysis/tallies.h reader/analysis/timeline.c \
-	reader/analysis/timeline.h reader/record/blocks.c reader/record/blocks.h reader/record/catalogue.c \
-	reader/record/catalogue.h reader/record/events.c reader/record/events.h reader/record/gauges.c \
-	reader/record/gauges.h reader/record/intake.c reader/record/intake.h reader/record/ledger.c \
-	reader/record/ledger.h reader/record/merge.c reader/record/merge.h reader/record/recorder.c \
-	reader/record/recorder.h reader/report/folded.c reader/report/json.c reader/report/report.c \
-	reader/report/report.h reader/report/style.c reader/report/style.h reader/report/text.c \
-	reader/symbols/client.c reader/symbols/client.h reader/symbols/debug_info.c \
-	reader/symbols/debug_info.h reader/symbols/elf_file.c reader/symbols/elf_file.h \
-	reader/symbols/exports.c reader/symbols/exports.h \
-	reader/symbols/names.c reader/symbols/names.h reader/symbols/ranges.c reader/symbols/ranges.h \
-	reader/symbols/request.h reader/symbols/resolver.c reader/symbols/resolver.h \
-	reader/symbols/worker.c reader/symbols/worker.h reader/trace/buffer.c reader/trace/buffer.h \
-	reader/trace/file_reader.c reader/trace/file_reader.h reader/trace/file_writer.c \
-	reader/trace/file_writer.h reader/trace/format.h reader/trace/table_reader.h
+	reader/analysis/call_tree.c reader/analysis/call_tree.h reader/analysis/chunks.c \
+	reader/analysis/costs.h reader/analysis/definitions.c reader/analysis/input.h \
+	reader/analysis/outline.c reader/analysis/outline.h reader/analysis/patterns.c \
+	reader/analysis/patterns.h reader/analysis/profile.c reader/analysis/profile.h \
+	reader/analysis/query.h reader/analysis/sites.c reader/analysis/sites.h \
+	reader/analysis/suppressions.c reader/analysis/suppressions.h reader/analysis/tallies.c \
+	reader/analysis/tallies.h reader/analysis/timeline.c reader/analysis/timeline.h \
+	reader/analysis/trend.c reader/analysis/trend.h reader/record/blocks.c reader/record/blocks.h \
+	reader/record/catalogue.c reader/record/catalogue.h reader/record/events.c reader/record/events.h \
+	reader/record/gauges.c reader/record/gauges.h reader/record/intake.c reader/record/intake.h \
+	reader/record/ledger.c reader/record/ledger.h reader/record/merge.c reader/record/merge.h \
+	reader/record/recorder.c reader/record/recorder.h reader/report/folded.c reader/report/json.c \
+	reader/report/lines.c reader/report/massif.c reader/report/options.c reader/report/options.h \
+	reader/report/page.c reader/report/page.h reader/report/pprof.c reader/report/report.c \
+	reader/report/report.h reader/report/style.c reader/report/style.h reader/report/svg.c \
+	reader/report/text.c reader/report/text_sites.c reader/report/text_tree.c \
+	reader/symbols/afterwards.c reader/symbols/afterwards.h reader/symbols/client.c \
+	reader/symbols/client.h reader/symbols/debug_info.c reader/symbols/debug_info.h \
+	reader/symbols/elf_file.c reader/symbols/elf_file.h reader/symbols/exports.c \
+	reader/symbols/exports.h reader/symbols/names.c reader/symbols/names.h reader/symbols/perf_map.c \
+	reader/symbols/perf_map.h reader/symbols/ranges.c reader/symbols/ranges.h reader/symbols/request.h \
+	reader/symbols/resolver.c reader/symbols/resolver.h reader/symbols/worker.c reader/symbols/worker.h \
+	reader/trace/buffer.c reader/trace/buffer.h reader/trace/file_reader.c reader/trace/file_reader.h \
+	reader/trace/file_writer.c reader/trace/file_writer.h reader/trace/format.h \
+	reader/trace/table_reader.h
 READER_LIBS = libreader.a libshare.a $(ZSTD_LIBS) $(DW_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(IBERTY_LIBS)
 memattach_reader_SOURCES = reader/record/main.c
 memattach_reader_LDADD = $(READER_LIBS)
 memreport_SOURCES = reader/report/main.c
-memreport_LDADD = libreader.a libshare.a $(ZSTD_LIBS)
+memreport_LDADD = $(READER_LIBS)
+FLAME_GRAPH_OBJECT = reader/report/svg.$(OBJEXT)
+$(FLAME_GRAPH_OBJECT): share/flamegraph.js
 
 libmemattach_preload_so_SOURCES = \
-	preload/arch/x86_64/guard.c \
-	preload/arch/x86_64/guest.h preload/channel.c preload/channel.h preload/environment.c \
-	preload/environment.h preload/follow.c preload/follow.h preload/gate.c preload/gate.h \
-	preload/hooks/exec.c preload/hooks/exec.h preload/hooks/heap.c preload/hooks/heap.h \
-	preload/interface.c preload/interface.h preload/join.c preload/join.h preload/late_allocators.c preload/late_allocators.h \
-	preload/loader.c \
-	preload/loader.h preload/module_layout.c preload/module_layout.h preload/patching.c \
-	preload/patching.h preload/sent_stacks.c preload/sent_stacks.h preload/session.c preload/session.h \
-	preload/startup.c preload/stream.c preload/stream.h preload/system.h preload/thread.c \
-	preload/thread.h preload/unwind/code_map.c preload/unwind/code_map.h preload/unwind/eh_frame.c \
-	preload/unwind/eh_frame.h preload/unwind/rule.h preload/unwind/unwinder.c preload/unwind/unwinder.h share/patch/elf_image.c
+	preload/arch/x86_64/guard.c preload/arch/x86_64/guest.h preload/channel.c preload/channel.h \
+	preload/environment.c preload/environment.h preload/follow.c preload/follow.h preload/gate.c \
+	preload/gate.h preload/hooks/exec.c preload/hooks/exec.h preload/hooks/heap.c preload/hooks/heap.h \
+	preload/interface.c preload/interface.h preload/join.c preload/join.h preload/late_allocators.c \
+	preload/late_allocators.h preload/loader.c preload/loader.h preload/module_layout.c \
+	preload/module_layout.h preload/patching.c preload/patching.h preload/sent_stacks.c \
+	preload/sent_stacks.h preload/session.c preload/session.h preload/startup.c preload/stream.c \
+	preload/stream.h preload/system.h preload/thread.c preload/thread.h preload/unwind/code_map.c \
+	preload/unwind/code_map.h preload/unwind/eh_frame.c preload/unwind/eh_frame.h preload/unwind/rule.h \
+	preload/unwind/unwinder.c preload/unwind/unwinder.h share/patch/elf_image.c
 # initial-exec: with any other model, the first use of a thread-local could call malloc.
 libmemattach_preload_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden \
 	-fasynchronous-unwind-tables -fno-tree-vectorize -ftls-model=initial-exec
@@ -90,11 +97,14 @@ leaky_SOURCES = share/example/leaky.c
 leaky_CFLAGS = -std=gnu11 $(WARNINGS) -g
 
 if HAVE_CMOCKA
-check_PROGRAMS = test_accounting test_guards test_patching test_unwinder test_utilities
+check_PROGRAMS = test_accounting test_guards test_analysis test_patching test_unwinder test_utilities
 endif
 UNIT_LIBS = libattach.a $(READER_LIBS) $(UNWIND_LIBS) $(ZYDIS_LIBS) $(CMOCKA_LIBS)
-test_accounting_SOURCES = tests/unit/test_accounting.c tests/unit/silent_listener.h tests/unit/unit.h
+test_accounting_SOURCES = tests/unit/test_accounting.c tests/unit/load_profile.h \
+	tests/unit/silent_listener.h tests/unit/unit.h
 test_accounting_LDADD = $(UNIT_LIBS)
+test_analysis_SOURCES = tests/unit/test_analysis.c
+test_analysis_LDADD = $(UNIT_LIBS)
 test_guards_SOURCES = tests/unit/test_guards.c
 test_guards_LDADD = $(UNIT_LIBS)
 test_patching_SOURCES = tests/unit/test_patching.c
@@ -108,13 +118,19 @@ test_unwinder_CFLAGS = -std=gnu11 -pthread $(WARNINGS) -fomit-frame-pointer
 test_unwinder_LDADD = $(UNWIND_LIBS) $(ZSTD_LIBS) $(ZLIB_LIBS) $(CMOCKA_LIBS)
 
 .PHONY: check-programs
-check-programs: all $(check_PROGRAMS)
+check-programs: all
+	$(MAKE) $(AM_MAKEFLAGS) all-am $(check_PROGRAMS)
 
 # SUITES narrows the run, as in: make check SUITES='units report'
 check-local:
 	$(srcdir)/tests/run --build . $(SUITES)
 
-dist_man_MANS = man/memattach.1 man/memreport.1 man/memattach-trace.5
+dist_man_MANS = man/memattach.1 man/memreport.1 man/memattach-trace.5 man/memattach.7
 
-EXTRA_DIST = README.md HACKING.md quickstart .clang-format .clang-tidy preload/library.map tests/.clang-tidy \
+completiondir = $(datadir)/bash-completion/completions
+dist_completion_DATA = share/completion/memattach share/completion/memreport
+dist_doc_DATA = share/example/leaky.c
+
+EXTRA_DIST = README.md HACKING.md quickstart .clang-format .clang-tidy .eslintrc.json \
+	preload/library.map share/flamegraph.js tests/.clang-tidy \
 	tests/run tests/bench tests/cases tests/e2e tests/fuzz tests/programs tests/traces

@@ -138,7 +138,7 @@ bool channel_adopt(struct channel *channel, pid_t tid, const struct attach_reque
     return finish(channel, error);
 }
 
-struct session_settings channel_settings(const struct target *target)
+struct session_settings channel_settings(const struct target *target, const struct options *options)
 {
     enum { USUAL_FD_LIMIT = 1024 };
     AUTO_FREE char *source =
@@ -153,5 +153,7 @@ struct session_settings channel_settings(const struct target *target)
         .clock = source && text_equal(source, MACHINE_COUNTER_SOURCE "\n") ? WIRE_CLOCK_COUNTER
                                                                            : WIRE_CLOCK_MONOTONIC,
         .lowest_fd = (uint32_t)table_size - 2,
+        .follow_forks = options->follow_forks,
+        .free_stacks = options->free_stacks,
     };
 }

@@ -1,6 +1,7 @@
 // Sets up the named pipe and the shared memory between a program and its reader.
 #pragma once
 
+#include "attach/options.h"
 #include "attach/target.h"
 #include "share/library.h"
 
@@ -34,4 +35,4 @@ bool channel_adopt(struct channel *channel, pid_t tid, const struct attach_reque
 int channel_open_new_memfd(pid_t tid, int fd);
 
 // What the library needs to know of this machine and this program.
-struct session_settings channel_settings(const struct target *target);
+struct session_settings channel_settings(const struct target *target, const struct options *options);

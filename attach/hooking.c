@@ -239,6 +239,12 @@ static bool install(struct hooking *hooking, const struct session_settings *sett
     return false;
 }
 
+// The address space outlasts the last thread by a moment.
+static bool is_ending(const struct target *target)
+{
+    return !target_is_alive(target) || !proc_live_thread(target->pid);
+}
+
 bool hooking_attach(struct recording *recording, const struct setup *setup, const char *join_address,
                     struct error *warning, struct error *error)
 {
@@ -246,9 +252,8 @@ bool hooking_attach(struct recording *recording, const struct setup *setup, cons
     bool attached = examine_program(hooking, &setup->options, error) && clear_leftovers(hooking, error) &&
                     ensure_library(hooking, setup, error);
     if (attached) {
-        struct session_settings settings = channel_settings(hooking->target);
+        struct session_settings settings = channel_settings(hooking->target, &setup->options);
         settings.loader_debug = module_symbol(&hooking->modules, hooking->modules.loader, "_r_debug").address;
-        settings.follow_forks = setup->options.follow_forks;
         snprintf(settings.join_address, sizeof settings.join_address, "%s",
                  hooking->may_ask ? join_address : "");
         if (library_is_visible(hooking->target, setup->helpers.library))
@@ -257,7 +262,7 @@ bool hooking_attach(struct recording *recording, const struct setup *setup, cons
         recording->must_unhook = true;
         attached = install(hooking, &settings, warning, error);
     }
-    if (!attached && !target_is_alive(hooking->target))
+    if (!attached && is_ending(hooking->target))
         error_set(error, "it ended, or called exec, meanwhile");
     hooking_free(hooking);
     return attached;
@@ -274,5 +279,5 @@ bool hooking_detach(struct recording *recording, struct error *error)
         !is_ours || (libc_entries_find(&hooking->libc, &hooking->modules, error) && unhook(hooking, error));
     hooking_free(hooking);
     recording->must_unhook = false;
-    return detached || !target_is_alive(&recording->target);
+    return detached || is_ending(&recording->target);
 }

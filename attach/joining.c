@@ -224,12 +224,11 @@ bool joining_admit(const struct applicant *applicant, struct recording *recordin
     AUTO_FREE struct patch_plan *plan = must_calloc(1, sizeof *plan);
     AUTO_CLOSE int program_pipe = -1;
     struct channel channel;
-    struct session_settings settings = channel_settings(&recording->target);
+    struct session_settings settings = channel_settings(&recording->target, &setup->options);
     if (!plan_for(applicant, &recording->target, plan, &settings.loader_debug, warning, error) ||
         !channel_create(&channel, recording->control, &program_pipe, error))
         return false;
     settings.follow_exec = true;
-    settings.follow_forks = setup->options.follow_forks;
     memcpy(settings.join_address, applicant->request.address, sizeof settings.join_address);
     snprintf(settings.library_path, sizeof settings.library_path, "%s", setup->helpers.preload);
     recording->interface = applicant->request.interface;

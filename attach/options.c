@@ -19,6 +19,7 @@ static const char help[] =
     "                        (default memattach.%e.%p.zst); an old one moves to FILE.old\n"
     "  -d, --duration TIME   stop recording after this long: 30, 30s, 5m, 2h\n"
     "  -f, --follow-forks    record children too, each in a trace of its own\n"
+    "      --free-stacks     record the stack of each free too, for memreport --format=lines\n"
     "      --force           attach although a seccomp filter could not be checked\n"
     "  -h, --help            show this text\n"
     "  -V, --version         show the version\n"
@@ -26,13 +27,18 @@ static const char help[] =
     "Example: memattach -p \"$(pidof nginx)\" -d 1m\n"
     "See memattach(1).\n";
 
-enum { OPTION_FORCE = UCHAR_MAX + 1 };
+enum { OPTION_FORCE = UCHAR_MAX + 1, OPTION_FREE_STACKS };
 
 static const struct option long_options[] = {
-    {"pid", required_argument, NULL, 'p'},      {"output", required_argument, NULL, 'o'},
-    {"duration", required_argument, NULL, 'd'}, {"follow-forks", no_argument, NULL, 'f'},
-    {"force", no_argument, NULL, OPTION_FORCE}, {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},        {0},
+    {"pid", required_argument, NULL, 'p'},
+    {"output", required_argument, NULL, 'o'},
+    {"duration", required_argument, NULL, 'd'},
+    {"follow-forks", no_argument, NULL, 'f'},
+    {"free-stacks", no_argument, NULL, OPTION_FREE_STACKS},
+    {"force", no_argument, NULL, OPTION_FORCE},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},
+    {0},
 };
 
 // Commas, or the spaces and newlines of pidof and pgrep.
@@ -68,6 +74,9 @@ static bool take_option(struct options *options, int option, char **arguments, s
                fail(error, "'%s' is not a duration; write it as 30, 30s, 5m or 2h", optarg);
     case 'f':
         options->follow_forks = true;
+        return true;
+    case OPTION_FREE_STACKS:
+        options->free_stacks = true;
         return true;
     case OPTION_FORCE:
         options->force = true;

@@ -11,7 +11,7 @@ struct options {
     char **command; // NULL under -p
     const char *output;
     uint64_t duration_us; // 0 for no limit
-    bool follow_forks, force;
+    bool follow_forks, free_stacks, force;
 };
 
 // --help and --version end the process.

@@ -9,6 +9,7 @@
 struct recorder {
     struct stream stream;
     struct session *session;
+    bool free_stacks;
     uint64_t allocations; // how many it has recorded
     uintptr_t last_block;
     struct unwinder unwinder;

@@ -35,6 +35,7 @@ static struct recorder *new_recorder(struct session *session, int32_t tid)
     // Most of it serves deep stacks alone, and should stay untouched.
     SYSCALL(madvise, recorder, sizeof *recorder, MADV_NOHUGEPAGE);
     recorder->session = session;
+    recorder->free_stacks = session->settings.free_stacks;
     stream_init(&recorder->stream, &session->channel, index, ring);
     session->slots[index].recorder = recorder;
     atomic_store(&session->slots[index].owner, tid);

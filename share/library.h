@@ -9,7 +9,7 @@
 
 // A library stays loaded for the program's life. Raise this number with any change to this file or
 // to wire.h: a newer memattach then loads its own library beside the old one.
-#define LIBRARY_SYMBOL_NAME "memattach_library_1"
+#define LIBRARY_SYMBOL_NAME "memattach_library_2"
 
 // One hook per signature. Each takes the unhooked function as an extra argument: the fifth, or the
 // sixth for HOOK_EXECVEAT.
@@ -65,7 +65,7 @@ struct session_settings {
     uint64_t loader_debug; // the loader's r_debug
     uint32_t clock;
     uint32_t lowest_fd; // where to move our descriptor, out of the program's way
-    uint8_t follow_exec, follow_forks;
+    uint8_t follow_exec, follow_forks, free_stacks;
     char join_address[JOIN_ADDRESS_SIZE]; // empty where the program cannot or must not ask
     char library_path[LIBRARY_PATH_SIZE];
 };

@@ -75,6 +75,7 @@ struct wire_memory {
 enum wire_kind {
     WIRE_ALLOCATE = 1,
     WIRE_FREE,
+    WIRE_FREE_WITH_STACK,
     WIRE_RESIZE_BEGIN, // a wire_free, which the next of the three below settles
     WIRE_RESIZE_DONE, // a wire_allocate
     WIRE_RESIZE_FREED,
@@ -108,6 +109,10 @@ struct wire_allocate {
 
 struct wire_free {
     uint64_t stamp, address;
+};
+
+struct wire_free_with_stack {
+    uint64_t stamp, address, stack;
 };
 
 // A stack is named by a 64-bit hash of its frames, so threads need no shared table of ids.

@@ -17,16 +17,22 @@ ALWAYS_INLINE uint64_t capture_stack(struct recorder *recorder, uintptr_t frame)
     return stack;
 }
 
+// Room for a record that names the stack just captured, or NULL if recording is over.
+ALWAYS_INLINE void *reserve_for_stack(struct recorder *recorder, uint64_t stack, uint32_t words)
+{
+    struct sent_stacks *sent = &recorder->session->sent;
+    if (unlikely(!sent_stacks_contain(sent, stack)) &&
+        !sent_stacks_send(sent, &recorder->stream, &recorder->unwinder))
+        return NULL;
+    return stream_reserve(&recorder->stream, words);
+}
+
 ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
                                      uintptr_t block, uint64_t size, uint64_t stack)
 {
-    struct session *session = recorder->session;
     struct stream *stream = &recorder->stream;
     thread_set_busy(frame + BUSY_RECORDING);
-    if (unlikely(!sent_stacks_contain(&session->sent, stack)) &&
-        !sent_stacks_send(&session->sent, stream, &recorder->unwinder))
-        return;
-    struct wire_allocate *record = stream_reserve(stream, WIRE_WORDS(*record));
+    struct wire_allocate *record = reserve_for_stack(recorder, stack, WIRE_WORDS(*record));
     if (unlikely(!record))
         return;
     *record = (struct wire_allocate){stream_stamp(stream, kind), block, size, stack};
@@ -46,6 +52,20 @@ ALWAYS_INLINE void record_release(struct recorder *recorder, uintptr_t frame, en
 {
     thread_set_busy(frame + BUSY_RECORDING);
     stream_put_word(&recorder->stream, kind, block);
+    thread_set_busy(frame);
+}
+
+__attribute__((noinline)) static void record_free_with_stack(struct recorder *recorder, uintptr_t frame,
+                                                             uintptr_t block)
+{
+    uint64_t stack = capture_stack(recorder, frame);
+    thread_set_busy(frame + BUSY_RECORDING);
+    struct wire_free_with_stack *record = reserve_for_stack(recorder, stack, WIRE_WORDS(*record));
+    if (record) {
+        *record = (struct wire_free_with_stack){stream_stamp(&recorder->stream, WIRE_FREE_WITH_STACK), block,
+                                                stack};
+        stream_commit(&recorder->stream, WIRE_WORDS(*record));
+    }
     thread_set_busy(frame);
 }
 
@@ -164,7 +184,10 @@ uintptr_t hook_free(uintptr_t block, uintptr_t b, uintptr_t c, uintptr_t d, orig
     struct recorder *recorder = block ? thread_enter(THIS_FRAME()) : NULL;
     if (!recorder)
         return original(block, b, c, d);
-    record_release(recorder, THIS_FRAME(), WIRE_FREE, block);
+    if (unlikely(recorder->free_stacks))
+        record_free_with_stack(recorder, THIS_FRAME(), block);
+    else
+        record_release(recorder, THIS_FRAME(), WIRE_FREE, block);
     uintptr_t result = original(block, b, c, d);
     thread_leave();
     return result;

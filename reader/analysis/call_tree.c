@@ -21,11 +21,12 @@ static uint32_t enter_frame(struct call_tree *tree, uint32_t node, uint32_t fram
     const struct frame *frame = &profile->frames.items[frame_id];
     for (uint32_t i = 0; i < frame->location_count; i++) {
         uint32_t location = profile_frame_locations(profile, frame)[i], parent = node;
-        uint32_t label =
-            tree->merge_by == MERGE_BY_LINE ? location : profile->locations.items[location].function;
+        uint32_t label = call_tree_label(tree, location);
         node = id_map_intern(&tree->node_ids, (uint64_t)parent << 32 | label, (uint32_t)tree->nodes.count);
         if (node == tree->nodes.count)
             vector_push(&tree->nodes, (struct call_node){parent, location});
+        // The base comes last among the traces, and its lines are those of another build.
+        tree->nodes.items[node].location = MINIMUM(tree->nodes.items[node].location, location);
     }
     return node;
 }
@@ -42,5 +43,15 @@ uint32_t call_tree_enter(struct call_tree *tree, uint32_t stack)
         stack = tree->unentered.items[--tree->unentered.count];
         node = tree->node_of_stack[stack] = enter_frame(tree, node, stacks[stack].frame);
     }
+    return node;
+}
+
+uint32_t call_tree_leave_site(const struct call_tree *tree, uint32_t node, uint32_t site, uint32_t *wrapper)
+{
+    const struct call_node *nodes = tree->nodes.items;
+    for (*wrapper = CALL_ROOT; nodes[node].parent != CALL_ROOT &&
+                               call_tree_label(tree, nodes[node].location) != call_tree_label(tree, site);
+         node = nodes[node].parent)
+        *wrapper = node;
     return node;
 }

@@ -1,6 +1,9 @@
 // What a stack, a site or a whole trace has cost.
 #pragma once
 
+#include "share/util/compiler.h"
+
+#include <stdbool.h>
 #include <stdint.h>
 
 enum cost_kind { COST_LEAKED, COST_PEAK, COST_ALLOCATIONS, COST_ALLOCATED, COST_TEMPORARY, COST_KINDS };
@@ -8,6 +11,9 @@ enum cost_kind { COST_LEAKED, COST_PEAK, COST_ALLOCATIONS, COST_ALLOCATED, COST_
 struct costs {
     uint64_t of[COST_KINDS];
     uint64_t frees, leaked_blocks;
+    uint64_t lifetimes_us, longest_us; // of the blocks that were freed
+    uint64_t size_classes; // a bit for each that was allocated
+    uint64_t last_allocation_us;
 };
 
 static inline void costs_add(struct costs *sum, const struct costs *part)
@@ -16,4 +22,24 @@ static inline void costs_add(struct costs *sum, const struct costs *part)
         sum->of[kind] += part->of[kind];
     sum->frees += part->frees;
     sum->leaked_blocks += part->leaked_blocks;
+    sum->lifetimes_us += part->lifetimes_us;
+    sum->longest_us = MAXIMUM(sum->longest_us, part->longest_us);
+    sum->size_classes |= part->size_classes;
+    sum->last_allocation_us = MAXIMUM(sum->last_allocation_us, part->last_allocation_us);
+}
+
+static inline bool cost_is_count(enum cost_kind kind)
+{
+    return kind == COST_ALLOCATIONS || kind == COST_TEMPORARY;
+}
+
+// Bounds that every size lies within.
+static inline uint64_t costs_smallest_size(const struct costs *costs)
+{
+    return (costs->size_classes & -costs->size_classes) / 2;
+}
+
+static inline uint64_t costs_largest_size(const struct costs *costs)
+{
+    return costs->size_classes ? ((uint64_t)1 << (63 - __builtin_clzll(costs->size_classes))) - 1 : 0;
 }

@@ -1,15 +1,23 @@
-// A trace, summed up: its stacks with their costs, their symbols, and the course of the recording.
+// Traces, summed up: their stacks with costs and symbols, and the course of the recordings.
+// Its size depends on the number of distinct stacks, not on how long the traces are.
 #pragma once
 
 #include "reader/analysis/costs.h"
+#include "reader/analysis/query.h"
 #include "reader/analysis/timeline.h"
 #include "reader/trace/file_reader.h"
+#include "share/util/build_id.h"
 #include "share/util/string_pool.h"
 
 // A line of source, or an address without symbols. Equal ones share an id. Texts are string ids.
 struct location {
     uint32_t function; // never empty: "module+0xOFFSET" where there is no symbol
     uint32_t file, line, module;
+};
+
+struct profile_module {
+    uint32_t path;
+    struct build_id build_id;
 };
 
 // A return address. It stands for several locations, outermost first, where calls were inlined.
@@ -23,46 +31,82 @@ struct stack {
     uint32_t parent, frame; // a parent's id is lower than its child's
 };
 
+// How much live bytes changed up to each of the profile's sample times.
+enum { MAX_SAMPLES = 64 };
+struct changes {
+    uint64_t bytes[MAX_SAMPLES];
+};
+
 // A stack that allocated.
 struct allocating_stack {
     uint32_t stack;
     uint32_t peak_number; // while loading: the peak that `costs` last caught up with
+    bool is_base;
     struct costs costs;
+    uint64_t reallocations, reallocated_bytes; // part of its allocations
+    struct changes *changes; // NULL if it never held a block at the end of a chunk
 };
 
-struct profile {
-    struct string_pool strings;
-    VECTOR(uint32_t) module_paths;
-    VECTOR(struct location) locations;
-    VECTOR(uint32_t) frame_locations;
-    VECTOR(struct frame) frames;
-    VECTOR(struct stack) stacks;
-    VECTOR(struct allocating_stack) allocating;
+// Blocks of one allocating stack that one stack released in one manner.
+struct release_sum {
+    uint32_t owner, releaser;
+    enum death_manner manner;
+    uint64_t count, bytes;
+};
 
-    struct costs totals;
-    struct timeline timeline;
-    uint64_t duration_us, peak_us, lost_events, older_frees;
-
+struct trace_facts {
+    const char *name;
+    bool is_base, attached, has_end;
     char *command; // of the last image, quoted as for a shell
-    uint64_t pid, start_wall_us, image_count;
-    bool attached;
-
-    bool has_end;
+    uint64_t pid, start_wall_us, duration_us, lost_events;
     uint64_t end_reason, end_detail;
     enum file_state file_state;
     uint64_t sound_bytes; // where the file is not sound
 };
 
-// Reads as far as the file is sound. The error does not name the file. deinit must follow either way.
-bool profile_init(struct profile *profile, int fd, struct error *error);
+struct profile {
+    struct string_pool strings;
+    VECTOR(struct profile_module) modules;
+    VECTOR(struct location) locations;
+    struct id_map location_ids;
+    VECTOR(uint32_t) frame_locations;
+    VECTOR(struct frame) frames;
+    VECTOR(struct stack) stacks;
+    VECTOR(struct allocating_stack) allocating;
+    VECTOR(struct release_sum) releases; // only if the query wants them
+
+    VECTOR(struct trace_facts) traces; // as the query lists them
+    bool has_base;
+    struct costs totals, base_totals;
+    uint64_t lost_events, older_frees;
+
+    // What the chunks that were counted cover. All other times count from `start_us`.
+    uint64_t start_us, duration_us;
+    uint64_t peak_us;
+    bool peak_is_exact;
+    struct timeline timeline;
+    uint64_t sample_times[MAX_SAMPLES];
+    size_t sample_count;
+};
+
+// Reads each file as far as it is sound. deinit must follow either way.
+bool profile_init(struct profile *profile, const struct query *query, struct error *error);
 void profile_deinit(struct profile *profile);
 
-// False where the trace stops before the recording did, or the recording before it should have.
-bool profile_is_complete(const struct profile *profile);
+// Adds the next location of a frame, from the outermost in. Its module is filled in.
+void profile_add_location(struct profile *profile, struct frame *frame, struct location location);
+
+// False where a trace stops before its recording did, or the recording before it should have.
+bool trace_is_complete(const struct trace_facts *trace);
 
 static inline const char *profile_text(const struct profile *profile, uint32_t id)
 {
     return string_pool_get(&profile->strings, id);
+}
+
+static inline uint32_t profile_add_text(struct profile *profile, const char *text)
+{
+    return string_pool_add(&profile->strings, text, SIZE_MAX);
 }
 
 static inline const uint32_t *profile_frame_locations(const struct profile *profile,

@@ -15,9 +15,9 @@ static const char *const wrapper_folders[] = {"/include/c++/", "/library/alloc/"
                                               "/library/std/", "/hashbrown-",     NULL};
 
 static const char *const wrapper_prefixes[] = {
-    "operator new", "std::",   "__gnu_cxx::", "alloc::", "<alloc::", "<std::",
-    "core::",       "<core::", "hashbrown::", "__rust",  "__rdl_",   "__rg_",
-    "_PyMem_",      "PyMem_",  "g_slice_",    "CRYPTO_", "luaM_",    NULL,
+    "operator new", "operator delete", "std::",       "__gnu_cxx::", "alloc::", "<alloc::", "<std::",
+    "core::",       "<core::",         "hashbrown::", "__rust",      "__rdl_",  "__rg_",    "_PyMem_",
+    "PyMem_",       "g_slice_",        "CRYPTO_",     "luaM_",       NULL,
 };
 
 static const char *const wrapper_functions[] = {
@@ -141,10 +141,10 @@ void sites_init(struct sites *sites, const struct profile *profile)
     size_t string_count = profile->strings.strings.count;
     struct judgement judgement = {profile, must_calloc(string_count, 1),
                                   must_calloc(string_count, sizeof(uint32_t))};
-    AUTO_FREE bool *is_wrapper_module = must_calloc(profile->module_paths.count, sizeof(bool));
-    for (size_t i = 0; i < profile->module_paths.count; i++)
+    AUTO_FREE bool *is_wrapper_module = must_calloc(profile->modules.count, sizeof(bool));
+    for (size_t i = 0; i < profile->modules.count; i++)
         is_wrapper_module[i] = matches_any(
-            path_file_name(profile_text(profile, profile->module_paths.items[i])), wrapper_modules);
+            path_file_name(profile_text(profile, profile->modules.items[i].path)), wrapper_modules);
     convict_suspects(&judgement);
     *sites = (struct sites){profile, must_calloc(profile->frames.count, sizeof(uint32_t))};
     for (size_t i = 0; i < profile->frames.count; i++) {

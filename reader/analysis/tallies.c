@@ -2,16 +2,27 @@
 
 void tallies_deinit(struct tallies *tallies)
 {
+    vector_for_each(tally, &tallies->list)
+        free(tally->changes);
     vector_deinit(&tallies->list);
     id_map_deinit(&tallies->indexes);
 }
 
-void tallies_add(struct tallies *tallies, uint32_t id, const struct costs *costs)
+void tallies_add(struct tallies *tallies, uint32_t id, const struct profile *profile,
+                 const struct allocating_stack *stack)
 {
     uint32_t index = id_map_intern(&tallies->indexes, id, (uint32_t)tallies->list.count);
     if (index == tallies->list.count)
-        vector_push(&tallies->list, (struct tally){id});
-    costs_add(&tallies->list.items[index].costs, costs);
+        vector_push(&tallies->list, (struct tally){id, (uint32_t)(stack - profile->allocating.items)});
+    struct tally *tally = &tallies->list.items[index];
+    // Lines are better taken from the present build than from the base.
+    if (profile->allocating.items[tally->member].is_base)
+        tally->member = (uint32_t)(stack - profile->allocating.items);
+    costs_add(stack->is_base ? &tally->base : &tally->costs, &stack->costs);
+    if (stack->changes && !tally->changes)
+        tally->changes = must_calloc(1, sizeof *tally->changes);
+    for (size_t i = 0; stack->changes && i < profile->sample_count; i++)
+        tally->changes->bytes[i] += stack->changes->bytes[i];
 }
 
 static int compare_ranks(const void *first, const void *second)
@@ -20,13 +31,19 @@ static int compare_ranks(const void *first, const void *second)
     return a->rank_cost != b->rank_cost ? COMPARE(b->rank_cost, a->rank_cost) : COMPARE(a->id, b->id);
 }
 
-void tallies_rank(struct tallies *tallies, enum cost_kind kind)
+void tallies_rank(struct tallies *tallies, const struct profile *profile, enum cost_kind kind,
+                  bool keep_growing)
 {
     size_t kept = 0;
     vector_for_each(tally, &tallies->list) {
-        tally->rank_cost = tally->costs.of[kind];
-        if (tally->rank_cost)
+        uint64_t cost = tally->costs.of[kind], base = tally->base.of[kind];
+        struct samples samples = samples_of(profile, tally->changes);
+        tally->rank_cost = MAXIMUM(cost, base) - MINIMUM(cost, base);
+        tally->trend = trend_of(&samples, &tally->costs);
+        if (tally->rank_cost || (keep_growing && tally->trend.kind == TREND_GROWING))
             tallies->list.items[kept++] = *tally;
+        else
+            free(tally->changes);
     }
     tallies->list.count = kept;
     vector_sort(&tallies->list, compare_ranks);

@@ -1,13 +1,16 @@
-// Costs summed up by an id, such as a call tree's node or a location, and ranked.
+// Allocating stacks summed up by an id, such as a call tree's node or a location, and ranked.
 #pragma once
 
-#include "reader/analysis/costs.h"
-#include "share/util/id_map.h"
+#include "reader/analysis/trend.h"
 
 struct tally {
     uint32_t id;
-    uint64_t rank_cost; // set by tallies_rank
-    struct costs costs;
+    uint32_t member; // one of its allocating stacks
+    struct costs costs, base;
+    struct changes *changes;
+    // Set by tallies_rank: the cost, or against a base the size of its change.
+    uint64_t rank_cost;
+    struct trend trend;
 };
 
 // Starts zeroed.
@@ -17,7 +20,10 @@ struct tallies {
 };
 
 void tallies_deinit(struct tallies *tallies);
-void tallies_add(struct tallies *tallies, uint32_t id, const struct costs *costs);
+void tallies_add(struct tallies *tallies, uint32_t id, const struct profile *profile,
+                 const struct allocating_stack *stack);
 
-// Drops those without this cost, and puts the costliest first. Nothing may be added afterwards.
-void tallies_rank(struct tallies *tallies, enum cost_kind kind);
+// Puts the costliest first. Drops those without the cost, unless `keep_growing` and they are.
+// Nothing may be added afterwards.
+void tallies_rank(struct tallies *tallies, const struct profile *profile, enum cost_kind kind,
+                  bool keep_growing);

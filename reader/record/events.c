@@ -18,6 +18,8 @@ void events_deinit(struct events *events)
     id_map_deinit(&events->origin_ids);
     table_writer_deinit(&events->new_origins);
     vector_deinit(&events->streams);
+    vector_for_each(thread, &events->threads)
+        free(thread->first_name);
     vector_deinit(&events->threads);
     vector_deinit(&events->active_threads);
     free(events->program_path);
@@ -62,6 +64,9 @@ ALWAYS_INLINE size_t record_length(const uint64_t *at, size_t available)
     case WIRE_RESIZE_DONE:
         length = WIRE_WORDS(struct wire_allocate);
         break;
+    case WIRE_FREE_WITH_STACK:
+        length = WIRE_WORDS(struct wire_free_with_stack);
+        break;
     case WIRE_STACK:
         length = available > 1 && at[1] < WIRE_PACKET_WORDS
                      ? WIRE_WORDS(struct wire_stack) + at[1] * WIRE_WORDS(struct wire_frame)
@@ -80,7 +85,9 @@ ALWAYS_INLINE size_t record_length(const uint64_t *at, size_t available)
 // The stack's hash is already random, and the rest is spread over all its bits.
 ALWAYS_INLINE uint64_t origin_key(const struct wire_allocate *record, uint32_t thread)
 {
-    return record->stack + ((uint64_t)thread << 8 | size_class_of(record->size)) * 0xc2b2ae3d27d4eb4f;
+    uint64_t rest =
+        (uint64_t)thread << 16 | size_class_of(record->size) << 8 | (record->stamp & WIRE_KIND_MASK);
+    return record->stack + rest * 0xc2b2ae3d27d4eb4f;
 }
 
 __attribute__((noinline)) static uint32_t define_origin(struct events *events,
@@ -96,6 +103,7 @@ __attribute__((noinline)) static uint32_t define_origin(struct events *events,
         [ORIGIN_THREAD] = thread,
         [ORIGIN_SIZE_CLASS] = size_class_of(record->size),
         [ORIGIN_SOURCE] = SOURCE_HEAP,
+        [ORIGIN_IS_REALLOC] = (record->stamp & WIRE_KIND_MASK) == WIRE_RESIZE_DONE,
     };
     table_add_row(&events->new_origins, values, LENGTH(values));
     return id_map_intern(&events->origin_ids, origin_key(record, thread), ledger_new_origin(&events->ledger));
@@ -115,6 +123,20 @@ ALWAYS_INLINE void take_allocation(struct events *events, struct event_stream *s
     stream->last_block = record->address;
 }
 
+ALWAYS_INLINE void take_free(struct events *events, struct event_stream *stream, uint64_t address,
+                             uint32_t stack)
+{
+    ledger_free(&events->ledger, address,
+                (struct release){events->now_us, stack, MANNER_FREE, stream->last_block == address});
+    stream->last_block = 0;
+}
+
+static uint32_t stack_or_empty(const struct events *events, uint64_t hash)
+{
+    uint32_t stack = catalogue_stack(&events->catalogue, hash);
+    return stack == ID_NONE ? STACK_EMPTY : stack;
+}
+
 static void begin_resize(struct events *events, struct event_stream *stream, uint64_t address)
 {
     abandon_resize(events, stream);
@@ -125,9 +147,9 @@ static void begin_resize(struct events *events, struct event_stream *stream, uin
 static void complete_resize(struct events *events, struct event_stream *stream, uint32_t stack)
 {
     if (stream->resizing.address)
-        ledger_release(&events->ledger, &stream->resizing,
-                       (struct release){events->now_us, stack == ID_NONE ? STACK_EMPTY : stack,
-                                        MANNER_REALLOC, stream->resizing_is_temporary});
+        ledger_release(
+            &events->ledger, &stream->resizing,
+            (struct release){events->now_us, stack, MANNER_REALLOC, stream->resizing_is_temporary});
     events->ledger.older_frees += stream->resizing_older;
     stream->resizing.address = stream->last_block = 0;
     stream->resizing_older = false;
@@ -145,7 +167,8 @@ static void take_thread(struct events *events, struct event_stream *stream, uint
 {
     abandon_resize(events, stream);
     *stream = (struct event_stream){(uint32_t)events->threads.count};
-    vector_push(&events->threads, (struct event_thread){tid});
+    vector_push(&events->threads, (struct event_thread){tid, .first_name = events->listener.thread_name(
+                                                                 events->listener.catalogue.context, tid)});
     mark_active(events, stream->thread);
 }
 
@@ -161,11 +184,15 @@ __attribute__((noinline)) static void take_rare_record(struct events *events, st
 {
     const struct wire_allocate *allocation = (const struct wire_allocate *)at;
     switch (at[0] & WIRE_KIND_MASK) {
+    case WIRE_FREE_WITH_STACK:
+        take_free(events, stream, at[1],
+                  stack_or_empty(events, ((const struct wire_free_with_stack *)at)->stack));
+        return;
     case WIRE_RESIZE_BEGIN:
         begin_resize(events, stream, at[1]);
         return;
     case WIRE_RESIZE_DONE:
-        complete_resize(events, stream, catalogue_stack(&events->catalogue, allocation->stack));
+        complete_resize(events, stream, stack_or_empty(events, allocation->stack));
         take_allocation(events, stream, allocation);
         return;
     case WIRE_RESIZE_FREED:
@@ -241,9 +268,7 @@ const uint64_t *events_take(struct events *events, uint32_t index, const uint64_
         if (kind == WIRE_ALLOCATE) {
             take_allocation(events, stream, (const struct wire_allocate *)at);
         } else if (kind == WIRE_FREE) {
-            ledger_free(&events->ledger, at[1],
-                        (struct release){events->now_us, .temporary = stream->last_block == at[1]});
-            stream->last_block = 0;
+            take_free(events, stream, at[1], STACK_EMPTY);
         } else {
             take_rare_record(events, stream, at);
         }
@@ -257,7 +282,10 @@ static void put_threads(struct events *events, buffer *out, buffer *payload)
 {
     vector_for_each(id, &events->active_threads) {
         struct event_thread *thread = &events->threads.items[*id];
-        AUTO_FREE char *name = events->listener.thread_name(events->listener.catalogue.context, thread->tid);
+        AUTO_FREE char *present_name =
+            events->listener.thread_name(events->listener.catalogue.context, thread->tid);
+        AUTO_FREE char *first_name = thread->first_name;
+        const char *name = present_name ? present_name : first_name;
         uint64_t name_hash = name ? hash_bytes(0, name, strlen(name)) : thread->name_hash;
         if (*id >= events->written_threads || name_hash != thread->name_hash) {
             put_varint(payload, *id);

@@ -15,6 +15,7 @@ struct event_stream {
 
 struct event_thread {
     uint64_t tid, name_hash;
+    char *first_name; // until its first chunk ends, by when it may be gone
     bool is_active; // in the current chunk
 };
 

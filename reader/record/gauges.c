@@ -14,7 +14,7 @@ static long inner_id(pid_t id)
 void gauges_init(struct gauges *gauges, pid_t pid)
 {
     long inner = inner_id(pid);
-    *gauges = (struct gauges){pid, inner > 0 && inner != pid};
+    *gauges = (struct gauges){pid, inner > 0 ? (pid_t)inner : pid};
 }
 
 void gauges_deinit(struct gauges *gauges)
@@ -53,8 +53,8 @@ static uint32_t outer_tid(struct gauges *gauges, uint64_t tid)
 char *gauges_thread_name(struct gauges *gauges, uint64_t tid)
 {
     size_t size = 0;
-    AUTO_FREE char *file =
-        must_asprintf("task/%" PRIu64 "/comm", gauges->in_other_namespace ? outer_tid(gauges, tid) : tid);
+    AUTO_FREE char *file = must_asprintf("task/%" PRIu64 "/comm",
+                                         gauges->inner_pid != gauges->pid ? outer_tid(gauges, tid) : tid);
     char *name = proc_read(gauges->pid, file, &size);
     if (name && size)
         name[size - 1] = '\0';

@@ -5,9 +5,9 @@
 #include "share/util/proc.h"
 
 struct gauges {
-    pid_t pid;
-    bool in_other_namespace;
-    // For such a program: our ids of its threads, by their own. Made anew when one is missing.
+    pid_t pid, inner_pid;
+    // For a program in another pid namespace: our ids of its threads, by their own. Made anew when one is
+    // missing.
     struct id_map outer_tids;
     bool may_rescan;
 };

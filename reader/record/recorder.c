@@ -18,6 +18,7 @@ enum {
     IDLE_CHUNK_US = 750000,
     IDLE_WAIT_MS = 50,
     BUSY_WAIT_US = 500,
+    STAYS_BUSY_US = 20000,
 };
 
 struct recorder {
@@ -32,7 +33,7 @@ struct recorder {
     char *pipe_name;
 
     // On the monotonic clock. The counter is calibrated against it from `first_stamp` on.
-    uint64_t created_us, first_stamp, start_us, chunk_us;
+    uint64_t created_us, first_stamp, start_us, chunk_us, busy_us;
     struct control_totals totals;
     uint64_t earlier_lost_events, written[READING_OLDER_FREES + 1];
     bool finished;
@@ -177,6 +178,8 @@ static void start_image(struct recorder *recorder, const struct control_message 
     gauges_init(&recorder->gauges, message->pid);
     events_start_image(&recorder->events, path_of(fds[IMAGE_PROGRAM]), time_us);
     symbol_client_start_image(&recorder->symbols, message->pid, fds[IMAGE_ROOT], fds[IMAGE_PROGRAM]);
+    AUTO_FREE char *perf_map = must_asprintf("/tmp/perf-%d.map", recorder->gauges.inner_pid);
+    symbol_client_add_module(&recorder->symbols, MODULE_NONE, 0, false, perf_map, &(struct build_id){0});
     if (!intake_init(&recorder->intake, fds[IMAGE_MEMORY], fds[IMAGE_PIPE]))
         finish(recorder, END_READER_LIMIT, 0);
     // The first chunk is empty: it gives the curves their start.
@@ -223,10 +226,13 @@ static bool wait_for_work(struct recorder *recorder)
     enum { BUSY_PIECES = WIRE_RING_PACKETS / 2, BEHIND_PIECES = WIRE_PIPE_SIZE / WIRE_PACKET_SIZE / 4 };
     bool lost_pipe =
         intake->memory && atomic_load_explicit(&intake->memory->header.pipe_lost, memory_order_relaxed);
-    bool busy = intake->gathered_pieces >= BUSY_PIECES;
+    if (intake->gathered_pieces >= BUSY_PIECES)
+        recorder->busy_us = monotonic_us();
+    bool busy = monotonic_us() - recorder->busy_us < STAYS_BUSY_US;
     struct timespec timeout = {0, (lost_pipe ? 2 : IDLE_WAIT_MS) * 1000000L};
     if (busy)
-        timeout.tv_nsec = lost_pipe || intake->gathered_pieces >= BEHIND_PIECES ? 0 : BUSY_WAIT_US * 1000L;
+        timeout.tv_nsec =
+            intake->gathered_pieces >= (lost_pipe ? BUSY_PIECES : BEHIND_PIECES) ? 0 : BUSY_WAIT_US * 1000L;
     struct pollfd watched[] = {{recorder->control, POLLIN, 0}, {busy ? -1 : intake->pipe, POLLIN, 0}};
     return ppoll(watched, LENGTH(watched), &timeout, NULL) > 0 && watched[0].revents;
 }

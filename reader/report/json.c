@@ -48,18 +48,72 @@ static void put_location(FILE *out, const struct profile *profile, const struct 
     fputc('}', out);
 }
 
-static void put_site(FILE *out, const struct call_tree *tree, const struct tally *tally, uint32_t site)
+// Writes `, "key": {costs}`.
+static void put_named_costs(FILE *out, const char *key, const struct costs *costs)
 {
+    fprintf(out, ",\n  \"%s\": {", key);
+    put_costs(out, costs);
+    fputc('}', out);
+}
+
+static void put_details(FILE *out, const struct tally *tally)
+{
+    const struct costs *costs = &tally->costs;
+    fprintf(out,
+            ",\n     \"trend\": \"%s\", \"growth_bytes_per_s\": %" PRIu64
+            ", \"mean_lifetime_s\": %.6f, \"longest_lifetime_s\": %.6f",
+            trend_names[tally->trend.kind], tally->trend.bytes_per_s,
+            (double)costs->lifetimes_us / 1e6 / (double)MAXIMUM(costs->frees, 1),
+            (double)costs->longest_us / 1e6);
+    fprintf(out, ", \"mean_size\": %" PRIu64 ", \"sizes_from\": %" PRIu64 ", \"sizes_up_to\": %" PRIu64,
+            costs->of[COST_ALLOCATED] / MAXIMUM(costs->of[COST_ALLOCATIONS], 1), costs_smallest_size(costs),
+            costs_largest_size(costs));
+}
+
+static void put_site(const struct report *report, const struct call_tree *tree, const struct tally *tally,
+                     uint32_t site)
+{
+    const struct profile *profile = report->profile;
+    FILE *out = report->out;
     fputs("\n    {", out);
     put_costs(out, &tally->costs);
+    put_details(out, tally);
+    if (profile->has_base)
+        put_named_costs(out, "base", &tally->base);
     fputs(",\n     \"site\": ", out);
-    put_location(out, tree->profile, &tree->profile->locations.items[site]);
-    fputs(",\n     \"stack\": [", out);
-    for (uint32_t node = tally->id; node != CALL_ROOT; node = tree->nodes.items[node].parent) {
-        fputs(node == tally->id ? "\n       " : ",\n       ", out);
-        put_location(out, tree->profile, call_tree_location(tree, node));
+    put_location(out, profile, &profile->locations.items[site]);
+    fputs(",\n     \"stack\": [\n       ", out);
+    put_location(out, profile,
+                 report->reverse ? &profile->locations.items[site] : call_tree_location(tree, tally->id));
+    for (uint32_t node = tally->id;
+         !report->reverse && (node = tree->nodes.items[node].parent) != CALL_ROOT;) {
+        fputs(",\n       ", out);
+        put_location(out, profile, call_tree_location(tree, node));
     }
     fputs("]}", out);
+}
+
+// By whole stack; with --reverse, by the site's function.
+static void tally_stacks(const struct report *report, struct call_tree *tree, const struct sites *sites,
+                         struct tallies *tallies)
+{
+    const struct profile *profile = report->profile;
+    AUTO_FREE uint32_t *ids = must_calloc(profile->allocating.count, sizeof *ids);
+    struct id_map listed = {0};
+    for (size_t i = 0; i < profile->allocating.count; i++) {
+        const struct allocating_stack *stack = &profile->allocating.items[i];
+        ids[i] = report->reverse ? profile->locations.items[sites_of_stack(sites, stack->stack)].function
+                                 : call_tree_enter(tree, stack->stack);
+        if (stack->costs.of[report->cost] || stack->changes)
+            id_map_intern(&listed, ids[i], 0);
+    }
+    for (size_t i = 0; i < profile->allocating.count; i++) {
+        if (id_map_find(&listed, ids[i]) != ID_NONE)
+            tallies_add(tallies, ids[i], profile, &profile->allocating.items[i]);
+    }
+    id_map_deinit(&listed);
+    tallies_rank(tallies, profile, report->cost,
+                 report->cost == COST_LEAKED && !profile->has_base && !report->leak_only);
 }
 
 static void put_sites(const struct report *report)
@@ -68,45 +122,64 @@ static void put_sites(const struct report *report)
     struct call_tree tree;
     struct sites sites;
     struct tallies tallies = {0};
-    struct id_map stack_of_node = {0};
-    call_tree_init(&tree, profile, MERGE_BY_LINE);
+    call_tree_init(&tree, profile, profile->has_base ? MERGE_BY_FUNCTION : MERGE_BY_LINE);
     sites_init(&sites, profile);
-    vector_for_each(allocating, &profile->allocating) {
-        uint32_t node = call_tree_enter(&tree, allocating->stack);
-        tallies_add(&tallies, node, &allocating->costs);
-        if (allocating->costs.of[report->cost])
-            id_map_intern(&stack_of_node, node, allocating->stack);
-    }
-    tallies_rank(&tallies, report->cost);
+    tally_stacks(report, &tree, &sites, &tallies);
     for (size_t i = 0; i < tallies.list.count && (!report->top || i < report->top); i++) {
         const struct tally *tally = &tallies.list.items[i];
         fputs(i ? "," : "", report->out);
-        put_site(report->out, &tree, tally, sites_of_stack(&sites, id_map_find(&stack_of_node, tally->id)));
+        put_site(report, &tree, tally,
+                 sites_of_stack(&sites, profile->allocating.items[tally->member].stack));
     }
-    id_map_deinit(&stack_of_node);
     tallies_deinit(&tallies);
     sites_deinit(&sites);
     call_tree_deinit(&tree);
+}
+
+static void put_trace(FILE *out, const struct trace_facts *trace, bool is_complete, uint64_t duration_us)
+{
+    AUTO_FREE char *reason =
+        trace->has_end ? end_reason_text(trace->end_reason, trace->end_detail) : must_strdup("");
+    fputs("\"command\": ", out);
+    put_string(out, trace->command);
+    fprintf(out,
+            ", \"pid\": %" PRIu64 ", \"duration_s\": %.6f, \"complete\": %s, \"end_reason\": ", trace->pid,
+            (double)duration_us / 1e6, is_complete ? "true" : "false");
+    put_string(out, reason);
+}
+
+static void put_traces(FILE *out, const struct profile *profile)
+{
+    bool are_complete = true;
+    vector_for_each(trace, &profile->traces)
+        are_complete &= trace_is_complete(trace);
+    put_trace(out, profile->traces.items, are_complete, profile->duration_us);
+    fputs(",\n  \"traces\": [", out);
+    vector_for_each(trace, &profile->traces) {
+        fprintf(out, "%s\n    {\"base\": %s, ", trace == profile->traces.items ? "" : ",",
+                trace->is_base ? "true" : "false");
+        put_trace(out, trace, trace_is_complete(trace), trace->duration_us);
+        fputc('}', out);
+    }
+    fputc(']', out);
 }
 
 void report_json(const struct report *report)
 {
     const struct profile *profile = report->profile;
     FILE *out = report->out;
-    AUTO_FREE char *reason =
-        profile->has_end ? end_reason_text(profile->end_reason, profile->end_detail) : must_strdup("");
-    fprintf(out, "{\n  \"version\": %d,\n  \"command\": ", JSON_VERSION);
-    put_string(out, profile->command);
+    fprintf(out, "{\n  \"version\": %d,\n  ", JSON_VERSION);
+    put_traces(out, profile);
     fprintf(out,
-            ",\n  \"pid\": %" PRIu64 ",\n  \"duration_s\": %" PRIu64 ".%06" PRIu64
-            ",\n  \"complete\": %s,\n  \"end_reason\": ",
-            profile->pid, profile->duration_us / 1000000, profile->duration_us % 1000000,
-            profile_is_complete(profile) ? "true" : "false");
-    put_string(out, reason);
-    fprintf(out, ",\n  \"lost_events\": %" PRIu64 ",\n  \"older_frees\": %" PRIu64 ",\n  \"totals\": {",
-            profile->lost_events, profile->older_frees);
-    put_costs(out, &profile->totals);
-    fputs("},\n  \"sites\": [", out);
+            ",\n  \"start_s\": %.6f, \"peak_is_exact\": %s, \"lost_events\": %" PRIu64
+            ", \"older_frees\": %" PRIu64 ",\n  \"suppressed_bytes\": %" PRIu64
+            ", \"suppressed_blocks\": %" PRIu64,
+            (double)profile->start_us / 1e6, profile->peak_is_exact ? "true" : "false", profile->lost_events,
+            profile->older_frees, report->suppressions->bytes, report->suppressions->blocks);
+    put_named_costs(out, "totals", &profile->totals);
+    if (profile->has_base)
+        put_named_costs(out, "base_totals", &profile->base_totals);
+    fputs(",\n  \"sites\": [", out);
     put_sites(report);
     fputs("\n  ]\n}\n", out);
 }

@@ -1,137 +1,89 @@
-// memreport: reads a trace and prints a report.
-#include "reader/report/report.h"
+// memreport: reads traces and writes a report.
+#include "reader/report/options.h"
 #include "share/util/files.h"
-#include "share/util/getopt_error.h"
 #include "share/util/text.h"
-#include "share/util/units.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <locale.h>
 #include <signal.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 
-enum { EXIT_ERROR = 2 };
+enum { EXIT_OVER_LIMIT = 1, EXIT_ERROR = 2 };
 
-static const char help[] =
-    "Usage: memreport [OPTION...] TRACE\n"
-    "\n"
-    "Shows which lines hold the memory, from a trace that memattach has written or is still writing.\n"
-    "\n"
-    "      --cost COST       what to rank by: leaked (default), peak, allocations,\n"
-    "                        allocated or temporary\n"
-    "      --format FORMAT   text (default), json, or folded stacks for flame graph tools\n"
-    "  -o, --output FILE     write there; the format is guessed from the name\n"
-    "      --top N           how many sites to show (default 10 in text, else all)\n"
-    "  -h, --help            show this text\n"
-    "  -V, --version         show the version\n"
-    "\n"
-    "See memreport(1).\n";
+// When progress is next due; 0 where there is no terminal to show it on.
+static uint64_t progress_due_us;
+static bool progress_is_shown;
 
-enum format { FORMAT_TEXT, FORMAT_JSON, FORMAT_FOLDED, FORMAT_COUNT };
-static const char *const format_names[FORMAT_COUNT] = {"text", "json", "folded"};
-static void (*const format_writers[FORMAT_COUNT])(const struct report *) = {report_text, report_json,
-                                                                            report_folded};
-
-struct options {
-    const char *trace, *output;
-    size_t format; // FORMAT_COUNT until it is known
-    size_t cost;
-    uint64_t top;
-};
-
-static bool choose(const char *what, const char *const *names, size_t count, size_t *choice,
-                   struct error *error)
+// `total` is 0 where it is not known.
+static void show_progress(void *context, uint64_t done, uint64_t total)
 {
-    for (*choice = 0; *choice < count; ++*choice) {
-        if (strcasecmp(optarg, names[*choice]) == 0)
-            return true;
-    }
-    error_set(error, "there is no %s '%s'; choose %s", what, optarg, names[0]);
-    for (size_t i = 1; i < count; i++)
-        error_set(error, "%s%s%s", error->text, i + 1 < count ? ", " : " or ", names[i]);
-    return false;
+    enum { EVERY_US = 100000 };
+    (void)context;
+    if (!progress_due_us || monotonic_us() < progress_due_us)
+        return;
+    if (total)
+        fprintf(stderr, "\rmemreport: reading, %.0f%%\033[K", MINIMUM(percentage(done, total), 100));
+    else
+        fprintf(stderr, "\rmemreport: reading, %s\033[K", human_bytes(done).text);
+    progress_due_us = monotonic_us() + EVERY_US;
+    progress_is_shown = true;
 }
 
-enum { OPTION_COST = UCHAR_MAX + 1, OPTION_FORMAT, OPTION_TOP };
-
-static bool take_option(struct options *options, int option, char **arguments, struct error *error)
+static void add_symbols(void *places, struct profile *profile)
 {
-    switch (option) {
-    case OPTION_COST:
-        return choose("cost", cost_names, COST_KINDS, &options->cost, error);
-    case OPTION_FORMAT:
-        return choose("format", format_names, FORMAT_COUNT, &options->format, error);
-    case OPTION_TOP:
-        return (parse_count(optarg, UINT64_MAX, &options->top) && options->top) ||
-               fail(error, "--top takes a number from 1 up, not '%s'", optarg);
-    case 'o':
-        options->output = text_equal(optarg, "-") ? NULL : optarg;
-        return true;
-    case 'h':
-        fputs(help, stdout);
-        exit(0);
-    case 'V':
-        puts("memreport " PACKAGE_VERSION);
-        exit(0);
-    default:
-        return getopt_error(option, arguments, error);
-    }
+    symbols_add_afterwards(places, profile);
 }
 
-static bool guess_format(struct options *options, struct error *error)
+// A trace is read twice, which a pipe does not allow.
+static int copy_to_memory(int pipe)
 {
-    const char *extension = options->output ? strrchr(path_file_name(options->output), '.') : NULL;
-    for (options->format = 0; extension && options->format < FORMAT_COUNT; options->format++) {
-        if (strcasecmp(extension + 1, format_names[options->format]) == 0)
-            return true;
+    AUTO_CLOSE int copy = memfd_create("trace", MFD_CLOEXEC);
+    char block[65536];
+    uint64_t done = 0;
+    for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(pipe, block, sizeof block)));) {
+        if (size < 0 || !write_fully(copy, block, (size_t)size))
+            return -1;
+        show_progress(NULL, done += (uint64_t)size, 0);
     }
-    options->format = FORMAT_TEXT;
-    return !extension || strcasecmp(extension, ".txt") == 0 || strcasecmp(extension, ".log") == 0 ||
-           fail(error,
-                "cannot tell the format from the name %s; end it in .txt, .json or .folded, or give --format",
-                options->output);
+    return take_fd(&copy);
 }
 
-static bool read_options(struct options *options, int count, char **arguments, struct error *error)
+static bool open_traces(struct report_options *options, struct error *error)
 {
-    static const struct option long_options[] = {
-        {"cost", required_argument, NULL, OPTION_COST},
-        {"format", required_argument, NULL, OPTION_FORMAT},
-        {"output", required_argument, NULL, 'o'},
-        {"top", required_argument, NULL, OPTION_TOP},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
-    };
-    *options = (struct options){.format = FORMAT_COUNT, .cost = COST_LEAKED};
-    for (int option; (option = getopt_long(count, arguments, ":o:hV", long_options, NULL)) != -1;) {
-        if (!take_option(options, option, arguments, error))
-            return false;
+    struct rlimit limit;
+    AUTO_CLOSE int output = options->output ? open(options->output, O_PATH | O_CLOEXEC) : -1;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    vector_for_each(file, &options->query.files) {
+        AUTO_CLOSE int fd =
+            text_equal(file->name, "-") ? dup(STDIN_FILENO) : open(file->name, O_RDONLY | O_CLOEXEC);
+        file->fd = fd >= 0 && lseek(fd, 0, SEEK_CUR) < 0 ? copy_to_memory(fd) : take_fd(&fd);
+        if (file->fd < 0)
+            return fail(error, "cannot read %s: %s; %s", file->name, strerror(errno),
+                        errno == EACCES
+                            ? "a trace is private to the user who recorded it, so use sudo or chown"
+                            : "check its name");
+        if (same_file(output, file->fd))
+            return fail(error, "%s is the trace itself; choose another file with -o", options->output);
     }
-    if (optind != count - 1)
-        return fail(error, optind == count ? "give a trace, as in: memreport memattach.nginx.4312.zst"
-                                           : "give one trace at a time");
-    options->trace = arguments[optind];
-    return options->format != FORMAT_COUNT || guess_format(options, error);
+    return true;
 }
 
-static bool write_report(const struct options *options, const struct profile *profile, int trace,
-                         struct error *error)
+static bool write_report(struct report_options *options, struct error *error)
 {
     const char *name = options->output ? options->output : "standard output";
-    AUTO_CLOSE int existing = options->output ? open(options->output, O_PATH | O_CLOEXEC) : -1;
-    if (same_file(existing, trace))
-        return fail(error, "%s is the trace itself; choose another file with -o", name);
-    FILE *out = options->output ? fopen(options->output, "we") : stdout;
+    FILE *out = options->report.out = options->output ? fopen(options->output, "we") : stdout;
     if (!out)
         return fail(error, "cannot write %s: %s; choose another file with -o", name, strerror(errno));
-    format_writers[options->format](&(struct report){profile, options->cost, options->top, out});
+    options->format->write(&options->report);
     bool written = !ferror(out);
     if (fclose(out) != 0 || !written)
         return fail(error, "cannot write %s: %s; make room, or choose another file with -o", name,
                     strerror(errno));
-    if (options->format != FORMAT_TEXT || options->output) {
-        caveat_list caveats = report_caveats(profile);
+    if (options->format->write != report_text || options->output) {
+        caveat_list caveats = report_caveats(&options->report);
         vector_for_each(caveat, &caveats)
             say("%s", *caveat);
         caveats_deinit(&caveats);
@@ -139,31 +91,53 @@ static bool write_report(const struct options *options, const struct profile *pr
     return true;
 }
 
-static bool report_on_trace(const struct options *options, struct error *error)
+// Against a base, it is the increase that is limited.
+static bool exceeds_limit(const struct report_options *options, const struct profile *profile)
+{
+    const struct report *report = &options->report;
+    uint64_t cost = profile->totals.of[report->cost], base = profile->base_totals.of[report->cost];
+    if (!options->has_limit || cost <= base || cost - base <= options->limit)
+        return false;
+    say("%s%s: %s, over the limit of %s", profile->has_base ? "increase in " : "", cost_titles[report->cost],
+        human_count(cost - base).text, human_count(options->limit).text);
+    return true;
+}
+
+static int report_on_traces(struct report_options *options, struct error *error)
 {
     struct profile profile;
-    AUTO_CLOSE int trace =
-        text_equal(options->trace, "-") ? dup(STDIN_FILENO) : open(options->trace, O_RDONLY | O_CLOEXEC);
-    if (trace < 0)
-        return fail(error, "cannot read %s: %s; %s", options->trace, strerror(errno),
-                    errno == EACCES ? "a trace is private to the user who recorded it, so use sudo or chown"
-                                    : "check its name");
-    bool done = (profile_init(&profile, trace, error) ||
-                 fail(error, "cannot read %s: %s", options->trace, error->text)) &&
-                write_report(options, &profile, trace, error);
+    int status = EXIT_ERROR;
+    options->query.add_symbols = add_symbols;
+    options->query.show_progress = show_progress;
+    options->query.context = &options->symbol_places;
+    bool loaded = profile_init(&profile, &options->query, error);
+    fputs(progress_is_shown ? "\r\033[K" : "", stderr);
+    if (loaded) {
+        suppressions_apply(&options->suppressions, &profile);
+        options->report.profile = &profile;
+        options->report.query = &options->query;
+        options->report.suppressions = &options->suppressions;
+        if (write_report(options, error))
+            status = exceeds_limit(options, &profile) ? EXIT_OVER_LIMIT : 0;
+        options->report.profile = NULL;
+    }
     profile_deinit(&profile);
-    return done;
+    return status;
 }
 
 int main(int argc, char **argv)
 {
-    struct options options;
+    enum { PATIENCE_US = 1000000 };
+    struct report_options options;
     struct error error;
     setlocale(LC_CTYPE, "");
     // Piping into head ends us silently, even where the caller ignores the signal.
     signal(SIGPIPE, SIG_DFL);
-    if (read_options(&options, argc, argv, &error) && report_on_trace(&options, &error))
-        return 0;
-    say("%s", error.text);
-    return EXIT_ERROR;
+    progress_due_us = isatty(STDERR_FILENO) ? monotonic_us() + PATIENCE_US : 0;
+    bool ready = report_options_init(&options, argc, argv, &error) && open_traces(&options, &error);
+    int status = ready ? report_on_traces(&options, &error) : EXIT_ERROR;
+    if (status == EXIT_ERROR)
+        say("%s", error.text);
+    report_options_deinit(&options);
+    return status;
 }

@@ -1,44 +1,56 @@
 #include "reader/report/report.h"
 
 #include "share/control.h"
-#include "share/util/units.h"
 
 const char *const cost_names[COST_KINDS] = {
     [COST_LEAKED] = "leaked",       [COST_PEAK] = "peak",           [COST_ALLOCATIONS] = "allocations",
     [COST_ALLOCATED] = "allocated", [COST_TEMPORARY] = "temporary",
 };
 
-caveat_list report_caveats(const struct profile *profile)
+const char *const cost_titles[COST_KINDS] = {
+    [COST_LEAKED] = "leaked bytes",
+    [COST_PEAK] = "bytes held at the peak",
+    [COST_ALLOCATIONS] = "allocations",
+    [COST_ALLOCATED] = "allocated bytes",
+    [COST_TEMPORARY] = "temporary allocations",
+};
+
+static char *why_incomplete(const struct trace_facts *trace)
 {
+    struct human duration = human_duration(trace->duration_us), sound = human_count(trace->sound_bytes);
+    AUTO_FREE char *reason = end_reason_text(trace->end_reason, trace->end_detail);
+    if (trace->file_state == FILE_DAMAGED)
+        return must_asprintf("damaged after byte %s, so this is its first %s; copy it again if you can",
+                             sound.text, duration.text);
+    if (trace->file_state == FILE_CUT)
+        return must_asprintf("incomplete: it is cut off after byte %s, so this is its first %s", sound.text,
+                             duration.text);
+    if (!trace->has_end)
+        return must_asprintf(
+            "incomplete: it is still being written, or was copied or cut off midway; this is its first %s",
+            duration.text);
+    return must_asprintf("incomplete: recording was cut short after %s, because %s", duration.text, reason);
+}
+
+caveat_list report_caveats(const struct report *report)
+{
+    const struct profile *profile = report->profile;
     caveat_list caveats = {0};
-    struct human duration = human_duration(profile->duration_us), sound = human_count(profile->sound_bytes);
-    AUTO_FREE char *reason = end_reason_text(profile->end_reason, profile->end_detail);
-    if (profile->file_state == FILE_DAMAGED)
+    vector_for_each(trace, &profile->traces) {
+        const char *name = profile->traces.count > 1 ? trace->name : "the trace";
+        AUTO_FREE char *why = why_incomplete(trace);
+        if (!trace_is_complete(trace))
+            vector_push(&caveats, must_asprintf("%s is %s", name, why));
+        // The event at which a recording was given up is lost too, but lies beyond the trace's end.
+        if (trace->lost_events && trace->end_reason != END_READER_STALLED &&
+            trace->end_reason != END_LIBRARY_FAILED)
+            vector_push(&caveats, must_asprintf("%s lacks %s events, so the figures are not exact", name,
+                                                human_count(trace->lost_events).text));
+    }
+    if (report->cost == COST_PEAK && !profile->peak_is_exact)
         vector_push(
             &caveats,
-            must_asprintf(
-                "the trace is damaged after byte %s, so this is its first %s; copy it again if you can",
-                sound.text, duration.text));
-    else if (profile->file_state == FILE_CUT)
-        vector_push(
-            &caveats,
-            must_asprintf("the trace is incomplete: it is cut off after byte %s, so this is its first %s",
-                          sound.text, duration.text));
-    else if (!profile->has_end)
-        vector_push(
-            &caveats,
-            must_asprintf("the trace is incomplete: it is still being written, or was copied or cut off "
-                          "midway; this is its first %s",
-                          duration.text));
-    else if (end_reason_is_failure(profile->end_reason))
-        vector_push(&caveats,
-                    must_asprintf("the trace is incomplete: recording was cut short after %s, because %s",
-                                  duration.text, reason));
-    // The event at which a recording was given up is lost too, but lies beyond the trace's end.
-    bool gave_up = profile->end_reason == END_READER_STALLED || profile->end_reason == END_LIBRARY_FAILED;
-    if (profile->lost_events && !gave_up)
-        vector_push(&caveats, must_asprintf("%s events could not be recorded, so the figures are not exact",
-                                            human_count(profile->lost_events).text));
+            must_strdup("in a window or in merged traces, the peak is taken at the highest chunk boundary"));
     return caveats;
 }
 
@@ -47,4 +59,17 @@ void caveats_deinit(caveat_list *caveats)
     vector_for_each(caveat, caveats)
         free(*caveat);
     vector_deinit(caveats);
+}
+
+struct human report_amount(const struct report *report, uint64_t cost)
+{
+    return cost_is_count(report->cost) ? human_count(cost) : human_bytes(cost);
+}
+
+struct human report_change(const struct report *report, uint64_t cost, uint64_t base)
+{
+    struct human change;
+    snprintf(change.text, sizeof change.text, "%c%.32s", cost < base ? '-' : '+',
+             report_amount(report, MAXIMUM(cost, base) - MINIMUM(cost, base)).text);
+    return change;
 }

@@ -147,15 +147,16 @@ void symbol_client_start_image(struct symbol_client *client, pid_t pid, int root
 void symbol_client_add_module(struct symbol_client *client, uint32_t id, uint64_t header, bool is_program,
                               const char *path, const struct build_id *build_id)
 {
-    struct client_module *module = must_calloc(1, sizeof *module);
     const struct module_reference *image = &client->image;
-    module->reference = (struct module_reference){
-        id, image->pid, image->root_fd, is_program ? image->program_fd : -1, header, *build_id};
-    snprintf(module->reference.path, sizeof module->reference.path, "%s", path);
     pthread_mutex_lock(&client->lock);
     while (client->modules.count <= id)
         vector_push(&client->modules, NULL);
-    client->modules.items[id] = module;
+    if (!client->modules.items[id])
+        client->modules.items[id] = must_calloc(1, sizeof(struct client_module));
+    struct module_reference *reference = &client->modules.items[id]->reference;
+    *reference = (struct module_reference){
+        id, image->pid, image->root_fd, is_program ? image->program_fd : -1, header, *build_id};
+    snprintf(reference->path, sizeof reference->path, "%s", path);
     unlock_and_wake(client);
 }
 

@@ -34,6 +34,7 @@ void symbol_client_deinit(struct symbol_client *client);
 
 // Takes over both descriptors.
 void symbol_client_start_image(struct symbol_client *client, pid_t pid, int root, int program);
+// For MODULE_NONE, `path` is the perf map, and may be given anew for each image.
 void symbol_client_add_module(struct symbol_client *client, uint32_t id, uint64_t header, bool is_program,
                               const char *path, const struct build_id *build_id);
 void symbol_client_add_frame(struct symbol_client *client, uint32_t module, uint32_t frame, uint64_t offset);

@@ -21,11 +21,16 @@ Elf *elf_file_open(int fd)
     return NULL;
 }
 
-static bool has_build_id(Elf *elf, const struct build_id *wanted)
+struct build_id elf_file_build_id(Elf *elf)
 {
     const void *bytes = NULL;
-    ssize_t size = dwelf_elf_gnu_build_id(elf, &bytes);
-    struct build_id found = build_id_from(cursor_over(bytes, size > 0 ? (size_t)size : 0));
+    ssize_t size = elf ? dwelf_elf_gnu_build_id(elf, &bytes) : 0;
+    return build_id_from(cursor_over(bytes, size > 0 ? (size_t)size : 0));
+}
+
+static bool has_build_id(Elf *elf, const struct build_id *wanted)
+{
+    struct build_id found = elf_file_build_id(elf);
     return build_id_equal(&found, wanted);
 }
 
@@ -35,6 +40,12 @@ bool elf_file_matches(int fd, const struct build_id *build_id)
     bool matches = elf && has_build_id(elf, build_id);
     elf_end(elf);
     return matches;
+}
+
+int elf_file_if_matching(int located, const struct build_id *build_id)
+{
+    AUTO_CLOSE int fd = reopen_regular(located);
+    return elf_file_matches(fd, build_id) ? take_fd(&fd) : -1;
 }
 
 Elf_Scn *elf_file_section(Elf *elf, const char *name, GElf_Shdr *header)
@@ -48,6 +59,12 @@ Elf_Scn *elf_file_section(Elf *elf, const char *name, GElf_Shdr *header)
             return section;
     }
     return NULL;
+}
+
+bool elf_file_has_dwarf(Elf *elf)
+{
+    GElf_Shdr header;
+    return elf_file_section(elf, ".debug_info", &header) || elf_file_section(elf, ".zdebug_info", &header);
 }
 
 // `checksum` is the debuglink's, and counts only where there is no build-id.
@@ -64,14 +81,19 @@ static Elf *open_if_matching(int root, const char *path, const struct build_id *
     return NULL;
 }
 
-static Elf *find_by_build_id(int root, const struct build_id *build_id)
+char *build_id_path(const char *folder, const struct build_id *build_id)
 {
-    char digits[2 * sizeof build_id->bytes + 1];
-    if (build_id->size < 2)
-        return NULL;
+    char digits[2 * sizeof build_id->bytes + 3] = "";
     for (size_t i = 0; i < build_id->size; i++)
         sprintf(digits + 2 * i, "%02x", build_id->bytes[i]);
-    AUTO_FREE char *path = must_asprintf(DEBUG_FOLDER "/.build-id/%.2s/%s.debug", digits, digits + 2);
+    return must_asprintf("%s/.build-id/%.2s/%s.debug", folder, digits, digits + 2);
+}
+
+static Elf *find_by_build_id(int root, const struct build_id *build_id)
+{
+    if (build_id->size < 2)
+        return NULL;
+    AUTO_FREE char *path = build_id_path(DEBUG_FOLDER, build_id);
     AUTO_CLOSE int own_root = open("/", O_PATH | O_CLOEXEC);
     Elf *elf = open_if_matching(root, path, build_id, 0);
     return elf ? elf : open_if_matching(own_root, path, build_id, 0);

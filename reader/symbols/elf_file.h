@@ -9,10 +9,21 @@
 // Maps the file, so that `fd` may be closed afterwards. NULL if it is not ELF.
 Elf *elf_file_open(int fd);
 
+// `elf` may be NULL.
+struct build_id elf_file_build_id(Elf *elf);
+
+// Where a debug folder keeps the file for this build-id. The caller frees it.
+char *build_id_path(const char *folder, const struct build_id *build_id);
+
 // True if it is an ELF file with this build-id, or with none where `build_id` is empty.
 bool elf_file_matches(int fd, const struct build_id *build_id);
 
+// Opens an O_PATH descriptor, and closes it. -1 unless it is a regular file that matches so.
+int elf_file_if_matching(int located, const struct build_id *build_id);
+
 Elf_Scn *elf_file_section(Elf *elf, const char *name, GElf_Shdr *header);
+
+bool elf_file_has_dwarf(Elf *elf);
 
 // Looks by build-id and by debuglink, in the program's root and then among our own debug files.
 // `elf` may be NULL, where the module's file is gone. NULL if there is none that matches.

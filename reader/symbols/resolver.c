@@ -45,11 +45,8 @@ struct resolver *resolver_new(int fd, int root, const char *path, const struct b
 {
     struct resolver *resolver = must_calloc(1, sizeof *resolver);
     resolver->symbols = exports;
-    GElf_Shdr header;
     Elf *elf = elf_file_open(fd);
-    bool has_own_dwarf =
-        elf_file_section(elf, ".debug_info", &header) || elf_file_section(elf, ".zdebug_info", &header);
-    Elf *debug = has_own_dwarf ? elf : elf_file_find_debug(elf, root, path, build_id);
+    Elf *debug = elf_file_has_dwarf(elf) ? elf : elf_file_find_debug(elf, root, path, build_id);
     if (!add_symbols(resolver, elf, ".symtab") && !add_symbols(resolver, debug, ".symtab"))
         add_symbols(resolver, elf, ".dynsym");
     ranges_sort(&resolver->symbols);

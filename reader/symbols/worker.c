@@ -1,6 +1,7 @@
 #include "reader/symbols/worker.h"
 
 #include "reader/symbols/exports.h"
+#include "reader/symbols/perf_map.h"
 #include "reader/symbols/resolver.h"
 #include "reader/trace/buffer.h"
 #include "share/util/files.h"
@@ -23,16 +24,12 @@ struct known_module {
 
 typedef VECTOR(struct known_module *) known_modules;
 
+static struct perf_map perf_map;
+
 static int locate_readers_fd(int fd)
 {
     AUTO_FREE char *name = must_asprintf("fd/%d", fd);
     return proc_open(getppid(), name, O_PATH);
-}
-
-static int if_matching(int located, const struct build_id *build_id)
-{
-    AUTO_CLOSE int fd = reopen_regular(located);
-    return elf_file_matches(fd, build_id) ? take_fd(&fd) : -1;
 }
 
 // Finds a file that was deleted or replaced, or loaded by a relative name, while it is still mapped.
@@ -46,9 +43,9 @@ static int open_mapped_file(const struct module_reference *reference, int root)
     // Without a build-id only the name shows that the address has not been reused since.
     if (mapping && (reference->build_id.size || strstr(mapping->path, path_file_name(reference->path)))) {
         AUTO_FREE char *link = must_asprintf("map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->end);
-        fd = if_matching(proc_open(view, link, O_PATH), &reference->build_id);
+        fd = elf_file_if_matching(proc_open(view, link, O_PATH), &reference->build_id);
         if (fd < 0)
-            fd = if_matching(locate_in_root(root, mapping->path), &reference->build_id);
+            fd = elf_file_if_matching(locate_in_root(root, mapping->path), &reference->build_id);
     }
     memory_map_deinit(&map);
     return fd;
@@ -60,11 +57,11 @@ static struct known_module *open_module(const struct module_reference *reference
     const struct build_id *build_id = &reference->build_id;
     *module = (struct known_module){-1, locate_readers_fd(reference->root_fd), must_strdup(reference->path)};
     if (reference->program_fd >= 0)
-        module->fd = if_matching(locate_readers_fd(reference->program_fd), build_id);
+        module->fd = elf_file_if_matching(locate_readers_fd(reference->program_fd), build_id);
     if (module->fd < 0 && !build_id->size)
         module->fd = open_mapped_file(reference, module->root);
     if (module->fd < 0)
-        module->fd = if_matching(locate_in_root(module->root, reference->path), build_id);
+        module->fd = elf_file_if_matching(locate_in_root(module->root, reference->path), build_id);
     if (module->fd < 0 && build_id->size)
         module->fd = open_mapped_file(reference, module->root);
     if (module->fd < 0)
@@ -91,6 +88,7 @@ static void add_location(void *context, const char *function, const char *file, 
     table_add_row(&answer->table, values, LENGTH(values));
 }
 
+// `resolver` is NULL for generated code.
 static void put_symbols(buffer *out, struct resolver *resolver, const struct frame_reference *frames,
                         size_t count)
 {
@@ -99,7 +97,11 @@ static void put_symbols(buffer *out, struct resolver *resolver, const struct fra
     string_pool_init(&answer.strings);
     for (size_t i = 0; i < count; i++) {
         answer.frame = frames[i].frame;
-        resolver_locate(resolver, frames[i].offset, add_location, &answer);
+        const char *name = resolver ? NULL : perf_map_find(&perf_map, frames[i].offset);
+        if (resolver)
+            resolver_locate(resolver, frames[i].offset, add_location, &answer);
+        else if (name)
+            add_location(&answer, name, "", 0);
     }
     if (answer.table.row_count) {
         put_varint(&payload, answer.strings.strings.count - 1);
@@ -113,6 +115,28 @@ static void put_symbols(buffer *out, struct resolver *resolver, const struct fra
     string_pool_deinit(&answer.strings);
 }
 
+// The module's resolver, once it has frames.
+static struct resolver *prepare_module(known_modules *modules, const struct symbol_request *request)
+{
+    const struct module_reference *reference = &request->module;
+    if (reference->id == MODULE_NONE) {
+        AUTO_CLOSE int root = locate_readers_fd(reference->root_fd);
+        AUTO_CLOSE int file = reopen_regular(locate_in_root(root, reference->path));
+        if (request->frame_count)
+            perf_map_update(&perf_map, file);
+        return NULL;
+    }
+    while (modules->count <= reference->id)
+        vector_push(modules, NULL);
+    if (!modules->items[reference->id])
+        modules->items[reference->id] = open_module(reference);
+    struct known_module *module = modules->items[reference->id];
+    if (request->frame_count && !module->resolver)
+        module->resolver =
+            resolver_new(module->fd, module->root, module->path, &reference->build_id, module->exports);
+    return module->resolver;
+}
+
 static bool serve_request(int socket, known_modules *modules)
 {
     static struct symbol_request request;
@@ -120,19 +144,9 @@ static bool serve_request(int socket, known_modules *modules)
     if (!read_fully(socket, &request, sizeof request) || request.frame_count > LENGTH(frames) ||
         !read_fully(socket, frames, request.frame_count * sizeof *frames))
         return false;
-    while (modules->count <= request.module.id)
-        vector_push(modules, NULL);
-    if (!modules->items[request.module.id])
-        modules->items[request.module.id] = open_module(&request.module);
-    struct known_module *module = modules->items[request.module.id];
-
     buffer records = {0};
-    if (request.frame_count) {
-        if (!module->resolver)
-            module->resolver = resolver_new(module->fd, module->root, module->path, &request.module.build_id,
-                                            module->exports);
-        put_symbols(&records, module->resolver, frames, request.frame_count);
-    }
+    struct resolver *resolver = prepare_module(modules, &request);
+    put_symbols(&records, resolver, frames, request.frame_count);
     uint64_t size = records.count;
     bool sent = write_fully(socket, &size, sizeof size) && write_fully(socket, records.items, size);
     vector_deinit(&records);

@@ -8,7 +8,8 @@ enum { INPUT_SIZE = 256 << 10, OUTPUT_STEP = 256 << 10 };
 
 static bool refill(struct file_reader *reader)
 {
-    ssize_t size = TEMP_FAILURE_RETRY(read(reader->fd, (void *)reader->input.src, INPUT_SIZE));
+    ssize_t size =
+        TEMP_FAILURE_RETRY(pread(reader->fd, (void *)reader->input.src, INPUT_SIZE, (off_t)reader->offset));
     reader->read_error = size < 0 ? errno : 0;
     reader->input.size = size > 0 ? (size_t)size : 0;
     reader->input.pos = 0;

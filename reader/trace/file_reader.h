@@ -25,7 +25,8 @@ struct file_reader {
     uint64_t version;
 };
 
-// Reads the header. The error does not name the file. deinit must follow either way.
+// Reads the header, from the start of a seekable file. The error does not name the file. deinit must follow
+// either way.
 bool file_reader_init(struct file_reader *reader, int fd, struct error *error);
 void file_reader_deinit(struct file_reader *reader);
 

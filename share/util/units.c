@@ -41,7 +41,9 @@ struct human human_duration(uint64_t microseconds)
 {
     struct human human;
     uint64_t seconds = microseconds / 1000000;
-    if (seconds < 1)
+    if (microseconds && microseconds < 1000)
+        snprintf(human.text, sizeof human.text, "%" PRIu64 " us", microseconds);
+    else if (seconds < 1)
         snprintf(human.text, sizeof human.text, "%" PRIu64 " ms", microseconds / 1000);
     else if (seconds < 60)
         snprintf(human.text, sizeof human.text, "%" PRIu64 ".%" PRIu64 " s", seconds,
@@ -115,6 +117,22 @@ bool parse_duration(const char *text, uint64_t *microseconds)
         return false;
     *microseconds = (uint64_t)(total + 0.5);
     return true;
+}
+
+bool parse_size(const char *text, unsigned kilo, uint64_t *size)
+{
+    static const char prefixes[] = "kmgt";
+    double value;
+    text = skip_spaces(text);
+    if (!read_decimal(&text, &value))
+        return false;
+    const char *prefix = *text ? strchr(prefixes, tolower((unsigned char)*text)) : NULL;
+    for (const char *step = prefixes; prefix && step <= prefix; step++)
+        value *= kilo;
+    text += prefix ? 1 + (tolower((unsigned char)text[1]) == 'i') : 0;
+    text += strncasecmp(text, "bytes", 5) == 0 ? 5 : tolower((unsigned char)*text) == 'b';
+    *size = value < 1e18 ? (uint64_t)value : 0;
+    return !*skip_spaces(text) && value < 1e18;
 }
 
 bool parse_count(const char *text, uint64_t limit, uint64_t *count)

@@ -28,6 +28,7 @@ atexit.register(shutil.rmtree, SCRATCH)
 SANITIZER_LOGS = SCRATCH / "sanitizer"
 SANITIZER_LOGS.mkdir()
 SANITIZER_LOGS.chmod(0o1777)
+os.environ.pop("DEBUGINFOD_URLS", None)
 os.environ["ASAN_OPTIONS"] = f"log_path={SANITIZER_LOGS}/asan:verify_asan_link_order=0"
 os.environ["UBSAN_OPTIONS"] = f"log_path={SANITIZER_LOGS}/ubsan:print_stacktrace=1"
 
@@ -211,9 +212,9 @@ def report(trace, *options):
     return json.loads(output_of("memreport", "--format=json", *options, trace))
 
 
-def folded(trace, cost="leaked"):
+def folded(trace, cost="leaked", *options):
     """The cost of each stack, by its tuple of frames."""
-    lines = output_of("memreport", "--format=folded", f"--cost={cost}", trace).splitlines()
+    lines = output_of("memreport", "--format=folded", f"--cost={cost}", *options, trace).splitlines()
     return {tuple(line.rpartition(" ")[0].split(";")): int(line.rpartition(" ")[2]) for line in lines}
 
 

@@ -115,7 +115,7 @@ class Failures(harness.Test):
         self.assertTrue(summary["lost_events"] and not summary["complete"])
         # What it has is exact: each thread holds at most one block.
         self.assertGreater(summary["totals"]["allocations"], 1000)
-        self.assertLessEqual(summary["totals"]["leaked_blocks"], 2 + 1)
+        self.assertLessEqual(summary["totals"]["leaked_blocks"], 2)
         self.check_later_attach(target)
 
     def test_ctrl_c_while_the_reader_is_stopped(self):

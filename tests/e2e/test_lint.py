@@ -26,7 +26,8 @@ class Lint(harness.Test):
         harness.need("clang-tidy")
         includes = ["-I.", "-Itests/cases"]
         includes += [f"-I{part}/arch/x86_64" for part in ("share", "attach", "preload")]
-        common = ["-D_GNU_SOURCE", "-include", harness.BUILD / "config.h", '-DBINDIR="/b"', '-DHELPERDIR="/h"', *includes]
+        common = ["-D_GNU_SOURCE", "-include", harness.BUILD / "config.h", '-DBINDIR="/b"', '-DHELPERDIR="/h"',
+                  '-DSOURCEDIR="."', *includes]
 
         def findings(name):
             first_build = re.search("^// build: .*", (TOP / name).read_text(), re.M)
@@ -45,7 +46,14 @@ class Lint(harness.Test):
                 self.assertIn(part, ("share", name.partition("/")[0]), name)
 
     def test_shellcheck(self):
-        self.check("shellcheck", "quickstart", ".ci/run", "tests/fuzz/run")
+        self.check("shellcheck", "quickstart", ".ci/run", "tests/fuzz/run", *files("share/completion"))
+
+    def test_eslint(self):
+        self.check("eslint", *files("*.js"))
+
+    def test_tsc(self):
+        self.check("tsc", "--allowJs", "--checkJs", "--noEmit", "--strict", "--target", "es2018", "--types", "",
+                   *files("share/*.js"))
 
     def test_flake8(self):
         self.check("flake8", "--max-line-length=130", "tests/run", *files("*.py"))

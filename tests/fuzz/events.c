@@ -1,10 +1,10 @@
 // The event decoder, fed as a hostile program would: through the pipe and the rings. Whatever it
 // makes of that must be a sound trace.
-#include "reader/analysis/profile.h"
 #include "reader/record/merge.h"
 #include "reader/trace/file_writer.h"
 #include "share/util/files.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/unit/load_profile.h"
 #include "tests/unit/silent_listener.h"
 
 #include <fcntl.h>
@@ -53,12 +53,11 @@ static void check_trace(buffer *records, const struct ledger *ledger)
     AUTO_CLOSE int file = memfd_create("trace", 0);
     struct file_writer writer;
     struct profile profile;
-    struct error error;
     file_writer_init(&writer, file);
     file_writer_submit(&writer, records);
     file_writer_deinit(&writer);
-    lseek(file, 0, SEEK_SET);
-    if (!profile_init(&profile, file, &error) || profile.file_state != FILE_SOUND ||
+    if (!load_profile(&profile, &(struct query){0}, file) ||
+        profile.traces.items[0].file_state != FILE_SOUND ||
         profile.totals.of[COST_LEAKED] != ledger->live_bytes ||
         profile.totals.of[COST_PEAK] != ledger->peak_bytes)
         abort();

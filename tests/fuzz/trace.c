@@ -2,6 +2,7 @@
 #include "reader/report/report.h"
 #include "share/util/files.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/unit/load_profile.h"
 
 #include <sys/mman.h>
 
@@ -10,16 +11,22 @@ static void report_on(const void *bytes, size_t size)
     static FILE *nowhere;
     AUTO_CLOSE int file = memfd_create("trace", 0);
     struct profile profile;
-    struct error error;
+    struct suppressions suppressions = {0};
+    struct query query = {.from_us = size % 3 ? 0 : 300000, .wants_releases = true};
+    void (*const formats[])(const struct report *) = {report_text,  report_json,   report_folded, report_svg,
+                                                      report_pprof, report_massif, report_lines};
     nowhere = nowhere ? nowhere : fopen("/dev/null", "w");
-    if (!write_fully(file, bytes, size) || lseek(file, 0, SEEK_SET) != 0)
+    if (!write_fully(file, bytes, size))
         abort();
-    if (profile_init(&profile, file, &error)) {
-        struct report report = {&profile, size % COST_KINDS, 3, nowhere};
-        report_text(&report);
-        report_json(&report);
-        report_folded(&report);
+    if (load_profile(&profile, &query, file)) {
+        struct report report = {&profile, &query,        &suppressions, size % COST_KINDS,
+                                3,        size % 7 == 0, size % 4 == 0, .out = nowhere};
+        suppressions_add_defaults(&suppressions);
+        suppressions_apply(&suppressions, &profile);
+        for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
+            formats[i](&report);
     }
+    suppressions_deinit(&suppressions);
     profile_deinit(&profile);
 }
 

@@ -1,9 +1,9 @@
 // Random events go through the decoder, the trace file and memreport's loader. What comes out must
 // equal what a naive model counted.
-#include "reader/analysis/profile.h"
 #include "reader/trace/file_writer.h"
 #include "reader/trace/table_reader.h"
 #include "share/util/files.h"
+#include "tests/unit/load_profile.h"
 #include "tests/unit/silent_listener.h"
 #include "tests/unit/unit.h"
 
@@ -28,7 +28,7 @@ struct model {
     struct model_block blocks[ADDRESSES];
     struct costs costs[STACKS];
     uint64_t just_allocated[THREADS]; // an address + 1
-    uint64_t now_us, peak, older_frees, lifetimes, longest;
+    uint64_t now_us, peak, older_frees;
 };
 
 struct run {
@@ -82,8 +82,8 @@ static void model_release(struct model *model, uint32_t thread, uint64_t place)
         costs->leaked_blocks--;
         costs->of[COST_LEAKED] -= block->size;
         costs->of[COST_TEMPORARY] += model->just_allocated[thread] == place + 1;
-        model->lifetimes += model->now_us - block->born_us;
-        model->longest = MAXIMUM(model->longest, model->now_us - block->born_us);
+        costs->lifetimes_us += model->now_us - block->born_us;
+        costs->longest_us = MAXIMUM(costs->longest_us, model->now_us - block->born_us);
     } else {
         model->older_frees++;
     }
@@ -99,6 +99,7 @@ static void model_allocate(struct model *model, uint32_t thread, uint64_t place,
     model->blocks[place] = (struct model_block){true, stack, size, model->now_us};
     model->just_allocated[thread] = place + 1;
     costs->leaked_blocks++;
+    costs->size_classes |= (uint64_t)1 << size_class_of(size);
     costs->of[COST_ALLOCATIONS]++;
     costs->of[COST_ALLOCATED] += size;
     costs->of[COST_LEAKED] += size;
@@ -180,9 +181,7 @@ static void run_deinit(struct run *run)
 
 static bool load(int file, struct profile *profile)
 {
-    struct error error;
-    lseek(file, 0, SEEK_SET);
-    return profile_init(profile, file, &error);
+    return load_profile(profile, &(struct query){0}, file);
 }
 
 static void assert_matches(const struct profile *profile, const struct model *model)
@@ -195,36 +194,13 @@ static void assert_matches(const struct profile *profile, const struct model *mo
         assert_int_equal(profile->frames.items[profile->stacks.items[stack->parent].frame].offset,
                          number / 2);
         found[number] = allocating->costs;
+        found[number].last_allocation_us = 0; // known only to the chunk
         costs_add(&totals, &allocating->costs);
     }
     assert_memory_equal(found, model->costs, sizeof found);
     assert_memory_equal(&totals, &profile->totals, sizeof totals);
     assert_int_equal(totals.of[COST_PEAK], model->peak);
     assert_int_equal(profile->older_frees, model->older_frees);
-}
-
-// No report shows lifetimes, so they are read from the records themselves.
-static void assert_lifetimes(int file, const struct model *model)
-{
-    struct file_reader reader;
-    struct error error;
-    struct cursor record;
-    uint64_t type, row[DEATH_COLUMNS], lifetimes = 0, longest = 0;
-    lseek(file, 0, SEEK_SET);
-    assert_true(file_reader_init(&reader, file, &error));
-    while (file_reader_next(&reader, &type, &record)) {
-        if (type != RECORD_CHUNK)
-            continue;
-        cursor_varint(&record), table_read(&record), cursor_varint(&record), cursor_varint(&record),
-            table_read(&record);
-        for (struct table_reader deaths = table_read(&record); table_next_row(&deaths, row, DEATH_COLUMNS);) {
-            lifetimes += row[DEATH_LONGEST] + row[DEATH_OTHER_LIFETIMES];
-            longest = MAXIMUM(longest, row[DEATH_LONGEST]);
-        }
-    }
-    file_reader_deinit(&reader);
-    assert_int_equal(lifetimes, model->lifetimes);
-    assert_int_equal(longest, model->longest);
 }
 
 UNIT_TEST(every_cost_equals_the_naive_model)
@@ -234,9 +210,8 @@ UNIT_TEST(every_cost_equals_the_naive_model)
         struct profile profile;
         run_init(&run, seed, (int)(seed * 10));
         assert_true(load(run.file, &profile));
-        assert_int_equal(profile.file_state, FILE_SOUND);
+        assert_int_equal(profile.traces.items[0].file_state, FILE_SOUND);
         assert_matches(&profile, &run.model);
-        assert_lifetimes(run.file, &run.model);
         profile_deinit(&profile);
         run_deinit(&run);
     }
@@ -261,13 +236,47 @@ UNIT_TEST(every_prefix_is_the_recording_up_to_a_chunk)
         assert_int_equal(ftruncate(run.file, size), 0);
         if (load(run.file, &profile)) {
             assert_matches(&profile, model_at(&run, profile.duration_us));
-            assert_int_not_equal(profile.file_state, FILE_DAMAGED);
-            sound_prefixes += profile.file_state == FILE_SOUND;
+            assert_int_not_equal(profile.traces.items[0].file_state, FILE_DAMAGED);
+            sound_prefixes += profile.traces.items[0].file_state == FILE_SOUND;
         }
         profile_deinit(&profile);
     }
     assert_int_equal(sound_prefixes, run.history.count);
     run_deinit(&run);
+}
+
+// The model counts only what was allocated in the window, and stops at its end.
+UNIT_TEST(a_window_holds_what_was_allocated_in_it_and_not_freed_by_its_end)
+{
+    for (uint64_t seed = 1; seed <= 100; seed++) {
+        struct run run;
+        struct profile profile;
+        run_init(&run, seed, 1000);
+        size_t first = 1 + random_below(&run.random, run.history.count / 2),
+               last = first + 1 + random_below(&run.random, run.history.count / 3);
+        const struct model *start = &run.history.items[first], *end = &run.history.items[last];
+        uint64_t leaked = 0, allocations = 0,
+                 older_than_us = end->now_us - run.history.items[first + 1].now_us, older = 0;
+        for (size_t i = 0; i < ADDRESSES; i++) {
+            uint64_t size =
+                end->blocks[i].live && end->blocks[i].born_us >= start->now_us ? end->blocks[i].size : 0;
+            leaked += size;
+            older += end->blocks[i].born_us < end->now_us - older_than_us ? size : 0;
+        }
+        for (size_t i = 0; i < STACKS; i++)
+            allocations += end->costs[i].of[COST_ALLOCATIONS] - start->costs[i].of[COST_ALLOCATIONS];
+        assert_true(load_profile(&profile, &(struct query){.from_us = start->now_us, .to_us = end->now_us},
+                                 run.file));
+        assert_int_equal(profile.totals.of[COST_LEAKED], leaked);
+        assert_int_equal(profile.totals.of[COST_ALLOCATIONS], allocations);
+        assert_true(profile.totals.of[COST_PEAK] >= leaked && !profile.peak_is_exact);
+        profile_deinit(&profile);
+        assert_true(load_profile(
+            &profile, &(struct query){.from_us = start->now_us, end->now_us, older_than_us}, run.file));
+        assert_int_equal(profile.totals.of[COST_LEAKED], older);
+        profile_deinit(&profile);
+        run_deinit(&run);
+    }
 }
 
 UNIT_TEST(a_damaged_byte_never_gives_wrong_figures)
@@ -281,7 +290,8 @@ UNIT_TEST(a_damaged_byte_never_gives_wrong_figures)
         assert_int_equal(pwrite(run.file, &(uint8_t){byte ^ (1 << at % 8)}, 1, at), 1);
         if (load(run.file, &profile)) {
             assert_matches(&profile, model_at(&run, profile.duration_us));
-            assert_true(profile.file_state != FILE_SOUND || profile.duration_us == run.model.now_us);
+            assert_true(profile.traces.items[0].file_state != FILE_SOUND ||
+                        profile.duration_us == run.model.now_us);
         }
         assert_int_equal(pwrite(run.file, &byte, 1, at), 1);
         profile_deinit(&profile);
@@ -325,6 +335,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_cost_equals_the_naive_model),
         cmocka_unit_test(every_prefix_is_the_recording_up_to_a_chunk),
+        cmocka_unit_test(a_window_holds_what_was_allocated_in_it_and_not_freed_by_its_end),
         cmocka_unit_test(a_damaged_byte_never_gives_wrong_figures),
         cmocka_unit_test(tables_come_back_as_written),
     };

@@ -1,0 +1,35 @@
+// Which traces to read, and which of their blocks to count.
+#pragma once
+
+#include "share/util/memory.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef VECTOR(const char *) word_list;
+
+struct trace_file {
+    const char *name;
+    int fd; // seekable
+    bool is_base; // what the others are compared with
+};
+
+struct profile;
+
+// Starts zeroed, which asks for everything.
+struct query {
+    VECTOR(struct trace_file) files;
+    uint64_t from_us, to_us, older_than_us; // `to_us` is 0 for the end
+    word_list threads, focus, ignore;
+    bool wants_releases;
+
+    // Either may be NULL. `add_symbols` runs once all frames are known, and before any filter.
+    void (*add_symbols)(void *context, struct profile *profile);
+    void (*show_progress)(void *context, uint64_t done, uint64_t total);
+    void *context;
+};
+
+static inline bool query_has_window(const struct query *query)
+{
+    return query->from_us || query->to_us || query->older_than_us;
+}

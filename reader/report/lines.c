@@ -1,0 +1,139 @@
+// Events by source line, in the shape of the report of Tarantool's memprof.
+#include "reader/analysis/sites.h"
+#include "reader/report/report.h"
+#include "share/util/text.h"
+
+#include <inttypes.h>
+
+enum section { ALLOCATIONS, REALLOCATIONS, DEALLOCATIONS, SUMMARY, SECTIONS };
+
+// In the summary, these are allocations, bytes held and frees.
+struct line {
+    uint32_t name;
+    uint64_t events, gained, freed, rank;
+    VECTOR(uint32_t) overrides;
+};
+
+struct line_table {
+    VECTOR(struct line) lines;
+    struct id_map indexes, overrides;
+};
+
+struct sheet {
+    const struct profile *profile;
+    struct sites sites;
+    struct string_pool names;
+    uint32_t *name_of_location;
+    struct line_table tables[SECTIONS];
+};
+
+static uint32_t name_of_stack(struct sheet *sheet, uint32_t stack)
+{
+    const struct profile *profile = sheet->profile;
+    if (stack == STACK_EMPTY)
+        return string_pool_add(&sheet->names, "INTERNAL", SIZE_MAX);
+    uint32_t id = sites_of_stack(&sheet->sites, stack);
+    if (!sheet->name_of_location[id]) {
+        const struct location *location = &profile->locations.items[id];
+        AUTO_FREE char *name =
+            location->file
+                ? must_asprintf("%s:%" PRIu32, profile_text(profile, location->file), location->line)
+                : must_strdup(profile_text(profile, location->function));
+        AUTO_FREE char *printable = text_printable(name);
+        sheet->name_of_location[id] = string_pool_add(&sheet->names, printable, SIZE_MAX);
+    }
+    return sheet->name_of_location[id];
+}
+
+static struct line *add_to_line(struct line_table *table, uint32_t name, uint64_t events, uint64_t gained,
+                                uint64_t freed)
+{
+    uint32_t index = id_map_intern(&table->indexes, name, (uint32_t)table->lines.count);
+    if (index == table->lines.count)
+        vector_push(&table->lines, (struct line){name});
+    struct line *line = &table->lines.items[index];
+    line->events += events;
+    line->gained += gained;
+    line->freed += freed;
+    return line;
+}
+
+static void fill_tables(struct sheet *sheet)
+{
+    const struct profile *profile = sheet->profile;
+    vector_for_each(stack, &profile->allocating) {
+        const struct costs *costs = &stack->costs;
+        uint32_t name = name_of_stack(sheet, stack->stack);
+        add_to_line(&sheet->tables[ALLOCATIONS], name, costs->of[COST_ALLOCATIONS] - stack->reallocations,
+                    costs->of[COST_ALLOCATED] - stack->reallocated_bytes, 0);
+        add_to_line(&sheet->tables[REALLOCATIONS], name, stack->reallocations, stack->reallocated_bytes, 0);
+        add_to_line(&sheet->tables[SUMMARY], name, costs->of[COST_ALLOCATIONS], costs->of[COST_LEAKED],
+                    costs->frees);
+    }
+    vector_for_each(release, &profile->releases) {
+        // A realloc to size 0 has no stack, and is a free. The others are counted above.
+        bool is_realloc = release->manner == MANNER_REALLOC && release->releaser != STACK_EMPTY;
+        struct line_table *table = &sheet->tables[is_realloc ? REALLOCATIONS : DEALLOCATIONS];
+        uint32_t name = name_of_stack(sheet, release->releaser),
+                 overridden = name_of_stack(sheet, profile->allocating.items[release->owner].stack);
+        struct line *line = add_to_line(table, name, is_realloc ? 0 : release->count, 0, release->bytes);
+        uint32_t fresh = (uint32_t)table->overrides.count;
+        if (id_map_intern(&table->overrides, (uint64_t)name << 32 | overridden, fresh) == fresh)
+            vector_push(&line->overrides, overridden);
+    }
+}
+
+static int compare_lines(const void *first, const void *second)
+{
+    const struct line *a = first, *b = second;
+    return a->rank != b->rank ? COMPARE(b->rank, a->rank) : COMPARE(a->name, b->name);
+}
+
+static void put_section(const struct report *report, struct sheet *sheet, enum section section)
+{
+    static const char *const titles[SECTIONS] = {"ALLOCATIONS", "REALLOCATIONS", "DEALLOCATIONS",
+                                                 "HEAP SUMMARY:"};
+    struct line_table *table = &sheet->tables[section];
+    vector_for_each(line, &table->lines)
+        line->rank =
+            section == SUMMARY ? line->gained : line->events + (line->overrides.count && !line->events);
+    vector_sort(&table->lines, compare_lines);
+    fprintf(report->out, "%s\n", titles[section]);
+    for (size_t i = 0;
+         i < table->lines.count && table->lines.items[i].rank && (!report->top || i < report->top); i++) {
+        const struct line *line = &table->lines.items[i];
+        fputs(string_pool_get(&sheet->names, line->name), report->out);
+        if (section == SUMMARY)
+            fprintf(report->out, " holds %" PRIu64 " bytes: %" PRIu64 " allocs, %" PRIu64 " frees\n",
+                    line->gained, line->events, line->freed);
+        else
+            fprintf(report->out, ": %" PRIu64 " events\t+%" PRIu64 " bytes\t-%" PRIu64 " bytes\n",
+                    line->events, line->gained, line->freed);
+        fputs(line->overrides.count ? "\tOverrides:\n" : "", report->out);
+        vector_for_each(name, &line->overrides)
+            fprintf(report->out, "\t\t%s\n", string_pool_get(&sheet->names, *name));
+    }
+    fputs(section == SUMMARY ? "" : "\n", report->out);
+}
+
+void report_lines(const struct report *report)
+{
+    struct sheet sheet = {
+        report->profile, .name_of_location = must_calloc(report->profile->locations.count, sizeof(uint32_t))};
+    sites_init(&sheet.sites, sheet.profile);
+    string_pool_init(&sheet.names);
+    fill_tables(&sheet);
+    for (enum section section = 0; section < SECTIONS; section++) {
+        struct line_table *table = &sheet.tables[section];
+        if (section == SUMMARY || !report->leak_only)
+            put_section(report, &sheet, section);
+        vector_for_each(line, &table->lines)
+            vector_deinit(&line->overrides);
+        vector_deinit(&table->lines);
+        id_map_deinit(&table->indexes);
+        id_map_deinit(&table->overrides);
+    }
+    free(sheet.name_of_location);
+    string_pool_deinit(&sheet.names);
+    sites_deinit(&sheet.sites);
+}

@@ -1,0 +1,26 @@
+// memreport's command line.
+#pragma once
+
+#include "reader/report/report.h"
+#include "reader/symbols/afterwards.h"
+
+struct format {
+    const char *name;
+    const char *endings[3];
+    void (*write)(const struct report *report);
+};
+
+struct report_options {
+    struct query query; // its files are named, but not opened
+    struct report report;
+    struct symbol_places symbol_places;
+    struct suppressions suppressions;
+    const struct format *format;
+    const char *output; // NULL for standard output
+    bool has_limit;
+    uint64_t limit;
+};
+
+// --help and --version end the process. deinit must follow either way.
+bool report_options_init(struct report_options *options, int count, char **arguments, struct error *error);
+void report_options_deinit(struct report_options *options);

@@ -1,0 +1,19 @@
+// What the parts of the text report share.
+#pragma once
+
+#include "reader/report/report.h"
+#include "reader/report/style.h"
+
+struct page {
+    const struct report *report;
+    const struct profile *profile;
+    FILE *out;
+    struct style style;
+};
+
+// A function and where it is, after `lead` and without a newline. `emphasis` may be "".
+void page_put_frame(const struct page *page, const char *lead, const struct location *location,
+                    const char *emphasis);
+
+void page_put_sites(const struct page *page);
+void page_put_tree(const struct page *page);
