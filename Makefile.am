@@ -85,9 +85,11 @@ libmemattach_preload_so_SOURCES = \
 	preload/stream.h preload/system.h preload/thread.c preload/thread.h preload/unwind/code_map.c \
 	preload/unwind/code_map.h preload/unwind/eh_frame.c preload/unwind/eh_frame.h preload/unwind/rule.h \
 	preload/unwind/unwinder.c preload/unwind/unwinder.h share/patch/elf_image.c
+# The stack protector and fortified functions abort, which a guest must not.
 # initial-exec: with any other model, the first use of a thread-local could call malloc.
 libmemattach_preload_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden \
-	-fasynchronous-unwind-tables -fno-tree-vectorize -ftls-model=initial-exec
+	-fasynchronous-unwind-tables -fno-tree-vectorize -ftls-model=initial-exec \
+	-fno-stack-protector -U_FORTIFY_SOURCE
 # now: lazy binding would take kilobytes of the program's stack. nodelete: thunks lead here for good.
 libmemattach_preload_so_LDFLAGS = -shared -Wl,-z,now,-z,nodelete,-z,initfirst,-z,defs,-z,noexecstack \
 	-Wl,--version-script=$(srcdir)/preload/library.map

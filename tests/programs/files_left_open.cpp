@@ -8,10 +8,10 @@
 
 int main(int argc, char **argv)
 {
-    std::time_t now = std::time(nullptr);
+    tzset();
     std::setlocale(LC_ALL, "C.UTF-8");
     std::thread([] {}).join();
-    std::cout << std::localtime(&now)->tm_year << std::endl;
+    std::cout << tzname[0] << std::endl;
     for (long left = argc > 1 ? std::strtol(argv[1], nullptr, 10) : 0; left > 0; left--)
         std::fgetc(std::fopen("/dev/zero", "r")); // NOLINT(clang-analyzer-unix.Stream): the leak
     return 0;
