@@ -41,7 +41,7 @@ struct human human_duration(uint64_t microseconds)
 {
     struct human human;
     uint64_t seconds = microseconds / 1000000;
-    if (microseconds && microseconds < 1000)
+    if (microseconds < 1000)
         snprintf(human.text, sizeof human.text, "%" PRIu64 " us", microseconds);
     else if (seconds < 1)
         snprintf(human.text, sizeof human.text, "%" PRIu64 " ms", microseconds / 1000);
