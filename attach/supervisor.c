@@ -78,8 +78,11 @@ static void admit(struct supervisor *supervisor, const struct applicant *applica
     bool is_new = recording && recording->state == RECORDING_WAITING;
     if (!recording || !joining_admit(applicant, recording, supervisor->setup, &warning, &error) ||
         !output_publish(&recording->output, &error)) {
-        console_say("cannot record %d: %s", applicant->pid, error.text);
-        supervisor->failed = true;
+        // A child that was killed as it joined has nothing to record.
+        if (applicant->pid == supervisor->program || proc_live_thread(applicant->pid)) {
+            console_say("cannot record %d: %s", applicant->pid, error.text);
+            supervisor->failed = true;
+        }
         if (recording)
             recording_finish(recording, END_EXEC, 0);
         return;

@@ -131,7 +131,7 @@ outline outline_of(const struct profile *profile, struct outline_request request
     }
     builder.smallest = (uint64_t)MAXIMUM((double)total.size * request.smallest_share, 1);
     vector_push(&builder.branches, (struct branch){.weights = total});
-    if (request.reverse)
+    if (request.reverse && stacks.count)
         ascend(&builder, 0, stacks.items, stacks.count);
     else
         build_downwards(&builder, of_node);

@@ -104,7 +104,7 @@ def installed_copy(build):
     """The bin folder of an installation that has been moved, to a path that LD_PRELOAD would split."""
     root = SCRATCH / f"moved {build.name}:here"
     output_of("make", "-C", build, "install", f"DESTDIR={root}", umask=0o022)
-    return next(root.rglob("memreport")).parent
+    return next(root.rglob("bin/memreport")).parent
 
 
 def allow_any_tracer():

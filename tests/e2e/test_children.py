@@ -48,6 +48,11 @@ class Children(harness.Test):
         target.finish(3)
         self.assertEqual(self.leaks_by_trace("leak_plain"), [123456])
 
+    def test_children_that_are_killed_at_once_are_no_failure(self):
+        script = "for i in $(seq 30); do sleep 100 & kill -9 $!; wait; done 2>/dev/null"
+        harness.output_of("memattach", "run", "-f", "-o", self.trace, "bash", "-c", script)
+        self.assertTrue(all(report(path)["complete"] for path in self.folder.glob("trace.*.zst")))
+
     def test_detach_unhooks_followed_children_and_a_child_can_be_attached_to(self):
         target = self.start("bash", "-c", "echo ready; read; (echo child $BASHPID; read; x=$(echo a); echo done; read)")
         memattach = self.attach(target.pid, "-f")

@@ -108,6 +108,12 @@ class Formats(harness.Test):
         self.assertNotIn("INTERNAL", text)
         self.assertEqual(harness.report(self.trace)["totals"], totals)
 
+    def test_a_trace_without_allocations_in_every_format(self):
+        output_of("memattach", "run", "-o", self.trace, "true")
+        for form in ("text", "json", "folded", "svg", "pprof", "massif", "lines"):
+            for options in ([], ["--reverse"], ["--tree"]):
+                self.assertEqual(self.write("empty", f"--format={form}", *options).stat().st_size > 0, form != "folded")
+
     def test_hostile_names_stay_text_in_every_format(self):
         harness.need("ms_print")
         binary = self.folder / "program"
