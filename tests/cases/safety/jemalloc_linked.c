@@ -5,6 +5,7 @@
 // expect: leak_je_malloc 100000
 // expect: leak_je_strdup 12
 // expect: leak_je_mallocx 50000
+// expect: leak_je_resized 110000
 // expect: clean_je_sdallocx 0
 // expect: clean_je_free 0
 #include "target.h"
@@ -30,6 +31,11 @@ FRAME void leak_je_mallocx(void)
 {
     keep(mallocx(50000, 0));
 }
+FRAME void leak_je_resized(void)
+{
+    void *block = keep(rallocx(keep(mallocx(100, 0)), 100000, 0));
+    CHECK(xallocx(block, 110000, 0, 0) >= 110000);
+}
 FRAME void clean_je_sdallocx(void)
 {
     sdallocx(keep(malloc(7000)), 7000, 0);
@@ -48,6 +54,7 @@ int main(void)
     CHECK(served() - before >= 100000);
     leak_je_strdup("eleven char");
     leak_je_mallocx();
+    leak_je_resized();
     clean_je_sdallocx();
     clean_je_free();
     free(keep(realloc(old, 60000)));
