@@ -41,7 +41,8 @@ static void allow_many_descriptors(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
-static bool attach_to(struct supervisor *supervisor, pid_t pid, struct error *error)
+// `has_new_image` tells that an exec is what made it fail.
+static bool attach_once(struct supervisor *supervisor, pid_t pid, bool *has_new_image, struct error *error)
 {
     const struct setup *setup = supervisor->setup;
     struct target target;
@@ -59,6 +60,7 @@ static bool attach_to(struct supervisor *supervisor, pid_t pid, struct error *er
     if (!attached)
         error_set(error, "cannot attach to %d (%s): %s", pid, target.name, error->text);
     if (!attached || !output_publish(&recording->output, error)) {
+        *has_new_image = !target_is_alive(&target) && proc_live_thread(pid);
         hooking_detach(recording, &ignored);
         recording_free(recording);
         return false;
@@ -68,6 +70,19 @@ static bool attach_to(struct supervisor *supervisor, pid_t pid, struct error *er
     recording->state = RECORDING_ACTIVE;
     vector_push(&supervisor->recordings, recording);
     return true;
+}
+
+// `./server & memattach -p $!` may find the shell, or a wrapper, that is about to become the server.
+static bool attach_to(struct supervisor *supervisor, pid_t pid, struct error *error)
+{
+    enum { MOST_EXECS = 4 };
+    bool has_new_image = true;
+    for (int execs = 0; execs <= MOST_EXECS && has_new_image; execs++) {
+        has_new_image = false;
+        if (attach_once(supervisor, pid, &has_new_image, error))
+            return true;
+    }
+    return false;
 }
 
 static int attach(struct supervisor *supervisor)

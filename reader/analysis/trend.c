@@ -55,7 +55,7 @@ static bool rises_to_the_end(const uint64_t *floor, const uint64_t *times_us, si
     // After a high step the wait may be twice as long, as for an array that doubles. A gap is known
     // only to within a sample.
     uint64_t patience_us = last_height > 1 ? 2 * longest_gap_us : longest_gap_us / 2 * 3;
-    uint64_t sample_us = (times_us[last] - times_us[first]) / (last - first);
+    uint64_t sample_us = (times_us[last] - times_us[first]) / MAXIMUM(last - first, 1);
     return steps >= FEWEST_STEPS && times_us[last] - step_us <= patience_us + 2 * sample_us;
 }
 
@@ -63,10 +63,11 @@ static bool rises_to_the_end(const uint64_t *floor, const uint64_t *times_us, si
 static double growth_per_s(const struct samples *samples)
 {
     const uint64_t *times_us = samples->times_us;
-    uint64_t floor[MAX_SAMPLES];
+    uint64_t floor[MAX_SAMPLES] = {0};
     size_t last = last_before_shutdown(samples), first = 0, trough = last;
-    for (size_t i = last + 1; i-- > 0;)
-        floor[i] = i == last ? samples->bytes[i] : MINIMUM(samples->bytes[i], floor[i + 1]);
+    floor[last] = samples->bytes[last];
+    for (size_t i = last; i > 0; i--)
+        floor[i - 1] = MINIMUM(samples->bytes[i - 1], floor[i]);
     // What a program takes as it starts must not hide a slow leak.
     while (first + 1 < last && (first == 0 || times_us[first + 1] <= times_us[last] / 10))
         first++;

@@ -38,7 +38,7 @@ static line_list collect_lines(const struct report *report, struct call_tree *tr
             continue;
         uint32_t node = call_tree_enter(tree, allocating->stack),
                  index = id_map_intern(&indexes, node, (uint32_t)lines.count);
-        if (index == lines.count)
+        if (index >= lines.count)
             vector_push(&lines, (struct line){node});
         *(allocating->is_base ? &lines.items[index].base : &lines.items[index].cost) +=
             allocating->costs.of[report->cost];

@@ -127,7 +127,8 @@ class Paths(harness.Test):
 
     def test_fail_over(self):
         for options, status in ((["--fail-over=80000"], 0), (["--fail-over=79999"], 1), (["--fail-over", "0.07 mb"], 1),
-                                (["--fail-over=1MiB"], 0), (["--fail-over=64", "--cost=allocations"], 1), (["--fail-over=lots"], 2)):
+                                (["--fail-over=1MiB"], 0), (["--fail-over=64", "--cost=allocations"], 1),
+                                (["--fail-over=lots"], 2)):
             self.assertEqual(run("memreport", *options, self.trace).returncode, status, options)
 
     def test_suppressions_as_people_save_them(self):
@@ -137,7 +138,8 @@ class Paths(harness.Test):
             file.write_bytes(content)
             summary = report(self.trace, "--suppressions", file, "--fail-over=64000")
             self.assertEqual((summary["totals"]["leaked_bytes"], summary["suppressed_bytes"]), (64000, 16000), content)
-        self.assertRegex(output_of("memreport", "--suppressions", file, self.trace), "suppressed +15.6 KiB .* by leak:by_one_path")
+        self.assertRegex(output_of("memreport", "--suppressions", file, self.trace),
+                         "suppressed +15.6 KiB .* by leak:by_one_path")
         for content, message in ((b"leak:a\r\n\r\nby_one_path\r\n", "known.supp:3: 'by_one_path' is no suppression; write leak:"),
                                  (b"leak:\n", "known.supp:1"), ("leak:a".encode("utf-16"), "save it as UTF-8")):
             file.write_bytes(content)
@@ -175,4 +177,4 @@ class Totals(harness.Test):
             theirs = run("heaptrack", "-o", self.folder / "theirs", *argv).stderr
             ours = self.record_all(*argv)("--no-default-suppressions")["totals"]
             self.assertEqual((ours["allocations"] + 1, ours["leaked_blocks"]),
-                             tuple(map(int, re.search(r"(?s)allocations:\s+(\d+).*leaked allocations:\s+(\d+)", theirs).groups())))
+                             tuple(map(int, re.findall(r"allocations:\s+(\d+)", theirs)[:2])))

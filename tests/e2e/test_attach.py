@@ -156,6 +156,17 @@ class Attach(harness.Test):
             targets[place].work()
             targets[place].finish()
 
+    def test_an_exec_during_the_attach_is_followed(self):
+        target = self.start(program("programs/unsafe_place.c"), "handler", program("cases/heap/plain_leak.c"))
+        memattach = self.spawn("memattach", "-p", target.pid, "-o", self.trace)
+        wait_until(lambda: harness.children_of(memattach.pid), "the attach has begun")
+        target.send()
+        target.expect("ready\n")
+        memattach.expect(r"attached to \d+ \(plain_leak\)")
+        target.work()
+        memattach.detach()
+        self.assert_leaked("leak_plain", 123456)
+
     def test_a_program_that_exits_during_the_attach(self):
         for delay_us in range(0, 20000, 500):
             target = self.start(program("programs/exits_soon.c"), delay_us)

@@ -49,10 +49,12 @@ class Lint(harness.Test):
         self.check("shellcheck", "quickstart", ".ci/run", "tests/fuzz/run", *files("share/completion"))
 
     def test_eslint(self):
-        self.check("eslint", *files("*.js"))
+        # Debian's eslint finds its modules by itself only under Debian's own node.
+        harness.need("eslint")
+        self.check("env", "NODE_PATH=/usr/share/nodejs:/usr/lib/nodejs", "eslint", "--format=unix", *files("*.js"))
 
     def test_tsc(self):
-        self.check("tsc", "--allowJs", "--checkJs", "--noEmit", "--strict", "--target", "es2018", "--types", "",
+        self.check("tsc", "--allowJs", "--checkJs", "--noEmit", "--strict", "--target", "es2018", "--typeRoots", "share/none",
                    *files("share/*.js"))
 
     def test_flake8(self):
@@ -64,5 +66,5 @@ class Lint(harness.Test):
     def test_the_manual_has_every_option(self):
         for command in ("memattach", "memreport"):
             page = (TOP / "man" / f"{command}.1").read_text()
-            for option in re.findall(r"--([a-z-]+)", output_of(command, "--help")):
+            for option in re.findall(r"^ +(?:-., )?--([a-z-]+)", output_of(command, "--help"), re.M):
                 self.assertIn(f"Fl -{option}", page)

@@ -53,7 +53,8 @@ class Formats(harness.Test):
         graph = self.write("graph.svg")
         graph.write_text(graph.read_text().replace("</svg>", DRIVER))
         page = output_of("chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-                         "--disable-background-networking", "--disable-component-update", f"--user-data-dir={self.folder}/profile",
+                         "--disable-background-networking", "--disable-component-update",
+                         f"--user-data-dir={self.folder}/profile",
                          *["--no-sandbox"] * (os.geteuid() == 0), "--dump-dom", graph.as_uri())
         self.assertEqual(re.search(">SEEN (.*) END<", page)[1], "236|1180|1180|0|236|Matched: 80.0%|main (78.1 KiB, 100.00%)")
 
@@ -94,17 +95,19 @@ class Formats(harness.Test):
               for text in ("malloc(10000)", "malloc(50000)", "free(blocks", "malloc(100)", "realloc(") if text in line}
         self.record_work(program(source))
         text = output_of("memreport", "--format=lines", self.trace)
-        self.assertEqual(re.findall(r"^[A-Z ]+:?$", text, re.M), ["ALLOCATIONS", "REALLOCATIONS", "DEALLOCATIONS", "HEAP SUMMARY:"])
+        self.assertEqual(re.findall(r"^[A-Z ]+:?$", text, re.M),
+                         ["ALLOCATIONS", "REALLOCATIONS", "DEALLOCATIONS", "HEAP SUMMARY:"])
         self.assertIn(f"{at['malloc(50000)']}: 100 events\t+5000000 bytes\t-0 bytes\n", text)
-        self.assertIn(f"REALLOCATIONS\n{at['realloc(']}: 1 events\t+200 bytes\t-100 bytes\n\tOverrides:\n\t\t{at['malloc(100)']}\n",
-                      text)
+        self.assertIn(f"REALLOCATIONS\n{at['realloc(']}: 1 events\t+200 bytes\t-100 bytes\n"
+                      f"\tOverrides:\n\t\t{at['malloc(100)']}\n", text)
         self.assertIn("DEALLOCATIONS\nINTERNAL: 1101 events\t+0 bytes\t-5064200 bytes\n\tOverrides:\n", text)
         self.assertEqual(output_of("memreport", "--format=lines", "--leak-only", self.trace),
                          f"HEAP SUMMARY:\n{at['malloc(10000)']} holds 100000 bytes: 10 allocs, 0 frees\n")
         totals = harness.report(self.trace)["totals"]
         self.record_work(program(source), "--free-stacks")
         text = output_of("memreport", "--format=lines", self.trace)
-        self.assertIn(f"{at['free(blocks']}: 100 events\t+0 bytes\t-5000000 bytes\n\tOverrides:\n\t\t{at['malloc(50000)']}\n", text)
+        self.assertIn(f"{at['free(blocks']}: 100 events\t+0 bytes\t-5000000 bytes\n"
+                      f"\tOverrides:\n\t\t{at['malloc(50000)']}\n", text)
         self.assertNotIn("INTERNAL", text)
         self.assertEqual(harness.report(self.trace)["totals"], totals)
 
@@ -147,7 +150,8 @@ class Manners(harness.Test):
 
     def test_completion(self):
         for words, wanted in (("memreport --for", "--format"), ("memreport --format = s", "svg"), ("memreport --cost p", "peak"),
-                              ("memattach r", "run"), ("memattach --free", "--free-stacks"), ("memattach run memrep", "memreport"),
+                              ("memattach r", "run"), ("memattach --free", "--free-stacks"), ("memattach run memrep",
+                                                                                              "memreport"),
                               (f"memattach -p {os.getpid()}", str(os.getpid()))):
             command = words.split()[0]
             script = (f"source {TOP}/share/completion/{command}; COMP_WORDS=({words}); COMP_CWORD={len(words.split()) - 1}; "

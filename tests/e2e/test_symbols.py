@@ -32,7 +32,8 @@ class Afterwards(harness.Test):
     def test_a_debug_folder_for_each_kind_of_debug_information(self):
         for flags in ("-gdwarf-4", "-gdwarf-5", "-g -gz=zlib", "-g -gz=zlib-gnu", "-g -flto", "-g -no-pie"):
             self.record_stripped(f"gcc -O2 {flags}")
-            self.assertEqual(self.names("--debug-dir", self.folder / "bin", "--debug-dir", self.folder / "elsewhere"), WHOLE, flags)
+            self.assertEqual(self.names("--debug-dir", self.folder / "bin", "--debug-dir", self.folder / "elsewhere"),
+                             WHOLE, flags)
         self.assertEqual(report(self.trace, "--focus=middle", "--debug-dir", self.folder)["totals"]["leaked_bytes"], 2468)
 
     def test_split_dwarf_gives_functions_and_lines(self):

@@ -1,15 +1,20 @@
-// usage: unsafe_place handler|callback|coroutine|write
+// usage: unsafe_place handler|callback|coroutine|write [PROGRAM]
 // Until the first line, its only thread waits where it must not be borrowed.
+// With PROGRAM, it becomes that from within the handler.
 #include "target.h"
 
 #include <link.h>
 #include <signal.h>
 #include <ucontext.h>
 
+static char **next_program;
+
 static void wait_in_handler(int number)
 {
     (void)number;
     begin();
+    if (*next_program)
+        execv(*next_program, next_program);
 }
 
 static int wait_in_callback(struct dl_phdr_info *module, size_t size, void *unused)
@@ -49,7 +54,8 @@ static void wait_in_write(void)
 
 int main(int argc, char **argv)
 {
-    CHECK(argc == 2);
+    CHECK(argc >= 2);
+    next_program = argv + 2;
     signal(SIGUSR1, wait_in_handler);
     if (strcmp(argv[1], "handler") == 0)
         raise(SIGUSR1);

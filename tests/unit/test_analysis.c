@@ -106,7 +106,7 @@ static struct trend trend_of_shape(enum shape shape, struct random *random)
     bool turns_over = shape == NOISY_CACHE || (shape >= SAWTOOTH && shape <= NEVER_HELD);
     struct costs costs = {.of[COST_ALLOCATIONS] = 1000,
                           .frees = turns_over || shape == HUMP ? 900 : 0,
-                          .last_allocation_us = shape == HUMP ? 3e7 : 1e8};
+                          .last_allocation_us = shape == HUMP ? 30000000 : 100000000};
     return trend_of(&samples, &costs);
 }
 
