@@ -262,7 +262,7 @@ bool hooking_attach(struct recording *recording, const struct setup *setup, cons
         recording->must_unhook = true;
         attached = install(hooking, &settings, warning, error);
     }
-    if (!attached && is_ending(hooking->target))
+    if (!attached && (hooking->remote.tracee.vanished || is_ending(hooking->target)))
         error_set(error, "it ended, or called exec, meanwhile");
     hooking_free(hooking);
     return attached;

@@ -154,8 +154,11 @@ static void stop_for_detach(struct tracee *tracee)
 void tracee_release(struct tracee *tracee)
 {
     stop_for_detach(tracee);
+    tracee->vanished =
+        tracee->stop == STOP_GONE ||
+        (tracee_is_stopped(tracee) && ptrace(PTRACE_DETACH, tracee->tid, NULL, (long)tracee->signal) != 0);
     // A thread that was killed meanwhile stays a zombie, and holds up an exec, until we wait for it.
-    if (!tracee_is_stopped(tracee) || ptrace(PTRACE_DETACH, tracee->tid, NULL, (long)tracee->signal) != 0)
+    if (tracee->vanished)
         waitpid(tracee->tid, NULL, __WALL | WNOHANG);
     tracee->stop = STOP_GONE;
 }

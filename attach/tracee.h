@@ -20,6 +20,7 @@ struct tracee {
     int signal; // delivered when it resumes
     bool job_stopped; // by SIGSTOP or the like; it stops again when released
     bool in_syscall;
+    bool vanished; // found on release to have ended; a stopped thread does so only with its process
     struct cpu_registers registers; // valid while stopped
 };
 
