@@ -48,6 +48,8 @@ int main(void)
                     NULL) == 0);
     if (fork() == 0)
         flood(parent);
+    while (counts->received == 0)
+        sched_yield();
     say("ready\n");
     while (!line_pending()) {
 #ifdef WAITS
