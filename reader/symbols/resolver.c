@@ -6,6 +6,7 @@
 #include <string.h>
 
 struct resolver {
+    Elf *elf, *debug; // names point into these; either may be NULL, or both the same
     range_list symbols; // the value is the name's address
     struct debug_info debug_info;
     source_places places;
@@ -49,6 +50,8 @@ struct resolver *resolver_new(int fd, int root, const char *path, const struct b
     Elf *debug = elf_file_has_dwarf(elf) ? elf : elf_file_find_debug(elf, root, path, build_id);
     if (!add_symbols(resolver, elf, ".symtab") && !add_symbols(resolver, debug, ".symtab"))
         add_symbols(resolver, elf, ".dynsym");
+    resolver->elf = elf;
+    resolver->debug = debug;
     ranges_sort(&resolver->symbols);
     debug_info_init(&resolver->debug_info, elf_file_open_dwarf(debug, root));
     return resolver;
