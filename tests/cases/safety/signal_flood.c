@@ -5,6 +5,7 @@
 // expect: leak_after_flood 5150
 #include "target.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
