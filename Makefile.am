@@ -10,7 +10,7 @@ noinst_LIBRARIES = libshare.a libattach.a libreader.a
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir) \
 	-I$(srcdir)/share/arch/$(ARCH) -I$(srcdir)/attach/arch/$(ARCH) -I$(srcdir)/preload/arch/$(ARCH) \
 	-DBINDIR='"$(bindir)"' -DHELPERDIR='"$(helperdir)"' -DSOURCEDIR='"$(srcdir)"' \
-	$(UNWIND_CFLAGS) $(ELF_CFLAGS) $(DW_CFLAGS) $(ZSTD_CFLAGS) $(ZLIB_CFLAGS) $(CMOCKA_CFLAGS)
+	$(UNWIND_CFLAGS) $(ELF_CFLAGS) $(DW_CFLAGS) $(ZSTD_CFLAGS) $(ZLIB_CFLAGS) $(CURSES_CFLAGS) $(CMOCKA_CFLAGS)
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
 	-Wno-missing-field-initializers $(WERROR)
 AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
@@ -70,7 +70,7 @@ READER_LIBS = libreader.a libshare.a $(ZSTD_LIBS) $(DW_LIBS) $(ELF_LIBS) $(ZLIB_
 memattach_reader_SOURCES = reader/record/main.c
 memattach_reader_LDADD = $(READER_LIBS)
 memreport_SOURCES = reader/report/main.c
-memreport_LDADD = $(READER_LIBS)
+memreport_LDADD = $(READER_LIBS) $(CURSES_LIBS)
 FLAME_GRAPH_OBJECT = reader/report/svg.$(OBJEXT)
 $(FLAME_GRAPH_OBJECT): share/flamegraph.js
 
@@ -98,8 +98,9 @@ EXTRA_libmemattach_preload_so_DEPENDENCIES = preload/library.map
 leaky_SOURCES = share/example/leaky.c
 leaky_CFLAGS = -std=gnu11 $(WARNINGS) -g
 
+check_PROGRAMS =
 if HAVE_CMOCKA
-check_PROGRAMS = test_accounting test_guards test_analysis test_patching test_unwinder test_utilities
+check_PROGRAMS += test_accounting test_guards test_analysis test_patching test_unwinder test_utilities
 endif
 UNIT_LIBS = libattach.a $(READER_LIBS) $(UNWIND_LIBS) $(ZYDIS_LIBS) $(CMOCKA_LIBS)
 test_accounting_SOURCES = tests/unit/test_accounting.c tests/unit/load_profile.h \
@@ -136,3 +137,9 @@ dist_doc_DATA = share/example/leaky.c
 EXTRA_DIST = README.md HACKING.md quickstart .clang-format .clang-tidy .eslintrc.json \
 	preload/library.map share/flamegraph.js tests/.clang-tidy \
 	tests/run tests/bench tests/cases tests/e2e tests/fuzz tests/programs tests/traces
+
+include $(srcdir)/parts/views.am
+include $(srcdir)/parts/heapwalk.am
+include $(srcdir)/parts/pools.am
+include $(srcdir)/parts/lua.am
+include $(srcdir)/parts/scripts.am

@@ -26,6 +26,7 @@ PKG_CHECK_MODULES([ELF], [libelf], [], [MISSING([libelf], [libelf-dev], [elfutil
 PKG_CHECK_MODULES([DW], [libdw >= 0.175], [], [MISSING([libdw], [libdw-dev], [elfutils-devel])])
 PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4], [], [MISSING([libzstd], [libzstd-dev], [libzstd-devel])])
 PKG_CHECK_MODULES([ZLIB], [zlib], [], [MISSING([zlib], [zlib1g-dev], [zlib-devel])])
+PKG_CHECK_MODULES([CURSES], [ncursesw], [], [MISSING([ncurses], [libncurses-dev], [ncurses-devel])])
 
 dnl These two have no pkg-config file.
 AC_CHECK_LIB([Zydis], [ZydisDecoderDecodeInstruction], [AC_SUBST([ZYDIS_LIBS], [-lZydis])],
