@@ -10,7 +10,7 @@ noinst_LIBRARIES = libshare.a libattach.a libreader.a
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir) \
 	-I$(srcdir)/share/arch/$(ARCH) -I$(srcdir)/attach/arch/$(ARCH) -I$(srcdir)/preload/arch/$(ARCH) \
 	-DBINDIR='"$(bindir)"' -DHELPERDIR='"$(helperdir)"' -DSOURCEDIR='"$(srcdir)"' \
-	$(UNWIND_CFLAGS) $(ELF_CFLAGS) $(DW_CFLAGS) $(ZSTD_CFLAGS) $(ZLIB_CFLAGS) $(CURSES_CFLAGS) $(CMOCKA_CFLAGS)
+	$(UNWIND_CFLAGS) $(ELF_CFLAGS) $(DW_CFLAGS) $(ZSTD_CFLAGS) $(ZLIB_CFLAGS) $(CMOCKA_CFLAGS)
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
 	-Wno-missing-field-initializers $(WERROR)
 AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
