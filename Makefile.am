@@ -18,24 +18,27 @@ AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
 libshare_a_SOURCES = \
 	share/arch/x86_64/machine.h share/arch/x86_64/thunk.c share/control.c share/control.h \
 	share/library.h share/patch/elf_image.c share/patch/elf_image.h share/patch/plan.c \
-	share/patch/plan.h share/patch/thunk.h share/util/build_id.h share/util/compiler.h \
-	share/util/cursor.h share/util/error.c share/util/error.h share/util/files.c share/util/files.h \
-	share/util/getopt_error.h share/util/hash.h share/util/id_map.c share/util/id_map.h \
-	share/util/memory.c share/util/memory.h share/util/proc.c share/util/proc.h \
-	share/util/string_pool.c share/util/string_pool.h share/util/text.c share/util/text.h \
-	share/util/units.c share/util/units.h share/wire.h
+	share/patch/plan.h share/patch/thunk.h share/pools.h share/runtimes/lua.h share/runtimes/markers.h \
+	share/runtimes/postgres.h share/runtimes/python.h share/runtimes/ruby.h share/sources.h \
+	share/util/build_id.h share/util/compiler.h share/util/cursor.h share/util/error.c \
+	share/util/error.h share/util/files.c share/util/files.h share/util/getopt_error.h \
+	share/util/hash.h share/util/id_map.c share/util/id_map.h share/util/memory.c share/util/memory.h \
+	share/util/proc.c share/util/proc.h share/util/string_pool.c share/util/string_pool.h \
+	share/util/text.c share/util/text.h share/util/units.c share/util/units.h share/wire.h
 
 libattach_a_SOURCES = \
 	attach/activity.c attach/activity.h attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/bpf.c \
 	attach/bpf.h attach/channel.c attach/channel.h attach/console.c attach/console.h attach/helpers.c \
 	attach/helpers.h attach/hook_sites.c attach/hook_sites.h attach/hooking.c attach/hooking.h \
 	attach/joining.c attach/joining.h attach/jumps.c attach/jumps.h attach/launch.c attach/launch.h \
-	attach/load_library.c attach/load_library.h attach/modules.c attach/modules.h attach/options.c \
-	attach/options.h attach/output.c attach/output.h attach/program_check.c attach/program_check.h \
-	attach/recording.c attach/recording.h attach/remote.c attach/remote.h attach/remote_stack.c \
-	attach/remote_stack.h attach/safe_point.c attach/safe_point.h attach/seccomp.c attach/seccomp.h \
-	attach/signals.c attach/signals.h attach/supervisor.c attach/supervisor.h attach/target.c \
-	attach/target.h attach/tracee.c attach/tracee.h attach/world.c attach/world.h
+	attach/leak_scan.c attach/leak_scan.h attach/live.c attach/live.h attach/load_library.c \
+	attach/load_library.h attach/modules.c attach/modules.h attach/options.c attach/options.h \
+	attach/output.c attach/output.h attach/pools.c attach/pools.h attach/program_check.c \
+	attach/program_check.h attach/recording.c attach/recording.h attach/remote.c attach/remote.h \
+	attach/remote_stack.c attach/remote_stack.h attach/safe_point.c attach/safe_point.h \
+	attach/seccomp.c attach/seccomp.h attach/signals.c attach/signals.h attach/snapshot.c \
+	attach/snapshot.h attach/supervisor.c attach/supervisor.h attach/target.c attach/target.h \
+	attach/tracee.c attach/tracee.h attach/world.c attach/world.h
 ATTACH_LIBS = libattach.a libshare.a $(UNWIND_LIBS) $(ELF_LIBS) $(ZYDIS_LIBS)
 memattach_SOURCES = attach/main.c
 memattach_LDADD = $(ATTACH_LIBS)
@@ -45,27 +48,32 @@ libreader_a_SOURCES = \
 	reader/analysis/costs.h reader/analysis/definitions.c reader/analysis/input.h \
 	reader/analysis/outline.c reader/analysis/outline.h reader/analysis/patterns.c \
 	reader/analysis/patterns.h reader/analysis/profile.c reader/analysis/profile.h \
-	reader/analysis/query.h reader/analysis/sites.c reader/analysis/sites.h \
-	reader/analysis/suppressions.c reader/analysis/suppressions.h reader/analysis/tallies.c \
-	reader/analysis/tallies.h reader/analysis/timeline.c reader/analysis/timeline.h \
-	reader/analysis/trend.c reader/analysis/trend.h reader/record/blocks.c reader/record/blocks.h \
-	reader/record/catalogue.c reader/record/catalogue.h reader/record/events.c reader/record/events.h \
-	reader/record/gauges.c reader/record/gauges.h reader/record/intake.c reader/record/intake.h \
-	reader/record/ledger.c reader/record/ledger.h reader/record/merge.c reader/record/merge.h \
-	reader/record/recorder.c reader/record/recorder.h reader/report/folded.c reader/report/json.c \
-	reader/report/lines.c reader/report/massif.c reader/report/options.c reader/report/options.h \
-	reader/report/page.c reader/report/page.h reader/report/pprof.c reader/report/report.c \
-	reader/report/report.h reader/report/style.c reader/report/style.h reader/report/svg.c \
-	reader/report/text.c reader/report/text_sites.c reader/report/text_tree.c \
+	reader/analysis/query.h reader/analysis/selection.c reader/analysis/selection.h \
+	reader/analysis/sites.c reader/analysis/sites.h reader/analysis/suppressions.c \
+	reader/analysis/suppressions.h reader/analysis/tallies.c reader/analysis/tallies.h \
+	reader/analysis/timeline.c reader/analysis/timeline.h reader/analysis/trend.c \
+	reader/analysis/trend.h reader/heapwalk/main.c reader/heapwalk/main.h reader/live/follow.c \
+	reader/live/follow.h reader/record/blocks.c reader/record/blocks.h reader/record/catalogue.c \
+	reader/record/catalogue.h reader/record/events.c reader/record/events.h reader/record/gauges.c \
+	reader/record/gauges.h reader/record/intake.c reader/record/intake.h reader/record/layer_events.c \
+	reader/record/layer_events.h reader/record/layers.c reader/record/layers.h reader/record/ledger.c \
+	reader/record/ledger.h reader/record/lost_blocks.c reader/record/lost_blocks.h \
+	reader/record/merge.c reader/record/merge.h reader/record/origins.c reader/record/origins.h \
+	reader/record/pools.c reader/record/pools.h reader/record/recorder.c reader/record/recorder.h \
+	reader/report/folded.c reader/report/html.c reader/report/json.c reader/report/lines.c \
+	reader/report/massif.c reader/report/options.c reader/report/options.h reader/report/page.c \
+	reader/report/page.h reader/report/pprof.c reader/report/report.c reader/report/report.h \
+	reader/report/snapshot.c reader/report/snapshot.h reader/report/style.c reader/report/style.h \
+	reader/report/svg.c reader/report/text.c reader/report/text_sites.c reader/report/text_tree.c \
 	reader/symbols/afterwards.c reader/symbols/afterwards.h reader/symbols/client.c \
 	reader/symbols/client.h reader/symbols/debug_info.c reader/symbols/debug_info.h \
 	reader/symbols/elf_file.c reader/symbols/elf_file.h reader/symbols/exports.c \
 	reader/symbols/exports.h reader/symbols/names.c reader/symbols/names.h reader/symbols/perf_map.c \
 	reader/symbols/perf_map.h reader/symbols/ranges.c reader/symbols/ranges.h reader/symbols/request.h \
 	reader/symbols/resolver.c reader/symbols/resolver.h reader/symbols/worker.c reader/symbols/worker.h \
-	reader/trace/buffer.c reader/trace/buffer.h reader/trace/file_reader.c reader/trace/file_reader.h \
-	reader/trace/file_writer.c reader/trace/file_writer.h reader/trace/format.h \
-	reader/trace/table_reader.h
+	reader/trace/buffer.c reader/trace/buffer.h reader/trace/chunk_reader.c reader/trace/chunk_reader.h \
+	reader/trace/file_reader.c reader/trace/file_reader.h reader/trace/file_writer.c \
+	reader/trace/file_writer.h reader/trace/format.h reader/trace/table_reader.h
 READER_LIBS = libreader.a libshare.a $(ZSTD_LIBS) $(DW_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(IBERTY_LIBS)
 memattach_reader_SOURCES = reader/record/main.c
 memattach_reader_LDADD = $(READER_LIBS)
@@ -75,16 +83,22 @@ FLAME_GRAPH_OBJECT = reader/report/svg.$(OBJEXT)
 $(FLAME_GRAPH_OBJECT): share/flamegraph.js
 
 libmemattach_preload_so_SOURCES = \
-	preload/arch/x86_64/guard.c preload/arch/x86_64/guest.h preload/channel.c preload/channel.h \
-	preload/environment.c preload/environment.h preload/follow.c preload/follow.h preload/gate.c \
-	preload/gate.h preload/hooks/exec.c preload/hooks/exec.h preload/hooks/heap.c preload/hooks/heap.h \
-	preload/interface.c preload/interface.h preload/join.c preload/join.h preload/late_allocators.c \
-	preload/late_allocators.h preload/loader.c preload/loader.h preload/module_layout.c \
-	preload/module_layout.h preload/patching.c preload/patching.h preload/sent_stacks.c \
-	preload/sent_stacks.h preload/session.c preload/session.h preload/startup.c preload/stream.c \
-	preload/stream.h preload/system.h preload/thread.c preload/thread.h preload/unwind/code_map.c \
-	preload/unwind/code_map.h preload/unwind/eh_frame.c preload/unwind/eh_frame.h preload/unwind/rule.h \
-	preload/unwind/unwinder.c preload/unwind/unwinder.h share/patch/elf_image.c
+	preload/arch/x86_64/any_call.c preload/arch/x86_64/guard.c preload/arch/x86_64/guest.h \
+	preload/call.h preload/channel.c preload/channel.h preload/environment.c preload/environment.h \
+	preload/exports.c preload/exports.h preload/follow.c preload/follow.h preload/gate.c preload/gate.h \
+	preload/hooks/exec.c preload/hooks/exec.h preload/hooks/exit.c preload/hooks/exit.h \
+	preload/hooks/heap.c preload/hooks/heap.h preload/hooks/pools.c preload/hooks/pools.h \
+	preload/interface.c preload/interface.h preload/join.c preload/join.h preload/loader.c \
+	preload/loader.h preload/module_layout.c preload/module_layout.h preload/new_modules.c \
+	preload/new_modules.h preload/patching.c preload/patching.h preload/record.c preload/record.h \
+	preload/runtimes/lua.c preload/runtimes/postgres.c preload/runtimes/python.c \
+	preload/runtimes/ruby.c preload/runtimes/runtime.h preload/runtimes/runtimes.c \
+	preload/runtimes/runtimes.h preload/runtimes/script_stack.c preload/runtimes/script_stack.h \
+	preload/sent_stacks.c preload/sent_stacks.h preload/session.c preload/session.h preload/startup.c \
+	preload/stream.c preload/stream.h preload/system.h preload/thread.c preload/thread.h \
+	preload/unwind/code_map.c preload/unwind/code_map.h preload/unwind/eh_frame.c \
+	preload/unwind/eh_frame.h preload/unwind/rule.h preload/unwind/unwinder.c preload/unwind/unwinder.h \
+	share/patch/elf_image.c
 # The stack protector and fortified functions abort, which a guest must not.
 # initial-exec: with any other model, the first use of a thread-local could call malloc.
 libmemattach_preload_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden \

@@ -155,5 +155,10 @@ struct session_settings channel_settings(const struct target *target, const stru
         .lowest_fd = (uint32_t)table_size - 2,
         .follow_forks = options->follow_forks,
         .free_stacks = options->free_stacks,
+        .find_leaks = options->find_leaks,
+        .no_jit = options->no_jit,
+        .track = options->track,
+        .runtimes = options->runtimes,
+        .pools = options->pools.settings,
     };
 }

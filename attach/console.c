@@ -3,10 +3,12 @@
 #include "share/util/text.h"
 #include "share/util/units.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 
-static bool has_status_line, status_is_shown;
+static bool has_status_line, status_is_shown, is_held;
+static VECTOR(char *) held_lines;
 
 void console_init(bool shares_terminal_with_program)
 {
@@ -21,7 +23,7 @@ void console_show_status(uint64_t elapsed_us, uint64_t live_bytes, uint64_t allo
 {
     struct winsize window = {0};
     char line[200], processes[40] = "";
-    if (!has_status_line || tcgetpgrp(STDERR_FILENO) != getpgrp())
+    if (!has_status_line || is_held || tcgetpgrp(STDERR_FILENO) != getpgrp())
         return;
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
     if (process_count > 1)
@@ -38,6 +40,33 @@ void console_clear_status(void)
     if (status_is_shown)
         fputs("\r\033[K", stderr);
     status_is_shown = false;
+}
+
+void console_say(const char *format, ...)
+{
+    char line[sizeof(struct error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    console_clear_status();
+    if (is_held)
+        vector_push(&held_lines, must_strdup(line));
+    else
+        say("%s", line);
+}
+
+void console_hold(bool holding)
+{
+    console_clear_status();
+    is_held = holding;
+    if (holding)
+        return;
+    vector_for_each(line, &held_lines) {
+        say("%s", *line);
+        free(*line);
+    }
+    vector_deinit(&held_lines);
 }
 
 void console_announce(const struct recording *recording, const struct options *options)
@@ -58,7 +87,7 @@ static void warn_of_unseen_growth(const struct control_totals *totals)
             human_bytes(growth).text);
 }
 
-bool console_summarise(const struct recording *recording)
+bool console_summarise(const struct recording *recording, const struct options *options)
 {
     const struct control_totals *totals = &recording->totals;
     const struct target *target = &recording->target;
@@ -75,6 +104,7 @@ bool console_summarise(const struct recording *recording)
     if (totals->lost_events)
         console_say("%s events could not be recorded, so the figures are not exact",
                     human_count(totals->lost_events).text);
+    pools_summarise(&options->pools, totals);
     warn_of_unseen_growth(totals);
     console_say("next: memreport %s%s", path[0] == '-' ? "./" : "", path);
     return !failed;

@@ -10,9 +10,12 @@ void console_show_status(uint64_t elapsed_us, uint64_t live_bytes, uint64_t allo
                          size_t process_count);
 void console_clear_status(void);
 
-#define console_say(...) (console_clear_status(), say(__VA_ARGS__))
+void console_say(const char *format, ...) PRINTF_LIKE(1, 2);
+
+// While another has the terminal, there is no status line, and what is said waits.
+void console_hold(bool holding);
 
 void console_announce(const struct recording *recording, const struct options *options);
 
 // Prints why the recording ended, its totals and the next command. False if it ended in failure.
-bool console_summarise(const struct recording *recording);
+bool console_summarise(const struct recording *recording, const struct options *options);

@@ -2,6 +2,7 @@
 
 #include "attach/program_check.h"
 #include "share/patch/plan.h"
+#include "share/runtimes/markers.h"
 #include "share/util/text.h"
 
 #include <gelf.h>
@@ -12,6 +13,7 @@ enum { MAX_FUNCTION_SIZE = 256 << 10, MAX_CANDIDATES = 4096 };
 struct known_function {
     const char *name;
     enum hook_kind kind;
+    uint64_t datum;
 };
 
 // An allocator has some of these, all with one prefix, which may be empty.
@@ -171,6 +173,7 @@ static void add_site(struct search *search, const char *prefix, const struct kno
                      bool essential)
 {
     struct hook_site site = {.kind = function->kind,
+                             .datum = function->datum,
                              .essential = essential,
                              .in_application = search->module->role == ROLE_APPLICATION};
     site.symbol = find_function(search, prefix, function->name);
@@ -210,7 +213,23 @@ static bool add_allocators(struct search *search)
     return found;
 }
 
-void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, const struct module *module)
+static void add_runtimes(struct search *search, uint32_t wanted)
+{
+    static const char *const markers[RUNTIME_KINDS] = {RUNTIME_MARKERS};
+    const char *const *const names[RUNTIME_KINDS] = {RUNTIME_HOOKED_NAMES};
+    for (enum runtime_kind kind = 0; kind < RUNTIME_KINDS; kind++) {
+        if (!(wanted >> kind & 1) || !module_symbol(search->modules, search->module, markers[kind]).address)
+            continue;
+        for (uint64_t i = 0; names[kind][i]; i++)
+            add_site(
+                search, "",
+                &(struct known_function){names[kind][i], HOOK_RUNTIME, kind << RUNTIME_FUNCTION_BITS | i},
+                false);
+    }
+}
+
+void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, const struct module *module,
+                           const struct options *options)
 {
     struct search search = {sites, modules, module};
     elf_version(EV_CURRENT);
@@ -220,18 +239,28 @@ void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, co
         return;
     if (module->role != ROLE_LIBC)
         collect_candidates(&search);
+    size_t earlier = sites->list.count;
     if (add_allocators(&search) && module->role == ROLE_APPLICATION)
         sites->allocator_in_application = true;
+    // It is looked for even so, since the search for a safe point must know of it.
+    if (!(options->track & TRACK_HEAP))
+        sites->list.count = earlier;
+    add_runtimes(&search, options->runtimes);
+    pools_add_sites(&options->pools, sites, modules, module);
     vector_deinit(&search.candidates);
 }
 
-void hook_sites_init(struct hook_sites *sites, struct modules *modules, bool with_exec)
+void hook_sites_init(struct hook_sites *sites, struct modules *modules, const struct options *options,
+                     bool with_exec)
 {
+    struct search in_libc = {sites, modules, modules->libc};
     *sites = (struct hook_sites){0};
     vector_for_each(module, &modules->list)
-        hook_sites_add_module(sites, modules, module);
+        hook_sites_add_module(sites, modules, module, options);
     for (size_t i = 0; with_exec && i < LENGTH(exec_functions); i++)
-        add_site(&(struct search){sites, modules, modules->libc}, "", &exec_functions[i], false);
+        add_site(&in_libc, "", &exec_functions[i], false);
+    if (options->find_leaks)
+        add_site(&in_libc, "", &(struct known_function){"_exit", HOOK_EXIT}, false);
 }
 
 void hook_sites_deinit(struct hook_sites *sites)
@@ -250,7 +279,9 @@ static bool plan_site(const struct hook_site *site, struct modules *modules, con
     modules_read(modules, site->symbol.address + size, bytes + size, FUNCTION_CODE_SLACK);
     struct function_code function = {site->symbol.address, size, bytes};
     struct hook_call hook = {hooks[site->kind], site->kind == HOOK_EXECVEAT ? 5 : 4};
-    if (site->in_application)
+    if (site->kind >= FIRST_CALL_HOOK)
+        hook = (struct hook_call){hook.address, .guard = hooks[HOOK_GUARD_ANY], true, site->datum};
+    else if (site->in_application)
         hook.guard = hooks[site->kind == HOOK_FREE ? HOOK_GUARD_WITHOUT_RESULT : HOOK_GUARD_WITH_RESULT];
     return plan_add(plan, &modules->map, &function, hook, error);
 }

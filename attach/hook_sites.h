@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attach/modules.h"
+#include "attach/options.h"
 #include "share/library.h"
 
 struct hook_site {
@@ -10,6 +11,7 @@ struct hook_site {
     bool essential; // without it the totals would mean nothing
     bool in_application; // so its callers may have been compiled with it
     struct symbol symbol;
+    uint64_t datum; // for a hook that takes a struct call
 };
 
 struct hook_sites {
@@ -18,11 +20,13 @@ struct hook_sites {
     bool allocator_in_application;
 };
 
-void hook_sites_init(struct hook_sites *sites, struct modules *modules, bool with_exec);
+void hook_sites_init(struct hook_sites *sites, struct modules *modules, const struct options *options,
+                     bool with_exec);
 void hook_sites_deinit(struct hook_sites *sites);
 
 // For one module alone. `sites` may start zeroed.
-void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, const struct module *module);
+void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, const struct module *module,
+                           const struct options *options);
 
 // Adds them to `plan`. Fails if an essential one cannot be patched. Any other such is named in
 // `warning`, whose text is otherwise left alone.

@@ -152,7 +152,9 @@ static bool ensure_library(struct hooking *hooking, const struct setup *setup, s
 {
     struct error ignored;
     size_t known_modules = hooking->modules.list.count;
-    hook_sites_init(&hooking->sites, &hooking->modules, setup->options.follow_forks);
+    hook_sites_init(&hooking->sites, &hooking->modules, &setup->options, setup->options.follow_forks);
+    if (!pools_check_sites(&setup->options.pools, &hooking->sites, error))
+        return false;
     if (find_library(hooking))
         return true;
     // A trial plan, so that a program that cannot be patched is refused untouched.
@@ -166,7 +168,7 @@ static bool ensure_library(struct hooking *hooking, const struct setup *setup, s
     modules_refresh(&hooking->modules);
     if (hooking->modules.list.count != known_modules + 1) {
         hook_sites_deinit(&hooking->sites);
-        hook_sites_init(&hooking->sites, &hooking->modules, setup->options.follow_forks);
+        hook_sites_init(&hooking->sites, &hooking->modules, &setup->options, setup->options.follow_forks);
     }
     return find_library(hooking) ||
            fail(error, "the tracking library was loaded, but is not among its mappings");
@@ -205,7 +207,7 @@ static bool start_session(struct hooking *hooking, const struct session_settings
          fail(error, "it ended meanwhile")) &&
         channel_adopt(&channel, remote->tracee.tid, &answer, &pipe, error);
     named_pipe_deinit(&pipe);
-    return prepared && recording_send_image(recording, &channel, settings->clock, error) &&
+    return prepared && recording_send_image(recording, &channel, settings, error) &&
            jumps_write(hooking->target, &hooking->library.plan, remote->tracee.tid,
                        hooking->libc.signal_return, error) &&
            remote_call(remote, hooking->library.begin, 0, 0, result, error) && *result == 0;

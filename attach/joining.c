@@ -180,17 +180,17 @@ static bool await_result(const struct applicant *applicant, struct error *error)
 }
 
 void joining_answer_hooks(const struct applicant *applicant, const struct target *target,
-                          struct error *warning)
+                          const struct options *options, struct error *warning)
 {
     AUTO_FREE struct patch_plan *plan = must_calloc(1, sizeof *plan);
     struct modules modules;
     struct hook_sites sites = {0};
     struct error error;
     modules_init(&modules, target);
-    const struct module *module = modules_containing(&modules, applicant->request.module);
+    const struct module *module = modules_containing(&modules, applicant->request.subject);
     if (module && receive_exactly(applicant->socket, plan, sizeof *plan)) {
         plan_reset(plan, plan->page_count);
-        hook_sites_add_module(&sites, &modules, module);
+        hook_sites_add_module(&sites, &modules, module, options);
         bool planned = hook_sites_plan(&sites, &modules, applicant->request.hooks, plan, warning, &error);
         if (planned)
             send_with_fds(applicant->socket, plan, sizeof *plan, NULL, 0);
@@ -201,8 +201,9 @@ void joining_answer_hooks(const struct applicant *applicant, const struct target
     modules_deinit(&modules);
 }
 
-static bool plan_for(const struct applicant *applicant, const struct target *target, struct patch_plan *plan,
-                     uint64_t *loader_debug, struct error *warning, struct error *error)
+static bool plan_for(const struct applicant *applicant, const struct target *target,
+                     const struct options *options, struct patch_plan *plan, uint64_t *loader_debug,
+                     struct error *warning, struct error *error)
 {
     struct modules modules;
     struct hook_sites sites = {0};
@@ -210,8 +211,9 @@ static bool plan_for(const struct applicant *applicant, const struct target *tar
     *loader_debug = module_symbol(&modules, modules.loader, "_r_debug").address;
     bool planned = (modules.libc && *loader_debug) || fail(error, "its libc and loader cannot be read");
     if (planned && applicant->request.kind == JOIN_START) {
-        hook_sites_init(&sites, &modules, true);
-        planned = hook_sites_plan(&sites, &modules, applicant->request.hooks, plan, warning, error);
+        hook_sites_init(&sites, &modules, options, true);
+        planned = pools_check_sites(&options->pools, &sites, error) &&
+                  hook_sites_plan(&sites, &modules, applicant->request.hooks, plan, warning, error);
     }
     hook_sites_deinit(&sites);
     modules_deinit(&modules);
@@ -225,7 +227,8 @@ bool joining_admit(const struct applicant *applicant, struct recording *recordin
     AUTO_CLOSE int program_pipe = -1;
     struct channel channel;
     struct session_settings settings = channel_settings(&recording->target, &setup->options);
-    if (!plan_for(applicant, &recording->target, plan, &settings.loader_debug, warning, error) ||
+    if (!plan_for(applicant, &recording->target, &setup->options, plan, &settings.loader_debug, warning,
+                  error) ||
         !channel_create(&channel, recording->control, &program_pipe, error))
         return false;
     settings.follow_exec = true;
@@ -241,7 +244,7 @@ bool joining_admit(const struct applicant *applicant, struct recording *recordin
         send_with_fds(applicant->socket, plan, sizeof *plan, NULL, 0);
     send_with_fds(applicant->socket, &settings, sizeof settings, fds, LENGTH(fds));
     if (await_result(applicant, error))
-        return recording_send_image(recording, &channel, settings.clock, error);
+        return recording_send_image(recording, &channel, &settings, error);
     channel_deinit(&channel);
     return false;
 }

@@ -38,7 +38,7 @@ bool joining_answer_exec(const struct applicant *applicant, struct error *error)
 
 // Answers JOIN_ASK_HOOKS. `warning` gets a text if anything stays unhooked.
 void joining_answer_hooks(const struct applicant *applicant, const struct target *target,
-                          struct error *warning);
+                          const struct options *options, struct error *warning);
 
 // Answers the other requests, after which every hook is in place. `warning` gets a text only if there is one.
 bool joining_admit(const struct applicant *applicant, struct recording *recording, const struct setup *setup,

@@ -3,12 +3,13 @@
 #include "attach/hooking.h"
 #include "attach/launch.h"
 #include "attach/signals.h"
+#include "attach/snapshot.h"
 #include "attach/supervisor.h"
+#include "share/util/files.h"
 #include "share/util/text.h"
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 // Else the trace could become descriptor 2, and get our messages.
@@ -31,14 +32,6 @@ static void let_go_of_inherited_descriptors(void)
         if (fcntl(fd, F_GETFD) == 0)
             close(fd);
     }
-}
-
-// Each recording takes a few. Only after the fork, since the program must keep its own limit.
-static void allow_many_descriptors(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
 // `has_new_image` tells that an exec is what made it fail.
@@ -109,6 +102,7 @@ static bool start_program(struct supervisor *supervisor, struct launch *launch, 
     if (!joining_listen_for(&supervisor->joining, getpid(), join_address, error) ||
         !launch_init(launch, setup, join_address, error))
         return false;
+    // Only after the fork, since the program must keep its own limit.
     allow_many_descriptors();
     // It is examined once the library in it asks to join.
     struct target target = {.pid = launch->pid, .memory = -1, .root = -1};
@@ -144,6 +138,8 @@ int main(int argc, char **argv)
     int status = W_EXITCODE(EXIT_OWN_FAILURE, 0);
     out_of_memory_status = EXIT_OWN_FAILURE;
     occupy_closed_standard_fds();
+    if (argc > 1 && text_equal(argv[1], "snapshot"))
+        return snapshot_main(argc - 1, argv + 1);
     if (options_init(&setup.options, argc, argv, &error) && helpers_init(&setup.helpers, &error)) {
         struct supervisor supervisor;
         console_init(setup.options.command != NULL);

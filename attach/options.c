@@ -10,6 +10,7 @@
 static const char help[] =
     "Usage: memattach -p PID[,PID...] [OPTION...]\n"
     "       memattach run [OPTION...] [--] PROGRAM [ARGUMENT...]\n"
+    "       memattach snapshot [OPTION...] (-p PID | CORE)\n"
     "\n"
     "Records a program's allocations into a trace, which memreport reads, also while it grows.\n"
     "With -p, Ctrl-C detaches and leaves the program running.\n"
@@ -19,6 +20,13 @@ static const char help[] =
     "                        (default memattach.%e.%p.zst); an old one moves to FILE.old\n"
     "  -d, --duration TIME   stop recording after this long: 30, 30s, 5m, 2h\n"
     "  -f, --follow-forks    record children too, each in a trace of its own\n"
+    "      --track LIST      of heap, mmap, brk and faults (default heap,mmap,brk)\n"
+    "      --runtime LIST    auto (default), none, or of lua, ruby, python and postgres\n"
+    "      --pool SPEC       record a pool: 'NAME: alloc=F(pool,size) free=F(pool,ptr) ...', or @FILE\n"
+    "      --find-leaks      when recording ends, mark the blocks that nothing points to;\n"
+    "                        --find-leaks=paused does it without a copy of the program\n"
+    "      --live            show the live view while recording\n"
+    "      --no-jit          turn a runtime's JIT off while recording, for exact lines\n"
     "      --free-stacks     record the stack of each free too, for memreport --format=lines\n"
     "      --force           attach although a seccomp filter could not be checked\n"
     "  -h, --help            show this text\n"
@@ -27,7 +35,17 @@ static const char help[] =
     "Example: memattach -p \"$(pidof nginx)\" -d 1m\n"
     "See memattach(1).\n";
 
-enum { OPTION_FORCE = UCHAR_MAX + 1, OPTION_FREE_STACKS };
+enum {
+    OPTION_FORCE = UCHAR_MAX + 1,
+    OPTION_FREE_STACKS,
+    OPTION_TRACK,
+    OPTION_RUNTIME,
+    OPTION_POOL,
+    OPTION_FIND_LEAKS,
+    OPTION_LIVE,
+    OPTION_NO_JIT
+};
+enum { ALL_RUNTIMES = (1 << RUNTIME_KINDS) - 1 };
 
 static const struct option long_options[] = {
     {"pid", required_argument, NULL, 'p'},
@@ -35,6 +53,12 @@ static const struct option long_options[] = {
     {"duration", required_argument, NULL, 'd'},
     {"follow-forks", no_argument, NULL, 'f'},
     {"free-stacks", no_argument, NULL, OPTION_FREE_STACKS},
+    {"track", required_argument, NULL, OPTION_TRACK},
+    {"runtime", required_argument, NULL, OPTION_RUNTIME},
+    {"pool", required_argument, NULL, OPTION_POOL},
+    {"find-leaks", optional_argument, NULL, OPTION_FIND_LEAKS},
+    {"live", no_argument, NULL, OPTION_LIVE},
+    {"no-jit", no_argument, NULL, OPTION_NO_JIT},
     {"force", no_argument, NULL, OPTION_FORCE},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
@@ -61,6 +85,33 @@ static bool add_pids(struct options *options, const char *list, struct error *er
     return true;
 }
 
+// A bit for each of the names that the list has. False if it has another, or none.
+static bool parse_names(const char *list, const char *const *names, size_t count, uint32_t *bits)
+{
+    AUTO_FREE char *copy = must_strdup(list);
+    char *rest;
+    *bits = 0;
+    for (char *word = strtok_r(copy, ", ", &rest); word; word = strtok_r(NULL, ", ", &rest)) {
+        size_t index = 0;
+        while (index < count && strcasecmp(word, names[index]) != 0)
+            index++;
+        if (index == count)
+            return false;
+        *bits |= 1U << index;
+    }
+    return *bits != 0;
+}
+
+static bool choose_runtimes(struct options *options, struct error *error)
+{
+    options->names_runtimes = true;
+    options->runtimes = strcasecmp(optarg, "auto") == 0 ? ALL_RUNTIMES : 0;
+    return options->runtimes || strcasecmp(optarg, "none") == 0 ||
+           parse_names(optarg, (const char *[]){RUNTIME_NAMES}, RUNTIME_KINDS, &options->runtimes) ||
+           fail(error, "--runtime takes auto, none, or a list of lua, ruby, python and postgres, not '%s'",
+                optarg);
+}
+
 static bool take_option(struct options *options, int option, char **arguments, struct error *error)
 {
     switch (option) {
@@ -78,6 +129,22 @@ static bool take_option(struct options *options, int option, char **arguments, s
     case OPTION_FREE_STACKS:
         options->free_stacks = true;
         return true;
+    case OPTION_TRACK:
+        return parse_names(optarg, (const char *[]){SOURCE_NAMES}, TRACKABLE_SOURCES, &options->track) ||
+               fail(error, "--track takes a list of heap, mmap, brk and faults, not '%s'", optarg);
+    case OPTION_RUNTIME:
+        return choose_runtimes(options, error);
+    case OPTION_POOL:
+        return pool_specs_add(&options->pools, optarg, error);
+    case OPTION_FIND_LEAKS:
+        options->find_leaks = true;
+        options->scan_paused = optarg != NULL;
+        return !optarg || text_equal(optarg, "paused") ||
+               fail(error, "--find-leaks takes no value but 'paused'");
+    case OPTION_LIVE:
+        return options->live = true;
+    case OPTION_NO_JIT:
+        return options->no_jit = true;
     case OPTION_FORCE:
         options->force = true;
         return true;
@@ -102,9 +169,8 @@ static bool take_options(struct options *options, int count, char **arguments, s
     return true;
 }
 
-bool options_init(struct options *options, int count, char **arguments, struct error *error)
+static bool take_arguments(struct options *options, int count, char **arguments, struct error *error)
 {
-    *options = (struct options){.output = "memattach.%e.%p.zst"};
     if (!take_options(options, count, arguments, error))
         return false;
     if (optind < count && text_equal(arguments[optind], "run")) {
@@ -131,7 +197,21 @@ bool options_init(struct options *options, int count, char **arguments, struct e
            fail(error, "give -p PID to attach, or run PROGRAM to start one; see memattach --help");
 }
 
+bool options_init(struct options *options, int count, char **arguments, struct error *error)
+{
+    *options =
+        (struct options){.output = "memattach.%e.%p.zst", .track = TRACK_HEAP | TRACK_MMAP | TRACK_BRK};
+    if (!take_arguments(options, count, arguments, error))
+        return false;
+    // Whoever leaves out the heap wants the recording to cost next to nothing.
+    if (!options->names_runtimes && options->track & TRACK_HEAP)
+        options->runtimes = ALL_RUNTIMES;
+    return !options->find_leaks || options->track & TRACK_HEAP ||
+           fail(error, "--find-leaks looks among the heap's blocks; add heap to --track");
+}
+
 void options_deinit(struct options *options)
 {
+    pool_specs_deinit(&options->pools);
     vector_deinit(&options->pids);
 }

@@ -1,7 +1,8 @@
 // memattach's command line.
 #pragma once
 
-#include "share/util/error.h"
+#include "attach/pools.h"
+#include "share/sources.h"
 #include "share/util/proc.h"
 
 enum { EXIT_OWN_FAILURE = 125, EXIT_CANNOT_EXECUTE = 126, EXIT_NOT_FOUND = 127 };
@@ -11,7 +12,9 @@ struct options {
     char **command; // NULL under -p
     const char *output;
     uint64_t duration_us; // 0 for no limit
-    bool follow_forks, free_stacks, force;
+    uint32_t track, runtimes; // a bit for each source, and for each runtime_kind
+    struct pool_specs pools;
+    bool names_runtimes, follow_forks, free_stacks, force, find_leaks, scan_paused, live, no_jit;
 };
 
 // --help and --version end the process.

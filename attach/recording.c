@@ -1,5 +1,6 @@
 #include "attach/recording.h"
 
+#include "attach/console.h"
 #include "share/util/units.h"
 
 #include <errno.h>
@@ -80,13 +81,17 @@ void recording_free(struct recording *recording)
     free(recording);
 }
 
-bool recording_send_image(struct recording *recording, struct channel *channel, uint32_t clock,
-                          struct error *error)
+bool recording_send_image(struct recording *recording, struct channel *channel,
+                          const struct session_settings *settings, struct error *error)
 {
     const struct target *target = &recording->target;
     pid_t view = target_view(target);
-    struct control_message message = {CONTROL_IMAGE, .start_us = monotonic_us(), .pid = target->pid,
-                                      .clock = clock, .attached = recording->must_unhook};
+    struct control_message message = {CONTROL_IMAGE,
+                                      .start_us = monotonic_us(),
+                                      .pid = target->pid,
+                                      .clock = settings->clock,
+                                      .track = settings->track,
+                                      .attached = recording->must_unhook};
     AUTO_CLOSE int command = proc_open(view, "cmdline", O_RDONLY);
     AUTO_CLOSE int program = proc_open(view, "exe", O_PATH);
     ssize_t size = read(command, message.command, sizeof message.command);
@@ -113,12 +118,16 @@ void recording_finish(struct recording *recording, enum end_reason reason, uint3
         kill(recording->reader, SIGCONT);
 }
 
-void recording_receive(struct recording *recording)
+static struct control_message receive(struct recording *recording)
 {
     struct control_message message;
     if (!control_receive(recording->control, &message, NULL)) {
         close_fd_at(&recording->control);
         message.kind = CONTROL_STOPPED;
+    } else if (message.kind == CONTROL_NOTE || message.kind == CONTROL_SCAN_ANSWER) {
+        if (message.kind == CONTROL_NOTE)
+            console_say("in %d, %s", recording->target.pid, message.command);
+        return message;
     } else if (message.kind != CONTROL_STOPPED) {
         const struct control_totals *before = &recording->totals, *now = &message.totals;
         if (now->elapsed_us > before->elapsed_us)
@@ -135,4 +144,22 @@ void recording_receive(struct recording *recording)
         recording->reader_stopped = true;
         recording->state = MAXIMUM(recording->state, RECORDING_FINISHING);
     }
+    return message;
+}
+
+void recording_receive(struct recording *recording)
+{
+    receive(recording);
+}
+
+bool recording_ask(struct recording *recording, const struct control_message *question, const int *fds,
+                   size_t fd_count, struct error *error)
+{
+    send_with_fds(recording->control, question, sizeof *question, fds, fd_count);
+    while (!recording->reader_stopped) {
+        struct control_message answer = receive(recording);
+        if (answer.kind == CONTROL_SCAN_ANSWER)
+            return !answer.command[0] || fail(error, "%s", answer.command);
+    }
+    return fail(error, "the reader has ended");
 }

@@ -36,7 +36,7 @@ struct recording {
     uint64_t finish_asked_us;
     struct control_totals totals;
     uint64_t allocations_per_s;
-    bool reader_stopped, reader_finished;
+    bool was_scanned, reader_stopped, reader_finished;
     uint32_t reason, detail;
 };
 
@@ -45,11 +45,15 @@ struct recording *recording_new(const struct setup *setup, struct target *target
 void recording_free(struct recording *recording);
 
 // Hands the reader the program's present image, and closes `channel`.
-bool recording_send_image(struct recording *recording, struct channel *channel, uint32_t clock,
-                          struct error *error);
+bool recording_send_image(struct recording *recording, struct channel *channel,
+                          const struct session_settings *settings, struct error *error);
 
 // Only the first reason counts.
 void recording_finish(struct recording *recording, enum end_reason reason, uint32_t detail);
 
 // Takes one message from the reader, or notes that it is gone.
 void recording_receive(struct recording *recording);
+
+// Sends a CONTROL_SCAN_CUT or CONTROL_SCAN, and waits for its answer.
+bool recording_ask(struct recording *recording, const struct control_message *question, const int *fds,
+                   size_t fd_count, struct error *error);

@@ -12,19 +12,6 @@
 #include <sys/syscall.h>
 #include <time.h>
 
-enum need {
-    REQUIRED,
-    MAY_FAIL, // an error is harmless, but a signal is not
-    TO_ASK, // made only under -f, or when an allocator is loaded; an error is harmless
-};
-
-struct used_call {
-    const char *name;
-    int number;
-    enum need need;
-    uint64_t arguments[6]; // typical of those that filters look at
-};
-
 #define USED(name, ...) \
     { \
 #name, SYS_##name, __VA_ARGS__ \
@@ -33,7 +20,7 @@ struct used_call {
 enum { SOME_FD = 63, SOME_SIZE = 4096, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
 
 // Those of attach/remote.c, of the loader while it loads the library, and of preload/.
-static const struct used_call used_calls[] = {
+static const struct seccomp_call used_calls[] = {
     USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS, -1UL}),
     USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_NORESERVE, -1UL}),
     USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_EXEC, ANONYMOUS | MAP_FIXED, -1UL}),
@@ -81,10 +68,18 @@ static const struct used_call used_calls[] = {
     USED(pwrite64, TO_ASK, {SOME_FD}),
 };
 
-static bool check_filter(const struct sock_filter *code, size_t length, bool follow, bool *may_ask,
+struct question {
+    const struct seccomp_call *calls;
+    size_t count;
+    bool follow, force, may_ask;
+    const char *fix;
+};
+
+static bool check_filter(const struct sock_filter *code, size_t length, struct question *question,
                          struct error *error)
 {
-    for (const struct used_call *used = used_calls; used < used_calls + LENGTH(used_calls); used++) {
+    for (const struct seccomp_call *used = question->calls; used < question->calls + question->count;
+         used++) {
         struct seccomp_data call = {.nr = used->number, .arch = CPU_AUDIT_ARCH};
         for (size_t i = 0; i < LENGTH(call.args); i++)
             call.args[i] = used->arguments[i];
@@ -92,19 +87,19 @@ static bool check_filter(const struct sock_filter *code, size_t length, bool fol
         if (action == SECCOMP_RET_ALLOW || action == SECCOMP_RET_LOG ||
             (action == SECCOMP_RET_ERRNO && used->need != REQUIRED))
             continue;
-        *may_ask = false;
-        if (used->need == TO_ASK && !follow)
+        question->may_ask = false;
+        if (used->need == TO_ASK && !question->follow)
             continue;
-        return fail(error, "its seccomp filter %s %s, which we need; %s",
+        return fail(error, "its seccomp filter %s %s, which we need%s",
                     action == SECCOMP_RET_ERRNO ? "denies" : "may kill it for", used->name,
-                    used->need == TO_ASK ? "leave out -f" : "allow that call, or use memattach run");
+                    used->need == TO_ASK ? "; leave out -f" : question->fix);
     }
     return true;
 }
 
 enum verdict { ALLOWED, FORBIDDEN, UNREADABLE };
 
-static enum verdict check_thread(pid_t tid, bool follow, bool *may_ask, struct error *error)
+static enum verdict check_thread(pid_t tid, struct question *question, struct error *error)
 {
     enum { STOP_PATIENCE_US = 1000000 };
     AUTO_FREE struct sock_filter *code = must_calloc(BPF_MAXINSNS, sizeof *code);
@@ -118,9 +113,9 @@ static enum verdict check_thread(pid_t tid, bool follow, bool *may_ask, struct e
         long length = ptrace(PTRACE_SECCOMP_GET_FILTER, tid, index, code);
         if (length < 0 && errno == ENOENT)
             break;
-        verdict = length < 0                                                   ? UNREADABLE
-                  : check_filter(code, (size_t)length, follow, may_ask, error) ? ALLOWED
-                                                                               : FORBIDDEN;
+        verdict = length < 0                                            ? UNREADABLE
+                  : check_filter(code, (size_t)length, question, error) ? ALLOWED
+                                                                        : FORBIDDEN;
     }
     tracee_release(&tracee);
     return verdict;
@@ -137,8 +132,7 @@ static struct confinement confinement_of(pid_t tid)
                                 proc_status_number(status, "Seccomp_filters")};
 }
 
-bool seccomp_check(const struct target *target, const struct options *options, bool *may_ask,
-                   struct error *error)
+static bool check_threads(const struct target *target, struct question *question, struct error *error)
 {
     // Filters are inherited, so as many as we have ourselves are the container's, as under docker exec.
     struct confinement checked = confinement_of(getpid()), own = checked;
@@ -154,17 +148,36 @@ bool seccomp_check(const struct target *target, const struct options *options, b
             error_set(error, "it is in strict seccomp mode, where any call of ours would kill it");
             verdict = FORBIDDEN;
         } else if (its.mode == SECCOMP_MODE_FILTER && !is_known && proc_has_address_space(tid)) {
-            verdict = thread_activity(tid).kind < ACTIVITY_TRANSFER
-                          ? check_thread(tid, options->follow_forks, may_ask, error)
-                          : UNREADABLE;
+            verdict = thread_activity(tid).kind < ACTIVITY_TRANSFER ? check_thread(tid, question, error)
+                                                                    : UNREADABLE;
             checked = its;
         }
     }
     vector_deinit(&threads);
-    if (verdict == UNREADABLE && !options->force)
+    if (verdict == UNREADABLE && !question->force)
         return fail(
             error,
             "it has a seccomp filter that we cannot read, and that might kill it for our system calls; "
             "run as root outside any container, or pass --force");
     return verdict != FORBIDDEN;
+}
+
+bool seccomp_check(const struct target *target, const struct options *options, bool *may_ask,
+                   struct error *error)
+{
+    struct question question = {used_calls,
+                                LENGTH(used_calls),
+                                options->follow_forks,
+                                options->force,
+                                true,
+                                "; allow that call, or use memattach run"};
+    bool allowed = check_threads(target, &question, error);
+    *may_ask = question.may_ask;
+    return allowed;
+}
+
+bool seccomp_check_calls(const struct target *target, const struct seccomp_call *calls, size_t count,
+                         bool force, struct error *error)
+{
+    return check_threads(target, &(struct question){calls, count, .force = force, .fix = ""}, error);
 }

@@ -8,3 +8,20 @@
 // for something, which without -f it can do without.
 bool seccomp_check(const struct target *target, const struct options *options, bool *may_ask,
                    struct error *error);
+
+enum seccomp_need {
+    REQUIRED,
+    MAY_FAIL, // an error is harmless, but a signal is not
+    TO_ASK, // made only under -f, or when a module is loaded; an error is harmless
+};
+
+struct seccomp_call {
+    const char *name;
+    int number;
+    enum seccomp_need need;
+    uint64_t arguments[6]; // typical of those that filters look at
+};
+
+// The same for other calls. The error names the call, and offers no fix.
+bool seccomp_check_calls(const struct target *target, const struct seccomp_call *calls, size_t count,
+                         bool force, struct error *error);

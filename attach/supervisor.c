@@ -2,6 +2,7 @@
 
 #include "attach/console.h"
 #include "attach/hooking.h"
+#include "attach/leak_scan.h"
 #include "attach/signals.h"
 #include "attach/tracee.h"
 #include "share/util/units.h"
@@ -45,12 +46,27 @@ static struct recording *find_recording(const struct supervisor *supervisor, pid
     return NULL;
 }
 
+static void find_leaks(struct supervisor *supervisor, struct recording *recording, pid_t exiting_thread)
+{
+    struct error error;
+    if (!supervisor->setup->options.find_leaks || recording->state != RECORDING_ACTIVE ||
+        recording->was_scanned)
+        return;
+    recording->was_scanned = true;
+    if (leak_scan_run(recording, supervisor->setup, exiting_thread, &error))
+        return;
+    console_say("cannot look for lost blocks in %d: %s", recording->target.pid, error.text);
+    supervisor->failed = true;
+}
+
 static void stop_all(struct supervisor *supervisor, enum end_reason reason)
 {
     supervisor->stopping = true;
     joining_deinit(&supervisor->joining);
-    vector_for_each(recording, &supervisor->recordings)
+    vector_for_each(recording, &supervisor->recordings) {
+        find_leaks(supervisor, *recording, 0);
         recording_finish(*recording, reason, 0);
+    }
 }
 
 // The recording that this applicant starts or, after an exec, continues.
@@ -108,9 +124,13 @@ static void answer(struct supervisor *supervisor, const struct applicant *applic
         break;
     case JOIN_ASK_HOOKS:
         if (recording)
-            joining_answer_hooks(applicant, &recording->target, &problem);
+            joining_answer_hooks(applicant, &recording->target, &supervisor->setup->options, &problem);
         if (problem.text[0])
             console_say("in %d, %s", applicant->pid, problem.text);
+        break;
+    case JOIN_ASK_SCAN:
+        if (recording)
+            find_leaks(supervisor, recording, (pid_t)applicant->request.subject);
         break;
     default:
         admit(supervisor, applicant);
@@ -154,6 +174,8 @@ static void reap_children(struct supervisor *supervisor)
             tracee_reap(pid, status);
         else if (pid == supervisor->program)
             note_program_end(supervisor, status);
+        else
+            live_note_exit(&supervisor->live, pid, status);
         vector_for_each(recording, &supervisor->recordings) {
             if ((*recording)->reader == pid)
                 (*recording)->reader = 0;
@@ -228,7 +250,7 @@ static bool advance(struct supervisor *supervisor, struct recording *recording)
     }
     if (!recording->reader_finished && recording->control >= 0)
         return false;
-    if (recording->output.fd < 0 && !console_summarise(recording))
+    if (recording->output.fd < 0 && !console_summarise(recording, &supervisor->setup->options))
         supervisor->failed = true;
     return true;
 }
@@ -269,6 +291,8 @@ void supervisor_run(struct supervisor *supervisor)
         if (options->duration_us && !supervisor->stopping &&
             now - supervisor->start_us >= options->duration_us)
             stop_all(supervisor, END_DURATION);
+        if (options->live && !live_update(&supervisor->live, supervisor) && !supervisor->stopping)
+            stop_all(supervisor, END_DETACHED);
         if (supervisor->recordings.count)
             linger_until = options->follow_forks && !supervisor->stopping ? now + LINGER_US : 0;
         advance_all(supervisor);
@@ -277,5 +301,6 @@ void supervisor_run(struct supervisor *supervisor)
             shown_us = now;
         }
     }
+    live_end(&supervisor->live);
     console_clear_status();
 }

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "attach/joining.h"
+#include "attach/live.h"
 
 struct supervisor {
     const struct setup *setup;
     struct joining joining;
     VECTOR(struct recording *) recordings;
+    struct live live;
     int signals;
     uint64_t start_us;
     bool stopping, failed;

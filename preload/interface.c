@@ -1,9 +1,12 @@
 #include "preload/interface.h"
 
 #include "preload/hooks/exec.h"
+#include "preload/hooks/exit.h"
 #include "preload/hooks/heap.h"
+#include "preload/hooks/pools.h"
 #include "preload/loader.h"
 #include "preload/patching.h"
+#include "preload/runtimes/runtimes.h"
 #include "preload/system.h"
 #include "preload/thread.h"
 
@@ -75,7 +78,7 @@ static long prepare(void)
 static long begin(void)
 {
     close_shared_memory();
-    return session_begin(false);
+    return session_begin(BEGIN_ATTACHED);
 }
 
 static long release(void)
@@ -104,6 +107,11 @@ void interface_init(void)
     interface->hooks[HOOK_FEXECVE] = (uintptr_t)hook_fexecve;
     interface->hooks[HOOK_GUARD_WITH_RESULT] = (uintptr_t)guest_guard_with_result;
     interface->hooks[HOOK_GUARD_WITHOUT_RESULT] = (uintptr_t)guest_guard_without_result;
+    interface->hooks[HOOK_GUARD_ANY] = (uintptr_t)guest_guard_any;
+    interface->hooks[HOOK_RUNTIME] = (uintptr_t)hook_runtime;
+    interface->hooks[HOOK_POOL] = (uintptr_t)hook_pool;
+    interface->hooks[HOOK_API] = (uintptr_t)hook_api;
+    interface->hooks[HOOK_EXIT] = (uintptr_t)hook_exit;
     interface->gate = (uintptr_t)&gate.session_id;
     interface->busy_offset = (int64_t)((uintptr_t)&this_thread.busy - guest_thread_pointer());
     interface->begin = (uintptr_t)begin;

@@ -119,7 +119,7 @@ void join_recording(const char *address, enum join_kind kind)
     if (result == 0 && kind == JOIN_START)
         result = patching_apply(&library_interface.plan);
     if (result == 0)
-        result = session_begin(true);
+        result = session_begin(kind == JOIN_START ? BEGIN_AT_START : BEGIN_IN_CHILD);
     if (result != 0)
         session_destroy();
     report_and_close(fd, result);
@@ -148,10 +148,25 @@ void join_ask_hooks(const char *address, uint64_t module)
     long fd = connect_to(address, &running_patience);
     if (fd < 0)
         return;
-    request.module = module;
+    request.subject = module;
     plan->page_count = library_interface.mapped_page_count;
     int32_t result = send_message(fd, &request, sizeof request) && send_message(fd, plan, sizeof *plan)
                          ? receive_plan(fd)
                          : -EPROTO;
     report_and_close(fd, result ? result : patching_apply(plan));
+}
+
+void join_ask_scan(const char *address)
+{
+    // memattach hangs up when it is done or dies; this bounds only one that was stopped.
+    static const struct timeval scan_patience = {600, 0};
+    struct join_request request = request_of_kind(address, JOIN_ASK_SCAN);
+    long fd = connect_to(address, &scan_patience);
+    char none;
+    if (fd < 0)
+        return;
+    request.subject = (uint64_t)SYSCALL(gettid);
+    if (send_message(fd, &request, sizeof request))
+        receive_exactly(fd, &none, sizeof none);
+    SYSCALL(close, fd);
 }

@@ -10,5 +10,8 @@ void join_recording(const char *address, enum join_kind kind);
 // Whether the program that an exec is about to start can take the library.
 bool join_ask_exec(const char *address, int directory, const char *path);
 
-// Has the allocator in this module hooked. Only before any of the module's code has run.
+// Has what we know in this module hooked. Only before any of the module's code has run.
 void join_ask_hooks(const char *address, uint64_t module);
+
+// Waits while memattach looks for lost blocks.
+void join_ask_scan(const char *address);

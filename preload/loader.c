@@ -1,6 +1,7 @@
 #include "preload/loader.h"
 
-#include "preload/late_allocators.h"
+#include "preload/new_modules.h"
+#include "preload/runtimes/runtimes.h"
 #include "preload/system.h"
 #include "preload/thread.h"
 #include "share/util/hash.h"
@@ -81,8 +82,7 @@ static bool add_module(struct recorder *recorder, const struct link_map *link)
         return false;
     module->last_seen = session->module_scans;
     module->dynamic = link->l_ld;
-    if (session->module_scans > 1)
-        late_allocator_check(session, &layout);
+    new_module_examine(recorder, &layout, session->module_scans > 1);
     return true;
 }
 
@@ -120,6 +120,7 @@ bool loader_scan(struct recorder *recorder)
     for (struct code_module *module = code->modules; module < code->modules + code->module_count; module++) {
         if (module->end && module->last_seen != session->module_scans) {
             stream_put_word(&recorder->stream, WIRE_MODULE_GONE, module->start);
+            runtimes_forget_module(module->start);
             code_map_remove(code, module);
         }
     }
@@ -168,7 +169,7 @@ static void follow_change(struct recorder *recorder)
 void hook_loader(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, void (*original)(void))
 {
     (void)a, (void)b, (void)c, (void)d;
-    uintptr_t frame = (uintptr_t)__builtin_frame_address(0), outer = this_thread.busy;
+    uintptr_t frame = THIS_FRAME(), outer = this_thread.busy;
     // An allocator may load a library, and a change must not be missed even then.
     thread_set_busy(frame + BUSY_RECORDING);
     uint64_t open_id = atomic_load(&gate.session_id);

@@ -26,5 +26,14 @@ ALWAYS_INLINE bool sent_stacks_contain(struct sent_stacks *sent, uint64_t hash)
     return (first == hash) | (second == hash);
 }
 
-// Sends what the reader lacks of the stack that was just captured. False if recording is over.
-bool sent_stacks_send(struct sent_stacks *sent, struct stream *stream, const struct unwinder *unwinder);
+// Only after the record that defines it. Names of frames are kept here too.
+void sent_stacks_insert(struct sent_stacks *sent, uint64_t hash);
+
+// Sends what the reader lacks of `stack`, if that is the unwinder's. Whoever makes another of it, or
+// unwinds anew before it is recorded, has sent it. False if recording is over.
+bool sent_stacks_send(struct sent_stacks *sent, struct stream *stream, const struct unwinder *unwinder,
+                      uint64_t stack);
+
+// The same for the frames after `root`, which holds only a root's hash, up to `leaf`.
+void sent_stacks_send_frames(struct sent_stacks *sent, struct stream *stream, const struct wire_frame *root,
+                             const struct wire_frame *leaf);

@@ -2,15 +2,14 @@
 
 #include "preload/follow.h"
 #include "preload/gate.h"
+#include "preload/hooks/pools.h"
 #include "preload/interface.h"
 #include "preload/loader.h"
+#include "preload/runtimes/runtimes.h"
 #include "preload/system.h"
 #include "preload/thread.h"
 
-enum {
-    HUGE_PAGE_SIZE = 2 << 20,
-    SESSION_SIZE = ROUND_UP(sizeof(struct session), HUGE_PAGE_SIZE),
-};
+enum { SESSION_SIZE = ROUND_UP(sizeof(struct session), MACHINE_HUGE_PAGE_SIZE) };
 
 static struct session *current;
 
@@ -22,13 +21,13 @@ struct session *session_current(void)
 // The two caches are read all over on every allocation; huge pages spare them TLB misses.
 static struct session *map_session(void)
 {
-    char *start = map_private(SESSION_SIZE + HUGE_PAGE_SIZE);
+    char *start = map_private(SESSION_SIZE + MACHINE_HUGE_PAGE_SIZE);
     if (!start)
         return NULL;
-    size_t before = ROUND_UP((uintptr_t)start, HUGE_PAGE_SIZE) - (uintptr_t)start;
+    size_t before = ROUND_UP((uintptr_t)start, MACHINE_HUGE_PAGE_SIZE) - (uintptr_t)start;
     if (before)
         unmap(start, before);
-    unmap(start + before + SESSION_SIZE, HUGE_PAGE_SIZE - before);
+    unmap(start + before + SESSION_SIZE, MACHINE_HUGE_PAGE_SIZE - before);
     SYSCALL(madvise, start + before, SESSION_SIZE, MADV_HUGEPAGE);
     return (struct session *)(start + before);
 }
@@ -67,13 +66,25 @@ static bool scan_and_open(struct recorder *recorder)
     return true;
 }
 
-int session_begin(bool alone)
+int session_begin(enum beginning beginning)
 {
+    static const enum runtime_moment moments[] = {[BEGIN_ATTACHED] = FOUND_RUNNING,
+                                                  [BEGIN_AT_START] = FOUND_BEFORE_START,
+                                                  [BEGIN_IN_CHILD] = FOUND_FORKED};
     struct recorder *recorder = current ? thread_claim_recorder(current) : NULL;
     if (!recorder)
         return -ENOMEM;
-    // Both under the lock, so that the loader hook sees every change that the scan did not.
-    return (alone ? scan_and_open(recorder) : loader_with_lock(scan_and_open, recorder)) ? 0 : -ENOMEM;
+    // Only now has the shared memory its size.
+    current->channel.header->session_start = (uintptr_t)current;
+    current->channel.header->session_size = SESSION_SIZE;
+    current->channel.header->recorder_size = ROUND_UP(sizeof(struct recorder), MACHINE_PAGE_SIZE);
+    pools_begin(recorder);
+    // Both under the lock, so that the loader hook sees every change that the scan did not. Only an
+    // attach finds other threads.
+    if (!(beginning == BEGIN_ATTACHED ? loader_with_lock(scan_and_open, recorder) : scan_and_open(recorder)))
+        return -ENOMEM;
+    runtimes_start(recorder, moments[beginning]);
+    return 0;
 }
 
 void session_destroy(void)
@@ -82,6 +93,7 @@ void session_destroy(void)
     if (!session)
         return;
     gate_shut(&session->channel);
+    runtimes_stop();
     current = NULL;
     library_interface.session_id = library_interface.wire_header = 0;
     for (uint32_t i = 0; i < MINIMUM(session->recorder_count, WIRE_MAX_STREAMS); i++)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "preload/channel.h"
+#include "preload/runtimes/script_stack.h"
 #include "preload/sent_stacks.h"
 #include "preload/unwind/code_map.h"
 
@@ -10,9 +11,11 @@ struct recorder {
     struct stream stream;
     struct session *session;
     bool free_stacks;
-    uint64_t allocations; // how many it has recorded
-    uintptr_t last_block;
+    // How many blocks it has recorded, and the last: a hook can tell whether one inside it saw its block.
+    uint64_t allocations, layer_allocations;
+    uintptr_t last_block, last_layer_block; // the second is tagged with its source
     struct unwinder unwinder;
+    struct script_stack scripts;
 };
 
 struct recorder_slot {
@@ -35,8 +38,9 @@ struct session {
 
 // Takes over the pipe's descriptors, also when it fails, but not `memory_fd`.
 int session_create(const struct session_settings *settings, int memory_fd, int write_fd, int read_fd);
-// Opens the gate. `alone` says that no other thread exists, so the loader's lock is not needed.
-int session_begin(bool alone);
+// Opens the gate.
+enum beginning { BEGIN_ATTACHED, BEGIN_AT_START, BEGIN_IN_CHILD };
+int session_begin(enum beginning beginning);
 // Shuts the gate and frees the session, if there is one. No thread may be inside a hook.
 void session_destroy(void);
 

@@ -38,6 +38,7 @@ static struct recorder *new_recorder(struct session *session, int32_t tid)
     recorder->free_stacks = session->settings.free_stacks;
     stream_init(&recorder->stream, &session->channel, index, ring);
     session->slots[index].recorder = recorder;
+    session->channel.header->recorders[index] = (uintptr_t)recorder;
     atomic_store(&session->slots[index].owner, tid);
 
     _Atomic uint32_t *streams = &session->channel.header->stream_count;

@@ -10,7 +10,10 @@ struct thread_state {
     volatile uintptr_t busy;
     uint64_t session_id; // of `recorder`
     struct recorder *recorder;
+    uint32_t pauses; // while not 0, its new blocks are not recorded
 };
+
+#define THIS_FRAME() ((uintptr_t)__builtin_frame_address(0))
 
 enum { BUSY_RECORDING = 1 };
 
@@ -46,4 +49,15 @@ ALWAYS_INLINE void thread_set_busy(uintptr_t busy)
 ALWAYS_INLINE void thread_leave(void)
 {
     thread_set_busy(0);
+}
+
+// For a hook that left to call the original: NULL unless it is still the session with this id, which
+// it took from `this_thread` before.
+ALWAYS_INLINE struct recorder *thread_reenter(uintptr_t frame, uint64_t session_id)
+{
+    struct recorder *recorder = thread_enter(frame);
+    if (likely(!recorder || this_thread.session_id == session_id))
+        return recorder;
+    thread_leave();
+    return NULL;
 }

@@ -32,6 +32,10 @@ char *end_reason_text(uint64_t reason, uint64_t detail)
         return must_strdup("the reader reached its limit of memory or of distinct stacks");
     case END_WRITE_FAILED:
         return must_asprintf("the trace could not be written (%s)", strerror((int)detail));
+    case END_SNAPSHOT_PARTIAL:
+        return must_strdup("only part of the heap could be examined");
+    case END_SNAPSHOT:
+        return must_strdup("the whole heap had been examined");
     default:
         return must_strdup("of a reason that this version does not know");
     }
@@ -39,7 +43,7 @@ char *end_reason_text(uint64_t reason, uint64_t detail)
 
 bool end_reason_is_failure(uint64_t reason)
 {
-    return reason >= END_MEMATTACH_GONE && reason <= END_WRITE_FAILED;
+    return reason >= END_MEMATTACH_GONE && reason <= END_SNAPSHOT_PARTIAL;
 }
 
 union fd_space {

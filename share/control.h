@@ -1,6 +1,8 @@
 // The messages between memattach and its reader, on a socket pair.
 #pragma once
 
+#include "share/sources.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -21,6 +23,8 @@ enum end_reason {
     END_BAD_EVENTS,
     END_READER_LIMIT,
     END_WRITE_FAILED, // detail: the errno
+    END_SNAPSHOT_PARTIAL,
+    END_SNAPSHOT,
 };
 
 // Completes "recording ended because ...". The caller frees it.
@@ -34,6 +38,11 @@ enum control_kind {
     // To the reader: a folder, and in `command` the name of a pipe about to be made there. The reader
     // unlinks it, in case memattach is killed before it can.
     CONTROL_PIPE_NAME,
+    CONTROL_SCAN_CUT, // to the reader: take the events so far, and no more
+    CONTROL_SCAN, // to the reader, after that: find the lost blocks
+    // From the reader, for each of those two. `command` is empty, or says what failed.
+    CONTROL_SCAN_ANSWER,
+    CONTROL_NOTE, // from the reader: `command` is for the user
     CONTROL_READY, // from the reader, once it runs
     CONTROL_STATUS, // from the reader, after each chunk
     CONTROL_STOPPED, // from the reader: it takes no more events, so the hooks may go
@@ -44,6 +53,7 @@ enum { IMAGE_MEMORY, IMAGE_PIPE, IMAGE_ROOT, IMAGE_PROGRAM, IMAGE_FD_COUNT };
 
 struct control_totals {
     uint64_t elapsed_us, allocations, live_bytes, peak_bytes, lost_events, first_rss, rss;
+    uint64_t hook_hits[MAX_COUNTED_HOOKS];
 };
 
 struct control_message {
@@ -52,7 +62,7 @@ struct control_message {
     struct control_totals totals; // STATUS, DONE
     uint64_t start_us; // IMAGE, like all below; on the monotonic clock
     int32_t pid;
-    uint32_t clock, attached;
+    uint32_t clock, attached, track;
     uint32_t command_size;
     char command[4096]; // arguments, each ended by a NUL
 };

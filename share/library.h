@@ -3,13 +3,15 @@
 #pragma once
 
 #include "machine.h"
+#include "share/pools.h"
+#include "share/sources.h"
 
 #include <stdbool.h>
 #include <stdint.h>
 
 // A library stays loaded for the program's life. Raise this number with any change to this file or
 // to wire.h: a newer memattach then loads its own library beside the old one.
-#define LIBRARY_SYMBOL_NAME "memattach_library_2"
+#define LIBRARY_SYMBOL_NAME "memattach_library_3"
 
 // One hook per signature. Each takes the unhooked function as an extra argument: the fifth, or the
 // sixth for HOOK_EXECVEAT.
@@ -28,9 +30,17 @@ enum hook_kind {
     HOOK_EXECVE,
     HOOK_EXECVEAT,
     HOOK_FEXECVE,
+    // These take a struct call instead, and so fit any function.
+    HOOK_MAPPING,
+    FIRST_CALL_HOOK = HOOK_MAPPING,
+    HOOK_RUNTIME,
+    HOOK_POOL,
+    HOOK_API,
+    HOOK_EXIT,
     // Not hooks, but what calls one with all registers kept.
     HOOK_GUARD_WITH_RESULT,
     HOOK_GUARD_WITHOUT_RESULT,
+    HOOK_GUARD_ANY,
     HOOK_KIND_COUNT,
 };
 
@@ -65,7 +75,9 @@ struct session_settings {
     uint64_t loader_debug; // the loader's r_debug
     uint32_t clock;
     uint32_t lowest_fd; // where to move our descriptor, out of the program's way
-    uint8_t follow_exec, follow_forks, free_stacks;
+    uint8_t follow_exec, follow_forks, free_stacks, find_leaks, no_jit;
+    uint32_t track, runtimes; // a bit for each source, and for each runtime_kind
+    struct pool_settings pools;
     char join_address[JOIN_ADDRESS_SIZE]; // empty where the program cannot or must not ask
     char library_path[LIBRARY_PATH_SIZE];
 };
@@ -93,13 +105,13 @@ struct library_interface {
     struct patch_plan plan;
 };
 
-enum join_kind { JOIN_START, JOIN_FORK, JOIN_ASK_EXEC, JOIN_ASK_HOOKS };
+enum join_kind { JOIN_START, JOIN_FORK, JOIN_ASK_EXEC, JOIN_ASK_HOOKS, JOIN_ASK_SCAN };
 
 struct join_request {
     uint32_t kind;
     int32_t directory; // JOIN_ASK_EXEC: may `path`, below this descriptor, take the library?
     uint64_t interface, hooks[HOOK_KIND_COUNT];
-    uint64_t module; // JOIN_ASK_HOOKS: an address in an allocator that has just been loaded
+    uint64_t subject; // JOIN_ASK_HOOKS: an address in a module just loaded; JOIN_ASK_SCAN: the thread's id
     char address[JOIN_ADDRESS_SIZE];
     char path[LIBRARY_PATH_SIZE];
 };
@@ -107,4 +119,4 @@ struct join_request {
 // JOIN_ASK_EXEC is answered by one byte. JOIN_ASK_HOOKS is followed by the present plan, and gets the
 // next. JOIN_START gets the first plan; then it and JOIN_FORK get the session_settings with the shared
 // memory and the pipe. The library reports an int32_t on these three (0 or a negative errno) and
-// waits for memattach to hang up. A refusal is a hang-up alone.
+// waits for memattach to hang up. A refusal is a hang-up alone, and so is the answer to JOIN_ASK_SCAN.

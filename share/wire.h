@@ -7,6 +7,7 @@
 #pragma once
 
 #include "machine.h"
+#include "share/sources.h"
 #include "share/util/build_id.h"
 
 #include <stdatomic.h>
@@ -58,6 +59,9 @@ struct wire_header {
     _Atomic uint32_t failure; // release; events are complete up to failed_at
     _Atomic uint64_t failed_at;
     _Atomic uint64_t lost_events;
+    // Where the library's private memory is: its session, and a recorder for each stream.
+    uint64_t session_start, session_size, recorder_size;
+    uint64_t recorders[WIRE_MAX_STREAMS];
 
     // Written by the reader, with release: it has every packet of the stream below this sequence.
     _Alignas(WIRE_PACKET_SIZE) _Atomic uint64_t collected[WIRE_MAX_STREAMS];
@@ -81,9 +85,25 @@ enum wire_kind {
     WIRE_RESIZE_FREED,
     WIRE_RESIZE_FAILED,
     WIRE_STACK,
-    WIRE_THREAD,
+    WIRE_THREAD, // a wire_free of the id, as the program sees it, of the stream's new thread
     WIRE_MODULE,
     WIRE_MODULE_GONE, // a wire_free of the module's start
+
+    // Each a wire_text.
+    WIRE_NAMED_FRAME, // subject: its name; detail: line << 8 | frame_kind; text: function, NUL, file
+    WIRE_SOURCE, // subject: its number
+    WIRE_MARK,
+    WIRE_NOTE,
+
+    // The layers beside the heap. The word after the stamp is tagged.
+    WIRE_LAYER_ALLOCATE, // this and the next two: more and more of a wire_layer_block
+    WIRE_POOL_ALLOCATE,
+    WIRE_LAYER_RESIZE,
+    WIRE_LAYER_RESIZE_BEGIN, // from here on, each a wire_free
+    WIRE_LAYER_FREE,
+    WIRE_POOL_RESET,
+    WIRE_OWN_TOTAL,
+    WIRE_COLLECTIONS,
 };
 
 enum { WIRE_KIND_BITS = 8, WIRE_KIND_MASK = (1 << WIRE_KIND_BITS) - 1 };
@@ -129,10 +149,43 @@ struct wire_stack {
     struct wire_frame frames[];
 };
 
-// The stream now belongs to this thread. The id is the one inside the program's pid namespace.
-struct wire_thread {
-    uint64_t stamp, tid;
+// Bits of a wire_frame's address: it is a name that a WIRE_NAMED_FRAME gave, or else in an interpreter.
+#define WIRE_NAMED_FRAME_BIT ((uint64_t)1 << 63)
+#define WIRE_INTERPRETER_FRAME ((uint64_t)1 << 62)
+
+static inline uint64_t wire_frame_name(uint64_t hash)
+{
+    return hash | WIRE_NAMED_FRAME_BIT;
+}
+
+struct wire_text {
+    uint64_t stamp, size, subject, detail;
+    char text[]; // padded to a whole word
 };
+
+struct wire_layer_block {
+    uint64_t stamp, address, size, stack;
+    uint64_t pool, group;
+    uint64_t old_address;
+};
+
+static inline uint32_t wire_layer_block_words(enum wire_kind kind)
+{
+    return kind == WIRE_LAYER_ALLOCATE ? 4 : kind == WIRE_POOL_ALLOCATE ? 6 : 7;
+}
+
+// A tagged word is source << 56 | hook << 48 | value.
+enum { WIRE_VALUE_BITS = 48 };
+
+static inline uint64_t wire_untagged(uint64_t word)
+{
+    return word & (((uint64_t)1 << WIRE_VALUE_BITS) - 1);
+}
+
+static inline uint64_t wire_tag(uint64_t source, uint64_t hook, uint64_t value)
+{
+    return (source << 8 | hook) << WIRE_VALUE_BITS | wire_untagged(value);
+}
 
 enum { WIRE_MODULE_IS_PROGRAM = 1, WIRE_MODULE_IS_OURS = 2 };
 enum { WIRE_MAX_PATH = 3072 };

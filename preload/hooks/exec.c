@@ -40,7 +40,7 @@ static bool should_follow(const struct session *session, int directory, const ch
 static uintptr_t environment_for(uintptr_t directory, uintptr_t path, uintptr_t environment)
 {
     uintptr_t outer = this_thread.busy;
-    thread_set_busy((uintptr_t)__builtin_frame_address(0) + BUSY_RECORDING);
+    thread_set_busy(THIS_FRAME() + BUSY_RECORDING);
     const struct session *session = atomic_load(&gate.session_id) ? gate.session : NULL;
     // Bad pointers are the kernel's to refuse.
     if (session && page_is_readable(path) && (!environment || page_is_readable(environment))) {

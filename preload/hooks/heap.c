@@ -1,16 +1,18 @@
 #include "preload/hooks/heap.h"
 
-#include "preload/thread.h"
+#include "preload/runtimes/runtimes.h"
 
 #include <string.h>
 
-#define THIS_FRAME() ((uintptr_t)__builtin_frame_address(0))
-
-ALWAYS_INLINE uint64_t capture_stack(struct recorder *recorder, uintptr_t frame)
+ALWAYS_INLINE uint64_t capture_stack(struct recorder *recorder, uintptr_t frame, bool is_free,
+                                     uintptr_t old_block)
 {
     struct registers caller = guest_registers_above((const uintptr_t *)frame);
     thread_set_busy(frame + BUSY_RECORDING);
     uint64_t stack = unwinder_capture(&recorder->unwinder, caller.ip, caller.sp, caller.bp);
+    if (unlikely(runtimes_walking() | this_thread.pauses))
+        stack =
+            this_thread.pauses ? STACK_NOT_WANTED : script_stack_capture(recorder, stack, is_free, old_block);
     // The common hooks come here before the allocator, whose work then hides this cache miss.
     sent_stacks_prefetch(&recorder->session->sent, stack);
     thread_set_busy(frame);
@@ -22,7 +24,7 @@ ALWAYS_INLINE void *reserve_for_stack(struct recorder *recorder, uint64_t stack,
 {
     struct sent_stacks *sent = &recorder->session->sent;
     if (unlikely(!sent_stacks_contain(sent, stack)) &&
-        !sent_stacks_send(sent, &recorder->stream, &recorder->unwinder))
+        !sent_stacks_send(sent, &recorder->stream, &recorder->unwinder, stack))
         return NULL;
     return stream_reserve(&recorder->stream, words);
 }
@@ -32,6 +34,11 @@ ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame,
 {
     struct stream *stream = &recorder->stream;
     thread_set_busy(frame + BUSY_RECORDING);
+    if (unlikely(stack == STACK_NOT_WANTED)) {
+        if (kind == WIRE_RESIZE_DONE)
+            stream_put_word(stream, WIRE_RESIZE_FREED, block);
+        return;
+    }
     struct wire_allocate *record = reserve_for_stack(recorder, stack, WIRE_WORDS(*record));
     if (unlikely(!record))
         return;
@@ -44,7 +51,7 @@ ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame,
 static void record_block(struct recorder *recorder, uintptr_t frame, enum wire_kind kind, uintptr_t block,
                          uint64_t size)
 {
-    record_with_stack(recorder, frame, kind, block, size, capture_stack(recorder, frame));
+    record_with_stack(recorder, frame, kind, block, size, capture_stack(recorder, frame, false, 0));
 }
 
 ALWAYS_INLINE void record_release(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
@@ -58,7 +65,7 @@ ALWAYS_INLINE void record_release(struct recorder *recorder, uintptr_t frame, en
 __attribute__((noinline)) static void record_free_with_stack(struct recorder *recorder, uintptr_t frame,
                                                              uintptr_t block)
 {
-    uint64_t stack = capture_stack(recorder, frame);
+    uint64_t stack = capture_stack(recorder, frame, true, block);
     thread_set_busy(frame + BUSY_RECORDING);
     struct wire_free_with_stack *record = reserve_for_stack(recorder, stack, WIRE_WORDS(*record));
     if (record) {
@@ -81,7 +88,7 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, ui
     struct recorder *recorder = thread_enter(frame);
     if (!recorder)
         return original(a, b, c, d);
-    uint64_t stack = capture_stack(recorder, frame);
+    uint64_t stack = capture_stack(recorder, frame, false, 0);
     uintptr_t block = original(a, b, c, d);
     if (likely(block) && still_ours())
         record_with_stack(recorder, frame, WIRE_ALLOCATE, block, size, stack);
@@ -97,7 +104,7 @@ ALWAYS_INLINE uintptr_t resize(uintptr_t frame, uint64_t size, uintptr_t old, ui
     struct recorder *recorder = thread_enter(frame);
     if (!recorder)
         return original(old, b, c, d);
-    uint64_t stack = capture_stack(recorder, frame);
+    uint64_t stack = capture_stack(recorder, frame, false, old);
     if (old)
         record_release(recorder, frame, WIRE_RESIZE_BEGIN, old);
     uintptr_t block = original(old, b, c, d);
@@ -184,6 +191,8 @@ uintptr_t hook_free(uintptr_t block, uintptr_t b, uintptr_t c, uintptr_t d, orig
     struct recorder *recorder = block ? thread_enter(THIS_FRAME()) : NULL;
     if (!recorder)
         return original(block, b, c, d);
+    if (unlikely(runtimes_walking()))
+        runtimes_before_free(recorder);
     if (unlikely(recorder->free_stacks))
         record_free_with_stack(recorder, THIS_FRAME(), block);
     else

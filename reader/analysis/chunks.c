@@ -1,6 +1,6 @@
 // The second pass: sums up the chunks of all merged traces, in the order of time.
 #include "reader/analysis/input.h"
-#include "reader/trace/table_reader.h"
+#include "reader/trace/chunk_reader.h"
 
 // One trace's place in its file.
 struct player {
@@ -11,23 +11,26 @@ struct player {
     uint64_t index, start_us, end_us, told;
     // The chunks whose blocks count. Those of earlier ones are older than the window.
     uint64_t first_counted, counted;
-    uint64_t rss, older_frees;
+    VECTOR(uint64_t) chunk_ends; // only for an observer
+    uint64_t readings[READING_KINDS];
 };
 
 // A row of the current chunk's births, which its deaths refer to.
 struct birth {
     uint32_t owner;
-    uint64_t count, bytes, change;
+    uint64_t change;
 };
 
 struct summing {
     struct profile *profile;
     const struct query *query;
+    const struct observer *observer;
     struct costs *totals;
     bool is_base, peak_is_exact, started;
     uint64_t end_us; // of the window
     uint64_t rss, last_part;
     uint32_t peak_number;
+    struct chunk_part part;
     VECTOR(struct birth) births;
     struct id_map release_ids;
 };
@@ -66,8 +69,16 @@ static void note_peak(struct summing *summing, uint64_t time_us)
         summing->profile->peak_us = time_us;
 }
 
-static void apply_change(struct summing *summing, struct birth *birth, const struct costs *change)
+static void apply_change(struct summing *summing, const struct player *player, struct birth *birth,
+                         uint64_t age, const struct costs *change)
 {
+    const struct observer *observer = summing->observer;
+    if (observer) {
+        observer->observe(observer->context,
+                          &(struct observation){birth->owner, player->chunk_ends.items[player->index - age],
+                                                player->start_us, player->end_us, change});
+        return;
+    }
     costs_add(caught_up_costs(summing, birth->owner), change);
     costs_add(summing->totals, change);
     birth->change += change->of[COST_LEAKED];
@@ -75,31 +86,31 @@ static void apply_change(struct summing *summing, struct birth *birth, const str
 
 static void read_births(struct summing *summing, struct player *player, bool counts, bool has_peak)
 {
-    struct table_reader table = table_read(&player->chunk);
     summing->births.count = 0;
-    for (uint64_t row[BIRTH_COLUMNS]; table_next_row(&table, row, BIRTH_COLUMNS);) {
-        uint64_t id = table_undelta(&table, BIRTH_ORIGIN, row), count = row[BIRTH_COUNT],
-                 bytes = row[BIRTH_BYTES];
+    vector_for_each(entry, &summing->part.births) {
+        uint64_t id = entry->origin, count = entry->count, bytes = entry->bytes;
         if (id >= player->input->origins.count) {
             cursor_fail(&player->chunk);
             return;
         }
         const struct origin *origin = &player->input->origins.items[id];
-        vector_push(&summing->births, (struct birth){origin->owner, count, bytes});
+        vector_push(&summing->births, (struct birth){origin->owner});
         if (!counts || origin->owner == ID_NONE)
             continue;
         struct costs change = {
             {[COST_LEAKED] = bytes,
              [COST_ALLOCATIONS] = count,
              [COST_ALLOCATED] = bytes,
-             [COST_PEAK] = has_peak ? bytes - unzigzag(row[BIRTH_SINCE_PEAK]) : 0},
+             [COST_PEAK] = has_peak ? bytes - entry->since_peak : 0},
             .leaked_blocks = count,
             .size_classes = (uint64_t)(count != 0) << origin->size_class,
             .last_allocation_us = count ? player->end_us - summing->profile->start_us : 0,
         };
-        apply_change(summing, vector_last(&summing->births), &change);
-        summing->profile->allocating.items[origin->owner].reallocations += origin->is_realloc ? count : 0;
-        summing->profile->allocating.items[origin->owner].reallocated_bytes += origin->is_realloc ? bytes : 0;
+        apply_change(summing, player, vector_last(&summing->births), 0, &change);
+        if (origin->is_realloc && !summing->observer) {
+            summing->profile->allocating.items[origin->owner].reallocations += count;
+            summing->profile->allocating.items[origin->owner].reallocated_bytes += bytes;
+        }
     }
 }
 
@@ -116,59 +127,80 @@ static void add_release(struct summing *summing, struct release_sum release)
     profile->releases.items[id].bytes += release.bytes;
 }
 
+static struct costs costs_of_death(const struct death_entry *death, bool has_peak)
+{
+    if (manner_is_lost(death->manner))
+        return (struct costs){{[COST_UNREACHABLE] = death->bytes},
+                              .unreachable_blocks = death->count,
+                              .indirectly_unreachable = death->manner == MANNER_LOST ? 0 : death->bytes};
+    struct costs change = {{[COST_LEAKED] = -death->bytes,
+                            [COST_PEAK] = has_peak ? -death->bytes : 0,
+                            [COST_TEMPORARY] = death->temporary},
+                           .leaked_blocks = -death->count};
+    if (death->manner != MANNER_EXEC) {
+        change.frees = death->count;
+        change.lifetimes_us = death->lifetimes_us;
+        change.longest_us = death->longest_us;
+        change.collections = death->collections;
+        change.most_collections = death->most_collections;
+    }
+    return change;
+}
+
 static void read_deaths(struct summing *summing, struct player *player, bool has_peak)
 {
-    struct table_reader table = table_read(&player->chunk);
-    for (uint64_t row[DEATH_COLUMNS]; table_next_row(&table, row, DEATH_COLUMNS);) {
-        uint64_t index = table_undelta(&table, DEATH_ROW, row), born = player->index - row[DEATH_AGE];
-        if (index >= summing->births.count || row[DEATH_AGE] > player->index ||
-            row[DEATH_RELEASER] >= player->input->stack_count) {
+    for (struct death_entry death; chunk_part_next_death(&summing->part, &death);) {
+        if (death.age > player->index || death.releaser >= player->input->stack_count) {
             cursor_fail(&player->chunk);
             return;
         }
-        struct birth *birth = &summing->births.items[index];
-        uint64_t count = row[DEATH_AGE] ? row[DEATH_COUNT] : birth->count - row[DEATH_COUNT];
-        uint64_t bytes = row[DEATH_AGE] ? row[DEATH_BYTES] : birth->bytes - row[DEATH_BYTES];
-        bool is_free = row[DEATH_MANNER] != MANNER_EXEC;
-        if (birth->owner != ID_NONE && born < player->first_counted && is_free && !summing->is_base)
-            summing->profile->older_frees += count;
+        struct birth *birth = &summing->births.items[death.birth];
+        uint64_t born = player->index - death.age;
+        struct costs change = costs_of_death(&death, has_peak);
+        if (birth->owner != ID_NONE && born < player->first_counted && !summing->is_base &&
+            !summing->observer)
+            summing->profile->older_frees += change.frees;
         if (birth->owner == ID_NONE || born - player->first_counted >= player->counted)
             continue;
-        struct costs change = {
-            {[COST_LEAKED] = -bytes,
-             [COST_PEAK] = has_peak ? -bytes : 0,
-             [COST_TEMPORARY] = row[DEATH_TEMPORARY]},
-            .frees = is_free ? count : 0,
-            .leaked_blocks = -count,
-            .lifetimes_us = is_free ? row[DEATH_LONGEST] + row[DEATH_OTHER_LIFETIMES] : 0,
-            .longest_us = is_free ? row[DEATH_LONGEST] : 0,
-        };
-        apply_change(summing, birth, &change);
-        if (summing->query->wants_releases && is_free)
-            add_release(summing,
-                        (struct release_sum){
-                            birth->owner,
-                            merged_id(row[DEATH_RELEASER], PREDEFINED_STACKS, player->input->first_stack),
-                            row[DEATH_MANNER] == MANNER_REALLOC ? MANNER_REALLOC : MANNER_FREE, count,
-                            bytes});
+        apply_change(summing, player, birth, death.age, &change);
+        if (summing->query->wants_releases && change.frees && !summing->observer)
+            add_release(summing, (struct release_sum){
+                                     birth->owner,
+                                     merged_id(death.releaser, PREDEFINED_STACKS, player->input->first_stack),
+                                     death.manner == MANNER_REALLOC ? MANNER_REALLOC : MANNER_FREE,
+                                     death.count, death.bytes});
     }
+}
+
+static void take_reading(struct summing *summing, struct input *input, uint64_t kind, uint64_t change,
+                         bool is_in_window)
+{
+    struct profile *profile = summing->profile;
+    input->facts->lost_events += kind == READING_LOST_EVENTS ? change : 0;
+    input->facts->was_scanned |= kind == READING_SCANNED && input->counted_source == SOURCE_HEAP;
+    if (summing->is_base)
+        return;
+    struct profile_source *source =
+        kind >= READING_LIVE_BYTES ? profile_find_source(profile, input->source_names[kind % MAX_SOURCES])
+                                   : NULL;
+    if (source)
+        *(kind < READING_OWN_TOTAL ? &source->live_bytes : &source->own_total) += change;
+    summing->rss += kind == READING_RSS ? change : 0;
+    if (input->counted_source != SOURCE_HEAP)
+        return;
+    profile->older_frees += kind == READING_OLDER_FREES && is_in_window ? change : 0;
+    profile->has_collections |= kind == READING_COLLECTIONS;
 }
 
 static void read_readings(struct summing *summing, struct player *player, bool is_in_window)
 {
     struct table_reader table = table_read(&player->chunk);
     for (uint64_t row[READING_COLUMNS]; table_next_row(&table, row, READING_COLUMNS);) {
-        uint64_t value = row[READING_VALUE];
-        if (row[READING_KIND] == READING_RSS) {
-            summing->rss += value - player->rss;
-            player->rss = value;
-        } else if (row[READING_KIND] == READING_LOST_EVENTS) {
-            player->input->facts->lost_events = value;
-        } else if (row[READING_KIND] == READING_OLDER_FREES) {
-            summing->profile->older_frees +=
-                is_in_window && !summing->is_base ? value - player->older_frees : 0;
-            player->older_frees = value;
-        }
+        uint64_t kind = row[READING_KIND], value = row[READING_VALUE];
+        if (kind >= READING_KINDS || summing->observer)
+            continue;
+        take_reading(summing, player->input, kind, value - player->readings[kind], is_in_window);
+        player->readings[kind] = value;
     }
 }
 
@@ -214,28 +246,37 @@ static void read_chunk(struct summing *summing, struct player *player)
     bool is_in_window = player->end_us > query->from_us || !query->from_us;
     bool counts =
         is_in_window && (!query->older_than_us || player->end_us + query->older_than_us <= summing->end_us);
-    if (is_in_window && !summing->started)
+    if (is_in_window && !summing->started && !summing->observer)
         start_window(summing, player);
     read_readings(summing, player, is_in_window);
     player->first_counted += !is_in_window;
     player->counted += counts;
-    uint64_t source = cursor_varint(&player->chunk), peak = cursor_varint(&player->chunk);
-    if (player->chunk.failed || source != SOURCE_HEAP || !is_in_window)
+    if (summing->observer)
+        vector_push(&player->chunk_ends, player->end_us);
+    if (!is_in_window)
+        return;
+    chunk_part_read(&summing->part, &player->chunk, player->input->counted_source);
+    if (player->chunk.failed)
         return;
 
-    bool has_peak = peak && summing->peak_is_exact;
+    uint64_t peak = summing->part.peak;
+    bool has_peak = peak && summing->peak_is_exact && !summing->observer;
     uint64_t time_us = player->end_us - profile->start_us;
     if (has_peak)
         note_peak(summing, MINIMUM(peak - 1, time_us));
     read_births(summing, player, counts, has_peak);
     read_deaths(summing, player, has_peak);
+    if (summing->observer)
+        return;
     if (!summing->peak_is_exact && summing->totals->of[COST_LEAKED] > summing->totals->of[COST_PEAK])
         note_peak(summing, time_us);
     if (has_peak && !summing->is_base)
         timeline_add(&profile->timeline,
                      (struct moment){profile->peak_us, {summing->totals->of[COST_PEAK], summing->rss}});
-    if (!summing->is_base)
-        extend_curves(summing, time_us);
+    if (summing->is_base)
+        return;
+    extend_curves(summing, time_us);
+    vector_push(&profile->chunk_ends, player->end_us);
 }
 
 static struct player *earliest(struct player *players, size_t count, const struct query *query)
@@ -250,10 +291,11 @@ static struct player *earliest(struct player *players, size_t count, const struc
 }
 
 void inputs_read_chunks(struct input *inputs, size_t count, bool is_base, struct profile *profile,
-                        struct progress *progress)
+                        struct progress *progress, const struct observer *observer)
 {
     const struct query *query = progress->query;
-    struct summing summing = {profile, query, is_base ? &profile->base_totals : &profile->totals, is_base};
+    struct summing summing = {profile, query, observer, is_base ? &profile->base_totals : &profile->totals,
+                              is_base};
     AUTO_FREE struct player *players = must_calloc(count, sizeof *players);
     size_t playing = 0;
     for (struct input *input = inputs; input < inputs + count; input++) {
@@ -278,12 +320,15 @@ void inputs_read_chunks(struct input *inputs, size_t count, bool is_base, struct
         }
         advance(player, progress);
     }
-    for (uint32_t owner = 0; owner < profile->allocating.count; owner++) {
+    for (uint32_t owner = 0; owner < profile->allocating.count && !observer; owner++) {
         if (profile->allocating.items[owner].is_base == is_base)
             caught_up_costs(&summing, owner);
     }
-    for (size_t i = 0; i < playing; i++)
+    for (size_t i = 0; i < playing; i++) {
         file_reader_deinit(&players[i].file);
+        vector_deinit(&players[i].chunk_ends);
+    }
+    vector_deinit(&summing.part.births);
     vector_deinit(&summing.births);
     id_map_deinit(&summing.release_ids);
 }

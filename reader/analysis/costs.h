@@ -6,12 +6,22 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum cost_kind { COST_LEAKED, COST_PEAK, COST_ALLOCATIONS, COST_ALLOCATED, COST_TEMPORARY, COST_KINDS };
+enum cost_kind {
+    COST_LEAKED,
+    COST_PEAK,
+    COST_ALLOCATIONS,
+    COST_ALLOCATED,
+    COST_TEMPORARY,
+    COST_UNREACHABLE,
+    COST_KINDS
+};
 
 struct costs {
     uint64_t of[COST_KINDS];
     uint64_t frees, leaked_blocks;
     uint64_t lifetimes_us, longest_us; // of the blocks that were freed
+    uint64_t collections, most_collections; // the same, in runs of a collector
+    uint64_t unreachable_blocks, indirectly_unreachable; // the second in bytes
     uint64_t size_classes; // a bit for each that was allocated
     uint64_t last_allocation_us;
 };
@@ -24,6 +34,10 @@ static inline void costs_add(struct costs *sum, const struct costs *part)
     sum->leaked_blocks += part->leaked_blocks;
     sum->lifetimes_us += part->lifetimes_us;
     sum->longest_us = MAXIMUM(sum->longest_us, part->longest_us);
+    sum->collections += part->collections;
+    sum->most_collections = MAXIMUM(sum->most_collections, part->most_collections);
+    sum->unreachable_blocks += part->unreachable_blocks;
+    sum->indirectly_unreachable += part->indirectly_unreachable;
     sum->size_classes |= part->size_classes;
     sum->last_allocation_us = MAXIMUM(sum->last_allocation_us, part->last_allocation_us);
 }

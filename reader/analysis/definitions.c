@@ -50,12 +50,14 @@ static void read_frames(const struct input *input, struct profile *profile, stru
     struct table_reader table = table_read(record);
     for (uint64_t row[FRAME_COLUMNS]; table_next_row(&table, row, FRAME_COLUMNS);) {
         if (row[FRAME_MODULE] >= profile->modules.count - input->first_module + PREDEFINED_MODULES ||
-            profile->frames.count >= TRACE_MAX_ITEMS)
+            row[FRAME_KIND] >= FRAME_KINDS || profile->frames.count >= TRACE_MAX_ITEMS)
             cursor_fail(record);
         else
             vector_push(&profile->frames,
                         (struct frame){merged_id(row[FRAME_MODULE], PREDEFINED_MODULES, input->first_module),
+                                       .kind = row[FRAME_KIND],
                                        .offset = table_undelta(&table, FRAME_OFFSET, row)});
+        profile->has_scripts |= row[FRAME_KIND] == FRAME_SCRIPT;
     }
 }
 
@@ -91,14 +93,39 @@ static void read_stacks(struct input *input, struct profile *profile, struct cur
     struct table_reader table = table_read(record);
     for (uint64_t row[STACK_COLUMNS]; table_next_row(&table, row, STACK_COLUMNS);) {
         if (!row[STACK_PARENT] || row[STACK_PARENT] > input->stack_count ||
-            !has_frame(input, profile, row[STACK_FRAME]) || profile->stacks.count >= TRACE_MAX_ITEMS)
+            !has_frame(input, profile, row[STACK_FRAME]) || profile->stacks.count >= TRACE_MAX_ITEMS) {
             cursor_fail(record);
-        else
-            vector_push(&profile->stacks,
-                        (struct stack){merged_id(input->stack_count++ - row[STACK_PARENT], PREDEFINED_STACKS,
-                                                 input->first_stack),
-                                       merged_id(row[STACK_FRAME], PREDEFINED_FRAMES, input->first_frame)});
+            return;
+        }
+        struct stack stack = {
+            merged_id(input->stack_count++ - row[STACK_PARENT], PREDEFINED_STACKS, input->first_stack),
+            merged_id(row[STACK_FRAME], PREDEFINED_FRAMES, input->first_frame)};
+        bool is_folded = profile->frames.items[stack.frame].kind == FRAME_INTERPRETER &&
+                         !input->keeps_interpreter_frames && stack.parent != STACK_EMPTY;
+        vector_push(&profile->stacks, is_folded ? profile->stacks.items[stack.parent] : stack);
     }
+}
+
+static void read_source(struct input *input, struct profile *profile, struct cursor *record)
+{
+    uint64_t id = cursor_varint(record);
+    uint32_t name = read_text(profile, record);
+    if (id >= MAX_SOURCES || !name)
+        return;
+    input->source_names[id] = name;
+    if (!profile_find_source(profile, name))
+        vector_push(&profile->sources,
+                    (struct profile_source){name, id > SOURCE_HEAP && id < TRACKABLE_SOURCES});
+}
+
+static void read_remark(struct input *input, struct profile *profile, uint64_t type, struct cursor *record)
+{
+    uint64_t time_us = cursor_varint(record);
+    uint32_t text = read_text(profile, record);
+    if (type == RECORD_MARK)
+        vector_push(&input->marks, (struct mark){time_us, text});
+    else
+        vector_push(&input->facts->notes, text);
 }
 
 static void read_thread(struct input *input, struct profile *profile, struct cursor *record)
@@ -109,20 +136,21 @@ static void read_thread(struct input *input, struct profile *profile, struct cur
     vector_push(&input->thread_names, thread);
 }
 
-static void read_origins(struct input *input, struct cursor *record)
+static void read_origins(struct input *input, const struct profile *profile, struct cursor *record)
 {
     struct table_reader table = table_read(record);
     for (uint64_t row[ORIGIN_COLUMNS]; table_next_row(&table, row, ORIGIN_COLUMNS);) {
         uint64_t stack = table_undelta(&table, ORIGIN_STACK, row);
-        if (stack >= input->stack_count || row[ORIGIN_SIZE_CLASS] > 63 ||
-            input->origins.count >= TRACE_MAX_ITEMS)
+        if (stack >= input->stack_count || row[ORIGIN_SIZE_CLASS] > 63 || row[ORIGIN_SOURCE] >= MAX_SOURCES ||
+            !has_frame(input, profile, row[ORIGIN_GROUP]) || input->origins.count >= TRACE_MAX_ITEMS)
             cursor_fail(record);
         else
             vector_push(&input->origins,
                         (struct origin){merged_id(stack, PREDEFINED_STACKS, input->first_stack),
-                                        (uint32_t)row[ORIGIN_THREAD], ID_NONE,
-                                        (uint8_t)row[ORIGIN_SIZE_CLASS], row[ORIGIN_IS_REALLOC],
-                                        row[ORIGIN_SOURCE] == SOURCE_HEAP});
+                                        (uint32_t)row[ORIGIN_THREAD],
+                                        merged_id(row[ORIGIN_GROUP], PREDEFINED_FRAMES, input->first_frame),
+                                        ID_NONE, (uint8_t)row[ORIGIN_SIZE_CLASS], (uint8_t)row[ORIGIN_SOURCE],
+                                        row[ORIGIN_IS_REALLOC]});
     }
 }
 
@@ -139,7 +167,7 @@ static void note_chunk(struct input *input, struct cursor *record)
     input->chunk_count++;
 }
 
-static void read_record(struct input *input, struct profile *profile, uint64_t type, struct cursor *record)
+void input_read_record(struct input *input, struct profile *profile, uint64_t type, struct cursor *record)
 {
     switch (type) {
     case RECORD_HEADER: // two traces were joined with cat
@@ -147,6 +175,17 @@ static void read_record(struct input *input, struct profile *profile, uint64_t t
         break;
     case RECORD_IMAGE:
         read_image(input->facts, record);
+        break;
+    case RECORD_SOURCE:
+        read_source(input, profile, record);
+        break;
+    case RECORD_MARK:
+    case RECORD_NOTE:
+        read_remark(input, profile, type, record);
+        break;
+    case RECORD_SNAPSHOT:
+        input->facts->snapshot.count = 0;
+        put_bytes(&input->facts->snapshot, record->at, cursor_left(record));
         break;
     case RECORD_MODULE:
         read_module(profile, record);
@@ -164,7 +203,7 @@ static void read_record(struct input *input, struct profile *profile, uint64_t t
         read_thread(input, profile, record);
         break;
     case RECORD_ORIGINS:
-        read_origins(input, record);
+        read_origins(input, profile, record);
         break;
     case RECORD_CHUNK:
         note_chunk(input, record);
@@ -179,18 +218,30 @@ static void read_record(struct input *input, struct profile *profile, uint64_t t
     }
 }
 
+void input_begin(struct input *input, const struct profile *profile)
+{
+    input->first_module = (uint32_t)profile->modules.count;
+    input->first_frame = (uint32_t)profile->frames.count;
+    input->first_stack = (uint32_t)profile->stacks.count;
+    input->stack_count = PREDEFINED_STACKS;
+}
+
+void input_deinit(struct input *input)
+{
+    vector_deinit(&input->origins);
+    vector_deinit(&input->thread_names);
+    vector_deinit(&input->marks);
+}
+
 bool input_read_definitions(struct input *input, struct profile *profile, struct progress *progress,
                             struct error *error)
 {
     struct file_reader file;
     struct cursor record;
-    input->first_module = (uint32_t)profile->modules.count;
-    input->first_frame = (uint32_t)profile->frames.count;
-    input->first_stack = (uint32_t)profile->stacks.count;
-    input->stack_count = PREDEFINED_STACKS;
+    input_begin(input, profile);
     bool is_trace = file_reader_init(&file, input->source->fd, error);
     for (uint64_t type, told = 0; is_trace && file_reader_next(&file, &type, &record); told = file.offset) {
-        read_record(input, profile, type, &record);
+        input_read_record(input, profile, type, &record);
         progress_advance(progress, file.offset - told);
         if (record.failed)
             file.state = FILE_DAMAGED;

@@ -13,6 +13,8 @@
 struct location {
     uint32_t function; // never empty: "module+0xOFFSET" where there is no symbol
     uint32_t file, line, module;
+    enum frame_kind kind;
+    uint32_t name; // the function, less the " (file:line)" that a script's has
 };
 
 struct profile_module {
@@ -24,6 +26,7 @@ struct profile_module {
 struct frame {
     uint32_t module;
     uint32_t first_location, location_count; // in `frame_locations`
+    enum frame_kind kind;
     uint64_t offset;
 };
 
@@ -54,12 +57,29 @@ struct release_sum {
     uint64_t count, bytes;
 };
 
+// A layer of memory that one of the traces has.
+struct profile_source {
+    uint32_t name;
+    bool is_from_kernel; // mmap, brk or faults
+    // At the window's end, whatever the filters. The second is what its allocator says of itself, or 0.
+    uint64_t live_bytes, own_total;
+};
+
+struct mark {
+    uint64_t time_us; // as --from counts
+    uint32_t name;
+    bool is_base;
+};
+
 struct trace_facts {
     const char *name;
     bool is_base, attached, has_end;
     char *command; // of the last image, quoted as for a shell
     uint64_t pid, start_wall_us, duration_us, lost_events;
     uint64_t end_reason, end_detail;
+    VECTOR(uint32_t) notes; // what the library said that it could not record
+    buffer snapshot; // the record, in a trace that has one
+    bool was_scanned;
     enum file_state file_state;
     uint64_t sound_bytes; // where the file is not sound
 };
@@ -76,7 +96,11 @@ struct profile {
     VECTOR(struct release_sum) releases; // only if the query wants them
 
     VECTOR(struct trace_facts) traces; // as the query lists them
-    bool has_base;
+    VECTOR(struct profile_source) sources;
+    uint32_t source; // the name of the one that is counted
+    VECTOR(struct mark) marks; // by time
+    bool has_base, has_scripts, has_groups;
+    bool was_scanned, has_collections; // so that those costs mean something
     struct costs totals, base_totals;
     uint64_t lost_events, older_frees;
 
@@ -84,17 +108,45 @@ struct profile {
     uint64_t start_us, duration_us;
     uint64_t peak_us;
     bool peak_is_exact;
+    VECTOR(uint64_t) chunk_ends; // as --from counts, and without the base's
     struct timeline timeline;
     uint64_t sample_times[MAX_SAMPLES];
     size_t sample_count;
+
+    struct input *inputs; // one for each trace, if profile_init has read them
 };
 
 // Reads each file as far as it is sound. deinit must follow either way.
-bool profile_init(struct profile *profile, const struct query *query, struct error *error);
+bool profile_init(struct profile *profile, struct query *query, struct error *error);
 void profile_deinit(struct profile *profile);
+
+// A row of a chunk that was counted. Times are as --from counts them.
+struct observation {
+    uint32_t owner; // an index into `allocating`
+    uint64_t born_us; // the end of the chunk in which its blocks were allocated
+    uint64_t start_us, end_us; // of this chunk
+    const struct costs *change; // without a peak
+};
+
+struct observer {
+    void (*observe)(void *context, const struct observation *observation);
+    void *context;
+};
+
+// Goes through the same chunks again in the order of time, the base's first, and changes nothing.
+void profile_replay(const struct profile *profile, const struct query *query, struct observer observer);
+
+// One with no trace yet, for a caller that takes records into it one by one.
+void profile_init_empty(struct profile *profile);
 
 // Adds the next location of a frame, from the outermost in. Its module is filled in.
 void profile_add_location(struct profile *profile, struct frame *frame, struct location location);
+
+// Gives a frame whose symbols have not come a location made of its address.
+void profile_name_by_address(struct profile *profile, struct frame *frame);
+
+// NULL if no trace has it.
+struct profile_source *profile_find_source(const struct profile *profile, uint32_t name);
 
 // False where a trace stops before its recording did, or the recording before it should have.
 bool trace_is_complete(const struct trace_facts *trace);

@@ -20,8 +20,10 @@ struct profile;
 struct query {
     VECTOR(struct trace_file) files;
     uint64_t from_us, to_us, older_than_us; // `to_us` is 0 for the end
+    const char *from_mark, *to_mark; // loading sets the times from these
+    const char *source; // NULL for the heap, or else the first that was recorded
     word_list threads, focus, ignore;
-    bool wants_releases;
+    bool wants_releases, keeps_interpreter_frames;
 
     // Either may be NULL. `add_symbols` runs once all frames are known, and before any filter.
     void (*add_symbols)(void *context, struct profile *profile);

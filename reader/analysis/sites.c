@@ -149,7 +149,8 @@ void sites_init(struct sites *sites, const struct profile *profile)
     *sites = (struct sites){profile, must_calloc(profile->frames.count, sizeof(uint32_t))};
     for (size_t i = 0; i < profile->frames.count; i++) {
         const struct frame *frame = &profile->frames.items[i];
-        sites->site_of_frame[i] = i < PREDEFINED_FRAMES || is_wrapper_module[frame->module]
+        sites->site_of_frame[i] = i < PREDEFINED_FRAMES || is_wrapper_module[frame->module] ||
+                                          frame->kind == FRAME_GROUP || frame->kind == FRAME_SCRIPT
                                       ? ID_NONE
                                       : find_site(&judgement, frame);
     }
@@ -166,6 +167,12 @@ uint32_t sites_of_stack(const struct sites *sites, uint32_t stack)
 {
     const struct profile *profile = sites->profile;
     const struct stack *stacks = profile->stacks.items;
+    for (uint32_t at = stack; profile->has_scripts && at != STACK_EMPTY; at = stacks[at].parent) {
+        const struct frame *frame = &profile->frames.items[stacks[at].frame];
+        uint32_t location = *profile_frame_locations(profile, frame);
+        if (frame->kind == FRAME_SCRIPT && profile->locations.items[location].line)
+            return location;
+    }
     for (uint32_t at = stack; at != STACK_EMPTY; at = stacks[at].parent) {
         if (sites->site_of_frame[stacks[at].frame] != ID_NONE)
             return sites->site_of_frame[stacks[at].frame];

@@ -1,5 +1,6 @@
 // A site is the line that a stack's blocks are charged to: its innermost that is not merely a way
-// to the allocator, such as operator new, strdup, xmalloc or a standard container.
+// to the allocator, such as operator new, strdup, xmalloc or a standard container. A script's line comes
+// first.
 #pragma once
 
 #include "reader/analysis/profile.h"

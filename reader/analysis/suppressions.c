@@ -78,10 +78,14 @@ void suppressions_add_defaults(struct suppressions *suppressions)
         vector_push(&suppressions->list, (struct suppression){must_strdup(patterns[i]), true});
 }
 
-static bool is_in_module(const struct profile *profile, uint32_t stack, const char *prefix)
+static uint32_t module_of(const struct profile *profile, uint32_t stack)
 {
-    const struct frame *frame = &profile->frames.items[profile->stacks.items[stack].frame];
-    return text_starts_with(path_file_name(profile_text(profile, profile->modules.items[frame->module].path)),
+    return profile->frames.items[profile->stacks.items[stack].frame].module;
+}
+
+static bool is_named(const struct profile *profile, size_t module, const char *prefix)
+{
+    return text_starts_with(path_file_name(profile_text(profile, profile->modules.items[module].path)),
                             prefix);
 }
 
@@ -93,6 +97,11 @@ static void suppress(struct suppressions *suppressions, struct suppression *rule
     totals->of[COST_LEAKED] -= bytes;
     totals->leaked_blocks -= blocks;
     stack->costs.of[COST_LEAKED] = stack->costs.leaked_blocks = 0;
+    totals->of[COST_UNREACHABLE] -= stack->costs.of[COST_UNREACHABLE];
+    totals->unreachable_blocks -= stack->costs.unreachable_blocks;
+    totals->indirectly_unreachable -= stack->costs.indirectly_unreachable;
+    stack->costs.of[COST_UNREACHABLE] = stack->costs.unreachable_blocks =
+        stack->costs.indirectly_unreachable = 0;
     free(stack->changes);
     stack->changes = NULL;
     if (stack->is_base)
@@ -103,10 +112,10 @@ static void suppress(struct suppressions *suppressions, struct suppression *rule
     suppressions->blocks += blocks;
 }
 
-static void apply_some(struct suppressions *suppressions, struct profile *profile, bool defaults)
+// Enters rules for the allocating stacks that have none yet.
+static void match_some(const struct suppressions *suppressions, const struct profile *profile, bool defaults,
+                       struct suppression **rule_of)
 {
-    // A default must not hide a leak of many, such as files that are never closed.
-    enum { MOST_ONE_TIME_BLOCKS = 32 };
     word_list patterns = {0};
     VECTOR(struct suppression *) rules = {0};
     struct suppression *pool = NULL;
@@ -118,22 +127,38 @@ static void apply_some(struct suppressions *suppressions, struct profile *profil
         vector_push(&rules, rule);
     }
     AUTO_FREE uint32_t *matches = patterns_match_stacks(&patterns, profile);
+    AUTO_FREE bool *is_in_libstdcxx = must_calloc(profile->modules.count, sizeof(bool));
+    for (size_t i = 0; pool && i < profile->modules.count; i++)
+        is_in_libstdcxx[i] = is_named(profile, i, "libstdc++.so");
     for (size_t i = 0; rules.count && i < profile->allocating.count; i++) {
-        struct allocating_stack *stack = &profile->allocating.items[i];
-        if (defaults && (!stack->costs.leaked_blocks || stack->costs.leaked_blocks > MOST_ONE_TIME_BLOCKS))
-            continue;
-        if (matches[stack->stack])
-            suppress(suppressions, rules.items[matches[stack->stack] - 1], profile, stack);
-        else if (pool && is_in_module(profile, stack->stack, "libstdc++.so") &&
-                 is_in_module(profile, profile->stacks.items[stack->stack].parent, "ld-"))
-            suppress(suppressions, pool, profile, stack);
+        uint32_t stack = profile->allocating.items[i].stack;
+        if (!rule_of[i] && matches[stack])
+            rule_of[i] = rules.items[matches[stack] - 1];
+        else if (!rule_of[i] && is_in_libstdcxx[module_of(profile, stack)] &&
+                 is_named(profile, module_of(profile, profile->stacks.items[stack].parent), "ld-"))
+            rule_of[i] = pool;
     }
     vector_deinit(&patterns);
     vector_deinit(&rules);
 }
 
+struct suppression **suppressions_match(const struct suppressions *suppressions,
+                                        const struct profile *profile)
+{
+    struct suppression **rule_of = must_calloc(profile->allocating.count, sizeof(struct suppression *));
+    match_some(suppressions, profile, false, rule_of);
+    // The defaults are about blocks of the heap.
+    if (text_equal(profile_text(profile, profile->source), "heap"))
+        match_some(suppressions, profile, true, rule_of);
+    return rule_of;
+}
+
 void suppressions_apply(struct suppressions *suppressions, struct profile *profile)
 {
-    apply_some(suppressions, profile, false);
-    apply_some(suppressions, profile, true);
+    AUTO_FREE struct suppression **rule_of = suppressions_match(suppressions, profile);
+    for (size_t i = 0; i < profile->allocating.count; i++) {
+        struct allocating_stack *stack = &profile->allocating.items[i];
+        if (suppression_takes(rule_of[i], stack->costs.leaked_blocks))
+            suppress(suppressions, rule_of[i], profile, stack);
+    }
 }

@@ -63,6 +63,13 @@ static inline struct block *block_shard_find(const struct block_shard *shard, ui
     return &shard->places[at];
 }
 
+// NULL if there is none. Lasts until the table next changes.
+static inline struct block *blocks_find(struct blocks *blocks, uint64_t address)
+{
+    struct block *place = block_shard_find(blocks_shard(blocks, address), address);
+    return place->address ? place : NULL;
+}
+
 // `address` is not 0. True if it replaced a block, which is then in `replaced`.
 static inline bool blocks_put(struct blocks *blocks, const struct block *block, struct block *replaced)
 {

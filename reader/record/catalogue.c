@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-// A frame's key is its module's id above its offset.
-enum { OFFSET_BITS = 47, MAX_MODULES = 1 << (64 - OFFSET_BITS), MAX_LOADED_MODULES = 16384 };
+// A frame's key is its module's id above its offset, below a bit for those in an interpreter.
+enum { OFFSET_BITS = 47, MAX_MODULES = 1 << (63 - OFFSET_BITS), MAX_LOADED_MODULES = 16384 };
 // Stands for a frame of the library's own, which stacks leave out.
 enum { FRAME_OURS = FRAME_NONE };
 
@@ -13,6 +13,7 @@ void catalogue_forget_image(struct catalogue *catalogue)
 {
     catalogue->loaded.count = 0;
     id_map_clear(&catalogue->frames_by_address);
+    id_map_clear(&catalogue->frames_by_name);
     id_map_clear(&catalogue->stack_ids);
     id_map_intern(&catalogue->stack_ids, WIRE_ROOT_WHOLE, STACK_EMPTY);
     id_map_intern(&catalogue->stack_ids, WIRE_ROOT_CUT, STACK_CUT);
@@ -33,7 +34,10 @@ void catalogue_deinit(struct catalogue *catalogue)
     id_map_deinit(&catalogue->frame_ids);
     id_map_deinit(&catalogue->frames_by_address);
     id_map_deinit(&catalogue->stack_ids);
+    id_map_deinit(&catalogue->frames_by_name);
+    id_map_deinit(&catalogue->frames_by_text);
     vector_deinit(&catalogue->modules);
+    vector_deinit(&catalogue->symbols);
     table_writer_deinit(&catalogue->frames);
     table_writer_deinit(&catalogue->stacks);
 }
@@ -94,7 +98,38 @@ void catalogue_unload(struct catalogue *catalogue, uint64_t start)
     id_map_clear(&catalogue->frames_by_address);
 }
 
-static uint32_t identify_frame(struct catalogue *catalogue, uint64_t pc)
+static void define_frame(struct catalogue *catalogue, uint32_t module, uint64_t offset, enum frame_kind kind)
+{
+    catalogue->frame_count++;
+    table_add_row(&catalogue->frames,
+                  (uint64_t[]){module, table_delta(&catalogue->frames, FRAME_OFFSET, offset), kind},
+                  FRAME_COLUMNS);
+}
+
+uint32_t catalogue_frame_of_text(struct catalogue *catalogue, enum frame_kind kind, const char *function,
+                                 const char *file, uint32_t line)
+{
+    uint64_t key =
+        hash_bytes(hash_bytes(hash_pair(line, kind), function, strlen(function)), file, strlen(file));
+    uint32_t frame = id_map_intern(&catalogue->frames_by_text, key, catalogue->frame_count);
+    if (frame != catalogue->frame_count)
+        return frame;
+    buffer payload = {0};
+    struct table_writer symbol = {0};
+    define_frame(catalogue, MODULE_NONE, 0, kind);
+    put_varint(&payload, 2);
+    put_text(&payload, function);
+    put_text(&payload, file);
+    table_add_row(&symbol, (uint64_t[]){table_delta(&symbol, SYMBOL_FRAME, frame), 1, 2, line},
+                  SYMBOL_COLUMNS);
+    put_table(&payload, &symbol);
+    put_record(&catalogue->symbols, RECORD_SYMBOLS, &payload);
+    table_writer_deinit(&symbol);
+    vector_deinit(&payload);
+    return frame;
+}
+
+static uint32_t identify_frame(struct catalogue *catalogue, uint64_t pc, bool in_interpreter)
 {
     static const struct placed_module nowhere = {.id = MODULE_NONE};
     size_t after = modules_up_to(catalogue, pc);
@@ -103,13 +138,11 @@ static uint32_t identify_frame(struct catalogue *catalogue, uint64_t pc)
     if (module->is_ours)
         return FRAME_OURS;
     uint64_t offset = (pc - module->bias) & (((uint64_t)1 << OFFSET_BITS) - 1);
-    uint32_t frame = id_map_intern(&catalogue->frame_ids, (uint64_t)module->id << OFFSET_BITS | offset,
-                                   catalogue->frame_count);
+    uint32_t frame = id_map_intern(
+        &catalogue->frame_ids, (uint64_t)in_interpreter << 63 | (uint64_t)module->id << OFFSET_BITS | offset,
+        catalogue->frame_count);
     if (frame == catalogue->frame_count) {
-        catalogue->frame_count++;
-        table_add_row(&catalogue->frames,
-                      (uint64_t[]){module->id, table_delta(&catalogue->frames, FRAME_OFFSET, offset)},
-                      FRAME_COLUMNS);
+        define_frame(catalogue, module->id, offset, in_interpreter ? FRAME_INTERPRETER : FRAME_NATIVE);
         catalogue->listener.frame(catalogue->listener.context, frame, module->id, offset);
     }
     return frame;
@@ -117,29 +150,38 @@ static uint32_t identify_frame(struct catalogue *catalogue, uint64_t pc)
 
 static uint32_t frame_for(struct catalogue *catalogue, uint64_t return_address)
 {
+    if (return_address & WIRE_NAMED_FRAME_BIT)
+        return catalogue_named_frame(catalogue, return_address);
     uint32_t frame = id_map_find(&catalogue->frames_by_address, return_address);
     if (unlikely(frame == ID_NONE)) {
         // The call is what has a line; the return address may already belong to the next.
-        frame = identify_frame(catalogue, return_address - 1);
+        frame = identify_frame(catalogue, (return_address & ~WIRE_INTERPRETER_FRAME) - 1,
+                               return_address & WIRE_INTERPRETER_FRAME);
         id_map_intern(&catalogue->frames_by_address, return_address, frame);
     }
     return frame;
 }
 
+uint32_t catalogue_extend_stack(struct catalogue *catalogue, uint32_t parent, uint64_t hash,
+                                uint64_t return_address)
+{
+    uint32_t frame = frame_for(catalogue, return_address), fresh = catalogue->stack_count;
+    if (frame == ID_NONE)
+        return ID_NONE;
+    uint32_t stack = id_map_intern(&catalogue->stack_ids, hash, frame == FRAME_OURS ? parent : fresh);
+    if (stack == fresh) {
+        catalogue->stack_count++;
+        table_add_row(&catalogue->stacks, (uint64_t[]){stack - parent, frame}, STACK_COLUMNS);
+    }
+    return stack;
+}
+
 bool catalogue_define_stacks(struct catalogue *catalogue, const struct wire_stack *stacks)
 {
     uint32_t parent = catalogue_stack(catalogue, stacks->parent);
-    for (uint64_t i = 0; i < stacks->count && parent != ID_NONE; i++) {
-        uint32_t frame = frame_for(catalogue, stacks->frames[i].return_address),
-                 fresh = catalogue->stack_count;
-        uint32_t stack = id_map_intern(&catalogue->stack_ids, stacks->frames[i].stack,
-                                       frame == FRAME_OURS ? parent : fresh);
-        if (stack == fresh) {
-            catalogue->stack_count++;
-            table_add_row(&catalogue->stacks, (uint64_t[]){stack - parent, frame}, STACK_COLUMNS);
-        }
-        parent = stack;
-    }
+    for (uint64_t i = 0; i < stacks->count && parent != ID_NONE; i++)
+        parent = catalogue_extend_stack(catalogue, parent, stacks->frames[i].stack,
+                                        stacks->frames[i].return_address);
     return parent != ID_NONE;
 }
 
@@ -154,5 +196,7 @@ void catalogue_flush(struct catalogue *catalogue, buffer *out)
     put_bytes(out, catalogue->modules.items, catalogue->modules.count);
     catalogue->modules.count = 0;
     put_table_record(out, RECORD_FRAMES, &catalogue->frames);
+    put_bytes(out, catalogue->symbols.items, catalogue->symbols.count);
+    catalogue->symbols.count = 0;
     put_table_record(out, RECORD_STACKS, &catalogue->stacks);
 }

@@ -26,10 +26,11 @@ struct catalogue {
     struct id_map module_ids, frame_ids;
     struct id_map frames_by_address; // void once a module comes or goes
     struct id_map stack_ids; // by the library's hash
+    struct id_map frames_by_name, frames_by_text; // named frames
     uint32_t module_count, frame_count, stack_count;
 
     // Not yet written.
-    buffer modules;
+    buffer modules, symbols;
     struct table_writer frames, stacks;
 };
 
@@ -43,7 +44,21 @@ void catalogue_forget_image(struct catalogue *catalogue);
 void catalogue_load(struct catalogue *catalogue, const struct wire_module *module, const char *path);
 void catalogue_unload(struct catalogue *catalogue, uint64_t start);
 
-// False if the parent is unknown.
+// A frame that comes with its own symbols. Equal ones share an id.
+uint32_t catalogue_frame_of_text(struct catalogue *catalogue, enum frame_kind kind, const char *function,
+                                 const char *file, uint32_t line);
+
+// What the library calls such a frame. ID_NONE if it never said.
+static inline uint32_t catalogue_named_frame(const struct catalogue *catalogue, uint64_t name)
+{
+    return id_map_find(&catalogue->frames_by_name, name);
+}
+
+// The stack that is `parent` with a call at this return address. `hash` names it.
+uint32_t catalogue_extend_stack(struct catalogue *catalogue, uint32_t parent, uint64_t hash,
+                                uint64_t return_address);
+
+// False if the parent, or a named frame, is unknown.
 bool catalogue_define_stacks(struct catalogue *catalogue, const struct wire_stack *stacks);
 
 // ID_NONE if it was never defined.

@@ -1,5 +1,6 @@
 #include "reader/record/events.h"
 
+#include "reader/record/layer_events.h"
 #include "share/util/hash.h"
 
 #include <string.h>
@@ -15,8 +16,8 @@ void events_deinit(struct events *events)
 {
     catalogue_deinit(&events->catalogue);
     ledger_deinit(&events->ledger);
-    id_map_deinit(&events->origin_ids);
-    table_writer_deinit(&events->new_origins);
+    layers_deinit(&events->layers);
+    origins_deinit(&events->origins);
     vector_deinit(&events->streams);
     vector_for_each(thread, &events->threads)
         free(thread->first_name);
@@ -39,10 +40,11 @@ void events_start_image(struct events *events, char *program_path, uint64_t now_
     events->now_us = MAXIMUM(events->now_us, now_us);
     vector_for_each(stream, &events->streams)
         abandon_resize(events, stream);
-    if (events->streams.count)
-        ledger_release_all(&events->ledger, (struct release){events->now_us, .manner = MANNER_EXEC});
+    struct release release = {events->now_us, .manner = MANNER_EXEC};
+    ledger_release_all(&events->ledger, release);
+    layers_release_all(&events->layers, release);
     events->streams.count = 0;
-    id_map_clear(&events->origin_ids);
+    id_map_clear(&events->origins.ids);
     catalogue_forget_image(&events->catalogue);
     free(events->program_path);
     events->program_path = program_path;
@@ -76,6 +78,13 @@ ALWAYS_INLINE size_t record_length(const uint64_t *at, size_t available)
         length = available > 1 && at[1] <= WIRE_MAX_PATH ? WIRE_WORDS(struct wire_module) + (at[1] + 7) / 8
                                                          : SIZE_MAX;
         break;
+    case WIRE_NAMED_FRAME ... WIRE_NOTE:
+        length = available > 1 && at[1] <= WIRE_MAX_PATH ? WIRE_WORDS(struct wire_text) + (at[1] + 7) / 8
+                                                         : SIZE_MAX;
+        break;
+    case WIRE_LAYER_ALLOCATE ... WIRE_LAYER_RESIZE:
+        length = wire_layer_block_words(at[0] & WIRE_KIND_MASK);
+        break;
     default:
         length = WIRE_WORDS(struct wire_free);
     }
@@ -94,29 +103,21 @@ __attribute__((noinline)) static uint32_t define_origin(struct events *events,
                                                         const struct wire_allocate *record, uint32_t thread)
 {
     uint32_t stack = catalogue_stack(&events->catalogue, record->stack);
-    if (stack == ID_NONE || thread == ID_NONE || events->ledger.row_of_origin.count >= TRACE_MAX_ITEMS) {
-        break_off(events, stack == ID_NONE || thread == ID_NONE ? END_BAD_EVENTS : END_READER_LIMIT);
+    if (stack == ID_NONE || thread == ID_NONE)
         return ID_NONE;
-    }
-    uint64_t values[] = {
-        [ORIGIN_STACK] = table_delta(&events->new_origins, ORIGIN_STACK, stack),
-        [ORIGIN_THREAD] = thread,
-        [ORIGIN_SIZE_CLASS] = size_class_of(record->size),
-        [ORIGIN_SOURCE] = SOURCE_HEAP,
-        [ORIGIN_IS_REALLOC] = (record->stamp & WIRE_KIND_MASK) == WIRE_RESIZE_DONE,
-    };
-    table_add_row(&events->new_origins, values, LENGTH(values));
-    return id_map_intern(&events->origin_ids, origin_key(record, thread), ledger_new_origin(&events->ledger));
+    return origins_define(&events->origins, origin_key(record, thread),
+                          &(struct origin_facts){stack, thread, size_class_of(record->size), SOURCE_HEAP,
+                                                 (record->stamp & WIRE_KIND_MASK) == WIRE_RESIZE_DONE});
 }
 
 ALWAYS_INLINE void take_allocation(struct events *events, struct event_stream *stream,
                                    const struct wire_allocate *record)
 {
-    uint32_t origin = id_map_find(&events->origin_ids, origin_key(record, stream->thread));
+    uint32_t origin = id_map_find(&events->origins.ids, origin_key(record, stream->thread));
     if (unlikely(origin == ID_NONE))
         origin = define_origin(events, record, stream->thread);
     if (unlikely(origin == ID_NONE || !record->address || record->size >> BLOCK_FIELD_BITS)) {
-        break_off(events, END_BAD_EVENTS);
+        break_off(events, events->origins.count >= TRACE_MAX_ITEMS ? END_READER_LIMIT : END_BAD_EVENTS);
         return;
     }
     ledger_allocate(&events->ledger, origin, record->address, record->size, events->now_us);
@@ -179,6 +180,29 @@ static void take_module(struct events *events, const struct wire_module *module)
     catalogue_load(&events->catalogue, module, is_program ? events->program_path : path);
 }
 
+static bool take_text(struct events *events, const struct wire_text *record)
+{
+    AUTO_FREE char *text = must_strndup(record->text, record->size);
+    size_t used = MINIMUM(strlen(text) + 1, record->size);
+    AUTO_FREE char *file = must_strndup(record->text + used, record->size - used);
+    enum frame_kind kind = (record->detail & UINT8_MAX) == FRAME_GROUP ? FRAME_GROUP : FRAME_SCRIPT;
+    switch (record->stamp & WIRE_KIND_MASK) {
+    case WIRE_NAMED_FRAME:
+        id_map_intern(
+            &events->catalogue.frames_by_name, record->subject,
+            catalogue_frame_of_text(&events->catalogue, kind, text, file, (uint32_t)(record->detail >> 8)));
+        return true;
+    case WIRE_SOURCE:
+        return layers_name(&events->layers, record->subject, text);
+    case WIRE_MARK:
+        events->listener.mark(events->listener.catalogue.context, text);
+        return true;
+    default:
+        events->listener.note(events->listener.catalogue.context, text);
+        return true;
+    }
+}
+
 __attribute__((noinline)) static void take_rare_record(struct events *events, struct event_stream *stream,
                                                        const uint64_t *at)
 {
@@ -214,10 +238,19 @@ __attribute__((noinline)) static void take_rare_record(struct events *events, st
     case WIRE_MODULE_GONE:
         catalogue_unload(&events->catalogue, at[1]);
         break;
+    case WIRE_NAMED_FRAME ... WIRE_NOTE:
+        if (!take_text(events, (const struct wire_text *)at))
+            break_off(events, END_BAD_EVENTS);
+        break;
+    case WIRE_LAYER_ALLOCATE ... WIRE_COLLECTIONS:
+        if (!layer_events_take(events, stream, at))
+            break_off(events, END_BAD_EVENTS);
+        break;
     default:
         break_off(events, END_BAD_EVENTS);
     }
-    if (!catalogue_has_room(&events->catalogue) || events->threads.count >= TRACE_MAX_ITEMS)
+    if (!catalogue_has_room(&events->catalogue) || events->origins.count >= TRACE_MAX_ITEMS ||
+        events->threads.count >= TRACE_MAX_ITEMS)
         break_off(events, END_READER_LIMIT);
 }
 
@@ -237,7 +270,7 @@ void events_prefetch(struct events *events, uint32_t stream, const uint64_t *at,
         if (likely(kind != WIRE_STACK))
             blocks_prefetch(&events->ledger.blocks, at[1]);
         if (kind == WIRE_ALLOCATE)
-            id_map_prefetch(&events->origin_ids, origin_key((const struct wire_allocate *)at, thread));
+            id_map_prefetch(&events->origins.ids, origin_key((const struct wire_allocate *)at, thread));
         for (uint64_t i = 0; kind == WIRE_STACK && i <= stacks->count; i++)
             id_map_prefetch(&events->catalogue.stack_ids, i ? stacks->frames[i - 1].stack : stacks->parent);
     }
@@ -299,18 +332,27 @@ static void put_threads(struct events *events, buffer *out, buffer *payload)
     events->written_threads = (uint32_t)events->threads.count;
 }
 
+bool events_are_pending(const struct events *events)
+{
+    bool pending = events->ledger.births.count;
+    for (enum source id = 0; id < MAX_SOURCES; id++)
+        pending |= events->layers.by_id[id] && events->layers.by_id[id]->ledger.births.count;
+    return pending;
+}
+
 void events_end_chunk(struct events *events, buffer *out, uint64_t end_us, struct table_writer *readings)
 {
     buffer payload = {0};
     catalogue_flush(&events->catalogue, out);
     put_threads(events, out, &payload);
-    put_table_record(out, RECORD_ORIGINS, &events->new_origins);
+    layers_put_definitions(&events->layers, out);
+    put_table_record(out, RECORD_ORIGINS, &events->origins.unwritten);
     // A time belongs to one chunk only, which is how a block's chunk of birth is known.
     events->now_us = MAXIMUM(events->now_us, end_us) + 1;
     put_varint(&payload, events->now_us);
     put_table(&payload, readings);
-    put_varint(&payload, SOURCE_HEAP);
-    ledger_end_chunk(&events->ledger, &payload, events->now_us);
+    ledger_end_chunk(&events->ledger, SOURCE_HEAP, &payload, events->now_us);
+    layers_end_chunk(&events->layers, &payload, events->now_us);
     put_record(out, RECORD_CHUNK, &payload);
     vector_deinit(&payload);
 }

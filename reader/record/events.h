@@ -2,7 +2,7 @@
 #pragma once
 
 #include "reader/record/catalogue.h"
-#include "reader/record/ledger.h"
+#include "reader/record/layers.h"
 #include "share/control.h"
 
 // What is remembered of each stream's current thread.
@@ -11,6 +11,9 @@ struct event_stream {
     uint64_t last_block; // if its last event allocated one; else 0
     struct block resizing; // address 0 unless a realloc of a known block is under way
     bool resizing_older, resizing_is_temporary;
+    // The same for the other layers, with addresses tagged by source. There the old block stays live.
+    uint64_t last_layer_block, layer_resizing_address;
+    struct block layer_resizing;
 };
 
 struct event_thread {
@@ -23,6 +26,8 @@ struct event_thread {
 struct events_listener {
     struct catalogue_listener catalogue;
     char *(*thread_name)(void *context, uint64_t tid);
+    void (*mark)(void *context, const char *name);
+    void (*note)(void *context, const char *text);
 };
 
 // Maps stamps to microseconds since the start: `stamp` was at `time_us`.
@@ -34,9 +39,10 @@ struct time_scale {
 struct events {
     struct events_listener listener;
     struct catalogue catalogue;
-    struct ledger ledger;
-    struct id_map origin_ids;
-    struct table_writer new_origins;
+    struct ledger ledger; // the heap's
+    struct layers layers;
+    struct origins origins;
+    uint64_t hook_hits[MAX_COUNTED_HOOKS];
     VECTOR(struct event_stream) streams;
     VECTOR(struct event_thread) threads;
     VECTOR(uint32_t) active_threads;
@@ -60,6 +66,9 @@ void events_prefetch(struct events *events, uint32_t stream, const uint64_t *at,
 // Takes the first record, and those after it whose stamps are before `limit`. Returns where it stopped.
 const uint64_t *events_take(struct events *events, uint32_t stream, const uint64_t *at, const uint64_t *end,
                             uint64_t limit);
+
+// Whether the current chunk has anything in it.
+bool events_are_pending(const struct events *events);
 
 // Appends what is new and a chunk that ends now or at `end_us`, whichever is later. Empties `readings`.
 void events_end_chunk(struct events *events, buffer *out, uint64_t end_us, struct table_writer *readings);

@@ -185,3 +185,17 @@ void intake_gather(struct intake *intake)
         intake->corrupt |= intake->gathered_pieces > most_pieces;
     }
 }
+
+range_list intake_library_memory(const struct intake *intake)
+{
+    const struct wire_header *header = &intake->memory->header;
+    range_list ranges = {0};
+    uint64_t start = header->session_start;
+    vector_push(&ranges, (struct range){start, start + header->session_size});
+    for (size_t index = 0; index < intake->streams.count; index++) {
+        start = header->recorders[index];
+        if (start)
+            vector_push(&ranges, (struct range){start, start + header->recorder_size});
+    }
+    return ranges;
+}

@@ -2,7 +2,7 @@
 // Everything is copied before it is looked at, since the program can change the rings at any time.
 #pragma once
 
-#include "share/util/memory.h"
+#include "reader/symbols/ranges.h"
 #include "share/wire.h"
 
 #include <stdbool.h>
@@ -38,6 +38,9 @@ void intake_deinit(struct intake *intake);
 void intake_gather(struct intake *intake);
 
 void intake_drop_first(struct intake *intake, struct intake_stream *stream);
+
+// Where the library says that its private mappings are.
+range_list intake_library_memory(const struct intake *intake);
 
 static inline void intake_beat(struct intake *intake)
 {

@@ -16,13 +16,8 @@ void ledger_deinit(struct ledger *ledger)
     vector_deinit(&ledger->births);
     vector_deinit(&ledger->deaths);
     vector_deinit(&ledger->chunk_starts);
+    vector_deinit(&ledger->collections);
     id_map_deinit(&ledger->death_ids);
-}
-
-uint32_t ledger_new_origin(struct ledger *ledger)
-{
-    vector_push(&ledger->row_of_origin, ID_NONE);
-    return (uint32_t)ledger->row_of_origin.count - 1;
 }
 
 // A new peak touches no row. Each notes what it held then just before it next changes.
@@ -34,6 +29,8 @@ ALWAYS_INLINE void catch_up_with_peak(const struct ledger *ledger, struct birth_
 
 ALWAYS_INLINE struct birth_row *row_to_change(struct ledger *ledger, uint32_t origin)
 {
+    while (unlikely(origin >= ledger->row_of_origin.count))
+        vector_push(&ledger->row_of_origin, ID_NONE);
     uint32_t index = ledger->row_of_origin.items[origin];
     if (unlikely(index >= ledger->births.count || ledger->births.items[index].origin != origin)) {
         ledger->row_of_origin.items[origin] = index = (uint32_t)ledger->births.count;
@@ -92,27 +89,72 @@ __attribute__((noinline)) static void find_death_row(struct ledger *ledger, stru
     row->last_death = id + 1;
 }
 
-ALWAYS_INLINE void release_block(struct ledger *ledger, const struct block *block, struct release release)
+ALWAYS_INLINE struct death_row *death_row_for(struct ledger *ledger, struct birth_row *row,
+                                              const struct block *block, struct release release)
 {
-    struct birth_row *row = row_to_change(ledger, block_origin(block));
     struct death_row wanted = {(uint32_t)(row - ledger->births.items), chunk_at(ledger, block->born_us),
                                release.stack, release.manner};
     if (unlikely(!row->last_death || !is_same_death(&ledger->deaths.items[row->last_death - 1], &wanted)))
         find_death_row(ledger, row, &wanted);
-    struct death_row *death = &ledger->deaths.items[row->last_death - 1];
-    uint64_t size = block->size, lifetime = release.now_us - block->born_us;
-    death->count++;
+    return &ledger->deaths.items[row->last_death - 1];
+}
+
+__attribute__((noinline)) static void count_collections(const struct ledger *ledger, struct death_row *death,
+                                                        uint64_t born_us)
+{
+    const struct collection *collections = ledger->collections.items;
+    size_t low = 0, high = ledger->collections.count - 1;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        *(born_us >= collections[middle].time_us ? &low : &high) = middle;
+    }
+    uint64_t runs = vector_last(&ledger->collections)->runs - collections[low].runs;
+    death->collections += runs;
+    death->most_collections = MAXIMUM(death->most_collections, runs);
+}
+
+ALWAYS_INLINE void release_block(struct ledger *ledger, const struct block *block, uint64_t count,
+                                 struct release release)
+{
+    struct birth_row *row = row_to_change(ledger, block_origin(block));
+    struct death_row *death = death_row_for(ledger, row, block, release);
+    uint64_t size = block->size, lifetime = count ? release.now_us - block->born_us : 0;
+    death->count += count;
     death->bytes += size;
     death->temporary += release.temporary;
-    death->lifetimes += lifetime;
+    death->lifetimes += lifetime * count;
     death->longest = MAXIMUM(death->longest, lifetime);
+    if (unlikely(block->born_us < ledger->last_collection_us))
+        count_collections(ledger, death, block->born_us);
     row->change -= size;
     ledger->live_bytes -= size;
 }
 
 void ledger_release(struct ledger *ledger, const struct block *block, struct release release)
 {
-    release_block(ledger, block, release);
+    release_block(ledger, block, 1, release);
+}
+
+void ledger_count_death(struct ledger *ledger, const struct block *block, uint64_t count,
+                        struct release release)
+{
+    release_block(ledger, block, count, release);
+}
+
+void ledger_mark_lost(struct ledger *ledger, const struct block *block, enum death_manner manner)
+{
+    struct death_row *death = death_row_for(ledger, row_to_change(ledger, block_origin(block)), block,
+                                            (struct release){.manner = manner});
+    death->count++;
+    death->bytes += block->size;
+}
+
+void ledger_note_collections(struct ledger *ledger, uint64_t runs, uint64_t now_us)
+{
+    if (ledger->collections.count && runs <= vector_last(&ledger->collections)->runs)
+        return;
+    vector_push(&ledger->collections, (struct collection){now_us, runs});
+    ledger->last_collection_us = now_us;
 }
 
 void ledger_put_back(struct ledger *ledger, const struct block *block, uint64_t now_us)
@@ -122,16 +164,15 @@ void ledger_put_back(struct ledger *ledger, const struct block *block, uint64_t 
         ledger_release(ledger, &replaced, (struct release){now_us, .manner = MANNER_UNSEEN});
 }
 
-void ledger_allocate(struct ledger *ledger, uint32_t origin, uint64_t address, uint64_t size, uint64_t now_us)
+ALWAYS_INLINE void count_birth(struct ledger *ledger, uint32_t origin, uint64_t count, uint64_t size,
+                               uint64_t now_us)
 {
-    struct block block = {address, size, (uint16_t)origin, now_us, origin >> 16};
-    ledger_put_back(ledger, &block, now_us);
     struct birth_row *row = row_to_change(ledger, origin);
-    row->count++;
-    row->bytes += block.size;
-    row->change += block.size;
-    ledger->allocations++;
-    ledger->live_bytes += block.size;
+    row->count += count;
+    row->bytes += size;
+    row->change += size;
+    ledger->allocations += count;
+    ledger->live_bytes += size;
     if (ledger->live_bytes > ledger->peak_bytes) {
         ledger->peak_bytes = ledger->live_bytes;
         ledger->peak_us = now_us;
@@ -139,11 +180,24 @@ void ledger_allocate(struct ledger *ledger, uint32_t origin, uint64_t address, u
     }
 }
 
+void ledger_count_birth(struct ledger *ledger, uint32_t origin, uint64_t count, uint64_t size,
+                        uint64_t now_us)
+{
+    count_birth(ledger, origin, count, size, now_us);
+}
+
+void ledger_allocate(struct ledger *ledger, uint32_t origin, uint64_t address, uint64_t size, uint64_t now_us)
+{
+    struct block block = {address, size, (uint16_t)origin, now_us, origin >> 16};
+    ledger_put_back(ledger, &block, now_us);
+    count_birth(ledger, origin, 1, block.size, now_us);
+}
+
 void ledger_free(struct ledger *ledger, uint64_t address, struct release release)
 {
     struct block block;
     if (likely(blocks_take(&ledger->blocks, address, &block)))
-        release_block(ledger, &block, release);
+        release_block(ledger, &block, 1, release);
     else
         ledger->older_frees++;
 }
@@ -157,6 +211,7 @@ void ledger_release_all(struct ledger *ledger, struct release release)
                 ledger_release(ledger, block, release);
         }
     }
+    ledger->collections.count = ledger->last_collection_us = 0;
     blocks_deinit(&ledger->blocks);
     blocks_init(&ledger->blocks);
 }
@@ -192,18 +247,23 @@ static void put_deaths(struct ledger *ledger, buffer *out, struct table_writer *
             [DEATH_TEMPORARY] = death->temporary,
             [DEATH_LONGEST] = death->longest,
             [DEATH_OTHER_LIFETIMES] = death->lifetimes - death->longest,
+            [DEATH_COLLECTIONS] = death->collections,
+            [DEATH_MOST_COLLECTIONS] = death->most_collections,
         };
         table_add_row(table, values, LENGTH(values));
     }
     put_table(out, table);
 }
 
-void ledger_end_chunk(struct ledger *ledger, buffer *out, uint64_t next_start_us)
+void ledger_end_chunk(struct ledger *ledger, enum source source, buffer *out, uint64_t next_start_us)
 {
     struct table_writer table = {0};
-    put_varint(out, ledger->peak_number ? ledger->peak_us + 1 : 0);
-    put_births(ledger, out, &table);
-    put_deaths(ledger, out, &table);
+    if (ledger->births.count) {
+        put_varint(out, source);
+        put_varint(out, ledger->peak_number ? ledger->peak_us + 1 : 0);
+        put_births(ledger, out, &table);
+        put_deaths(ledger, out, &table);
+    }
     table_writer_deinit(&table);
     ledger->births.count = ledger->deaths.count = ledger->peak_number = 0;
     id_map_clear(&ledger->death_ids);

@@ -17,7 +17,12 @@ struct birth_row {
 
 struct death_row {
     uint32_t row, birth_chunk, releaser, manner;
-    uint64_t count, bytes, temporary, lifetimes, longest;
+    uint64_t count, bytes, temporary, lifetimes, longest, collections, most_collections;
+};
+
+// From this time on, a collector had run so often.
+struct collection {
+    uint64_t time_us, runs;
 };
 
 struct ledger {
@@ -27,6 +32,8 @@ struct ledger {
     VECTOR(struct death_row) deaths;
     struct id_map death_ids;
     VECTOR(uint64_t) chunk_starts; // the last is the current chunk's
+    VECTOR(struct collection) collections;
+    uint64_t last_collection_us;
 
     uint64_t allocations, older_frees, live_bytes, peak_bytes, peak_us;
     uint64_t peak_number; // counts new highs in the current chunk
@@ -42,8 +49,6 @@ struct release {
 void ledger_init(struct ledger *ledger);
 void ledger_deinit(struct ledger *ledger);
 
-uint32_t ledger_new_origin(struct ledger *ledger);
-
 // Times never go back, nor before the chunk's start. `address` is not 0.
 void ledger_allocate(struct ledger *ledger, uint32_t origin, uint64_t address, uint64_t size,
                      uint64_t now_us);
@@ -55,5 +60,17 @@ void ledger_put_back(struct ledger *ledger, const struct block *block, uint64_t 
 
 void ledger_release_all(struct ledger *ledger, struct release release);
 
-// Appends the chunk's peak and its two tables. The next chunk starts at `next_start_us`.
-void ledger_end_chunk(struct ledger *ledger, buffer *out, uint64_t next_start_us);
+// For blocks that the caller keeps track of itself. `count` may be 0 for a part of one.
+void ledger_count_birth(struct ledger *ledger, uint32_t origin, uint64_t count, uint64_t size,
+                        uint64_t now_us);
+void ledger_count_death(struct ledger *ledger, const struct block *block, uint64_t count,
+                        struct release release);
+
+// The block stays live. `manner` is one of the two that say so.
+void ledger_mark_lost(struct ledger *ledger, const struct block *block, enum death_manner manner);
+
+// `now_us` is later than every event so far.
+void ledger_note_collections(struct ledger *ledger, uint64_t runs, uint64_t now_us);
+
+// Appends the source's part of the chunk, unless it did nothing. The next starts at `next_start_us`.
+void ledger_end_chunk(struct ledger *ledger, enum source source, buffer *out, uint64_t next_start_us);

@@ -1,4 +1,5 @@
-// memattach-reader: `record` is started by memattach, and `symbols` by that in turn.
+// memattach-reader: `record` and `snapshot` are started by memattach, and `symbols` by those in turn.
+#include "reader/heapwalk/main.h"
 #include "reader/record/recorder.h"
 #include "reader/symbols/worker.h"
 #include "share/control.h"
@@ -26,6 +27,8 @@ int main(int argc, char **argv)
 {
     if (argc == 2 && text_equal(argv[1], "symbols"))
         return symbol_worker_main(STDIN_FILENO);
+    if (argc >= 2 && text_equal(argv[1], "snapshot"))
+        return heapwalk_main(argc - 1, argv + 1);
     if (argc != 2 || !text_equal(argv[1], "record")) {
         say("memattach starts this program; see memattach(1)");
         return 2;

@@ -1,14 +1,17 @@
 #include "reader/record/recorder.h"
 
 #include "reader/record/gauges.h"
+#include "reader/record/lost_blocks.h"
 #include "reader/record/merge.h"
 #include "reader/symbols/client.h"
+#include "share/util/hash.h"
 #include "share/util/text.h"
 #include "share/util/units.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -19,6 +22,9 @@ enum {
     IDLE_WAIT_MS = 50,
     BUSY_WAIT_US = 500,
     STAYS_BUSY_US = 20000,
+    // Further marks before the next regular chunk share one.
+    MOST_CUTS_FOR_MARKS = 64,
+    MOST_NOTES = 64,
 };
 
 struct recorder {
@@ -35,8 +41,11 @@ struct recorder {
     // On the monotonic clock. The counter is calibrated against it from `first_stamp` on.
     uint64_t created_us, first_stamp, start_us, chunk_us, busy_us;
     struct control_totals totals;
-    uint64_t earlier_lost_events, written[READING_OLDER_FREES + 1];
-    bool finished;
+    uint64_t earlier_lost_events, written[READING_KINDS];
+    buffer remarks; // marks and notes, not yet written
+    struct id_map notes; // by their hashes
+    unsigned cuts_for_marks;
+    bool is_cut, was_scanned, finished;
     uint32_t reason, detail;
 };
 
@@ -46,6 +55,15 @@ static void tell(struct recorder *recorder, enum control_kind kind)
     // A memattach that does not listen must not hold up the program.
     struct pollfd room = {recorder->control, POLLOUT, 0};
     if (kind != CONTROL_STATUS || poll(&room, 1, 0) > 0)
+        send_with_fds(recorder->control, &message, sizeof message, NULL, 0);
+}
+
+static void tell_text(const struct recorder *recorder, enum control_kind kind, const char *text)
+{
+    struct control_message message = {kind};
+    snprintf(message.command, sizeof message.command, "%s", text);
+    struct pollfd room = {recorder->control, POLLOUT, 0};
+    if (kind != CONTROL_NOTE || poll(&room, 1, 0) > 0)
         send_with_fds(recorder->control, &message, sizeof message, NULL, 0);
 }
 
@@ -80,6 +98,8 @@ static void run_round(struct recorder *recorder)
 {
     struct wire_header *header = &recorder->intake.memory->header;
     struct events *events = &recorder->events;
+    if (recorder->is_cut)
+        return;
     events->scale = read_clocks(recorder);
     uint64_t horizon = events->scale.stamp;
     machine_fence();
@@ -124,6 +144,20 @@ static void end_chunk(struct recorder *recorder)
     add_reading(recorder, &readings, READING_RSS, totals->rss);
     add_reading(recorder, &readings, READING_LOST_EVENTS, totals->lost_events);
     add_reading(recorder, &readings, READING_OLDER_FREES, ledger->older_frees);
+    add_reading(recorder, &readings, READING_SCANNED, recorder->was_scanned);
+    add_reading(recorder, &readings, READING_COLLECTIONS,
+                ledger->collections.count ? vector_last(&ledger->collections)->runs : 0);
+    add_reading(recorder, &readings, READING_LIVE_BYTES + SOURCE_HEAP, ledger->live_bytes);
+    for (enum source id = 0; id < MAX_SOURCES; id++) {
+        const struct layer *layer = recorder->events.layers.by_id[id];
+        if (layer) {
+            add_reading(recorder, &readings, READING_LIVE_BYTES + id, layer->ledger.live_bytes);
+            add_reading(recorder, &readings, READING_OWN_TOTAL + id, layer->own_total);
+        }
+    }
+    memcpy(totals->hook_hits, recorder->events.hook_hits, sizeof totals->hook_hits);
+    put_bytes(&records, recorder->remarks.items, recorder->remarks.count);
+    recorder->remarks.count = 0;
     events_end_chunk(&recorder->events, &records, totals->elapsed_us, &readings);
     table_writer_deinit(&readings);
     file_writer_submit(&recorder->writer, &records);
@@ -137,10 +171,11 @@ static void put_image(struct recorder *recorder, const struct control_message *m
     buffer payload = {0}, records = {0};
     struct timespec wall;
     clock_gettime(CLOCK_REALTIME, &wall);
-    if (!recorder->gauges.pid) {
-        put_varint(&payload, SOURCE_HEAP);
-        put_text(&payload, "heap");
-        put_record(&records, RECORD_SOURCE, &payload);
+    if (!recorder->gauges.pid && message->track & TRACK_HEAP)
+        put_source_record(&records, SOURCE_HEAP, "heap");
+    for (unsigned source = 0; source < TRACKABLE_SOURCES; source++) {
+        if (message->track >> source & 1)
+            layers_find(&recorder->events.layers, source);
     }
     put_varint(&payload, time_us);
     put_varint(&payload, (uint64_t)wall.tv_sec * 1000000 + (uint64_t)wall.tv_nsec / 1000);
@@ -196,6 +231,24 @@ static void unlink_pipe(struct recorder *recorder)
     recorder->pipe_name = NULL;
 }
 
+static void scan(struct recorder *recorder, const struct control_message *message, int *fds)
+{
+    struct error error = {""};
+    struct lost_blocks_request request = {message, fds, .now_us = recorder->events.now_us};
+    if (message->kind == CONTROL_SCAN_CUT && recorder->intake.memory) {
+        run_round(recorder);
+        recorder->is_cut = true;
+        atomic_store(&recorder->intake.memory->header.finished, true);
+    } else if (recorder->is_cut && !recorder->was_scanned) {
+        request.ours = intake_library_memory(&recorder->intake);
+        recorder->was_scanned = lost_blocks_find(&recorder->events.ledger, &request, &error);
+        vector_deinit(&request.ours);
+    }
+    for (size_t i = 0; i < IMAGE_FD_COUNT; i++)
+        close_fd_at(&fds[i]);
+    tell_text(recorder, CONTROL_SCAN_ANSWER, error.text);
+}
+
 static void take_command(struct recorder *recorder)
 {
     struct control_message message;
@@ -207,6 +260,10 @@ static void take_command(struct recorder *recorder)
     if (message.kind == CONTROL_PIPE_NAME) {
         recorder->pipe_folder = fds[0];
         recorder->pipe_name = must_strndup(message.command, sizeof message.command);
+        return;
+    }
+    if (message.kind == CONTROL_SCAN_CUT || message.kind == CONTROL_SCAN) {
+        scan(recorder, &message, fds);
         return;
     }
     if (message.kind == CONTROL_IMAGE) {
@@ -228,12 +285,13 @@ static bool wait_for_work(struct recorder *recorder)
         intake->memory && atomic_load_explicit(&intake->memory->header.pipe_lost, memory_order_relaxed);
     if (intake->gathered_pieces >= BUSY_PIECES)
         recorder->busy_us = monotonic_us();
-    bool busy = monotonic_us() - recorder->busy_us < STAYS_BUSY_US;
+    bool busy = !recorder->is_cut && monotonic_us() - recorder->busy_us < STAYS_BUSY_US;
     struct timespec timeout = {0, (lost_pipe ? 2 : IDLE_WAIT_MS) * 1000000L};
     if (busy)
         timeout.tv_nsec =
             intake->gathered_pieces >= (lost_pipe ? BUSY_PIECES : BEHIND_PIECES) ? 0 : BUSY_WAIT_US * 1000L;
-    struct pollfd watched[] = {{recorder->control, POLLIN, 0}, {busy ? -1 : intake->pipe, POLLIN, 0}};
+    struct pollfd watched[] = {{recorder->control, POLLIN, 0},
+                               {busy || recorder->is_cut ? -1 : intake->pipe, POLLIN, 0}};
     return ppoll(watched, LENGTH(watched), &timeout, NULL) > 0 && watched[0].revents;
 }
 
@@ -244,13 +302,14 @@ static void record(struct recorder *recorder)
             take_command(recorder);
             continue;
         }
-        if (!recorder->intake.memory)
+        if (!recorder->intake.memory || recorder->is_cut)
             continue;
         run_round(recorder);
         if (monotonic_us() - recorder->chunk_us <
-            (recorder->events.ledger.births.count ? CHUNK_US : IDLE_CHUNK_US))
+            (events_are_pending(&recorder->events) ? CHUNK_US : IDLE_CHUNK_US))
             continue;
         end_chunk(recorder);
+        recorder->cuts_for_marks = 0;
         tell(recorder, CONTROL_STATUS);
         if (recorder->writer.failure)
             finish(recorder, END_WRITE_FAILED, (uint32_t)recorder->writer.failure);
@@ -294,6 +353,37 @@ static char *thread_name(void *context, uint64_t tid)
     return gauges_thread_name(&recorder->gauges, tid);
 }
 
+static void put_remark(struct recorder *recorder, enum record_type type, const char *text)
+{
+    buffer payload = {0};
+    put_varint(&payload, recorder->events.now_us);
+    put_text(&payload, text);
+    put_record(&recorder->remarks, type, &payload);
+    vector_deinit(&payload);
+}
+
+// A chunk ends here, so that a window from or to the mark is exact.
+static void on_mark(void *context, const char *name)
+{
+    struct recorder *recorder = context;
+    uint64_t regular_chunk_us = recorder->chunk_us;
+    if (recorder->cuts_for_marks++ < MOST_CUTS_FOR_MARKS)
+        end_chunk(recorder);
+    recorder->chunk_us = regular_chunk_us;
+    put_remark(recorder, RECORD_MARK, name);
+}
+
+static void on_note(void *context, const char *text)
+{
+    struct recorder *recorder = context;
+    uint32_t fresh = (uint32_t)recorder->notes.count;
+    if (fresh == MOST_NOTES ||
+        id_map_intern(&recorder->notes, hash_bytes(0, text, strlen(text)), fresh) != fresh)
+        return;
+    put_remark(recorder, RECORD_NOTE, text);
+    tell_text(recorder, CONTROL_NOTE, text);
+}
+
 int recorder_main(int control_fd, int output_fd)
 {
     static struct recorder recorder = {.intake.pipe = -1, .pipe_folder = -1};
@@ -303,8 +393,8 @@ int recorder_main(int control_fd, int output_fd)
     if (file_writer_init(&recorder.writer, output_fd) == 0) {
         tell(&recorder, CONTROL_READY);
         symbol_client_init(&recorder.symbols, &recorder.writer);
-        events_init(&recorder.events,
-                    (struct events_listener){{on_module, on_frame, &recorder}, thread_name});
+        events_init(&recorder.events, (struct events_listener){
+                                          {on_module, on_frame, &recorder}, thread_name, on_mark, on_note});
         record(&recorder);
         complete_trace(&recorder);
     }

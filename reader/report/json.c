@@ -2,7 +2,7 @@
 #include "reader/analysis/call_tree.h"
 #include "reader/analysis/sites.h"
 #include "reader/analysis/tallies.h"
-#include "reader/report/report.h"
+#include "reader/report/snapshot.h"
 #include "share/control.h"
 #include "share/util/text.h"
 
@@ -10,7 +10,7 @@
 
 enum { JSON_VERSION = 1, REPLACEMENT_CHARACTER = 0xfffd };
 
-static void put_string(FILE *out, const char *text)
+void json_put_string(FILE *out, const char *text)
 {
     fputc_unlocked('"', out);
     while (*text) {
@@ -40,11 +40,13 @@ static void put_costs(FILE *out, const struct costs *costs)
 static void put_location(FILE *out, const struct profile *profile, const struct location *location)
 {
     fputs("{\"function\": ", out);
-    put_string(out, profile_text(profile, location->function));
+    json_put_string(out, profile_text(profile, location->name));
     fputs(", \"file\": ", out);
-    put_string(out, profile_text(profile, location->file));
+    json_put_string(out, profile_text(profile, location->file));
     fprintf(out, ", \"line\": %" PRIu32 ", \"module\": ", location->line);
-    put_string(out, profile_text(profile, location->module));
+    json_put_string(out, profile_text(profile, location->module));
+    if (location->kind != FRAME_NATIVE)
+        fprintf(out, ", \"kind\": \"%s\"", location->kind == FRAME_SCRIPT ? "script" : "group");
     fputc('}', out);
 }
 
@@ -141,11 +143,11 @@ static void put_trace(FILE *out, const struct trace_facts *trace, bool is_comple
     AUTO_FREE char *reason =
         trace->has_end ? end_reason_text(trace->end_reason, trace->end_detail) : must_strdup("");
     fputs("\"command\": ", out);
-    put_string(out, trace->command);
+    json_put_string(out, trace->command);
     fprintf(out,
             ", \"pid\": %" PRIu64 ", \"duration_s\": %.6f, \"complete\": %s, \"end_reason\": ", trace->pid,
             (double)duration_us / 1e6, is_complete ? "true" : "false");
-    put_string(out, reason);
+    json_put_string(out, reason);
 }
 
 static void put_traces(FILE *out, const struct profile *profile)
@@ -179,6 +181,8 @@ void report_json(const struct report *report)
     put_named_costs(out, "totals", &profile->totals);
     if (profile->has_base)
         put_named_costs(out, "base_totals", &profile->base_totals);
+    if (profile->traces.items[0].snapshot.count)
+        snapshot_put_json(report);
     fputs(",\n  \"sites\": [", out);
     put_sites(report);
     fputs("\n  ]\n}\n", out);

@@ -1,5 +1,5 @@
 // memreport: reads traces and writes a report.
-#include "reader/report/options.h"
+#include "reader/live/follow.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 
@@ -8,7 +8,6 @@
 #include <locale.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 enum { EXIT_OVER_LIMIT = 1, EXIT_ERROR = 2 };
 
@@ -52,10 +51,8 @@ static int copy_to_memory(int pipe)
 
 static bool open_traces(struct report_options *options, struct error *error)
 {
-    struct rlimit limit;
     AUTO_CLOSE int output = options->output ? open(options->output, O_PATH | O_CLOEXEC) : -1;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    allow_many_descriptors();
     vector_for_each(file, &options->query.files) {
         AUTO_CLOSE int fd =
             text_equal(file->name, "-") ? dup(STDIN_FILENO) : open(file->name, O_RDONLY | O_CLOEXEC);
@@ -112,6 +109,10 @@ static int report_on_traces(struct report_options *options, struct error *error)
     options->query.context = &options->symbol_places;
     bool loaded = profile_init(&profile, &options->query, error);
     fputs(progress_is_shown ? "\r\033[K" : "", stderr);
+    if (loaded && options->report.cost == COST_UNREACHABLE && !profile.was_scanned)
+        loaded =
+            fail(error, "nothing is known of unreachable blocks here; record with --find-leaks, which scans "
+                        "the heap when recording ends, and leave out --to and --source");
     if (loaded) {
         suppressions_apply(&options->suppressions, &profile);
         options->report.profile = &profile;
@@ -135,7 +136,11 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_DFL);
     progress_due_us = isatty(STDERR_FILENO) ? monotonic_us() + PATIENCE_US : 0;
     bool ready = report_options_init(&options, argc, argv, &error) && open_traces(&options, &error);
-    int status = ready ? report_on_traces(&options, &error) : EXIT_ERROR;
+    int status = EXIT_ERROR;
+    if (ready && options.follow)
+        status = live_follow(&options, &error) ? 0 : EXIT_ERROR;
+    else if (ready)
+        status = report_on_traces(&options, &error);
     if (status == EXIT_ERROR)
         say("%s", error.text);
     report_options_deinit(&options);

@@ -13,9 +13,10 @@ static const char help[] =
     "or is still writing. Several traces are merged.\n"
     "\n"
     "What to count\n"
-    "      --cost COST           leaked (default), peak, allocations, allocated or temporary\n"
-    "      --from TIME           only blocks allocated from then on: 90s, 2m\n"
-    "      --to TIME             as things stood then\n"
+    "      --cost COST           leaked (default), peak, allocations, allocated, temporary or unreachable\n"
+    "      --source SOURCE       heap (default), mmap, brk, faults, lua, python, postgres or a pool\n"
+    "      --from TIME|MARK      only blocks allocated from then on: 90s, 2m\n"
+    "      --to TIME|MARK        as things stood then\n"
     "      --older-than TIME     only blocks allocated at least that long before the end\n"
     "      --thread ID|NAME      only this thread's blocks\n"
     "      --focus PATTERN       only stacks with this function, file or module\n"
@@ -25,13 +26,15 @@ static const char help[] =
     "      --no-default-suppressions   also show what libc takes once and keeps\n"
     "      --fail-over SIZE      exit with 1 if the cost is higher: 10M, 1.5 GiB\n"
     "How to show it\n"
-    "      --format FORMAT       text (default), json, folded, svg, pprof, massif or lines\n"
+    "      --format FORMAT       text (default), json, folded, svg, html, pprof, massif or lines\n"
     "  -o, --output FILE         write there; the format is guessed from the name\n"
     "      --top N               how many sites (default 10 in text, else all)\n"
     "      --tree                a call tree, from the outermost callers down\n"
     "      --reverse             merge stacks from the allocating end\n"
     "      --inverted            draw the flame graph from the top down\n"
     "      --leak-only           nothing but the leaks\n"
+    "      --interpreter-frames  show an interpreter's own frames between a script's\n"
+    "      --follow              a live view of traces that are growing\n"
     "Where to find symbols that a trace lacks, besides DEBUGINFOD_URLS\n"
     "      --debug-dir DIR       a folder of debug files or unstripped builds\n"
     "      --sysroot DIR         a copy of the recorded machine's files\n"
@@ -46,6 +49,7 @@ static const struct format formats[] = {
     {"json", {".json"}, report_json},
     {"folded", {".folded", ".collapsed"}, report_folded},
     {"svg", {".svg"}, report_svg},
+    {"html", {".html", ".htm"}, report_html},
     {"pprof", {".pprof", ".pb.gz", ".pprof.gz"}, report_pprof},
     {"massif", {".massif", "massif.out"}, report_massif},
     {"lines", {".lines"}, report_lines},
@@ -53,6 +57,9 @@ static const struct format formats[] = {
 
 enum option_code {
     OPTION_COST = UCHAR_MAX + 1,
+    OPTION_SOURCE,
+    OPTION_INTERPRETER_FRAMES,
+    OPTION_FOLLOW,
     OPTION_FROM,
     OPTION_TO,
     OPTION_OLDER_THAN,
@@ -84,6 +91,9 @@ enum option_code {
 
 static const struct option long_options[] = {
     VALUE("cost", OPTION_COST),
+    VALUE("source", OPTION_SOURCE),
+    FLAG("interpreter-frames", OPTION_INTERPRETER_FRAMES),
+    FLAG("follow", OPTION_FOLLOW),
     VALUE("from", OPTION_FROM),
     VALUE("to", OPTION_TO),
     VALUE("older-than", OPTION_OLDER_THAN),
@@ -120,8 +130,9 @@ static bool choose_cost(enum cost_kind *cost, struct error *error)
         if (strcasecmp(optarg, cost_names[*cost]) == 0)
             return true;
     }
-    return fail(error, "there is no cost '%s'; choose leaked, peak, allocations, allocated or temporary",
-                optarg);
+    return fail(
+        error, "there is no cost '%s'; choose leaked, peak, allocations, allocated, temporary or unreachable",
+        optarg);
 }
 
 static bool choose_format(const struct format **format, struct error *error)
@@ -130,7 +141,8 @@ static bool choose_format(const struct format **format, struct error *error)
         if (strcasecmp(optarg, (*format)->name) == 0)
             return true;
     }
-    return fail(error, "there is no format '%s'; choose text, json, folded, svg, pprof, massif or lines",
+    return fail(error,
+                "there is no format '%s'; choose text, json, folded, svg, html, pprof, massif or lines",
                 optarg);
 }
 
@@ -138,6 +150,14 @@ static bool take_time(uint64_t *microseconds, struct error *error)
 {
     return parse_duration(optarg, microseconds) ||
            fail(error, "'%s' is not a time; write it as 90, 90s, 2m or 1h30m", optarg);
+}
+
+// What is no time is taken for a mark's name.
+static bool take_moment(uint64_t *microseconds, const char **mark)
+{
+    *mark = parse_duration(optarg, microseconds) ? NULL : optarg;
+    *microseconds = *mark ? 0 : *microseconds;
+    return true;
 }
 
 static bool take_word(word_list *words, struct error *error)
@@ -160,11 +180,14 @@ static bool take_selection(struct report_options *options, struct pending *pendi
     switch (option) {
     case OPTION_COST:
         return choose_cost(&options->report.cost, error);
+    case OPTION_SOURCE:
+        query->source = optarg;
+        return true;
     case OPTION_FROM:
-        return take_time(&query->from_us, error);
+        return take_moment(&query->from_us, &query->from_mark);
     case OPTION_TO:
         pending->has_end = true;
-        return take_time(&query->to_us, error);
+        return take_moment(&query->to_us, &query->to_mark);
     case OPTION_OLDER_THAN:
         return take_time(&query->older_than_us, error);
     case OPTION_THREAD:
@@ -206,6 +229,10 @@ static bool take_option(struct report_options *options, struct pending *pending,
     case OPTION_TOP:
         return (parse_count(optarg, UINT64_MAX, &report->top) && report->top) ||
                fail(error, "--top takes a number from 1 up, not '%s'", optarg);
+    case OPTION_INTERPRETER_FRAMES:
+        return options->query.keeps_interpreter_frames = true;
+    case OPTION_FOLLOW:
+        return options->follow = true;
     case OPTION_TREE:
         return report->tree = true;
     case OPTION_REVERSE:
@@ -241,7 +268,7 @@ static bool guess_format(struct report_options *options, struct error *error)
     options->format = formats;
     return !strchr(name, '.') ||
            fail(error,
-                "cannot tell the format from the name %s; end it in .txt, .json, .folded, .svg, "
+                "cannot tell the format from the name %s; end it in .txt, .json, .folded, .svg, .html, "
                 ".pprof, .massif or .lines, or give --format",
                 options->output);
 }
@@ -251,15 +278,17 @@ static bool check_combination(struct report_options *options, const struct pendi
 {
     const struct report *report = &options->report;
     void (*write)(const struct report *) = options->format->write;
-    if (pending->has_end && options->query.to_us <= options->query.from_us)
+    if (pending->has_end && !options->query.to_mark && options->query.to_us <= options->query.from_us)
         return fail(error, "--to must be later than --from, and than 0");
     if (pending->base && (write == report_massif || write == report_lines))
         return fail(
-            error, "the %s format cannot show a difference; use text, json, folded, svg or pprof with --diff",
+            error,
+            "the %s format cannot show a difference; use text, json, folded, svg, html or pprof with --diff",
             options->format->name);
     if (report->leak_only && report->cost != COST_LEAKED)
         return fail(error, "--leak-only shows leaked bytes; leave out --cost");
-    if (write == report_pprof && (report->cost == COST_PEAK || report->cost == COST_TEMPORARY))
+    if (write == report_pprof &&
+        (report->cost == COST_PEAK || report->cost == COST_TEMPORARY || report->cost == COST_UNREACHABLE))
         return fail(error, "the pprof format has no sample type for --cost=%s; use svg or folded",
                     cost_names[report->cost]);
     if (write == report_pprof && !options->output && isatty(STDOUT_FILENO))

@@ -17,7 +17,7 @@ struct report_options {
     struct suppressions suppressions;
     const struct format *format;
     const char *output; // NULL for standard output
-    bool has_limit;
+    bool has_limit, follow;
     uint64_t limit;
 };
 

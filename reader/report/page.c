@@ -20,7 +20,7 @@ static char *place_of(const struct profile *profile, const struct location *loca
 void page_put_frame(const struct page *page, const char *lead, const struct location *location,
                     const char *emphasis)
 {
-    AUTO_FREE char *name = style_function_name(profile_text(page->profile, location->function));
+    AUTO_FREE char *name = style_function_name(profile_text(page->profile, location->name));
     AUTO_FREE char *place = place_of(page->profile, location);
     fprintf(page->out, "%s%s%-*s%s", lead, emphasis, *place ? NAME_WIDTH : 0, name, page->style.plain);
     if (*place)

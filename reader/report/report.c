@@ -4,7 +4,7 @@
 
 const char *const cost_names[COST_KINDS] = {
     [COST_LEAKED] = "leaked",       [COST_PEAK] = "peak",           [COST_ALLOCATIONS] = "allocations",
-    [COST_ALLOCATED] = "allocated", [COST_TEMPORARY] = "temporary",
+    [COST_ALLOCATED] = "allocated", [COST_TEMPORARY] = "temporary", [COST_UNREACHABLE] = "unreachable",
 };
 
 const char *const cost_titles[COST_KINDS] = {
@@ -13,6 +13,7 @@ const char *const cost_titles[COST_KINDS] = {
     [COST_ALLOCATIONS] = "allocations",
     [COST_ALLOCATED] = "allocated bytes",
     [COST_TEMPORARY] = "temporary allocations",
+    [COST_UNREACHABLE] = "unreachable bytes",
 };
 
 static char *why_incomplete(const struct trace_facts *trace)
@@ -46,12 +47,30 @@ caveat_list report_caveats(const struct report *report)
             trace->end_reason != END_LIBRARY_FAILED)
             vector_push(&caveats, must_asprintf("%s lacks %s events, so the figures are not exact", name,
                                                 human_count(trace->lost_events).text));
+        vector_for_each(note, &trace->notes)
+            vector_push(&caveats, must_strdup(profile_text(profile, *note)));
     }
     if (report->cost == COST_PEAK && !profile->peak_is_exact)
         vector_push(
             &caveats,
             must_strdup("in a window or in merged traces, the peak is taken at the highest chunk boundary"));
     return caveats;
+}
+
+bool report_load_source(const struct report *report, const char *source, struct query *query,
+                        struct profile *profile)
+{
+    struct error ignored;
+    struct suppressions own = {0};
+    query->source = source;
+    query->show_progress = NULL;
+    bool loaded = profile_init(profile, query, &ignored);
+    vector_for_each(rule, &report->suppressions->list)
+        vector_push(&own.list, (struct suppression){must_strdup(rule->pattern), rule->is_default});
+    if (loaded)
+        suppressions_apply(&own, profile);
+    suppressions_deinit(&own);
+    return loaded;
 }
 
 void caveats_deinit(caveat_list *caveats)

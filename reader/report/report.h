@@ -24,9 +24,19 @@ void report_text(const struct report *report);
 void report_json(const struct report *report);
 void report_folded(const struct report *report);
 void report_svg(const struct report *report);
+void report_html(const struct report *report);
 void report_pprof(const struct report *report);
 void report_massif(const struct report *report);
 void report_lines(const struct report *report);
+
+// In quotes, with whatever is not plain text escaped.
+void json_put_string(FILE *out, const char *text);
+
+// The same report on another of the profile's sources, with the same filters and suppressions.
+// `query` is the caller's copy of the report's, and may have been changed. profile_deinit must follow either
+// way.
+bool report_load_source(const struct report *report, const char *source, struct query *query,
+                        struct profile *profile);
 
 // What the reader of a report must know before trusting it.
 typedef VECTOR(char *) caveat_list;

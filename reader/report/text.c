@@ -1,7 +1,7 @@
 // The report for people: the answer first, then the sites behind it.
 #include "share/util/text.h"
 
-#include "reader/report/page.h"
+#include "reader/report/snapshot.h"
 #include "share/control.h"
 
 #include <inttypes.h>
@@ -151,9 +151,13 @@ void report_text(const struct report *report)
         put_heading(&page);
     put_caveats(&page);
     fputs(report->leak_only ? "" : "\n", page.out);
-    put_totals(&page);
-    if (!report->leak_only)
-        put_curves(&page);
+    if (report->profile->traces.items[0].snapshot.count) {
+        snapshot_put_text(&page);
+    } else {
+        put_totals(&page);
+        if (!report->leak_only)
+            put_curves(&page);
+    }
     if (report->tree || report->reverse)
         page_put_tree(&page);
     else

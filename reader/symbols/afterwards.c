@@ -23,7 +23,7 @@ struct finder {
     int (*ask_servers)(void *, const unsigned char *, int, char **);
 };
 
-// A resolver lasts as long as the process. Merged traces share those of equal builds.
+// Keeps them reachable: a resolver lasts as long as the process.
 static VECTOR(struct resolver *) resolvers;
 
 static void scan_folder(struct finder *finder, const char *folder)
@@ -137,7 +137,7 @@ void symbols_add_afterwards(const struct symbol_places *places, struct profile *
         if (id == resolvers.count)
             vector_push(&resolvers,
                         find_resolver(&finder, profile_text(profile, module->path), &module->build_id));
-        struct renaming renaming = {profile, {frame->module, .offset = frame->offset}};
+        struct renaming renaming = {profile, {frame->module, .kind = frame->kind, .offset = frame->offset}};
         if (resolvers.items[id])
             resolver_locate(resolvers.items[id], frame->offset, add_location, &renaming);
         if (renaming.frame.location_count)

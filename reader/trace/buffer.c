@@ -55,3 +55,12 @@ void put_table_record(buffer *out, enum record_type type, struct table_writer *t
     put_record(out, type, &payload);
     vector_deinit(&payload);
 }
+
+void put_source_record(buffer *out, enum source id, const char *name)
+{
+    buffer payload = {0};
+    put_varint(&payload, id);
+    put_text(&payload, name);
+    put_record(out, RECORD_SOURCE, &payload);
+    vector_deinit(&payload);
+}

@@ -25,6 +25,8 @@ void put_text(buffer *out, const char *text);
 // Appends `payload` as a record, and empties it.
 void put_record(buffer *out, enum record_type type, buffer *payload);
 
+void put_source_record(buffer *out, enum source id, const char *name);
+
 // Small magnitudes of either sign become small numbers.
 static inline uint64_t zigzag(uint64_t value)
 {

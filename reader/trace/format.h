@@ -1,6 +1,9 @@
 // The numbers of the trace format. man/memattach-trace.5 describes it; never reuse a number.
 #pragma once
 
+#include "share/sources.h"
+
+#include <stdbool.h>
 #include <stdint.h>
 
 #define TRACE_MAGIC "memattach trace"
@@ -23,9 +26,10 @@ enum record_type {
     RECORD_ORIGINS,
     RECORD_CHUNK,
     RECORD_END,
+    RECORD_MARK,
+    RECORD_NOTE,
+    RECORD_SNAPSHOT,
 };
-
-enum { SOURCE_HEAP };
 
 // These frames and stacks exist without being defined. The first stack has no frame.
 enum { FRAME_NONE, FRAME_CUT, FRAME_UNFINISHED, PREDEFINED_FRAMES };
@@ -34,10 +38,18 @@ enum { STACK_EMPTY, STACK_CUT, STACK_UNFINISHED, PREDEFINED_STACKS };
 enum { MODULE_NONE, PREDEFINED_MODULES };
 
 // The columns of each table.
-enum { FRAME_MODULE, FRAME_OFFSET, FRAME_COLUMNS };
+enum { FRAME_MODULE, FRAME_OFFSET, FRAME_KIND, FRAME_COLUMNS };
 enum { SYMBOL_FRAME, SYMBOL_FUNCTION, SYMBOL_FILE, SYMBOL_LINE, SYMBOL_COLUMNS };
 enum { STACK_PARENT, STACK_FRAME, STACK_COLUMNS };
-enum { ORIGIN_STACK, ORIGIN_THREAD, ORIGIN_SIZE_CLASS, ORIGIN_SOURCE, ORIGIN_IS_REALLOC, ORIGIN_COLUMNS };
+enum {
+    ORIGIN_STACK,
+    ORIGIN_THREAD,
+    ORIGIN_SIZE_CLASS,
+    ORIGIN_SOURCE,
+    ORIGIN_IS_REALLOC,
+    ORIGIN_GROUP,
+    ORIGIN_COLUMNS
+};
 enum { READING_KIND, READING_VALUE, READING_COLUMNS };
 enum { BIRTH_ORIGIN, BIRTH_COUNT, BIRTH_BYTES, BIRTH_SINCE_PEAK, BIRTH_COLUMNS };
 enum {
@@ -50,6 +62,8 @@ enum {
     DEATH_TEMPORARY,
     DEATH_LONGEST,
     DEATH_OTHER_LIFETIMES,
+    DEATH_COLLECTIONS,
+    DEATH_MOST_COLLECTIONS,
     DEATH_COLUMNS,
 };
 
@@ -57,6 +71,12 @@ enum reading_kind {
     READING_RSS = 1,
     READING_LOST_EVENTS, // like the next, a total since the start
     READING_OLDER_FREES,
+    READING_SCANNED, // 1: this chunk tells which blocks are lost
+    READING_COLLECTIONS, // how often the collector that the heap's lifetimes count has run
+    // These two are followed by one for each further source.
+    READING_LIVE_BYTES = 64,
+    READING_OWN_TOTAL = READING_LIVE_BYTES + MAX_SOURCES,
+    READING_KINDS = READING_OWN_TOTAL + MAX_SOURCES,
 };
 
 enum death_manner {
@@ -64,7 +84,16 @@ enum death_manner {
     MANNER_REALLOC,
     MANNER_EXEC,
     MANNER_UNSEEN, // its address was handed out again, so the program freed it behind our back
+    MANNER_RESET, // with its whole pool
+    // Not released, but found lost: outright, or because only lost blocks point to it.
+    MANNER_LOST,
+    MANNER_LOST_INDIRECTLY,
 };
+
+static inline bool manner_is_lost(uint64_t manner)
+{
+    return manner == MANNER_LOST || manner == MANNER_LOST_INDIRECTLY;
+}
 
 // Class n holds sizes from 2^(n-1) to 2^n - 1; class 0 is for size 0.
 static inline uint32_t size_class_of(uint64_t size)

@@ -21,6 +21,8 @@ struct hook_call {
     // Unless 0, the thunk goes through this, which keeps all registers. A compiler that sees a
     // function's code lets its callers keep values in whatever registers it leaves alone.
     uint64_t guard;
+    bool has_datum; // for the guard that fits any function
+    uint64_t datum;
 };
 
 // Fills in `patch` for a thunk at `thunk`. The error says why the function cannot be patched.

@@ -21,3 +21,6 @@ int reopen(int located, int flags);
 int reopen_regular(int located);
 
 bool same_file(int a, int b);
+
+// Raises our limit as far as it goes.
+void allow_many_descriptors(void);

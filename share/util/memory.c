@@ -1,12 +1,13 @@
 #include "share/util/memory.h"
 
+#include "machine.h"
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE_SIZE = 2 << 20, WORTH_HUGE_PAGES = 256 << 10 };
+enum { WORTH_HUGE_PAGES = 256 << 10 };
 
 int out_of_memory_status = 2;
 
@@ -53,7 +54,7 @@ void *table_memory_new(size_t size)
 {
     if (size < WORTH_HUGE_PAGES)
         return must_calloc(1, size);
-    size = ROUND_UP(size, HUGE_PAGE_SIZE);
+    size = ROUND_UP(size, MACHINE_HUGE_PAGE_SIZE);
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     checked(memory == MAP_FAILED ? NULL : memory);
     madvise(memory, size, MADV_HUGEPAGE);
@@ -65,7 +66,7 @@ void table_memory_free(void *memory, size_t size)
     if (size < WORTH_HUGE_PAGES)
         free(memory);
     else
-        munmap(memory, ROUND_UP(size, HUGE_PAGE_SIZE));
+        munmap(memory, ROUND_UP(size, MACHINE_HUGE_PAGE_SIZE));
 }
 
 void *vector_grown(void *items, size_t *capacity, size_t wanted, size_t item_size)

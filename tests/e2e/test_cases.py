@@ -5,12 +5,15 @@ own checks held. Its header says:
 
     build: COMPILER FLAG...        each such line is one variant
     lib: PATH COMPILER FLAG...     a library to build beside it, from the same source
-    expect: FUNCTION LOW[..HIGH]   the leaked bytes of the stacks that contain the function
+    record: OPTION...              for memattach
+    report: OPTION...              for memreport
+    expect: FUNCTION LOW[..HIGH]   the cost of the stacks that contain the function
     exit: signal N                 it ends by that signal on purpose
     refused: MODE... [if FLAG]     memattach must refuse, and leave it unharmed
 """
 import functools
 import re
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -47,14 +50,15 @@ class Cases(harness.Test):
             harness.need_root()  # to read the filter
         if mode in modes and flag in recipe:
             return self.check_refusal(program, mode)
-        target = self.record(program) if mode == "run" else self.start(program)
-        memattach = mode == "attach" and self.attach(target.pid)
+        recording, reporting = (shlex.split(" ".join(header(source, key))) for key in ("record", "report"))
+        target = self.record(program, options=recording) if mode == "run" else self.start(program)
+        memattach = mode == "attach" and self.attach(target.pid, *recording)
         target.work()
         if memattach:
             memattach.detach()
         target.finish(-sum(int(line.split()[1]) for line in header(source, "exit")))
 
-        stacks, summary = harness.folded(self.trace), harness.report(self.trace)
+        stacks, summary = harness.folded(self.trace, "leaked", *reporting), harness.report(self.trace)
         self.assertEqual((summary["complete"], summary["lost_events"]), (True, 0))
         self.assertTrue(header(source, "expect"))
         for function, wanted in map(str.split, header(source, "expect")):

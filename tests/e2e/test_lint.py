@@ -54,7 +54,7 @@ class Lint(harness.Test):
         self.check("env", "NODE_PATH=/usr/share/nodejs:/usr/lib/nodejs", "eslint", "--format=unix", *files("*.js"))
 
     def test_tsc(self):
-        self.check("tsc", "--allowJs", "--checkJs", "--noEmit", "--strict", "--target", "es2018", "--typeRoots", "share/none",
+        self.check("tsc", "--allowJs", "--checkJs", "--noEmit", "--strict", "--target", "es2019", "--typeRoots", "share/none",
                    *files("share/*.js"))
 
     def test_flake8(self):

@@ -20,7 +20,13 @@ static char *no_thread_name(void *context, uint64_t tid)
     return NULL;
 }
 
+static inline void ignore_text(void *context, const char *text)
+{
+    (void)context, (void)text;
+}
+
 static inline struct events_listener silent_listener(void)
 {
-    return (struct events_listener){{ignore_module, ignore_frame, NULL}, no_thread_name};
+    return (struct events_listener){
+        {ignore_module, ignore_frame, NULL}, no_thread_name, ignore_text, ignore_text};
 }

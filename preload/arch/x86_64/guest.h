@@ -61,3 +61,19 @@ static inline uintptr_t guest_context_return_address(const ucontext_t *context)
 // Call a hook and keep every register but the result. See hook_call in share/patch/thunk.h.
 void guest_guard_with_result(void);
 void guest_guard_without_result(void);
+
+enum { CALL_REGISTER_ARGUMENTS = 6, CALL_STACK_WORDS = 16 };
+
+// A call that a thunk has diverted through guest_guard_any. preload/call.h says how to use it.
+struct call {
+    _Alignas(16) uint8_t vector_registers[16][16];
+    uintptr_t result, other_registers[8];
+    const uintptr_t arguments[CALL_REGISTER_ARGUMENTS]; // the integers and pointers among them
+    uintptr_t is_answered;
+    const uint64_t datum; // what memattach chose for this function
+    const uintptr_t original;
+    const uintptr_t *const stack_arguments;
+};
+
+void guest_guard_any(void);
+void guest_call_original(struct call *call, size_t stack_words);

@@ -7,6 +7,7 @@
 enum {
     MACHINE_ELF = EM_X86_64,
     MACHINE_PAGE_SIZE = 4096,
+    MACHINE_HUGE_PAGE_SIZE = 2 << 20,
     MACHINE_RED_ZONE = 128,
     MACHINE_JUMP_SIZE = 5,
     // How far from a function its thunk may lie: half of a jump's reach, which leaves the other

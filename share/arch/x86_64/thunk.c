@@ -4,7 +4,7 @@
 #include <Zydis/Zydis.h>
 #include <string.h>
 
-enum { MOVED_CODE_OFFSET = 48, OPCODE_TRAP = 0xcc };
+enum { MOVED_CODE_OFFSET = 56, OPCODE_TRAP = 0xcc };
 
 // Opcodes that are followed by a 32-bit distance.
 #define JUMP "\xe9"
@@ -105,6 +105,8 @@ static void emit_hook_call(struct emitter *emitter, struct hook_call hook)
     uint64_t next = hook.guard ? hook.guard : hook.address;
     if (hook.guard) {
         emit_with_literal(emitter, PUSH_FROM, MOVED_CODE_OFFSET - 24, moved);
+        if (hook.has_datum)
+            emit_with_literal(emitter, PUSH_FROM, MOVED_CODE_OFFSET - 32, hook.datum);
         emit_with_literal(emitter, PUSH_FROM, MOVED_CODE_OFFSET - 16, hook.address);
     } else {
         emit_relative(emitter, hook.original_argument == 4 ? LEA_R8 : LEA_R9, moved);

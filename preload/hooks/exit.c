@@ -1,0 +1,6 @@
+#include "preload/hooks/exit.h"
+
+void hook_exit(struct call *call)
+{
+    (void)call;
+}

@@ -1,0 +1,6 @@
+// The hook on _exit, which holds the program for a scan under --find-leaks.
+#pragma once
+
+#include "preload/call.h"
+
+call_hook hook_exit;

@@ -1,0 +1,34 @@
+#include "preload/new_modules.h"
+
+#include "preload/hooks/pools.h"
+#include "preload/join.h"
+#include "preload/runtimes/runtimes.h"
+
+#include <string.h>
+
+static bool has_allocator(const struct exports *module)
+{
+    static const char *const prefixes[] = {ALLOCATOR_PREFIXES};
+    for (size_t i = 0; i < LENGTH(prefixes); i++) {
+        char name[32];
+        stpcpy(stpcpy(name, prefixes[i]), "malloc");
+        if (exports_find(module, name).address)
+            return true;
+    }
+    return false;
+}
+
+void new_module_examine(struct recorder *recorder, const struct module_layout *layout, bool is_late)
+{
+    const struct session_settings *settings = &recorder->session->settings;
+    struct exports module;
+    if (!(is_late || settings->runtimes) || !exports_init(&module, layout->header))
+        return;
+    bool has_runtime = runtimes_look_in(recorder->session, &module);
+    if (!is_late)
+        return;
+    if (settings->join_address[0] && (has_runtime || pools_may_be_in(recorder->session, &module) ||
+                                      (settings->track & TRACK_HEAP && has_allocator(&module))))
+        join_ask_hooks(settings->join_address, layout->start);
+    runtimes_start(recorder, FOUND_UNRELOCATED);
+}

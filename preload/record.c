@@ -1,0 +1,169 @@
+#include "preload/record.h"
+
+#include "share/util/hash.h"
+
+#include <string.h>
+
+// Returns what to give thread_set_busy afterwards.
+static uintptr_t start_recording(void)
+{
+    uintptr_t outer = this_thread.busy;
+    thread_set_busy(outer | BUSY_RECORDING);
+    return outer;
+}
+
+uint64_t record_stack(struct recorder *recorder, uintptr_t frame, uintptr_t old_block)
+{
+    if (this_thread.pauses)
+        return STACK_NOT_WANTED;
+    struct registers caller = guest_registers_above((const uintptr_t *)frame);
+    struct sent_stacks *sent = &recorder->session->sent;
+    uintptr_t outer = start_recording();
+    uint64_t stack = unwinder_capture(&recorder->unwinder, caller.ip, caller.sp, caller.bp);
+    if (runtimes_walking())
+        stack = script_stack_capture(recorder, stack, false, old_block);
+    if (!sent_stacks_contain(sent, stack))
+        sent_stacks_send(sent, &recorder->stream, &recorder->unwinder, stack);
+    thread_set_busy(outer);
+    return stack;
+}
+
+static uint64_t tagged(struct layer layer, uint64_t value)
+{
+    return wire_tag(layer.source, layer.hook, value);
+}
+
+static void put_word(struct recorder *recorder, enum wire_kind kind, uint64_t word)
+{
+    uintptr_t outer = start_recording();
+    stream_put_word(&recorder->stream, kind, word);
+    thread_set_busy(outer);
+}
+
+ALWAYS_INLINE void put_block(struct recorder *recorder, enum wire_kind kind, struct layer layer,
+                             const struct new_block *block, uintptr_t old_block)
+{
+    uintptr_t outer = start_recording();
+    uint32_t words = wire_layer_block_words(kind);
+    uint64_t *record = stream_reserve(&recorder->stream, words);
+    if (likely(record)) {
+        struct wire_layer_block whole = {stream_stamp(&recorder->stream, kind),
+                                         tagged(layer, block->address),
+                                         block->size,
+                                         block->stack,
+                                         block->pool,
+                                         block->group,
+                                         old_block};
+        __builtin_memcpy(record, &whole, words * sizeof *record);
+        stream_commit(&recorder->stream, words);
+        recorder->layer_allocations++;
+        recorder->last_layer_block = wire_tag(layer.source, 0, block->address);
+    }
+    thread_set_busy(outer);
+}
+
+// A pool that a program describes may hand out anything.
+static bool is_recordable(const struct new_block *block)
+{
+    return block->stack != STACK_NOT_WANTED && wire_untagged(block->address) &&
+           !(block->size >> WIRE_VALUE_BITS);
+}
+
+void record_allocation(struct recorder *recorder, struct layer layer, const struct new_block *block)
+{
+    if (!is_recordable(block))
+        return;
+    if (block->pool || block->group)
+        put_block(recorder, WIRE_POOL_ALLOCATE, layer, block, 0);
+    else
+        put_block(recorder, WIRE_LAYER_ALLOCATE, layer, block, 0);
+}
+
+void record_free(struct recorder *recorder, struct layer layer, uintptr_t block)
+{
+    put_word(recorder, WIRE_LAYER_FREE, tagged(layer, block));
+}
+
+void record_resize_begin(struct recorder *recorder, struct layer layer, uintptr_t old_block)
+{
+    put_word(recorder, WIRE_LAYER_RESIZE_BEGIN, wire_tag(layer.source, 0, old_block));
+}
+
+void record_resize(struct recorder *recorder, struct layer layer, uintptr_t old_block,
+                   const struct new_block *block)
+{
+    if (is_recordable(block))
+        put_block(recorder, WIRE_LAYER_RESIZE, layer, block, old_block);
+    else
+        record_free(recorder, layer, old_block);
+}
+
+void record_reset(struct recorder *recorder, struct layer layer, uintptr_t pool)
+{
+    put_word(recorder, WIRE_POOL_RESET, tagged(layer, pool));
+}
+
+void record_own_total(struct recorder *recorder, enum source source, uint64_t bytes)
+{
+    put_word(recorder, WIRE_OWN_TOTAL, wire_tag(source, 0, bytes));
+}
+
+void record_collections(struct recorder *recorder, enum source source, uint64_t runs)
+{
+    put_word(recorder, WIRE_COLLECTIONS, wire_tag(source, 0, runs));
+}
+
+// The record's text is the function, a NUL and the file. False if recording is over.
+static bool put_text(struct recorder *recorder, enum wire_kind kind, uint64_t subject, uint64_t detail,
+                     const struct frame_text *text)
+{
+    size_t first = MINIMUM(text->function_size, WIRE_MAX_PATH / 3);
+    size_t second = MINIMUM(text->file_size, WIRE_MAX_PATH / 2), size = first + 1 + second;
+    uintptr_t outer = start_recording();
+    uint32_t words = WIRE_WORDS(struct wire_text) + (size + 7) / 8;
+    struct wire_text *record = stream_reserve(&recorder->stream, words);
+    if (record) {
+        *record = (struct wire_text){stream_stamp(&recorder->stream, kind), size, subject, detail};
+        memcpy(record->text, text->function, first);
+        record->text[first] = '\0';
+        memcpy(record->text + first + 1, text->file, second);
+        stream_commit(&recorder->stream, words);
+    }
+    thread_set_busy(outer);
+    return record != NULL;
+}
+
+static void put_string(struct recorder *recorder, enum wire_kind kind, uint64_t subject, const char *text)
+{
+    put_text(recorder, kind, subject, 0, &(struct frame_text){text, "", strnlen(text, WIRE_MAX_PATH)});
+}
+
+void record_named_frame(struct recorder *recorder, uint64_t name, enum frame_kind kind,
+                        const struct frame_text *text)
+{
+    if (put_text(recorder, WIRE_NAMED_FRAME, name, (uint64_t)text->line << 8 | kind, text))
+        sent_stacks_insert(&recorder->session->sent, name);
+}
+
+uint64_t record_group(struct recorder *recorder, const char *name, size_t size)
+{
+    uint64_t group = wire_frame_name(hash_bytes(FRAME_GROUP, name, size));
+    if (unlikely(!sent_stacks_contain(&recorder->session->sent, group)))
+        record_named_frame(recorder, group, FRAME_GROUP, &(struct frame_text){name, "", size});
+    return group;
+}
+
+void record_source(struct recorder *recorder, enum source source, const char *name)
+{
+    put_string(recorder, WIRE_SOURCE, source, name);
+}
+
+void record_mark(struct recorder *recorder, const char *name)
+{
+    put_string(recorder, WIRE_MARK, 0, name);
+}
+
+void record_note(struct recorder *recorder, const char *text)
+{
+    put_string(recorder, WIRE_NOTE, 0, text);
+}

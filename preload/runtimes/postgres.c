@@ -1,0 +1,3 @@
+#include "preload/runtimes/runtime.h"
+
+const struct runtime postgres_runtime = {0};

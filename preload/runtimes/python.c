@@ -1,0 +1,3 @@
+#include "preload/runtimes/runtime.h"
+
+const struct runtime python_runtime = {0};

@@ -1,0 +1,3 @@
+#include "preload/runtimes/runtime.h"
+
+const struct runtime ruby_runtime = {0};

@@ -1,0 +1,126 @@
+#include "preload/runtimes/runtimes.h"
+
+#include "share/util/hash.h"
+
+static bool is_folded(enum runtime_kind kind, uintptr_t code)
+{
+    return code >= runtime_slots[kind].folded_start && code < runtime_slots[kind].folded_end;
+}
+
+// Where nothing better is known, scripts run at the inner end of the longest run of interpreter frames.
+static uintptr_t likely_native_address(enum runtime_kind kind, const struct unwinder *native)
+{
+    uintptr_t address = 1;
+    size_t length = 0, longest = 0;
+    for (const struct stack_word *word = native->words + 1; word <= native->leaf; word++) {
+        if (!stack_word_is_frame(word))
+            continue;
+        length = is_folded(kind, word->value) ? length + 1 : 0;
+        if (length > longest) {
+            longest = length;
+            address = (uintptr_t)(word->slot + 1);
+        }
+    }
+    return address;
+}
+
+static void place_frames(struct script_frame *frames, size_t count, const struct unwinder *native)
+{
+    const struct runtime *runtime = runtime_slots[frames->runtime].runtime;
+    if (runtime->place)
+        runtime->place(frames, count, native);
+    uintptr_t address = frames[count - 1].native_address;
+    address = address ? address : likely_native_address(frames->runtime, native);
+    for (struct script_frame *frame = frames + count; frame-- != frames;) {
+        address = frame->native_address ? MINIMUM(frame->native_address, address) : address;
+        frame->native_address = address;
+    }
+}
+
+// Leaves the frames of all runtimes innermost first. Returns a bit for each runtime among them.
+static uint32_t place_all(struct script_stack *stack, const struct unwinder *native)
+{
+    struct script_frame *frames = stack->frames;
+    uint32_t present = 0;
+    for (size_t first = 0, end = 0; first < stack->count; first = end) {
+        while (end < stack->count && frames[end].runtime == frames[first].runtime)
+            end++;
+        place_frames(frames + first, end - first, native);
+        present |= 1U << frames[first].runtime;
+    }
+    for (size_t next = 1; next < stack->count; next++) {
+        struct script_frame moving = frames[next];
+        size_t at = next;
+        for (; at && frames[at - 1].native_address > moving.native_address; at--)
+            frames[at] = frames[at - 1];
+        frames[at] = moving;
+    }
+    return present;
+}
+
+static uint64_t name_frame(struct recorder *recorder, const struct script_frame *frame)
+{
+    uint64_t name = wire_frame_name(hash_pair(frame->key, frame->runtime + 1));
+    if (!sent_stacks_contain(&recorder->session->sent, name)) {
+        struct frame_text text = {"", ""};
+        runtime_slots[frame->runtime].runtime->describe(frame, &text);
+        record_named_frame(recorder, name, FRAME_SCRIPT, &text);
+    }
+    return name;
+}
+
+static struct wire_frame *append(struct wire_frame *last, uint64_t frame)
+{
+    last[1] = (struct wire_frame){hash_pair(last->stack ^ frame, 0x5c21), frame};
+    return last + 1;
+}
+
+// Fills `merged` from its second place on, and returns the last.
+static struct wire_frame *merge(struct recorder *recorder, struct script_stack *stack)
+{
+    const struct unwinder *native = &recorder->unwinder;
+    uint32_t present = place_all(stack, native);
+    const struct script_frame *script = stack->frames + stack->count;
+    struct wire_frame *last = stack->merged;
+    last->stack = stack->is_cut ? WIRE_ROOT_CUT : native->words[0].hash;
+    for (const struct stack_word *word = native->words + 1; word <= native->leaf; word++) {
+        if (!stack_word_is_frame(word) || last == stack->merged + UNWIND_MAX_DEPTH)
+            continue;
+        bool folded = false;
+        for (uint32_t kinds = present; kinds; kinds &= kinds - 1)
+            folded |= is_folded(__builtin_ctz(kinds), word->value);
+        last = append(last, word->value | (folded ? WIRE_INTERPRETER_FRAME : 0));
+        while (script > stack->frames && script[-1].native_address > (uintptr_t)word->slot)
+            last = append(last, name_frame(recorder, --script));
+    }
+    while (script > stack->frames)
+        last = append(last, name_frame(recorder, --script));
+    return last;
+}
+
+uint64_t script_stack_capture(struct recorder *recorder, uint64_t native, bool is_free, uintptr_t old_block)
+{
+    struct script_stack *stack = &recorder->scripts;
+    uint64_t hash = native;
+    stack->is_free = is_free;
+    stack->old_block = old_block;
+    stack->count = 0;
+    stack->is_cut = false;
+    for (uint32_t walking = runtimes_walking(); walking; walking &= walking - 1) {
+        enum runtime_kind kind = __builtin_ctz(walking);
+        size_t first = stack->count;
+        runtime_slots[kind].runtime->walk(recorder, stack);
+        for (struct script_frame *frame = stack->frames + first; frame < stack->frames + stack->count;
+             frame++) {
+            frame->runtime = kind;
+            hash = hash_pair(hash ^ frame->key, kind + 1);
+        }
+    }
+    if (stack->count && !sent_stacks_contain(&recorder->session->sent, hash)) {
+        struct wire_frame *last = merge(recorder, stack);
+        // Known by the name that was cheap to work out.
+        last->stack = hash;
+        sent_stacks_send_frames(&recorder->session->sent, &recorder->stream, stack->merged, last);
+    }
+    return hash;
+}

@@ -1,0 +1,51 @@
+// A thread's script frames, and how they become one stack with its native ones.
+#pragma once
+
+#include "preload/unwind/unwinder.h"
+#include "share/wire.h"
+
+enum { SCRIPT_MAX_DEPTH = 1024 };
+
+struct script_frame {
+    // Must differ between frames that would be described differently, also once the runtime has reused
+    // an address for other code. It need not be random.
+    uint64_t key;
+    // Any address on the native stack inside the frame that runs this one; 0 for the same as its caller.
+    uintptr_t native_address;
+    uintptr_t subject, detail; // the runtime's own, for `describe`
+    enum runtime_kind runtime; // filled in by the library
+};
+
+// The texts need no NUL, and may be cut.
+struct frame_text {
+    const char *function, *file;
+    size_t function_size, file_size;
+    uint32_t line;
+    char space[256]; // for texts that must be put together
+};
+
+struct script_stack {
+    // Why it is being walked. `old_block` is the one about to be freed or resized, or 0.
+    bool is_free;
+    uintptr_t old_block;
+
+    size_t count;
+    bool is_cut;
+    struct script_frame frames[SCRIPT_MAX_DEPTH];
+    struct wire_frame merged[SCRIPT_MAX_DEPTH + 2 * UNWIND_MAX_DEPTH];
+};
+
+// False once it is full.
+static inline bool script_stack_push(struct script_stack *stack, struct script_frame frame)
+{
+    stack->is_cut |= stack->count == SCRIPT_MAX_DEPTH;
+    if (likely(!stack->is_cut))
+        stack->frames[stack->count++] = frame;
+    return !stack->is_cut;
+}
+
+struct recorder;
+
+// Adds the script frames to the native stack that was just captured. Where there are any, the reader
+// is sent the result; else `native` comes back.
+uint64_t script_stack_capture(struct recorder *recorder, uint64_t native, bool is_free, uintptr_t old_block);

@@ -1,0 +1,7 @@
+#include "reader/heapwalk/main.h"
+
+int heapwalk_main(int count, char **arguments)
+{
+    (void)count, (void)arguments;
+    return 2;
+}

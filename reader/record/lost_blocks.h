@@ -1,0 +1,16 @@
+// --find-leaks: marks the ledger's blocks that nothing in the program points to.
+#pragma once
+
+#include "reader/record/ledger.h"
+#include "reader/symbols/ranges.h"
+#include "share/control.h"
+#include "share/util/error.h"
+
+struct lost_blocks_request {
+    const struct control_message *message; // the CONTROL_SCAN
+    const int *fds; // its IMAGE_FD_COUNT descriptors or -1s, which the caller closes
+    range_list ours; // the library's private mappings in the program
+    uint64_t now_us;
+};
+
+bool lost_blocks_find(struct ledger *ledger, const struct lost_blocks_request *request, struct error *error);

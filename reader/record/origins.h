@@ -1,0 +1,30 @@
+// Gives trace ids to origins: what the blocks have in common that are summed up together.
+#pragma once
+
+#include "reader/trace/buffer.h"
+#include "share/util/id_map.h"
+
+struct origin_facts {
+    uint32_t stack, thread, size_class, source, is_realloc, group;
+};
+
+// Starts zeroed.
+struct origins {
+    struct id_map ids; // by any key that stands for the facts
+    VECTOR(uint32_t) groups; // by id, as far as the last that has one
+    uint32_t count;
+    struct table_writer unwritten;
+};
+
+void origins_deinit(struct origins *origins);
+
+// `key` is not known yet. ID_NONE at the limit.
+uint32_t origins_define(struct origins *origins, uint64_t key, const struct origin_facts *facts);
+
+// Finds or defines it, where there is no cheaper key.
+uint32_t origins_intern(struct origins *origins, const struct origin_facts *facts);
+
+static inline uint32_t origins_group(const struct origins *origins, uint32_t id)
+{
+    return id < origins->groups.count ? origins->groups.items[id] : FRAME_NONE;
+}

@@ -1,0 +1,6 @@
+#include "reader/report/report.h"
+
+void report_html(const struct report *report)
+{
+    (void)report;
+}

@@ -1,0 +1,51 @@
+// Decodes one source's part of a chunk. Whatever is damaged fails the chunk's cursor.
+#pragma once
+
+#include "reader/trace/table_reader.h"
+
+struct birth_entry {
+    uint64_t origin, count, bytes;
+    uint64_t since_peak; // may be negative
+};
+
+struct death_entry {
+    uint64_t birth; // its origin, as an index into `births`
+    uint64_t age; // in chunks
+    uint64_t manner, releaser, count, bytes, temporary, lifetimes_us, longest_us;
+    uint64_t collections, most_collections; // the same two, in runs of a collector
+};
+
+// Starts zeroed, and serves chunk after chunk.
+struct chunk_part {
+    uint64_t peak; // 0, or the time + 1 of a new highest total
+    VECTOR(struct birth_entry) births;
+    struct table_reader deaths;
+};
+
+// `chunk` stands after its end time and its readings. A source that did nothing gives an empty part.
+void chunk_part_read(struct chunk_part *part, struct cursor *chunk, uint64_t source);
+
+static inline bool chunk_part_next_death(struct chunk_part *part, struct death_entry *death)
+{
+    uint64_t row[DEATH_COLUMNS];
+    if (!table_next_row(&part->deaths, row, DEATH_COLUMNS))
+        return false;
+    uint64_t index = table_undelta(&part->deaths, DEATH_ROW, row), age = row[DEATH_AGE];
+    if (index >= part->births.count) {
+        cursor_fail(part->deaths.whole);
+        return false;
+    }
+    const struct birth_entry *birth = &part->births.items[index];
+    *death = (struct death_entry){index,
+                                  age,
+                                  row[DEATH_MANNER],
+                                  row[DEATH_RELEASER],
+                                  age ? row[DEATH_COUNT] : birth->count - row[DEATH_COUNT],
+                                  age ? row[DEATH_BYTES] : birth->bytes - row[DEATH_BYTES],
+                                  row[DEATH_TEMPORARY],
+                                  row[DEATH_LONGEST] + row[DEATH_OTHER_LIFETIMES],
+                                  row[DEATH_LONGEST],
+                                  row[DEATH_COLLECTIONS],
+                                  row[DEATH_MOST_COLLECTIONS]};
+    return true;
+}
