@@ -17,10 +17,10 @@ AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
 
 libshare_a_SOURCES = \
 	share/arch/x86_64/machine.h share/arch/x86_64/thunk.c share/control.c share/control.h \
-	share/library.h share/patch/elf_image.c share/patch/elf_image.h share/patch/plan.c \
-	share/patch/plan.h share/patch/thunk.h share/pools.h share/runtimes/lua.h share/runtimes/markers.h \
-	share/runtimes/postgres.h share/runtimes/python.h share/runtimes/ruby.h share/sources.h \
-	share/util/build_id.h share/util/compiler.h share/util/cursor.h share/util/error.c \
+	share/library.h share/mapping_calls.h share/patch/elf_image.c share/patch/elf_image.h \
+	share/patch/plan.c share/patch/plan.h share/patch/thunk.h share/pools.h share/runtimes/lua.h \
+	share/runtimes/markers.h share/runtimes/postgres.h share/runtimes/python.h share/runtimes/ruby.h \
+	share/sources.h share/util/build_id.h share/util/compiler.h share/util/cursor.h share/util/error.c \
 	share/util/error.h share/util/files.c share/util/files.h share/util/getopt_error.h \
 	share/util/hash.h share/util/id_map.c share/util/id_map.h share/util/memory.c share/util/memory.h \
 	share/util/proc.c share/util/proc.h share/util/string_pool.c share/util/string_pool.h \
@@ -87,11 +87,11 @@ libmemattach_preload_so_SOURCES = \
 	preload/call.h preload/channel.c preload/channel.h preload/environment.c preload/environment.h \
 	preload/exports.c preload/exports.h preload/follow.c preload/follow.h preload/gate.c preload/gate.h \
 	preload/hooks/exec.c preload/hooks/exec.h preload/hooks/exit.c preload/hooks/exit.h \
-	preload/hooks/heap.c preload/hooks/heap.h preload/hooks/pools.c preload/hooks/pools.h \
-	preload/interface.c preload/interface.h preload/join.c preload/join.h preload/loader.c \
-	preload/loader.h preload/module_layout.c preload/module_layout.h preload/new_modules.c \
-	preload/new_modules.h preload/patching.c preload/patching.h preload/record.c preload/record.h \
-	preload/runtimes/lua.c preload/runtimes/postgres.c preload/runtimes/python.c \
+	preload/hooks/heap.c preload/hooks/heap.h preload/hooks/mappings.c preload/hooks/mappings.h \
+	preload/hooks/pools.c preload/hooks/pools.h preload/interface.c preload/interface.h preload/join.c \
+	preload/join.h preload/loader.c preload/loader.h preload/module_layout.c preload/module_layout.h \
+	preload/new_modules.c preload/new_modules.h preload/patching.c preload/patching.h preload/record.c \
+	preload/record.h preload/runtimes/lua.c preload/runtimes/postgres.c preload/runtimes/python.c \
 	preload/runtimes/ruby.c preload/runtimes/runtime.h preload/runtimes/runtimes.c \
 	preload/runtimes/runtimes.h preload/runtimes/script_stack.c preload/runtimes/script_stack.h \
 	preload/sent_stacks.c preload/sent_stacks.h preload/session.c preload/session.h preload/startup.c \

@@ -3,6 +3,7 @@
 #include "preload/hooks/exec.h"
 #include "preload/hooks/exit.h"
 #include "preload/hooks/heap.h"
+#include "preload/hooks/mappings.h"
 #include "preload/hooks/pools.h"
 #include "preload/loader.h"
 #include "preload/patching.h"
@@ -108,6 +109,7 @@ void interface_init(void)
     interface->hooks[HOOK_GUARD_WITH_RESULT] = (uintptr_t)guest_guard_with_result;
     interface->hooks[HOOK_GUARD_WITHOUT_RESULT] = (uintptr_t)guest_guard_without_result;
     interface->hooks[HOOK_GUARD_ANY] = (uintptr_t)guest_guard_any;
+    interface->hooks[HOOK_MAPPING] = (uintptr_t)hook_mapping;
     interface->hooks[HOOK_RUNTIME] = (uintptr_t)hook_runtime;
     interface->hooks[HOOK_POOL] = (uintptr_t)hook_pool;
     interface->hooks[HOOK_API] = (uintptr_t)hook_api;

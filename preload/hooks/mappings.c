@@ -1,0 +1,6 @@
+#include "preload/hooks/mappings.h"
+
+void hook_mapping(struct call *call)
+{
+    (void)call;
+}
