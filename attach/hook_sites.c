@@ -1,6 +1,7 @@
 #include "attach/hook_sites.h"
 
 #include "attach/program_check.h"
+#include "share/mapping_calls.h"
 #include "share/patch/plan.h"
 #include "share/runtimes/markers.h"
 #include "share/util/text.h"
@@ -259,6 +260,10 @@ void hook_sites_init(struct hook_sites *sites, struct modules *modules, const st
         hook_sites_add_module(sites, modules, module, options);
     for (size_t i = 0; with_exec && i < LENGTH(exec_functions); i++)
         add_site(&in_libc, "", &exec_functions[i], false);
+    for (size_t i = 0; i < MAPPING_CALLS; i++) {
+        if (mapping_call_is_wanted(i, options->track))
+            add_site(&in_libc, "", &(struct known_function){mapping_call_names[i], HOOK_MAPPING, i}, false);
+    }
     if (options->find_leaks)
         add_site(&in_libc, "", &(struct known_function){"_exit", HOOK_EXIT}, false);
 }
