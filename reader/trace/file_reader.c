@@ -58,6 +58,16 @@ bool file_reader_next(struct file_reader *reader, uint64_t *type, struct cursor 
     return reader->state == FILE_SOUND;
 }
 
+void file_reader_resume(struct file_reader *reader)
+{
+    if (reader->state != FILE_CUT)
+        return;
+    ZSTD_DCtx_reset(reader->decompressor, ZSTD_reset_session_only);
+    reader->offset = reader->frame_offset;
+    reader->input.pos = reader->input.size = 0;
+    reader->state = FILE_SOUND;
+}
+
 bool file_reader_init(struct file_reader *reader, int fd, struct error *error)
 {
     *reader = (struct file_reader){fd, ZSTD_createDCtx(), {must_calloc(INPUT_SIZE, 1)}};

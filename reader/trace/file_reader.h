@@ -32,3 +32,6 @@ void file_reader_deinit(struct file_reader *reader);
 
 // False at the end of what is sound. `payload` lasts until the next call.
 bool file_reader_next(struct file_reader *reader, uint64_t *type, struct cursor *payload);
+
+// For a file that may have grown: goes back to the start of a frame that was cut off.
+void file_reader_resume(struct file_reader *reader);

@@ -1,0 +1,97 @@
+// Small parts that several sections of the page show.
+import {placeOf, remembered} from './data.js';
+import {html, svg} from './dom.js';
+import {amountText, bytesText, changeText, exactText, shortName, whereText} from './format.js';
+import {state} from './state.js';
+import {curveOf, highestStep, sitesOf, wholeSpan} from './sums.js';
+
+/** @typedef {import('./data.js').Source} Source */
+/** @typedef {import('./data.js').Cost} Cost */
+/** @typedef {import('./sums.js').Site} Site */
+
+/** The sites that have a colour of their own: the fastest growing, and those that ever held most. */
+export const leadingSites = remembered((/** @type {Source} */ source) => {
+  const [COLOURS, KEPT_FOR_GROWING] = [7, 3];
+  const held = sitesOf(source).filter((site) => site.trend).map((site) => {
+    const curve = curveOf(source, site.holders, wholeSpan(source));
+    return {site, most: curve[highestStep(curve)]};
+  }).filter(({most}) => most > 0).sort((a, b) => b.most - a.most).map(({site}) => site);
+  const growing = held.filter((site) => site.growth).sort((a, b) => b.growth - a.growth);
+  return [...new Set([...growing.slice(0, KEPT_FOR_GROWING), ...held])].slice(0, COLOURS);
+});
+
+/**
+ * @param {Source} source
+ * @param {Site} site
+ */
+export function colourClass(source, site) {
+  const index = leadingSites(source).indexOf(site);
+  return index < 0 ? 'series-rest' : `series-${index}`;
+}
+
+/** @param {import('./data.js').Place} place */
+export function shownName(place) {
+  return state.wholeNames ? place.name : shortName(place);
+}
+
+/**
+ * A function's name and its line.
+ * @param {Source} source
+ * @param {number} location
+ */
+export function placeLabel(source, location) {
+  const place = placeOf(source, location);
+  return html('span', {class: `place ${place.kind}`, title: `${place.name}\n${whereText(place, true)}`.trim()},
+    html('span', {class: 'name'}, shownName({...place, name: place.bareName})), ' ',
+    html('span', {class: 'where'}, whereText(place)));
+}
+
+/**
+ * A rounded figure, which gives the exact one under the pointer.
+ * @param {Cost} cost
+ * @param {number} amount
+ */
+export function amountLabel(cost, amount) {
+  return html('data', {value: amount, title: exactText(cost, amount), class: amount ? '' : 'zero'},
+    amountText(cost, amount));
+}
+
+/**
+ * @param {Cost} cost
+ * @param {number} difference
+ */
+export function changeLabel(cost, difference) {
+  const direction = difference > 0 ? 'more' : difference < 0 ? 'less' : 'zero';
+  return html('data', {value: difference, title: exactText(cost, difference), class: `change ${direction}`},
+    difference ? changeText(cost, difference) : 'same');
+}
+
+/** @param {Site} site */
+export function trendLabel({trend, growth}) {
+  return html('span', {class: `trend ${trend}`, title: trend}, growth ? `↗ ${bytesText(growth)}/s` : trend);
+}
+
+/**
+ * A site's live bytes over the whole recording, and in front, those that it allocated in the span.
+ * @param {Source} source
+ * @param {Site} site
+ * @param {import('./sums.js').Span} span
+ */
+export function sparkline(source, site, span) {
+  const [WIDTH, HEIGHT] = [120, 26];
+  const {steps} = source;
+  const whole = curveOf(source, site.holders, wholeSpan(source));
+  const most = whole[highestStep(whole)];
+  const x = (/** @type {number} */ step) =>
+    ((steps[step] - steps[0]) / (steps[steps.length - 1] - steps[0] || 1) * WIDTH).toFixed(1);
+  /** @type {(curve: Float64Array, span: import('./sums.js').Span) => string} */
+  const points = (curve, {from, to}) => Array.from(curve.subarray(from, to + 1),
+    (bytes, i) => `${x(from + i)},${(HEIGHT - 1 - bytes / (most || 1) * (HEIGHT - 2)).toFixed(1)}`).join(' ');
+  const inSpan = points(curveOf(source, site.holders, span), span);
+  return svg('svg', {class: `spark ${colourClass(source, site)}`, viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+    preserveAspectRatio: 'none', role: 'img'},
+  svg('title', {}, `Live bytes, up to ${bytesText(most)}`),
+  svg('polyline', {class: 'whole', points: points(whole, wholeSpan(source))}),
+  svg('polygon', {points: `${x(span.from)},${HEIGHT} ${inSpan} ${x(span.to)},${HEIGHT}`}),
+  svg('polyline', {points: inSpan}));
+}
