@@ -58,8 +58,9 @@ libreader_a_SOURCES = \
 	reader/record/gauges.h reader/record/intake.c reader/record/intake.h reader/record/layer_events.c \
 	reader/record/layer_events.h reader/record/layers.c reader/record/layers.h reader/record/ledger.c \
 	reader/record/ledger.h reader/record/lost_blocks.c reader/record/lost_blocks.h \
-	reader/record/merge.c reader/record/merge.h reader/record/origins.c reader/record/origins.h \
-	reader/record/pools.c reader/record/pools.h reader/record/recorder.c reader/record/recorder.h \
+	reader/record/mappings.c reader/record/mappings.h reader/record/merge.c reader/record/merge.h \
+	reader/record/origins.c reader/record/origins.h reader/record/pools.c reader/record/pools.h \
+	reader/record/recorder.c reader/record/recorder.h reader/record/spans.c reader/record/spans.h \
 	reader/report/folded.c reader/report/html.c reader/report/json.c reader/report/lines.c \
 	reader/report/massif.c reader/report/options.c reader/report/options.h reader/report/page.c \
 	reader/report/page.h reader/report/pprof.c reader/report/report.c reader/report/report.h \

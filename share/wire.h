@@ -88,6 +88,7 @@ enum wire_kind {
     WIRE_THREAD, // a wire_free of the id, as the program sees it, of the stream's new thread
     WIRE_MODULE,
     WIRE_MODULE_GONE, // a wire_free of the module's start
+    WIRE_MAPPING,
 
     // Each a wire_text.
     WIRE_NAMED_FRAME, // subject: its name; detail: line << 8 | frame_kind; text: function, NUL, file
@@ -161,6 +162,14 @@ static inline uint64_t wire_frame_name(uint64_t hash)
 struct wire_text {
     uint64_t stamp, size, subject, detail;
     char text[]; // padded to a whole word
+};
+
+// A call of share/mapping_calls.h that succeeded.
+struct wire_mapping {
+    uint64_t stamp, call, arguments[4];
+    uint64_t result; // for brk, the break before
+    uint64_t began; // a stamp from before the call
+    uint64_t stack, caller, is_in_allocator;
 };
 
 struct wire_layer_block {

@@ -1,6 +1,88 @@
 #include "preload/hooks/mappings.h"
 
+#include "preload/record.h"
+#include "share/mapping_calls.h"
+
+// Unlike thread_enter, this also lets in a call that an allocator makes. thread_set_busy(outer) must follow.
+static struct recorder *enter(uintptr_t frame, uintptr_t outer)
+{
+    struct recorder *recorder = NULL;
+    if (!outer)
+        recorder = thread_enter(frame);
+    else if (atomic_load(&gate.session_id) == this_thread.session_id)
+        recorder = this_thread.recorder;
+    if (recorder && outer & BUSY_RECORDING) {
+        // A signal handler has interrupted our own code.
+        channel_count_lost_event(recorder->stream.channel);
+        return NULL;
+    }
+    if (recorder)
+        thread_set_busy((outer ? outer : frame) | BUSY_RECORDING);
+    return recorder;
+}
+
+// Native frames only: a runtime that asks for memory may be in any state.
+static uint64_t capture_stack(struct recorder *recorder, uintptr_t frame, bool is_nested)
+{
+    struct unwinder *unwinder = &recorder->unwinder;
+    struct sent_stacks *sent = &recorder->session->sent;
+    struct registers caller = guest_registers_above((const uintptr_t *)frame);
+    // The hook around this one has yet to record the stack that it took.
+    if (is_nested && unwinder->leaf)
+        sent_stacks_send(sent, &recorder->stream, unwinder, unwinder->leaf->hash);
+    uint64_t stack = unwinder_capture(unwinder, caller.ip, caller.sp, caller.bp);
+    sent_stacks_send(sent, &recorder->stream, unwinder, stack);
+    return stack;
+}
+
+// A thread that ends gives up its stack so. It may never have needed a recorder.
+static bool is_own_stack(uintptr_t frame, uintptr_t end)
+{
+    enum { KEPT_BELOW_FRAME = 64 << 10 };
+    return frame - end < KEPT_BELOW_FRAME;
+}
+
+static bool is_of_interest(const struct call *call, uintptr_t frame)
+{
+    const uintptr_t *arguments = call->arguments;
+    if (call->datum == CALL_MADVISE)
+        return (int)arguments[2] == MADV_DONTNEED && !is_own_stack(frame, arguments[0] + arguments[1]);
+    return call->datum != CALL_BRK || arguments[0];
+}
+
 void hook_mapping(struct call *call)
 {
-    (void)call;
+    uintptr_t frame = THIS_FRAME(), outer = this_thread.busy;
+    struct recorder *recorder = is_of_interest(call, frame) ? enter(frame, outer) : NULL;
+    if (!recorder)
+        return;
+    uint64_t session_id = this_thread.session_id, began = stream_stamp(&recorder->stream, WIRE_MAPPING);
+    uint64_t old_break = call->datum == CALL_BRK ? (uint64_t)SYSCALL(brk, 0) : 0;
+    // The call may take long, and a signal handler that runs as it returns must be recorded.
+    thread_set_busy(outer);
+    uintptr_t result = call_original(call);
+    bool returns_address = call->datum == CALL_MMAP || call->datum == CALL_MREMAP;
+    if (returns_address ? result == (uintptr_t)MAP_FAILED : (int)result != 0)
+        return;
+
+    recorder = enter(frame, outer);
+    if (!recorder)
+        return;
+    bool needs_stack = call->datum != CALL_MUNMAP && call->datum != CALL_MADVISE;
+    uint64_t stack = needs_stack ? capture_stack(recorder, frame, outer) : WIRE_ROOT_WHOLE;
+    struct wire_mapping *record =
+        session_id == this_thread.session_id ? stream_reserve(&recorder->stream, WIRE_WORDS(*record)) : NULL;
+    if (record) {
+        const uintptr_t *arguments = call->arguments;
+        *record = (struct wire_mapping){stream_stamp(&recorder->stream, WIRE_MAPPING),
+                                        call->datum,
+                                        {arguments[0], arguments[1], arguments[2], arguments[3]},
+                                        returns_address ? result : old_break,
+                                        began,
+                                        stack,
+                                        call_return_address(call),
+                                        outer != 0};
+        stream_commit(&recorder->stream, WIRE_WORDS(*record));
+    }
+    thread_set_busy(outer);
 }

@@ -22,6 +22,7 @@ void unwinder_init(struct unwinder *unwinder, struct code_map *code, bool main_t
     uintptr_t top = main_thread ? getauxval(AT_RANDOM) : guest_thread_pointer();
     unwinder->code = code;
     unwinder->generation = 0;
+    unwinder->leaf = NULL;
     unwinder->stack_high = ROUND_DOWN(top, 8);
     unwinder->stack_low = ROUND_DOWN(top, MACHINE_PAGE_SIZE);
     unwinder->found_stack_limit = false;

@@ -1,8 +1,7 @@
 #include "reader/record/catalogue.h"
 
 #include "share/util/hash.h"
-
-#include <string.h>
+#include "share/util/text.h"
 
 // A frame's key is its module's id above its offset, below a bit for those in an interpreter.
 enum { OFFSET_BITS = 47, MAX_MODULES = 1 << (63 - OFFSET_BITS), MAX_LOADED_MODULES = 16384 };
@@ -56,30 +55,39 @@ static size_t modules_up_to(const struct catalogue *catalogue, uint64_t address)
     return low;
 }
 
+void catalogue_identify_module(struct catalogue *catalogue, struct placed_module *module, const char *path,
+                               const struct build_id *build_id)
+{
+    // Without a build-id, a file of the same name may have changed since it was last loaded.
+    uint64_t identity = build_id->size
+                            ? hash_bytes(hash_bytes(0, path, strlen(path)), build_id, sizeof *build_id)
+                            : catalogue->module_count;
+    module->id = id_map_intern(&catalogue->module_ids, identity, catalogue->module_count);
+    if (module->id != catalogue->module_count)
+        return;
+    buffer payload = {0};
+    catalogue->module_count++;
+    put_text(&payload, path);
+    put_counted(&payload, build_id->bytes, build_id->size);
+    put_record(&catalogue->modules, RECORD_MODULE, &payload);
+    vector_deinit(&payload);
+    catalogue->listener.module(catalogue->listener.context, module, path, build_id);
+}
+
 void catalogue_load(struct catalogue *catalogue, const struct wire_module *module, const char *path)
 {
     struct build_id build_id = build_id_from(
         cursor_over(module->build_id.bytes, MINIMUM(module->build_id.size, sizeof build_id.bytes)));
-    // Without a build-id, a file of the same name may have changed since it was last loaded.
-    uint64_t identity = build_id.size
-                            ? hash_bytes(hash_bytes(0, path, strlen(path)), &build_id, sizeof build_id)
-                            : catalogue->module_count;
+    const char *name = path_file_name(path);
     struct placed_module placed = {module->start,
                                    module->end,
                                    module->bias,
                                    module->header,
-                                   id_map_intern(&catalogue->module_ids, identity, catalogue->module_count),
-                                   module->flags & WIRE_MODULE_IS_OURS,
-                                   module->flags & WIRE_MODULE_IS_PROGRAM};
-    if (placed.id == catalogue->module_count) {
-        buffer payload = {0};
-        catalogue->module_count++;
-        put_text(&payload, path);
-        put_counted(&payload, build_id.bytes, build_id.size);
-        put_record(&catalogue->modules, RECORD_MODULE, &payload);
-        vector_deinit(&payload);
-        catalogue->listener.module(catalogue->listener.context, &placed, path, &build_id);
-    }
+                                   .is_ours = module->flags & WIRE_MODULE_IS_OURS,
+                                   .is_program = module->flags & WIRE_MODULE_IS_PROGRAM,
+                                   .is_libc = text_starts_with(name, "libc.so") ||
+                                              text_starts_with(name, "libc-2.")};
+    catalogue_identify_module(catalogue, &placed, path, &build_id);
     size_t at = modules_up_to(catalogue, placed.start);
     vector_push(&catalogue->loaded, placed);
     struct placed_module *items = catalogue->loaded.items;
@@ -129,20 +137,32 @@ uint32_t catalogue_frame_of_text(struct catalogue *catalogue, enum frame_kind ki
     return frame;
 }
 
-static uint32_t identify_frame(struct catalogue *catalogue, uint64_t pc, bool in_interpreter)
+static const struct placed_module *module_at(const struct catalogue *catalogue, uint64_t pc)
+{
+    size_t after = modules_up_to(catalogue, pc);
+    return after && pc < catalogue->loaded.items[after - 1].end ? &catalogue->loaded.items[after - 1] : NULL;
+}
+
+bool catalogue_is_in_libc(const struct catalogue *catalogue, uint64_t pc)
+{
+    const struct placed_module *module = module_at(catalogue, pc);
+    return module && module->is_libc;
+}
+
+uint32_t catalogue_frame_in(struct catalogue *catalogue, const struct placed_module *module, uint64_t pc,
+                            enum frame_kind kind)
 {
     static const struct placed_module nowhere = {.id = MODULE_NONE};
-    size_t after = modules_up_to(catalogue, pc);
-    const struct placed_module *module = after ? &catalogue->loaded.items[after - 1] : &nowhere;
-    module = pc < module->end ? module : &nowhere;
+    module = module ? module : &nowhere;
     if (module->is_ours)
         return FRAME_OURS;
     uint64_t offset = (pc - module->bias) & (((uint64_t)1 << OFFSET_BITS) - 1);
-    uint32_t frame = id_map_intern(
-        &catalogue->frame_ids, (uint64_t)in_interpreter << 63 | (uint64_t)module->id << OFFSET_BITS | offset,
-        catalogue->frame_count);
+    uint32_t frame = id_map_intern(&catalogue->frame_ids,
+                                   (uint64_t)(kind == FRAME_INTERPRETER) << 63 |
+                                       (uint64_t)module->id << OFFSET_BITS | offset,
+                                   catalogue->frame_count);
     if (frame == catalogue->frame_count) {
-        define_frame(catalogue, module->id, offset, in_interpreter ? FRAME_INTERPRETER : FRAME_NATIVE);
+        define_frame(catalogue, module->id, offset, kind);
         catalogue->listener.frame(catalogue->listener.context, frame, module->id, offset);
     }
     return frame;
@@ -155,17 +175,18 @@ static uint32_t frame_for(struct catalogue *catalogue, uint64_t return_address)
     uint32_t frame = id_map_find(&catalogue->frames_by_address, return_address);
     if (unlikely(frame == ID_NONE)) {
         // The call is what has a line; the return address may already belong to the next.
-        frame = identify_frame(catalogue, (return_address & ~WIRE_INTERPRETER_FRAME) - 1,
-                               return_address & WIRE_INTERPRETER_FRAME);
+        uint64_t pc = (return_address & ~WIRE_INTERPRETER_FRAME) - 1;
+        frame =
+            catalogue_frame_in(catalogue, module_at(catalogue, pc), pc,
+                               return_address & WIRE_INTERPRETER_FRAME ? FRAME_INTERPRETER : FRAME_NATIVE);
         id_map_intern(&catalogue->frames_by_address, return_address, frame);
     }
     return frame;
 }
 
-uint32_t catalogue_extend_stack(struct catalogue *catalogue, uint32_t parent, uint64_t hash,
-                                uint64_t return_address)
+uint32_t catalogue_extend_stack(struct catalogue *catalogue, uint32_t parent, uint64_t hash, uint32_t frame)
 {
-    uint32_t frame = frame_for(catalogue, return_address), fresh = catalogue->stack_count;
+    uint32_t fresh = catalogue->stack_count;
     if (frame == ID_NONE)
         return ID_NONE;
     uint32_t stack = id_map_intern(&catalogue->stack_ids, hash, frame == FRAME_OURS ? parent : fresh);
@@ -181,7 +202,7 @@ bool catalogue_define_stacks(struct catalogue *catalogue, const struct wire_stac
     uint32_t parent = catalogue_stack(catalogue, stacks->parent);
     for (uint64_t i = 0; i < stacks->count && parent != ID_NONE; i++)
         parent = catalogue_extend_stack(catalogue, parent, stacks->frames[i].stack,
-                                        stacks->frames[i].return_address);
+                                        frame_for(catalogue, stacks->frames[i].return_address));
     return parent != ID_NONE;
 }
 

@@ -9,7 +9,7 @@
 struct placed_module {
     uint64_t start, end, bias, header;
     uint32_t id;
-    bool is_ours, is_program;
+    bool is_ours, is_program, is_libc;
 };
 
 // Told of each new module and frame, so that their symbols can be looked up.
@@ -44,6 +44,15 @@ void catalogue_forget_image(struct catalogue *catalogue);
 void catalogue_load(struct catalogue *catalogue, const struct wire_module *module, const char *path);
 void catalogue_unload(struct catalogue *catalogue, uint64_t start);
 
+bool catalogue_is_in_libc(const struct catalogue *catalogue, uint64_t pc);
+
+// For code that the library has not told of. The first fills in the module's id; `module` may be NULL
+// in the second, which gives FRAME_NONE for a frame of ours.
+void catalogue_identify_module(struct catalogue *catalogue, struct placed_module *module, const char *path,
+                               const struct build_id *build_id);
+uint32_t catalogue_frame_in(struct catalogue *catalogue, const struct placed_module *module, uint64_t pc,
+                            enum frame_kind kind);
+
 // A frame that comes with its own symbols. Equal ones share an id.
 uint32_t catalogue_frame_of_text(struct catalogue *catalogue, enum frame_kind kind, const char *function,
                                  const char *file, uint32_t line);
@@ -54,9 +63,8 @@ static inline uint32_t catalogue_named_frame(const struct catalogue *catalogue, 
     return id_map_find(&catalogue->frames_by_name, name);
 }
 
-// The stack that is `parent` with a call at this return address. `hash` names it.
-uint32_t catalogue_extend_stack(struct catalogue *catalogue, uint32_t parent, uint64_t hash,
-                                uint64_t return_address);
+// The stack that is `parent` with one more frame. `hash` names it.
+uint32_t catalogue_extend_stack(struct catalogue *catalogue, uint32_t parent, uint64_t hash, uint32_t frame);
 
 // False if the parent, or a named frame, is unknown.
 bool catalogue_define_stacks(struct catalogue *catalogue, const struct wire_stack *stacks);

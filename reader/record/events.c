@@ -17,6 +17,7 @@ void events_deinit(struct events *events)
     catalogue_deinit(&events->catalogue);
     ledger_deinit(&events->ledger);
     layers_deinit(&events->layers);
+    mappings_deinit(&events->mappings);
     origins_deinit(&events->origins);
     vector_deinit(&events->streams);
     vector_for_each(thread, &events->threads)
@@ -35,6 +36,16 @@ static void abandon_resize(struct events *events, struct event_stream *stream)
     stream->resizing_older = false;
 }
 
+static struct mapping_books books_for(struct events *events, uint32_t thread)
+{
+    return (struct mapping_books){&events->catalogue,
+                                  &events->origins,
+                                  events->layers.by_id[SOURCE_MMAP],
+                                  events->layers.by_id[SOURCE_BRK],
+                                  thread,
+                                  events->now_us};
+}
+
 void events_start_image(struct events *events, char *program_path, uint64_t now_us)
 {
     events->now_us = MAXIMUM(events->now_us, now_us);
@@ -42,6 +53,8 @@ void events_start_image(struct events *events, char *program_path, uint64_t now_
         abandon_resize(events, stream);
     struct release release = {events->now_us, .manner = MANNER_EXEC};
     ledger_release_all(&events->ledger, release);
+    struct mapping_books books = books_for(events, ID_NONE);
+    mappings_release_all(&events->mappings, &books);
     layers_release_all(&events->layers, release);
     events->streams.count = 0;
     id_map_clear(&events->origins.ids);
@@ -77,6 +90,9 @@ ALWAYS_INLINE size_t record_length(const uint64_t *at, size_t available)
     case WIRE_MODULE:
         length = available > 1 && at[1] <= WIRE_MAX_PATH ? WIRE_WORDS(struct wire_module) + (at[1] + 7) / 8
                                                          : SIZE_MAX;
+        break;
+    case WIRE_MAPPING:
+        length = WIRE_WORDS(struct wire_mapping);
         break;
     case WIRE_NAMED_FRAME ... WIRE_NOTE:
         length = available > 1 && at[1] <= WIRE_MAX_PATH ? WIRE_WORDS(struct wire_text) + (at[1] + 7) / 8
@@ -156,7 +172,7 @@ static void complete_resize(struct events *events, struct event_stream *stream, 
     stream->resizing_older = false;
 }
 
-static void mark_active(struct events *events, uint32_t thread)
+void events_note_activity(struct events *events, uint32_t thread)
 {
     if (thread != ID_NONE && !events->threads.items[thread].is_active) {
         events->threads.items[thread].is_active = true;
@@ -164,13 +180,13 @@ static void mark_active(struct events *events, uint32_t thread)
     }
 }
 
-static void take_thread(struct events *events, struct event_stream *stream, uint64_t tid)
+uint32_t events_add_thread(struct events *events, uint64_t tid)
 {
-    abandon_resize(events, stream);
-    *stream = (struct event_stream){(uint32_t)events->threads.count};
-    vector_push(&events->threads, (struct event_thread){tid, .first_name = events->listener.thread_name(
-                                                                 events->listener.catalogue.context, tid)});
-    mark_active(events, stream->thread);
+    uint32_t id = (uint32_t)events->threads.count;
+    char *name = events->listener.thread_name(events->listener.catalogue.context, tid);
+    vector_push(&events->threads, (struct event_thread){tid, .first_name = name});
+    events_note_activity(events, id);
+    return id;
 }
 
 static void take_module(struct events *events, const struct wire_module *module)
@@ -203,6 +219,43 @@ static bool take_text(struct events *events, const struct wire_text *record)
     }
 }
 
+// False if it makes no sense.
+static bool take_other_record(struct events *events, struct event_stream *stream, const uint64_t *at)
+{
+    struct mapping_books books;
+    switch (at[0] & WIRE_KIND_MASK) {
+    case WIRE_STACK:
+        return catalogue_define_stacks(&events->catalogue, (const struct wire_stack *)at);
+    case WIRE_THREAD:
+        abandon_resize(events, stream);
+        *stream = (struct event_stream){events_add_thread(events, at[1])};
+        return true;
+    case WIRE_MODULE:
+        take_module(events, (const struct wire_module *)at);
+        return true;
+    case WIRE_MODULE_GONE:
+        catalogue_unload(&events->catalogue, at[1]);
+        return true;
+    case WIRE_MAPPING:
+        books = books_for(events, stream->thread);
+        return mappings_take(&events->mappings, &books, (const struct wire_mapping *)at);
+    case WIRE_NAMED_FRAME ... WIRE_NOTE:
+        return take_text(events, (const struct wire_text *)at);
+    case WIRE_LAYER_ALLOCATE ... WIRE_COLLECTIONS:
+        return layer_events_take(events, stream, at);
+    default:
+        return false;
+    }
+}
+
+bool events_have_room(struct events *events)
+{
+    if (!catalogue_has_room(&events->catalogue) ||
+        MAXIMUM(events->origins.count, events->threads.count) >= TRACE_MAX_ITEMS)
+        break_off(events, END_READER_LIMIT);
+    return !events->broken;
+}
+
 __attribute__((noinline)) static void take_rare_record(struct events *events, struct event_stream *stream,
                                                        const uint64_t *at)
 {
@@ -211,47 +264,25 @@ __attribute__((noinline)) static void take_rare_record(struct events *events, st
     case WIRE_FREE_WITH_STACK:
         take_free(events, stream, at[1],
                   stack_or_empty(events, ((const struct wire_free_with_stack *)at)->stack));
-        return;
+        break;
     case WIRE_RESIZE_BEGIN:
         begin_resize(events, stream, at[1]);
-        return;
+        break;
     case WIRE_RESIZE_DONE:
         complete_resize(events, stream, stack_or_empty(events, allocation->stack));
         take_allocation(events, stream, allocation);
-        return;
+        break;
     case WIRE_RESIZE_FREED:
         complete_resize(events, stream, STACK_EMPTY);
-        return;
+        break;
     case WIRE_RESIZE_FAILED:
         abandon_resize(events, stream);
-        return;
-    case WIRE_STACK:
-        if (!catalogue_define_stacks(&events->catalogue, (const struct wire_stack *)at))
-            break_off(events, END_BAD_EVENTS);
-        break;
-    case WIRE_THREAD:
-        take_thread(events, stream, at[1]);
-        break;
-    case WIRE_MODULE:
-        take_module(events, (const struct wire_module *)at);
-        break;
-    case WIRE_MODULE_GONE:
-        catalogue_unload(&events->catalogue, at[1]);
-        break;
-    case WIRE_NAMED_FRAME ... WIRE_NOTE:
-        if (!take_text(events, (const struct wire_text *)at))
-            break_off(events, END_BAD_EVENTS);
-        break;
-    case WIRE_LAYER_ALLOCATE ... WIRE_COLLECTIONS:
-        if (!layer_events_take(events, stream, at))
-            break_off(events, END_BAD_EVENTS);
         break;
     default:
-        break_off(events, END_BAD_EVENTS);
+        if (!take_other_record(events, stream, at))
+            break_off(events, END_BAD_EVENTS);
+        events_have_room(events);
     }
-    if (!catalogue_has_room(&events->catalogue) || events->origins.count >= TRACE_MAX_ITEMS ||
-        events->threads.count >= TRACE_MAX_ITEMS)
-        break_off(events, END_READER_LIMIT);
 }
 
 static struct event_stream *stream_at(struct events *events, uint32_t index)
@@ -289,7 +320,7 @@ const uint64_t *events_take(struct events *events, uint32_t index, const uint64_
                             uint64_t limit)
 {
     struct event_stream *stream = stream_at(events, index);
-    mark_active(events, stream->thread);
+    events_note_activity(events, stream->thread);
     do {
         size_t length = record_length(at, (size_t)(end - at));
         if (unlikely(!length || events->broken)) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "reader/record/catalogue.h"
-#include "reader/record/layers.h"
+#include "reader/record/mappings.h"
 #include "share/control.h"
 
 // What is remembered of each stream's current thread.
@@ -41,6 +41,7 @@ struct events {
     struct catalogue catalogue;
     struct ledger ledger; // the heap's
     struct layers layers;
+    struct mappings mappings;
     struct origins origins;
     uint64_t hook_hits[MAX_COUNTED_HOOKS];
     VECTOR(struct event_stream) streams;
@@ -60,6 +61,13 @@ void events_deinit(struct events *events);
 
 // A new program image: the blocks of the old one, if any, go with it. Takes over `program_path`.
 void events_start_image(struct events *events, char *program_path, uint64_t now_us);
+
+// A new thread's id in the trace, or an earlier one's mark that it is still at work.
+uint32_t events_add_thread(struct events *events, uint64_t tid);
+void events_note_activity(struct events *events, uint32_t thread);
+
+// False, and broken, once an id is about to outgrow its limit.
+bool events_have_room(struct events *events);
 
 void events_prefetch(struct events *events, uint32_t stream, const uint64_t *at, const uint64_t *end);
 

@@ -76,14 +76,14 @@ bool layer_events_take(struct events *events, struct event_stream *stream, const
 {
     enum wire_kind kind = at[0] & WIRE_KIND_MASK;
     uint64_t source = at[1] >> (WIRE_VALUE_BITS + 8), hook = at[1] >> WIRE_VALUE_BITS & UINT8_MAX;
-    struct layer *layer = layers_find(&events->layers, source);
+    struct layer *layer = source < TRACKABLE_SOURCES ? NULL : layers_find(&events->layers, source);
     if (kind == WIRE_COLLECTIONS && (layer || source == SOURCE_HEAP)) {
         // A moment of its own, so that each block is either older or younger.
         ledger_note_collections(layer ? &layer->ledger : &events->ledger, wire_untagged(at[1]),
                                 ++events->now_us);
         return true;
     }
-    if (!layer || source < TRACKABLE_SOURCES || hook >= MAX_COUNTED_HOOKS)
+    if (!layer || hook >= MAX_COUNTED_HOOKS)
         return false;
     events->hook_hits[hook]++;
     if (kind <= WIRE_LAYER_RESIZE)

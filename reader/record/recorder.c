@@ -212,6 +212,10 @@ static void start_image(struct recorder *recorder, const struct control_message 
     gauges_deinit(&recorder->gauges);
     gauges_init(&recorder->gauges, message->pid);
     events_start_image(&recorder->events, path_of(fds[IMAGE_PROGRAM]), time_us);
+    struct memory_map map;
+    if (memory_map_init(&map, proc_live_thread(message->pid)))
+        mappings_seed(&recorder->events.mappings, &map);
+    memory_map_deinit(&map);
     symbol_client_start_image(&recorder->symbols, message->pid, fds[IMAGE_ROOT], fds[IMAGE_PROGRAM]);
     AUTO_FREE char *perf_map = must_asprintf("/tmp/perf-%d.map", recorder->gauges.inner_pid);
     symbol_client_add_module(&recorder->symbols, MODULE_NONE, 0, false, perf_map, &(struct build_id){0});

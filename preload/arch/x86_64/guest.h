@@ -77,3 +77,8 @@ struct call {
 
 void guest_guard_any(void);
 void guest_call_original(struct call *call, size_t stack_words);
+
+static inline uintptr_t call_return_address(const struct call *call)
+{
+    return call->stack_arguments[-1];
+}
