@@ -1,5 +1,7 @@
 #include "preload/hooks/pools.h"
 
+#include "preload/hooks/api.h"
+
 void hook_pool(struct call *call)
 {
     (void)call;
@@ -13,6 +15,7 @@ void hook_api(struct call *call)
 void pools_begin(struct recorder *recorder)
 {
     (void)recorder;
+    api_forget_sources();
 }
 
 bool pools_may_be_in(const struct session *session, const struct exports *module)

@@ -1,0 +1,162 @@
+#include "preload/hooks/api.h"
+
+#include "preload/record.h"
+#include "preload/segments.h"
+#include "share/util/cursor.h"
+#include "share/util/hash.h"
+
+#define MEMATTACH_TYPES_ONLY_
+#include "share/include/memattach.h"
+
+#include <string.h>
+
+enum { FIRST_SOURCE = FIRST_POOL_SOURCE + MAX_POOL_SPECS, SOURCES = MAX_SOURCES - FIRST_SOURCE };
+enum { MAX_COUNTERS = 32 };
+
+static struct {
+    struct source_slot {
+        _Atomic uint64_t hash; // of its name; 0 while free
+        _Atomic bool is_announced;
+    } slots[SOURCES];
+    _Atomic bool overflowed;
+} sources;
+
+// Where modules keep their count of pauses: the same distance below every thread's pointer.
+static _Atomic size_t counters[MAX_COUNTERS];
+// Those of the modules whose counts lie elsewhere in each thread.
+static __thread uint32_t other_pauses;
+
+// Static thread-local storage grows down from the thread pointer, so whatever lies above ours is static.
+static bool add_counter(size_t distance)
+{
+    if (!distance || distance >= guest_thread_pointer() - (uintptr_t)&other_pauses)
+        return false;
+    for (_Atomic size_t *counter = counters; counter < counters + MAX_COUNTERS; counter++) {
+        size_t known = atomic_load(counter);
+        if ((!known && atomic_compare_exchange_strong(counter, &known, distance)) || known == distance)
+            return true;
+    }
+    return false;
+}
+
+void api_count_pauses(void)
+{
+    int64_t pauses = other_pauses;
+    for (size_t i = 0; i < MAX_COUNTERS && counters[i]; i++)
+        pauses += *(const int *)(guest_thread_pointer() - counters[i]);
+    this_thread.pauses = (uint32_t)MAXIMUM(pauses, 0);
+}
+
+static void take_pause(int request, size_t distance)
+{
+    if (!add_counter(distance))
+        other_pauses = request == MEMATTACH_PAUSE_ ? other_pauses + 1 : other_pauses - (other_pauses > 0);
+    api_count_pauses();
+}
+
+void api_forget_sources(void)
+{
+    memset(&sources, 0, sizeof sources);
+}
+
+// 0 where there is no room for another. Threads that meet a new name together each announce it.
+static uint8_t source_named(struct recorder *recorder, const char *name)
+{
+    uint64_t hash = hash_bytes(0, name, strnlen(name, SOURCE_NAME_SIZE - 1)) | 1;
+    for (size_t i = 0; i < SOURCES; i++) {
+        struct source_slot *slot = &sources.slots[i];
+        uint64_t known = atomic_load_explicit(&slot->hash, memory_order_relaxed);
+        if (known != hash &&
+            (known || (!atomic_compare_exchange_strong(&slot->hash, &known, hash) && known != hash)))
+            continue;
+        if (unlikely(!atomic_load_explicit(&slot->is_announced, memory_order_acquire))) {
+            record_source(recorder, FIRST_SOURCE + i, name);
+            atomic_store_explicit(&slot->is_announced, true, memory_order_release);
+        }
+        return FIRST_SOURCE + i;
+    }
+    _Static_assert(SOURCES == 32, "the note below");
+    if (!atomic_exchange(&sources.overflowed, true))
+        record_note(recorder, "pools are reported under more than 32 names; the further ones are left out");
+    return 0;
+}
+
+static void record_request(struct recorder *recorder, uintptr_t frame, int request, struct layer layer,
+                           uintptr_t old_block, struct new_block *block)
+{
+    if (request == MEMATTACH_RESET_) {
+        record_reset(recorder, layer, block->pool);
+    } else if (request == MEMATTACH_FREE_) {
+        if (block->address)
+            record_free(recorder, layer, block->address);
+    } else if (block->address) {
+        block->stack = record_stack(recorder, frame, old_block);
+        if (old_block)
+            record_resize(recorder, layer, old_block, block);
+        else
+            record_allocation(recorder, layer, block);
+    } else if (old_block && !block->size) {
+        record_free(recorder, layer, old_block);
+    }
+}
+
+// A request from a newer header is ignored.
+static int entry(int request, const char *name, const void *pool, const void *old_block, const void *block,
+                 size_t size)
+{
+    if (request == MEMATTACH_IS_RECORDING_)
+        return atomic_load(&gate.session_id) != 0;
+    if (request == MEMATTACH_PAUSE_ || request == MEMATTACH_RESUME_) {
+        take_pause(request, size);
+        return 0;
+    }
+    struct recorder *recorder = thread_enter(THIS_FRAME());
+    if (!recorder)
+        return 0;
+    if (request == MEMATTACH_MARK_ && name && *name) {
+        record_mark(recorder, name);
+    } else if (request >= MEMATTACH_ALLOC_ && request <= MEMATTACH_RESET_) {
+        struct layer layer = {source_named(recorder, name && *name ? name : "pool")};
+        struct new_block reported = {(uintptr_t)block, size, .pool = pool ? (uintptr_t)pool : NAMELESS_POOL};
+        if (layer.source)
+            record_request(recorder, THIS_FRAME(), request, layer, (uintptr_t)old_block, &reported);
+    }
+    thread_leave();
+    return 0;
+}
+
+static void connect_notes(const struct loaded_segments *segments, struct cursor notes, size_t alignment)
+{
+    static const char owner[] = "memattach";
+    enum { LINK_NOTE = 1, NOTE_HEADER_SIZE = 12 };
+    while (cursor_left(&notes)) {
+        uint64_t name_size = cursor_fixed(&notes, 4), size = cursor_fixed(&notes, 4);
+        uint64_t type = cursor_fixed(&notes, 4);
+        struct cursor name =
+            cursor_take(&notes, ROUND_UP(NOTE_HEADER_SIZE + name_size, alignment) - NOTE_HEADER_SIZE);
+        struct cursor content = cursor_take(&notes, ROUND_UP(size, alignment));
+        if (notes.failed || type != LINK_NOTE || size < 4 || name_size != sizeof owner ||
+            memcmp(name.at, owner, sizeof owner) != 0)
+            continue;
+        uintptr_t address = (uintptr_t)content.at;
+        address += (uintptr_t)sign_extend(cursor_fixed(&content, 4), 32);
+        struct memattach_link_ *link = (struct memattach_link_ *)address;
+        if (address % sizeof(void *) || !(loaded_protection(segments, address, sizeof *link) & PROT_WRITE))
+            continue;
+        // In this order, and the header's in the other: one of us sees what the other stored.
+        __atomic_store_n(&link->entry, entry, __ATOMIC_SEQ_CST);
+        if (add_counter(__atomic_load_n(&link->pauses_below_thread, __ATOMIC_SEQ_CST)))
+            api_count_pauses();
+    }
+}
+
+void api_connect(uintptr_t header)
+{
+    struct loaded_segments segments = loaded_segments_at(header);
+    for (const Elf64_Phdr *segment = segments.first; segment < segments.end; segment++) {
+        uintptr_t start = segments.bias + segment->p_vaddr;
+        if (segment->p_type == PT_NOTE && loaded_protection(&segments, start, segment->p_filesz) & PROT_READ)
+            connect_notes(&segments, cursor_over((const void *)start, segment->p_filesz),
+                          segment->p_align == 8 ? 8 : 4);
+    }
+}

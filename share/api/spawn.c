@@ -1,0 +1,136 @@
+#include "share/api/spawn.h"
+
+#include "share/util/compiler.h"
+#include "share/util/text.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { STACK_SIZE = 32 << 10, MAX_VARIABLES = 4096 };
+
+// The two new processes run in our memory, since a fork of a large program is slow and may fail.
+static struct {
+    char program[PATH_MAX], pid[16], complaint[PATH_MAX + 64];
+    char *arguments[6], *environment[MAX_VARIABLES + 1];
+    int socket;
+    pid_t result;
+    _Alignas(16) char stacks[2][STACK_SIZE];
+} launch;
+
+// Beside this library, as in a build folder; or in an installation, which may have been moved.
+static void find_program(char *path)
+{
+    static const char *const routes[] = {"", "../bin/", "../../bin/"};
+    Dl_info self;
+    const char *library = dladdr(&launch, &self) && self.dli_fname ? self.dli_fname : "";
+    int folder_length = (int)(path_file_name(library) - library);
+    // A relative path means something else once the program has changed its folder.
+    for (size_t i = 0; library[0] == '/' && i < LENGTH(routes); i++) {
+        snprintf(path, PATH_MAX, "%.*s%smemattach", folder_length, library, routes[i]);
+        if (access(path, X_OK) == 0)
+            return;
+    }
+    snprintf(path, PATH_MAX, "%s/memattach", BINDIR);
+}
+
+static void prepare(const char *trace, int socket)
+{
+    char *arguments[] = {launch.program, "-p", launch.pid, trace ? "-o" : NULL, (char *)trace, NULL};
+    size_t count = 0;
+    find_program(launch.program);
+    snprintf(launch.pid, sizeof launch.pid, "%d", getpid());
+    snprintf(launch.complaint, sizeof launch.complaint,
+             "memattach: cannot start %s; install memattach again\n", launch.program);
+    memcpy(launch.arguments, arguments, sizeof arguments);
+    for (char **entry = environ; entry && *entry && count < MAX_VARIABLES; entry++) {
+        if (!text_starts_with(*entry, "LD_PRELOAD="))
+            launch.environment[count++] = *entry;
+    }
+    launch.environment[count] = NULL;
+    launch.socket = socket;
+}
+
+static void close_from(int first)
+{
+#ifdef SYS_close_range
+    if (syscall(SYS_close_range, first, UINT_MAX, 0) == 0)
+        return;
+#endif
+    for (long fd = first, limit = sysconf(_SC_OPEN_MAX); fd < limit; fd++)
+        close((int)fd);
+}
+
+// In a session of its own, so that Ctrl-C stays the program's.
+static int become_memattach(void *unused)
+{
+    (void)unused;
+    sigset_t none;
+    char go;
+    setsid();
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        dup2(launch.socket, fd);
+        fcntl(fd, F_SETFD, 0);
+    }
+    close_from(STDERR_FILENO + 1);
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (read(STDIN_FILENO, &go, 1) != 1)
+        return 1;
+    execve(launch.program, launch.arguments, launch.environment);
+    return (int)write(STDERR_FILENO, launch.complaint, strlen(launch.complaint));
+}
+
+// Its end sends no signal, and makes memattach an orphan.
+static int go_between(void *unused)
+{
+    pid_t pid = clone(become_memattach, launch.stacks[1] + STACK_SIZE, CLONE_VM | SIGCHLD, unused);
+    launch.result = pid < 0 ? -errno : pid;
+    return 0;
+}
+
+static pid_t start_orphan(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    launch.result = -ECHILD;
+    pid_t middle = clone(go_between, launch.stacks[0] + STACK_SIZE, CLONE_VM | CLONE_VFORK, NULL);
+    if (middle < 0)
+        launch.result = -errno;
+    else
+        waitpid(middle, NULL, __WCLONE);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return launch.result;
+}
+
+pid_t spawn_memattach(const char *trace, int *socket)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return -errno;
+    prepare(trace, ends[1]);
+    pid_t pid = start_orphan();
+    close(ends[1]);
+    if (pid < 0) {
+        close(ends[0]);
+        return pid;
+    }
+    // Yama lets only an ancestor trace us otherwise. Without Yama this fails, and is not needed.
+    prctl(PR_SET_PTRACER, pid, 0, 0, 0);
+    send(ends[0], "", 1, MSG_NOSIGNAL);
+    *socket = ends[0];
+    return pid;
+}
