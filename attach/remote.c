@@ -3,6 +3,7 @@
 #include "share/util/units.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -91,6 +92,8 @@ static bool run(struct remote *remote, const struct cpu_registers *start, struct
         if (stop == STOP_SYSCALL_EXIT && CPU_SP(&tracee->registers) == remote->frame &&
             CPU_PC(&tracee->registers) == cpu_pc_after_syscall(remote->libc.syscall_and_return))
             return true;
+        if (stop == STOP_CLONED)
+            remote->clone = tracee_clone_id(tracee);
         if (stop == STOP_SYSCALL_ENTRY && opens_redirected_path(remote))
             redirect_open(remote, deadline);
         if (stop == STOP_SIGNAL && is_own_fault(tracee)) {
@@ -195,8 +198,8 @@ static bool save_thread(struct remote *remote, struct error *error)
     return write_frame(remote, frame) || fail(error, "the stack of its thread %d is full; try again", tid);
 }
 
-bool remote_init(struct remote *remote, const struct tracee *tracee, const struct target *target,
-                 const struct libc_entries *libc, struct error *error)
+bool remote_init_for_syscalls(struct remote *remote, const struct tracee *tracee, const struct target *target,
+                              const struct libc_entries *libc, struct error *error)
 {
     *remote = (struct remote){target, *libc, *tracee, tracee->registers};
     if (!save_thread(remote, error)) {
@@ -209,10 +212,42 @@ bool remote_init(struct remote *remote, const struct tracee *tracee, const struc
     cpu_prepare_syscall(&harmless, libc->syscall_and_return, remote->frame, SYS_getpid, (uint64_t[6]){0});
     remote->lost = !cpu_set_registers(tracee->tid, &harmless) ||
                    ptrace(PTRACE_SETSIGMASK, tracee->tid, sizeof blocked, &blocked) != 0;
+    return true;
+}
+
+bool remote_init(struct remote *remote, const struct tracee *tracee, const struct target *target,
+                 const struct libc_entries *libc, struct error *error)
+{
+    if (!remote_init_for_syscalls(remote, tracee, target, libc, error))
+        return false;
     if (map_scratch(remote, error))
         return true;
     remote_deinit(remote);
     return false;
+}
+
+bool remote_fork(struct remote *remote, struct remote *copy, long *result, struct error *error)
+{
+    enum { TRIES = 4, SIGNAL_CAME = -513 }; // the kernel's ERESTARTNOINTR
+    AUTO_FREE struct cpu_return_frame *last = must_calloc(1, sizeof *last);
+    cpu_build_exit_frame(last, &remote->saved_registers, remote->frame, remote->libc.syscall_and_return,
+                         remote->libc.signal_return);
+    *copy = (struct remote){remote->target, remote->libc, .saved_registers = remote->saved_registers,
+                            .frame = last->address};
+    if (!write_frame(remote, last) || !tracee_catch_clones(&remote->tracee, true))
+        return fail(error, "the stack of its thread %d is full", remote->tracee.tid);
+    bool ran = true;
+    remote->clone = 0;
+    *result = SIGNAL_CAME;
+    for (int try = 0; try < TRIES && ran && *result == SIGNAL_CAME; try++)
+        ran = remote_syscall(remote, SYS_clone, (uint64_t[6]){CLONE_FILES, last->address}, result, error);
+    tracee_catch_clones(&remote->tracee, false);
+    copy->tracee.tid = remote->clone;
+    if (!ran || *result < 0)
+        return ran;
+    return (remote->clone && tracee_wait(&copy->tracee, monotonic_us() + CALL_PATIENCE_US) > STOP_GONE &&
+            tracee_die_with_us(&copy->tracee)) ||
+           fail(error, "its copy was killed at once");
 }
 
 void remote_deinit(struct remote *remote)

@@ -28,12 +28,16 @@ struct remote {
         uint64_t path;
         int fd;
     } redirect;
+    pid_t clone; // the last process that it made for us
     bool lost; // the thread is gone, or still inside a call
 };
 
 // Takes over `tracee`, and releases it if it fails.
 bool remote_init(struct remote *remote, const struct tracee *tracee, const struct target *target,
                  const struct libc_entries *libc, struct error *error);
+// The same for system calls alone, which need nothing to be mapped in the program.
+bool remote_init_for_syscalls(struct remote *remote, const struct tracee *tracee, const struct target *target,
+                              const struct libc_entries *libc, struct error *error);
 // Puts the thread back as it was, and releases it.
 void remote_deinit(struct remote *remote);
 
@@ -42,6 +46,11 @@ bool remote_syscall(struct remote *remote, long number, const uint64_t arguments
                     struct error *error);
 bool remote_call(struct remote *remote, uint64_t function, uint64_t first, uint64_t second, long *result,
                  struct error *error);
+
+// Makes a copy-on-write copy of the program, which shares its descriptors and sends no SIGCHLD.
+// `result` is its id as the program sees it. `copy` can make system calls, and is not to be released:
+// kill it. Should memattach die first, it exits without running any of the program's code.
+bool remote_fork(struct remote *remote, struct remote *copy, long *result, struct error *error);
 
 // Copies a string to the one place there is for it, and returns that address.
 uint64_t remote_put_string(struct remote *remote, const char *text);

@@ -40,6 +40,28 @@ void tracee_resume(struct tracee *tracee, bool stop_at_syscalls)
     tracee->signal = 0;
 }
 
+static bool set_options(struct tracee *tracee, long options)
+{
+    return ptrace(PTRACE_SETOPTIONS, tracee->tid, NULL, PTRACE_O_TRACESYSGOOD | options) == 0;
+}
+
+bool tracee_catch_clones(struct tracee *tracee, bool catches)
+{
+    return set_options(tracee, catches ? PTRACE_O_TRACECLONE : 0);
+}
+
+pid_t tracee_clone_id(const struct tracee *tracee)
+{
+    unsigned long id = 0;
+    ptrace(PTRACE_GETEVENTMSG, tracee->tid, NULL, &id);
+    return (pid_t)id;
+}
+
+bool tracee_die_with_us(struct tracee *tracee)
+{
+    return set_options(tracee, PTRACE_O_EXITKILL);
+}
+
 // These fail with EINTR after any stop, though no handler ran. With ERESTARTNOHAND in its place
 // the call starts again, unless a handler does run.
 static void hide_interruption(struct tracee *tracee)
@@ -65,6 +87,8 @@ static enum tracee_stop note_status(struct tracee *tracee, int status)
 {
     if (!WIFSTOPPED(status) || !cpu_get_registers(tracee->tid, &tracee->registers))
         return STOP_GONE;
+    if (status >> 16 == PTRACE_EVENT_CLONE)
+        return STOP_CLONED;
     if (WSTOPSIG(status) == SYSCALL_TRAP) {
         tracee->in_syscall = !tracee->in_syscall;
         if (tracee->in_syscall)

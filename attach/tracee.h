@@ -12,6 +12,7 @@ enum tracee_stop {
     STOP_SIGNAL, // it is about to take `signal`
     STOP_SYSCALL_ENTRY,
     STOP_SYSCALL_EXIT,
+    STOP_CLONED, // only while tracee_catch_clones is on
 };
 
 struct tracee {
@@ -32,6 +33,13 @@ void tracee_release(struct tracee *tracee);
 void tracee_interrupt(struct tracee *tracee);
 void tracee_resume(struct tracee *tracee, bool stop_at_syscalls);
 enum tracee_stop tracee_wait(struct tracee *tracee, uint64_t deadline_us);
+
+// While on, a process that the stopped thread clones is ours too, and stops before its first instruction.
+bool tracee_catch_clones(struct tracee *tracee, bool catches);
+// At STOP_CLONED: the new process, by its id in our own namespace.
+pid_t tracee_clone_id(const struct tracee *tracee);
+// The opposite of the rule above, for a stopped process that must never run on by itself.
+bool tracee_die_with_us(struct tracee *tracee);
 
 // Brings it to STOP_ASKED, from running or from any stop, letting signals through on the way.
 bool tracee_halt(struct tracee *tracee, uint64_t deadline_us);

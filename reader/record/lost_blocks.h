@@ -11,6 +11,9 @@ struct lost_blocks_request {
     const int *fds; // its IMAGE_FD_COUNT descriptors or -1s, which the caller closes
     range_list ours; // the library's private mappings in the program
     uint64_t now_us;
+    // Told what the user must know before trusting the result. May be NULL.
+    void (*note)(void *context, const char *text);
+    void *context;
 };
 
 bool lost_blocks_find(struct ledger *ledger, const struct lost_blocks_request *request, struct error *error);

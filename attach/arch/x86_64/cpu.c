@@ -124,31 +124,48 @@ static void fill_context(mcontext_t *context, const struct user_regs_struct *use
     }
 }
 
+// The kernel's frame: a return address, its shorter ucontext, and a siginfo.
+enum {
+    CONTEXT_SIZE = offsetof(ucontext_t, uc_sigmask) + 8,
+    HEAD_SIZE = 8 + CONTEXT_SIZE + sizeof(siginfo_t)
+};
+
+// The head lies below `area`, and the frame reaches up to `end`. Without an area between them, the
+// vector registers are reset.
+static void start_frame(struct cpu_return_frame *frame, uint64_t area, uint64_t end,
+                        const struct cpu_registers *registers, uint64_t signal_mask, uint64_t signal_return)
+{
+    frame->address = ROUND_DOWN(area - HEAD_SIZE, 16) - 8;
+    frame->size = end - frame->address;
+    memset(frame->bytes, 0, frame->size);
+
+    // Invalid flags make sigreturn leave the alternate signal stack alone.
+    ucontext_t context = {.uc_stack.ss_flags = SS_ONSTACK | SS_DISABLE,
+                          .uc_mcontext.fpregs = area < end ? (fpregset_t)area : NULL};
+    fill_context(&context.uc_mcontext, &registers->user);
+    memcpy(&context.uc_sigmask, &signal_mask, sizeof signal_mask);
+    memcpy(frame->bytes, &signal_return, sizeof signal_return);
+    memcpy(frame->bytes + sizeof signal_return, &context, CONTEXT_SIZE);
+}
+
+void cpu_build_exit_frame(struct cpu_return_frame *frame, const struct cpu_registers *registers,
+                          uint64_t above, uint64_t gadget, uint64_t signal_return)
+{
+    struct cpu_registers exiting = *registers;
+    cpu_prepare_syscall(&exiting, gadget, above, SYS_exit, (uint64_t[6]){0});
+    start_frame(frame, above, above, &exiting, UINT64_MAX, signal_return);
+}
+
 void cpu_build_return_frame(struct cpu_return_frame *frame, const struct cpu_registers *registers,
                             const struct cpu_extended_state *state, uint64_t signal_mask,
                             uint64_t signal_return)
 {
-    // The kernel's frame: a return address, its shorter ucontext, and a siginfo.
-    enum {
-        CONTEXT_SIZE = offsetof(ucontext_t, uc_sigmask) + 8,
-        HEAD_SIZE = 8 + CONTEXT_SIZE + sizeof(siginfo_t)
-    };
     const uint32_t end_mark = FP_XSTATE_MAGIC2;
     uint64_t features;
     memcpy(&features, state->bytes + FEATURES_AT, sizeof features);
     uint32_t size = MINIMUM(area_size(features), (uint32_t)state->size);
     uint64_t area = ROUND_DOWN(CPU_SP(registers) - MACHINE_RED_ZONE - size - sizeof end_mark, AREA_ALIGNMENT);
-    frame->address = ROUND_DOWN(area - HEAD_SIZE, 16) - 8;
-    frame->size = area + size + sizeof end_mark - frame->address;
-    memset(frame->bytes, 0, frame->size);
-
-    // Invalid flags make sigreturn leave the alternate signal stack alone.
-    ucontext_t context = {.uc_stack.ss_flags = SS_ONSTACK | SS_DISABLE,
-                          .uc_mcontext.fpregs = (fpregset_t)area};
-    fill_context(&context.uc_mcontext, &registers->user);
-    memcpy(&context.uc_sigmask, &signal_mask, sizeof signal_mask);
-    memcpy(frame->bytes, &signal_return, sizeof signal_return);
-    memcpy(frame->bytes + sizeof signal_return, &context, CONTEXT_SIZE);
+    start_frame(frame, area, area + size + sizeof end_mark, registers, signal_mask, signal_return);
 
     // Without both marks, the kernel silently restores the x87 and SSE parts alone.
     struct _fpx_sw_bytes description = {FP_XSTATE_MAGIC1, size + sizeof end_mark, features | X87_AND_SSE,

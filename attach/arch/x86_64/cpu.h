@@ -60,6 +60,10 @@ void cpu_build_return_frame(struct cpu_return_frame *frame, const struct cpu_reg
                             const struct cpu_extended_state *state, uint64_t signal_mask,
                             uint64_t signal_return);
 
+// A frame below the one at `above`, through which a thread makes the exit call at `gadget`.
+void cpu_build_exit_frame(struct cpu_return_frame *frame, const struct cpu_registers *registers,
+                          uint64_t above, uint64_t gadget, uint64_t signal_return);
+
 // A sleep that was stopped before goes on as restart_syscall, which fails after a sigreturn. This finds
 // the call that it stands for in the code before the pc; restart_syscall itself if it is not there.
 long cpu_restarted_syscall(const uint8_t *code, size_t size);

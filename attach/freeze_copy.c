@@ -1,0 +1,125 @@
+#include "attach/freeze_copy.h"
+
+#include "attach/freeze_room.h"
+#include "attach/safe_point.h"
+#include "attach/seccomp.h"
+#include "share/util/files.h"
+#include "share/util/units.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+enum { BORROW_PATIENCE_US = 2000000, MOST_SAVED_BYTES = 64 << 20, UNSHARE_FIRST = 2 };
+
+bool copy_is_possible(const struct target *target, const struct freeze_map *map, bool force,
+                      struct error *error)
+{
+    static const struct seccomp_call calls[] = {
+        {"clone", SYS_clone, REQUIRED, {CLONE_FILES}},
+        {"wait4", SYS_wait4, REQUIRED, {1, 0, __WALL | WNOHANG}},
+        {"getpid", SYS_getpid, MAY_FAIL},
+        {"rt_sigreturn", SYS_rt_sigreturn, REQUIRED},
+        {"exit", SYS_exit, REQUIRED},
+    };
+    uint64_t left_out = 0;
+    vector_for_each(mapping, &map->mappings) {
+        if (mapping->trait == FORK_IS_UNSAFE)
+            return fail(error, "it uses userfaultfd or private huge pages, with which a copy could harm it");
+        left_out += mapping->trait == FORK_LEAVES_OUT ? mapping->region.end - mapping->region.start : 0;
+    }
+    if (left_out > MOST_SAVED_BYTES)
+        return fail(error, "it has marked %s of its memory as not to be copied", human_bytes(left_out).text);
+    return freeze_has_room(target, error) && seccomp_check_calls(target, calls, LENGTH(calls), force, error);
+}
+
+bool copy_borrow_thread(struct remote *remote, struct modules *modules, struct error *error)
+{
+    struct libc_entries libc;
+    struct tracee tracee;
+    if (!libc_entries_find(&libc, modules, error))
+        return fail(error, "a copy is made through glibc's shared library, which it has not loaded");
+    if (safe_point_find(&tracee, modules, SAFE_FOR_SYSCALLS, BORROW_PATIENCE_US, error))
+        return remote_init_for_syscalls(remote, &tracee, modules->target, &libc, error);
+    // The advice that follows is for a recording.
+    char *advice = strstr(error->text, "; try again");
+    if (advice)
+        *advice = '\0';
+    return false;
+}
+
+bool copy_make(struct freeze *freeze, struct remote *remote, struct remote *copy, struct error *error)
+{
+    long result = 0;
+    bool forked = remote_fork(remote, copy, &result, error);
+    freeze->copy = copy->tracee.tid;
+    freeze->copy_inside = result > 0 ? (pid_t)result : 0;
+    return forked &&
+           (result > 0 ||
+            fail(error, "the kernel refuses it a copy (%s), as its limits on memory or processes may",
+                 strerror((int)-result)));
+}
+
+void copy_settle(struct remote *copy, bool force)
+{
+    static const struct seccomp_call call = {
+        "close_range", SYS_close_range, MAY_FAIL, {0, ~0U, UNSHARE_FIRST}};
+    static const char first_victim[] = "1000";
+    struct error ignored;
+    long result;
+    AUTO_CLOSE int score = proc_open(copy->tracee.tid, "oom_score_adj", O_WRONLY);
+    write_fully(score, first_victim, strlen(first_victim));
+    // Else the program's files and sockets would stay open after it has ended. Linux 5.9 or later.
+    AUTO_FREE char *status = proc_read(copy->tracee.tid, "status", NULL);
+    if (proc_status_number(status, "Seccomp") <= 0 ||
+        seccomp_check_calls(copy->target, &call, 1, force, &ignored))
+        remote_syscall(copy, call.number, call.arguments, &result, &ignored);
+}
+
+static bool is_programs_child(const struct freeze *freeze, pid_t copy)
+{
+    AUTO_FREE char *status = proc_read(copy, "status", NULL);
+    return proc_status_number(status, "PPid") == freeze->target->pid &&
+           *proc_status_field(status, "State") == 'Z';
+}
+
+// The program may have called exec since.
+static void have_collected(const struct freeze *freeze, struct error *error)
+{
+    struct target target;
+    struct modules modules;
+    long result;
+    AUTO_FREE struct remote *remote = must_calloc(1, sizeof *remote);
+    if (!target_init(&target, freeze->target->pid, true, error))
+        return;
+    modules_init(&modules, &target);
+    if (copy_borrow_thread(remote, &modules, error)) {
+        if (remote_syscall(remote, SYS_wait4,
+                           (uint64_t[6]){(uint64_t)freeze->copy_inside, 0, __WALL | WNOHANG}, &result, error))
+            error_set(error, "wait4 gave %ld", result);
+        remote_deinit(remote);
+    }
+    modules_deinit(&modules);
+    target_deinit(&target);
+}
+
+bool copy_remove(struct freeze *freeze, struct error *error)
+{
+    enum { TRIES = 2 };
+    pid_t copy = freeze->copy;
+    int status;
+    freeze->copy = 0;
+    // As its tracer we see it end first; until then its id cannot pass to another process.
+    if (waitid(P_PID, (id_t)copy, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 &&
+        kill(copy, SIGKILL) == 0) {
+        while (waitpid(copy, &status, __WALL) > 0 && WIFSTOPPED(status))
+            continue;
+    }
+    for (int try = 0; try < TRIES && is_programs_child(freeze, copy); try++)
+        have_collected(freeze, error);
+    return !is_programs_child(freeze, copy) ||
+           fail(error, "our copy of it, process %d, stays a zombie until it ends, and holds no memory: %s",
+                copy, error->text);
+}

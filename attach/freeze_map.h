@@ -1,0 +1,27 @@
+// A process's mappings, with what /proc/PID/smaps tells of where pointers can be and of what a fork
+// leaves out.
+#pragma once
+
+#include "share/frozen.h"
+#include "share/util/proc.h"
+
+enum fork_trait {
+    FORK_COPIES,
+    FORK_LEAVES_OUT, // MADV_DONTFORK or MADV_WIPEONFORK
+    FORK_IS_UNSAFE, // a userfaultfd may hold it up, and huge pages may run out
+};
+
+struct freeze_mapping {
+    struct frozen_region region;
+    const char *path;
+    enum fork_trait trait;
+};
+
+struct freeze_map {
+    VECTOR(struct freeze_mapping) mappings;
+    char *text;
+};
+
+// It is empty if the process has ended.
+void freeze_map_init(struct freeze_map *map, pid_t id);
+void freeze_map_deinit(struct freeze_map *map);

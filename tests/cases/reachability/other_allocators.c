@@ -1,0 +1,34 @@
+// An allocator's own tables point to some of its blocks, which hides those; none that is held is reported.
+// build: gcc -O2 -g -pthread -l:libjemalloc.so.2
+// build: gcc -O2 -g -pthread -l:libtcmalloc_minimal.so.4
+// build: gcc -O2 -g -pthread -l:libmimalloc.so.2
+// record: --find-leaks
+// report: --cost=unreachable
+// expect: lose_small 1880000..2000000
+// expect: hold_in_list 0
+#include "scrub.h"
+
+static void *volatile list;
+
+FRAME void lose_small(void)
+{
+    keep(calloc(1, 100));
+}
+
+FRAME void hold_in_list(size_t size)
+{
+    void **node = keep(calloc(1, size));
+    *node = list;
+    list = node;
+}
+
+int main(void)
+{
+    begin();
+    for (size_t i = 0; i < 20000; i++) {
+        lose_small();
+        hold_in_list(i % 1000 ? 8 + i % 300 : 100000);
+    }
+    scrub();
+    return finish();
+}

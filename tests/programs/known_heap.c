@@ -1,0 +1,146 @@
+// Builds a heap in which each size has one fate, prints malloc's own figures, and waits. Each argument
+// is a quirk: threads, big (a thread's arena of several heaps), sbrk, no-brk, busy, or a kind of damage.
+#include "scrub.h"
+#include <malloc.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+enum { THREADS = 3, PAGE = 4096 };
+
+static char **quirks;
+static void *volatile anchors[THREADS + 1], *volatile aligned, *volatile mapped;
+static pthread_barrier_t built;
+static volatile sig_atomic_t children_seen;
+
+static int has(const char *quirk)
+{
+    char **word = quirks;
+    while (*word && strcmp(*word, quirk) != 0)
+        word++;
+    return *word != NULL;
+}
+
+FRAME void *chain(void *rest, int count, size_t size)
+{
+    for (int i = 0; i < count; i++) {
+        void *volatile *node = keep(calloc(1, size));
+        node[1] = rest;
+        rest = (void *)node;
+    }
+    return rest;
+}
+
+// Into the thread's cache, the fastbins and the other bins.
+FRAME void *leave_holes(void *rest)
+{
+    void *holes[300];
+    for (size_t i = 0; i < 300; i++) {
+        holes[i] = keep(malloc((size_t[]){24, 72, 504, 5000}[i % 4]));
+        rest = chain(rest, 1, 136);
+    }
+    for (size_t i = 300; i-- > 0;)
+        free(holes[i]);
+    // The large ones have emptied the fastbins.
+    for (size_t i = 0; i < 30; i++)
+        holes[i] = keep(malloc(24));
+    for (size_t i = 0; i < 30; i++)
+        free(holes[i]);
+    return rest;
+}
+
+FRAME void build(intptr_t index)
+{
+    anchors[index] = chain(NULL, has("big") && index == 1 ? 70000 : 1000, 1000);
+    for (int i = 0; i < 500; i++) {
+        chain(NULL, 1, 3000);
+        if (index == 0 && i % 100 == 50 && has("sbrk"))
+            memset(sbrk(PAGE + 8 * i), 'x', PAGE);
+    }
+    for (int i = 0; i < 10; i++) {
+        chain(chain(NULL, 20, 328), 1, 344);
+        void *volatile *last = chain(NULL, 1, 360);
+        last[1] = chain((void *)last, 2, 360);
+    }
+    anchors[index] = leave_holes(anchors[index]);
+}
+
+static void *work(void *index)
+{
+    build((intptr_t)index);
+    scrub();
+    pthread_barrier_wait(&built);
+    for (unsigned seed = (unsigned)(intptr_t)index; has("busy");) {
+        void *volatile blocks[64];
+        for (size_t i = 0; i < 64; i++)
+            blocks[i] = keep(calloc(1, i ? 16 * (rand_r(&seed) % 16) + 1 : 8 << rand_r(&seed) % 16));
+        for (size_t i = 0; i < 64; i++)
+            free(blocks[i * 5 % 64]);
+    }
+    for (;;)
+        pause();
+}
+
+FRAME void damage(void)
+{
+    void *volatile *blocks[12];
+    size_t size = has("overflow") ? 2024 : 104;
+    for (size_t i = 0; i < 12; i++)
+        blocks[i] = keep(malloc(size));
+    for (size_t i = 0; i < 12 && !has("overflow"); i++)
+        free((void *)blocks[i]);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): on purpose
+    memset(keep((void *)blocks[has("stale-write-cache") ? 3 : 9]), 'x', has("overflow") ? size + 8 : 8);
+}
+
+static void report(void)
+{
+    char text[200];
+#if __GLIBC_PREREQ(2, 33)
+    struct mallinfo2 info = mallinfo2();
+#else
+    struct mallinfo info = mallinfo();
+#endif
+    snprintf(text, sizeof text, "arena=%zu uordblks=%zu fordblks=%zu fsmblks=%zu hblks=%zu hblkhd=%zu\n",
+             (size_t)info.arena, (size_t)info.uordblks, (size_t)info.fordblks, (size_t)info.fsmblks,
+             (size_t)info.hblks, (size_t)info.hblkhd);
+    say(text);
+}
+
+FRAME void build_mappings(void)
+{
+    mapped = chain(NULL, 2, 300 * PAGE - 16);
+    aligned = keep(memalign(1 << 16, 1 << 20));
+    chain(NULL, 1, 500 * PAGE - 16);
+}
+
+static void on_child(int number)
+{
+    children_seen = number;
+}
+
+int main(int argc, char **argv)
+{
+    pthread_t thread;
+    quirks = argv + (argc > 0);
+    signal(SIGCHLD, on_child);
+    void *volatile on_stack = chain(NULL, 7, 2008);
+    if (has("no-brk"))
+        CHECK(mmap((char *)sbrk(0) + PAGE, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) !=
+              MAP_FAILED);
+    build_mappings();
+    pthread_barrier_init(&built, NULL, has("threads") ? THREADS + 1 : 1);
+    for (intptr_t i = 1; i <= THREADS && has("threads"); i++)
+        CHECK(pthread_create(&thread, NULL, work, (void *)i) == 0);
+    build(0);
+    pthread_barrier_wait(&built);
+    if (has("overflow") || has("stale-write-cache") || has("stale-write-fastbin"))
+        damage();
+    else
+        report();
+    scrub();
+    begin();
+    CHECK(on_stack && !children_seen && waitpid(-1, NULL, WNOHANG) < 0);
+    return finish();
+}
