@@ -10,6 +10,8 @@ void graph_init(struct graph *graph, uint32_t count, uint8_t *fates, struct hold
 void graph_deinit(struct graph *graph)
 {
     table_memory_free(graph->links, graph->count * sizeof *graph->links);
+    if (graph->ahead)
+        table_memory_free(graph->ahead, graph->count * sizeof *graph->ahead);
     vector_deinit(&graph->lists);
 }
 
@@ -39,6 +41,39 @@ static bool is_leader(enum fate fate)
     return fate == FATE_UNREFERENCED || fate == FATE_LOST_IN_CYCLE;
 }
 
+// Each round doubles the distance, and its cache misses overlap.
+static void look_ahead(struct graph *graph)
+{
+    enum { ROUNDS = 3 };
+    size_t size = graph->count * sizeof *graph->ahead;
+    uint32_t *near = table_memory_new(size), *far = table_memory_new(size);
+    for (uint32_t block = 0; block < graph->count; block++)
+        near[block] = graph->links[block].first ? graph->links[block].first - 1 : block;
+    for (int round = 0; round < ROUNDS; round++) {
+        uint32_t *spare = near;
+        for (uint32_t block = 0; block < graph->count; block++)
+            far[block] = near[near[block]];
+        near = far;
+        far = spare;
+    }
+    table_memory_free(far, size);
+    graph->ahead = near;
+}
+
+// Along a scattered list the queue has nothing to fetch early, and each step waits for memory.
+static void prefetch_along_list(struct graph *graph, uint32_t block, uint32_t previous)
+{
+    enum { NEAR = 4096, SLOW_SHARE = 32 };
+    if (graph->ahead) {
+        uint32_t later = graph->ahead[block];
+        machine_prefetch(&graph->links[later]);
+        machine_prefetch(&graph->ahead[later]);
+        machine_prefetch(&graph->fates[later]);
+    } else if (block - previous + NEAR > 2 * NEAR && ++graph->slow_steps > graph->count / SLOW_SHARE) {
+        look_ahead(graph);
+    }
+}
+
 // Breadth first, so that each holder lies on a shortest chain. Where `leader` is a lost block, any
 // other that stood for itself turns out to be lost through it.
 static void spread(struct graph *graph, uint32_t *queue, size_t count, enum fate fate, uint32_t leader)
@@ -48,6 +83,8 @@ static void spread(struct graph *graph, uint32_t *queue, size_t count, enum fate
         uint32_t block = queue[done];
         if (done + AHEAD < count)
             machine_prefetch(&graph->links[queue[done + AHEAD]]);
+        else if (done)
+            prefetch_along_list(graph, block, queue[done - 1]);
         for_each_target(target, graph, block)
         {
             enum fate before = graph->fates[target];

@@ -14,6 +14,8 @@ struct graph {
     struct links *links;
     VECTOR(uint32_t) lists;
     bool is_too_large;
+    // For each block, the one that is several first links further on; once enough steps were slow.
+    uint32_t *ahead, slow_steps;
     uint8_t *fates; // FATE_UNDECIDED, but for the blocks that a root holds
     struct holder *holders; // may be NULL
 };
