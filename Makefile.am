@@ -16,15 +16,17 @@ WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
 
 libshare_a_SOURCES = \
-	share/arch/x86_64/machine.h share/arch/x86_64/thunk.c share/control.c share/control.h \
-	share/library.h share/mapping_calls.h share/patch/elf_image.c share/patch/elf_image.h \
-	share/patch/plan.c share/patch/plan.h share/patch/thunk.h share/pools.h share/runtimes/lua.h \
-	share/runtimes/markers.h share/runtimes/postgres.h share/runtimes/python.h share/runtimes/ruby.h \
-	share/sources.h share/util/build_id.h share/util/compiler.h share/util/cursor.h share/util/error.c \
-	share/util/error.h share/util/files.c share/util/files.h share/util/getopt_error.h \
-	share/util/hash.h share/util/id_map.c share/util/id_map.h share/util/memory.c share/util/memory.h \
-	share/util/proc.c share/util/proc.h share/util/string_pool.c share/util/string_pool.h \
-	share/util/text.c share/util/text.h share/util/units.c share/util/units.h share/wire.h
+	share/arch/x86_64/frames.h share/arch/x86_64/machine.h share/arch/x86_64/thunk.c share/control.c \
+	share/control.h share/fault_events.c share/fault_events.h share/library.h share/mapping_calls.h \
+	share/patch/elf_image.c share/patch/elf_image.h share/patch/plan.c share/patch/plan.h \
+	share/patch/thunk.h share/pools.h share/runtimes/lua.h share/runtimes/markers.h \
+	share/runtimes/postgres.h share/runtimes/python.h share/runtimes/ruby.h share/sources.h \
+	share/unwind/eh_frame.c share/unwind/eh_frame.h share/unwind/rule.h share/util/build_id.h \
+	share/util/compiler.h share/util/cursor.h share/util/error.c share/util/error.h share/util/files.c \
+	share/util/files.h share/util/getopt_error.h share/util/hash.h share/util/id_map.c \
+	share/util/id_map.h share/util/memory.c share/util/memory.h share/util/proc.c share/util/proc.h \
+	share/util/string_pool.c share/util/string_pool.h share/util/text.c share/util/text.h \
+	share/util/units.c share/util/units.h share/wire.h
 
 libattach_a_SOURCES = \
 	attach/activity.c attach/activity.h attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/bpf.c \
@@ -44,37 +46,45 @@ memattach_SOURCES = attach/main.c
 memattach_LDADD = $(ATTACH_LIBS)
 
 libreader_a_SOURCES = \
-	reader/analysis/call_tree.c reader/analysis/call_tree.h reader/analysis/chunks.c \
-	reader/analysis/costs.h reader/analysis/definitions.c reader/analysis/input.h \
-	reader/analysis/outline.c reader/analysis/outline.h reader/analysis/patterns.c \
-	reader/analysis/patterns.h reader/analysis/profile.c reader/analysis/profile.h \
-	reader/analysis/query.h reader/analysis/selection.c reader/analysis/selection.h \
-	reader/analysis/sites.c reader/analysis/sites.h reader/analysis/suppressions.c \
-	reader/analysis/suppressions.h reader/analysis/tallies.c reader/analysis/tallies.h \
-	reader/analysis/timeline.c reader/analysis/timeline.h reader/analysis/trend.c \
-	reader/analysis/trend.h reader/heapwalk/main.c reader/heapwalk/main.h reader/live/follow.c \
-	reader/live/follow.h reader/record/blocks.c reader/record/blocks.h reader/record/catalogue.c \
-	reader/record/catalogue.h reader/record/events.c reader/record/events.h reader/record/gauges.c \
+	reader/analysis/account.c reader/analysis/account.h reader/analysis/call_tree.c \
+	reader/analysis/call_tree.h reader/analysis/chunks.c reader/analysis/costs.h \
+	reader/analysis/definitions.c reader/analysis/groups.c reader/analysis/groups.h \
+	reader/analysis/input.h reader/analysis/outline.c reader/analysis/outline.h \
+	reader/analysis/patterns.c reader/analysis/patterns.h reader/analysis/profile.c \
+	reader/analysis/profile.h reader/analysis/query.h reader/analysis/selection.c \
+	reader/analysis/selection.h reader/analysis/sites.c reader/analysis/sites.h \
+	reader/analysis/suppressions.c reader/analysis/suppressions.h reader/analysis/tallies.c \
+	reader/analysis/tallies.h reader/analysis/timeline.c reader/analysis/timeline.h \
+	reader/analysis/trend.c reader/analysis/trend.h reader/heapwalk/main.c reader/heapwalk/main.h \
+	reader/live/follow.c reader/live/follow.h reader/record/blocks.c reader/record/blocks.h \
+	reader/record/catalogue.c reader/record/catalogue.h reader/record/events.c reader/record/events.h \
+	reader/record/faults/faults.c reader/record/faults/faults.h reader/record/faults/files.c \
+	reader/record/faults/files.h reader/record/faults/rings.c reader/record/faults/rings.h \
+	reader/record/faults/sampled_stack.c reader/record/faults/sampled_stack.h \
+	reader/record/faults/unwind_tables.c reader/record/faults/unwind_tables.h reader/record/gauges.c \
 	reader/record/gauges.h reader/record/intake.c reader/record/intake.h reader/record/layer_events.c \
 	reader/record/layer_events.h reader/record/layers.c reader/record/layers.h reader/record/ledger.c \
 	reader/record/ledger.h reader/record/lost_blocks.c reader/record/lost_blocks.h \
 	reader/record/mappings.c reader/record/mappings.h reader/record/merge.c reader/record/merge.h \
-	reader/record/origins.c reader/record/origins.h reader/record/pools.c reader/record/pools.h \
-	reader/record/recorder.c reader/record/recorder.h reader/record/spans.c reader/record/spans.h \
-	reader/report/folded.c reader/report/html.c reader/report/json.c reader/report/lines.c \
-	reader/report/massif.c reader/report/options.c reader/report/options.h reader/report/page.c \
-	reader/report/page.h reader/report/pprof.c reader/report/report.c reader/report/report.h \
-	reader/report/snapshot.c reader/report/snapshot.h reader/report/style.c reader/report/style.h \
-	reader/report/svg.c reader/report/text.c reader/report/text_sites.c reader/report/text_tree.c \
-	reader/symbols/afterwards.c reader/symbols/afterwards.h reader/symbols/client.c \
-	reader/symbols/client.h reader/symbols/debug_info.c reader/symbols/debug_info.h \
-	reader/symbols/elf_file.c reader/symbols/elf_file.h reader/symbols/exports.c \
-	reader/symbols/exports.h reader/symbols/names.c reader/symbols/names.h reader/symbols/perf_map.c \
-	reader/symbols/perf_map.h reader/symbols/ranges.c reader/symbols/ranges.h reader/symbols/request.h \
-	reader/symbols/resolver.c reader/symbols/resolver.h reader/symbols/worker.c reader/symbols/worker.h \
-	reader/trace/buffer.c reader/trace/buffer.h reader/trace/chunk_reader.c reader/trace/chunk_reader.h \
-	reader/trace/file_reader.c reader/trace/file_reader.h reader/trace/file_writer.c \
-	reader/trace/file_writer.h reader/trace/format.h reader/trace/table_reader.h
+	reader/record/origins.c reader/record/origins.h reader/record/pagemap.h reader/record/pools.c \
+	reader/record/pools.h reader/record/readings.c reader/record/readings.h reader/record/recorder.c \
+	reader/record/recorder.h reader/record/spans.c reader/record/spans.h reader/record/survey.c \
+	reader/record/survey.h reader/record/surveyor.c reader/record/surveyor.h reader/report/folded.c \
+	reader/report/html.c reader/report/json.c reader/report/lines.c reader/report/massif.c \
+	reader/report/options.c reader/report/options.h reader/report/page.c reader/report/page.h \
+	reader/report/pprof.c reader/report/report.c reader/report/report.h reader/report/snapshot.c \
+	reader/report/snapshot.h reader/report/style.c reader/report/style.h reader/report/svg.c \
+	reader/report/text.c reader/report/text_account.c reader/report/text_sites.c \
+	reader/report/text_tree.c reader/symbols/afterwards.c reader/symbols/afterwards.h \
+	reader/symbols/client.c reader/symbols/client.h reader/symbols/debug_info.c \
+	reader/symbols/debug_info.h reader/symbols/elf_file.c reader/symbols/elf_file.h \
+	reader/symbols/exports.c reader/symbols/exports.h reader/symbols/names.c reader/symbols/names.h \
+	reader/symbols/perf_map.c reader/symbols/perf_map.h reader/symbols/ranges.c reader/symbols/ranges.h \
+	reader/symbols/request.h reader/symbols/resolver.c reader/symbols/resolver.h \
+	reader/symbols/worker.c reader/symbols/worker.h reader/trace/buffer.c reader/trace/buffer.h \
+	reader/trace/chunk_reader.c reader/trace/chunk_reader.h reader/trace/file_reader.c \
+	reader/trace/file_reader.h reader/trace/file_writer.c reader/trace/file_writer.h \
+	reader/trace/format.h reader/trace/table_reader.h
 READER_LIBS = libreader.a libshare.a $(ZSTD_LIBS) $(DW_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(IBERTY_LIBS)
 memattach_reader_SOURCES = reader/record/main.c
 memattach_reader_LDADD = $(READER_LIBS)
@@ -97,9 +107,8 @@ libmemattach_preload_so_SOURCES = \
 	preload/runtimes/runtimes.h preload/runtimes/script_stack.c preload/runtimes/script_stack.h \
 	preload/sent_stacks.c preload/sent_stacks.h preload/session.c preload/session.h preload/startup.c \
 	preload/stream.c preload/stream.h preload/system.h preload/thread.c preload/thread.h \
-	preload/unwind/code_map.c preload/unwind/code_map.h preload/unwind/eh_frame.c \
-	preload/unwind/eh_frame.h preload/unwind/rule.h preload/unwind/unwinder.c preload/unwind/unwinder.h \
-	share/patch/elf_image.c
+	preload/unwind/code_map.c preload/unwind/code_map.h preload/unwind/unwinder.c \
+	preload/unwind/unwinder.h share/patch/elf_image.c share/unwind/eh_frame.c
 # The stack protector and fortified functions abort, which a guest must not.
 # initial-exec: with any other model, the first use of a thread-local could call malloc.
 libmemattach_preload_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden \
@@ -131,7 +140,7 @@ test_utilities_SOURCES = tests/unit/test_utilities.c
 test_utilities_LDADD = $(UNIT_LIBS)
 # Never with sanitizers, which would take an unwinder's reads for overflows.
 test_unwinder_SOURCES = tests/unit/test_unwinder.c preload/module_layout.c preload/unwind/code_map.c \
-	preload/unwind/eh_frame.c preload/unwind/unwinder.c
+	share/unwind/eh_frame.c preload/unwind/unwinder.c
 test_unwinder_CFLAGS = -std=gnu11 -pthread $(WARNINGS) -fomit-frame-pointer
 test_unwinder_LDADD = $(UNWIND_LIBS) $(ZSTD_LIBS) $(ZLIB_LIBS) $(CMOCKA_LIBS)
 

@@ -81,10 +81,10 @@ static void warn_of_unseen_growth(const struct control_totals *totals)
     enum { NOTABLE_BYTES = 24 << 20, NOTABLE_FACTOR = 4 };
     uint64_t growth = totals->rss > totals->first_rss ? totals->rss - totals->first_rss : 0;
     if (growth > NOTABLE_BYTES && growth / NOTABLE_FACTOR > totals->peak_bytes)
-        console_say(
-            "RSS grew by %s, which the allocations seen do not explain. The program may map memory itself "
-            "(compare pmap -x before and after), or have a stripped allocator linked in (keep its symbols)",
-            human_bytes(growth).text);
+        console_say("RSS grew by %s, which the allocations seen do not explain. The program may map memory "
+                    "itself (see "
+                    "memreport --source=mmap), or have a stripped allocator linked in (keep its symbols)",
+                    human_bytes(growth).text);
 }
 
 bool console_summarise(const struct recording *recording, const struct options *options)
@@ -98,14 +98,21 @@ bool console_summarise(const struct recording *recording, const struct options *
     bool failed = !recording->reader_finished || end_reason_is_failure(recording->reason);
     console_say("recording of %d (%s) %s because %s", target->pid, target->name,
                 failed ? "was cut short" : "ended", reason);
-    console_say("%s allocation%s in %s; %s not freed, peak %s", human_count(totals->allocations).text,
-                totals->allocations == 1 ? "" : "s", human_duration(totals->elapsed_us).text,
-                human_bytes(totals->live_bytes).text, human_bytes(totals->peak_bytes).text);
+    static const char *const events[TRACKABLE_SOURCES] = {"allocation", "mapping", "heap expansion",
+                                                          "page fault"};
+    console_say("%s %s%s in %s; %s not freed, peak %s", human_count(totals->allocations).text,
+                events[__builtin_ctz(options->track)], totals->allocations == 1 ? "" : "s",
+                human_duration(totals->elapsed_us).text, human_bytes(totals->live_bytes).text,
+                human_bytes(totals->peak_bytes).text);
     if (totals->lost_events)
         console_say("%s events could not be recorded, so the figures are not exact",
                     human_count(totals->lost_events).text);
     pools_summarise(&options->pools, totals);
-    warn_of_unseen_growth(totals);
+    if (totals->lost_faults)
+        console_say("%s page faults came too fast to be recorded, so their figures are too low",
+                    human_count(totals->lost_faults).text);
+    if (options->track & TRACK_HEAP)
+        warn_of_unseen_growth(totals);
     console_say("next: memreport %s%s", path[0] == '-' ? "./" : "", path);
     return !failed;
 }

@@ -9,6 +9,7 @@
 #include "attach/signals.h"
 #include "attach/world.h"
 #include "share/patch/plan.h"
+#include "share/runtimes/lua.h"
 #include "share/util/files.h"
 #include "share/util/units.h"
 #include "share/wire.h"
@@ -31,14 +32,13 @@ struct hooking {
     struct hook_sites sites;
     struct library_interface library; // a copy, which the program could have forged
     struct remote remote;
-    bool may_ask;
+    struct seccomp_limits limits;
 };
 
 static struct hooking *hooking_new(struct recording *recording)
 {
     struct hooking *hooking = must_calloc(1, sizeof *hooking);
     hooking->recording = recording;
-    hooking->may_ask = true;
     hooking->target = &recording->target;
     signals_hold_job_control(true);
     modules_init(&hooking->modules, hooking->target);
@@ -137,7 +137,7 @@ static bool examine_program(struct hooking *hooking, const struct options *optio
         sleep_us(RETRY_US);
         modules_refresh(&hooking->modules);
     }
-    return seccomp_check(hooking->target, options, &hooking->may_ask, error);
+    return seccomp_check(hooking->target, options, &hooking->limits, error);
 }
 
 static bool make_plan(struct hooking *hooking, struct error *warning, struct error *error)
@@ -166,6 +166,8 @@ static bool ensure_library(struct hooking *hooking, const struct setup *setup, s
     if (!loaded)
         return false;
     modules_refresh(&hooking->modules);
+    if (!hooking->modules.libc)
+        return fail(error, "it ended, or called exec, meanwhile");
     if (hooking->modules.list.count != known_modules + 1) {
         hook_sites_deinit(&hooking->sites);
         hook_sites_init(&hooking->sites, &hooking->modules, &setup->options, setup->options.follow_forks);
@@ -208,8 +210,9 @@ static bool start_session(struct hooking *hooking, const struct session_settings
         channel_adopt(&channel, remote->tracee.tid, &answer, &pipe, error);
     named_pipe_deinit(&pipe);
     return prepared && recording_send_image(recording, &channel, settings, error) &&
-           jumps_write(hooking->target, &hooking->library.plan, remote->tracee.tid,
-                       hooking->libc.signal_return, error) &&
+           jumps_write(
+               hooking->target, &hooking->library.plan, remote->tracee.tid, hooking->libc.signal_return,
+               recording->interface + offsetof(struct library_interface, request.stack_pointers), error) &&
            remote_call(remote, hooking->library.begin, 0, 0, result, error) && *result == 0;
 }
 
@@ -257,9 +260,16 @@ bool hooking_attach(struct recording *recording, const struct setup *setup, cons
         struct session_settings settings = channel_settings(hooking->target, &setup->options);
         settings.loader_debug = module_symbol(&hooking->modules, hooking->modules.loader, "_r_debug").address;
         snprintf(settings.join_address, sizeof settings.join_address, "%s",
-                 hooking->may_ask ? join_address : "");
+                 hooking->limits.forbids_asking ? "" : join_address);
         if (library_is_visible(hooking->target, setup->helpers.library))
             snprintf(settings.library_path, sizeof settings.library_path, "%s", setup->helpers.preload);
+        if (hooking->limits.forbids_lua && settings.runtimes >> RUNTIME_LUA & 1) {
+            settings.runtimes &= ~(1U << RUNTIME_LUA);
+            if (modules_symbol(&hooking->modules, ROLE_APPLICATION, LUA_MARKER).address)
+                error_set(
+                    warning,
+                    "Lua is not recorded: the seccomp filter may kill for calls that a Lua state makes");
+        }
         recording->session_id = settings.id;
         recording->must_unhook = true;
         attached = install(hooking, &settings, warning, error);

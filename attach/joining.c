@@ -202,8 +202,8 @@ void joining_answer_hooks(const struct applicant *applicant, const struct target
 }
 
 static bool plan_for(const struct applicant *applicant, const struct target *target,
-                     const struct options *options, struct patch_plan *plan, uint64_t *loader_debug,
-                     struct error *warning, struct error *error)
+                     const struct options *options, bool is_first, struct patch_plan *plan,
+                     uint64_t *loader_debug, struct error *warning, struct error *error)
 {
     struct modules modules;
     struct hook_sites sites = {0};
@@ -212,7 +212,8 @@ static bool plan_for(const struct applicant *applicant, const struct target *tar
     bool planned = (modules.libc && *loader_debug) || fail(error, "its libc and loader cannot be read");
     if (planned && applicant->request.kind == JOIN_START) {
         hook_sites_init(&sites, &modules, options, true);
-        planned = pools_check_sites(&options->pools, &sites, error) &&
+        // What the program starts in turn need not have its pools.
+        planned = (!is_first || pools_check_sites(&options->pools, &sites, error)) &&
                   hook_sites_plan(&sites, &modules, applicant->request.hooks, plan, warning, error);
     }
     hook_sites_deinit(&sites);
@@ -227,8 +228,9 @@ bool joining_admit(const struct applicant *applicant, struct recording *recordin
     AUTO_CLOSE int program_pipe = -1;
     struct channel channel;
     struct session_settings settings = channel_settings(&recording->target, &setup->options);
-    if (!plan_for(applicant, &recording->target, &setup->options, plan, &settings.loader_debug, warning,
-                  error) ||
+    if (!plan_for(applicant, &recording->target, &setup->options,
+                  recording->is_started_by_us && recording->state == RECORDING_WAITING, plan,
+                  &settings.loader_debug, warning, error) ||
         !channel_create(&channel, recording->control, &program_pipe, error))
         return false;
     settings.follow_exec = true;

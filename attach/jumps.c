@@ -64,8 +64,20 @@ static bool write_sites(const struct target *target, const struct patch_plan *pl
     return true;
 }
 
+static void tell_stack_pointers(const struct target *target, const struct world *world, uint64_t address)
+{
+    struct attach_request request;
+    size_t count = 0;
+    vector_for_each(tracee, &world->threads) {
+        if (tracee_is_stopped(tracee) && count < LENGTH(request.stack_pointers))
+            request.stack_pointers[count++] = CPU_SP(&tracee->registers);
+    }
+    if (count)
+        target_write(target, address, request.stack_pointers, count * sizeof *request.stack_pointers);
+}
+
 bool jumps_write(const struct target *target, const struct patch_plan *plan, pid_t borrowed,
-                 uint64_t signal_return, struct error *error)
+                 uint64_t signal_return, uint64_t stack_pointers, struct error *error)
 {
     struct world world;
     if (!write_thunks(target, plan, error))
@@ -78,6 +90,7 @@ bool jumps_write(const struct target *target, const struct patch_plan *plan, pid
         written = write_sites(target, plan, error);
         world_catch_sleepers(&world);
         move_threads(target, plan, &world, stopped, signal_return);
+        tell_stack_pointers(target, &world, stack_pointers);
     }
     world_resume(&world);
     return written;

@@ -77,7 +77,8 @@ __attribute__((noreturn)) static void become_program(int go, const char *path, c
     char byte;
     if (read_fully(go, &byte, sizeof byte)) {
         signals_restore();
-        execvpe(path, setup->options.command, environment_with_library(setup->helpers.preload, join_address));
+        execvpe(path, setup->options.command,
+                *join_address ? environment_with_library(setup->helpers.preload, join_address) : environ);
         int cause = errno;
         write_fully(go, &cause, sizeof cause);
     }
@@ -95,7 +96,7 @@ bool launch_init(struct launch *launch, const struct setup *setup, const char *j
         return cannot_run(launch, name, cause, error);
     AUTO_CLOSE int program = open(path, O_PATH | O_CLOEXEC);
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
-    if (!program_check_start(program, root, error))
+    if (*join_address && !program_check_start(program, root, error))
         return fail(error, "cannot record %s: %s", name, error->text);
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0 || (launch->pid = fork()) < 0)

@@ -9,7 +9,7 @@ struct launch {
     int exit_status; // what memattach should exit with, after a failure
 };
 
-// Finds and checks the program, and forks.
+// Finds and checks the program, and forks. With an empty address, it gets no library.
 bool launch_init(struct launch *launch, const struct setup *setup, const char *join_address,
                  struct error *error);
 

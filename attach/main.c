@@ -5,6 +5,7 @@
 #include "attach/signals.h"
 #include "attach/snapshot.h"
 #include "attach/supervisor.h"
+#include "share/fault_events.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 
@@ -41,15 +42,19 @@ static bool attach_once(struct supervisor *supervisor, pid_t pid, bool *has_new_
     struct target target;
     struct error warning = {""}, ignored;
     char join_address[JOIN_ADDRESS_SIZE] = "";
-    if (!target_init(&target, pid, true, error))
+    bool needs_library = options_need_library(&setup->options);
+    if (!target_init(&target, pid, needs_library, error))
         return fail(error, "cannot attach to %d%s%s%s: %s", pid, *target.name ? " (" : "", target.name,
                     *target.name ? ")" : "", error->text);
     struct recording *recording = recording_new(setup, &target, error);
     if (!recording)
         return false;
-    bool listens = joining_listen_for(&supervisor->joining, target_view(&target), join_address, error);
-    bool attached = (listens || !setup->options.follow_forks) &&
-                    hooking_attach(recording, setup, listens ? join_address : "", &warning, error);
+    bool listens =
+        needs_library && joining_listen_for(&supervisor->joining, target_view(&target), join_address, error);
+    bool attached =
+        (listens || !setup->options.follow_forks) &&
+        (!needs_library || hooking_attach(recording, setup, listens ? join_address : "", &warning, error)) &&
+        recording_watch_faults(recording, &setup->options, error);
     if (!attached)
         error_set(error, "cannot attach to %d (%s): %s", pid, target.name, error->text);
     if (!attached || !output_publish(&recording->output, error)) {
@@ -98,8 +103,9 @@ static int attach(struct supervisor *supervisor)
 static bool start_program(struct supervisor *supervisor, struct launch *launch, struct error *error)
 {
     const struct setup *setup = supervisor->setup;
-    char join_address[JOIN_ADDRESS_SIZE];
-    if (!joining_listen_for(&supervisor->joining, getpid(), join_address, error) ||
+    char join_address[JOIN_ADDRESS_SIZE] = "";
+    bool needs_library = options_need_library(&setup->options);
+    if ((needs_library && !joining_listen_for(&supervisor->joining, getpid(), join_address, error)) ||
         !launch_init(launch, setup, join_address, error))
         return false;
     // Only after the fork, since the program must keep its own limit.
@@ -111,7 +117,21 @@ static bool start_program(struct supervisor *supervisor, struct launch *launch, 
     if (!recording)
         return false;
     vector_push(&supervisor->recordings, recording);
-    return launch_go(launch, setup, error);
+    recording->is_started_by_us = true;
+    if (needs_library)
+        return launch_go(launch, setup, error);
+    if (!recording_watch_faults(recording, &setup->options, error) || !launch_go(launch, setup, error))
+        return false;
+    // The program runs by now, and is left to.
+    recording->state = RECORDING_ACTIVE;
+    if (output_publish(&recording->output, error)) {
+        console_announce(recording, &setup->options);
+    } else {
+        say("%s", error->text);
+        supervisor->failed = true;
+        recording_finish(recording, END_DETACHED, 0);
+    }
+    return true;
 }
 
 static int run(struct supervisor *supervisor)
@@ -131,6 +151,14 @@ static int run(struct supervisor *supervisor)
                                                                  : supervisor->program_status;
 }
 
+// Before any program is touched.
+static bool can_work_here(const struct options *options, struct error *error)
+{
+    struct perf_event_attr attributes;
+    return (!options->live || live_check(error)) &&
+           (!(options->track & TRACK_FAULTS) || fault_events_probe(&attributes, error));
+}
+
 int main(int argc, char **argv)
 {
     struct setup setup = {0};
@@ -140,7 +168,8 @@ int main(int argc, char **argv)
     occupy_closed_standard_fds();
     if (argc > 1 && text_equal(argv[1], "snapshot"))
         return snapshot_main(argc - 1, argv + 1);
-    if (options_init(&setup.options, argc, argv, &error) && helpers_init(&setup.helpers, &error)) {
+    if (options_init(&setup.options, argc, argv, &error) && can_work_here(&setup.options, &error) &&
+        helpers_init(&setup.helpers, &error)) {
         struct supervisor supervisor;
         console_init(setup.options.command != NULL);
         supervisor_init(&supervisor, &setup);

@@ -206,6 +206,9 @@ bool options_init(struct options *options, int count, char **arguments, struct e
     // Whoever leaves out the heap wants the recording to cost next to nothing.
     if (!options->names_runtimes && options->track & TRACK_HEAP)
         options->runtimes = ALL_RUNTIMES;
+    if (options->follow_forks && !options_need_library(options))
+        return fail(error, "-f follows children through the tracking library; add mmap or heap to --track, "
+                           "or give each child with -p");
     return !options->find_leaks || options->track & TRACK_HEAP ||
            fail(error, "--find-leaks looks among the heap's blocks; add heap to --track");
 }

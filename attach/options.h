@@ -20,3 +20,9 @@ struct options {
 // --help and --version end the process.
 bool options_init(struct options *options, int count, char **arguments, struct error *error);
 void options_deinit(struct options *options);
+
+// False where the kernel tells all that is wanted, so that nothing is put into the program.
+static inline bool options_need_library(const struct options *options)
+{
+    return options->track != TRACK_FAULTS || options->runtimes || options->pools.settings.count;
+}

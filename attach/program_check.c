@@ -10,6 +10,8 @@
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
+#define OR_FAULTS ", or --track=faults, which needs nothing in the program"
+
 static bool has_sane_size(Elf *elf, size_t section)
 {
     enum { LARGEST = 1 << 30 };
@@ -53,8 +55,9 @@ static bool check_sections(Elf *elf, bool *is_loader, struct error *error)
         if (!name)
             continue;
         if (text_equal(name, ".go.buildinfo") || text_equal(name, ".note.go.buildid"))
-            return fail(error,
-                        "it is a Go program, whose heap does not come from malloc; use Go's own pprof");
+            return fail(
+                error,
+                "it is a Go program, whose heap does not come from malloc; use Go's own pprof" OR_FAULTS);
         if (header.sh_type != SHT_DYNSYM || !elf_table_is_sane(elf, &header))
             continue;
         if (exports_or_needs(elf, section, &header, sanitizers))
@@ -84,12 +87,12 @@ static bool check_elf(Elf *elf, int fd, struct error *error)
         if (segment.p_type != PT_INTERP)
             continue;
         if (pread(fd, loader, sizeof loader - 1, (off_t)segment.p_offset) > 0 && strstr(loader, "ld-musl"))
-            return fail(error,
-                        "it is linked against musl, and the tracking library needs glibc; use a glibc build");
+            return fail(error, "it is linked against musl, and the tracking library needs glibc; use a glibc "
+                               "build" OR_FAULTS);
         return true;
     }
     return is_loader || fail(error, "it is linked statically, so it cannot load the tracking library; "
-                                    "use a dynamically linked build");
+                                    "use a dynamically linked build" OR_FAULTS);
 }
 
 bool program_check_running(int fd, struct error *error)

@@ -81,28 +81,49 @@ void recording_free(struct recording *recording)
     free(recording);
 }
 
+static struct control_message image_message(const struct recording *recording, uint32_t track, bool attached)
+{
+    struct control_message message = {CONTROL_IMAGE, .start_us = monotonic_us(), .pid = recording->target.pid,
+                                      .attached = attached, .track = track};
+    AUTO_CLOSE int command = proc_open(target_view(&recording->target), "cmdline", O_RDONLY);
+    ssize_t size = read(command, message.command, sizeof message.command);
+    message.command_size = size > 0 ? (uint32_t)size : 0;
+    return message;
+}
+
 bool recording_send_image(struct recording *recording, struct channel *channel,
                           const struct session_settings *settings, struct error *error)
 {
     const struct target *target = &recording->target;
-    pid_t view = target_view(target);
-    struct control_message message = {CONTROL_IMAGE,
-                                      .start_us = monotonic_us(),
-                                      .pid = target->pid,
-                                      .clock = settings->clock,
-                                      .track = settings->track,
-                                      .attached = recording->must_unhook};
-    AUTO_CLOSE int command = proc_open(view, "cmdline", O_RDONLY);
-    AUTO_CLOSE int program = proc_open(view, "exe", O_PATH);
-    ssize_t size = read(command, message.command, sizeof message.command);
-    message.command_size = size > 0 ? (uint32_t)size : 0;
-    int fds[] = {[IMAGE_MEMORY] = channel->memory,
+    struct control_message message = image_message(recording, settings->track, recording->must_unhook);
+    AUTO_CLOSE int program = proc_open(target_view(target), "exe", O_PATH);
+    int fds[] = {[IMAGE_ROOT] = target->root,
+                 [IMAGE_MEMORY] = channel->memory,
                  [IMAGE_PIPE] = channel->pipe,
-                 [IMAGE_ROOT] = target->root,
                  [IMAGE_PROGRAM] = program};
+    message.clock = settings->clock;
     bool sent = send_with_fds(recording->control, &message, sizeof message, fds, LENGTH(fds) - (program < 0));
     channel_deinit(channel);
     return sent || fail(error, "the reader has ended");
+}
+
+bool recording_watch_faults(struct recording *recording, const struct options *options, struct error *error)
+{
+    bool is_before_exec = !options_need_library(options) && options->command;
+    if (!options_need_library(options)) {
+        struct control_message message = image_message(recording, options->track, !options->command);
+        AUTO_CLOSE int root = proc_open(target_view(&recording->target), "root", O_PATH);
+        message.command_size = is_before_exec ? 0 : message.command_size;
+        for (char **word = options->command; word && *word; word++) {
+            size_t size = MINIMUM(strlen(*word) + 1, sizeof message.command - message.command_size);
+            memcpy(message.command + message.command_size, *word, size);
+            message.command_size += (uint32_t)size;
+        }
+        send_with_fds(recording->control, &message, sizeof message, &root, root >= 0);
+    }
+    return !(options->track & TRACK_FAULTS) ||
+           recording_ask(recording, &(struct control_message){CONTROL_WATCH_FAULTS, .detail = is_before_exec},
+                         NULL, 0, error);
 }
 
 void recording_finish(struct recording *recording, enum end_reason reason, uint32_t detail)
@@ -124,7 +145,7 @@ static struct control_message receive(struct recording *recording)
     if (!control_receive(recording->control, &message, NULL)) {
         close_fd_at(&recording->control);
         message.kind = CONTROL_STOPPED;
-    } else if (message.kind == CONTROL_NOTE || message.kind == CONTROL_SCAN_ANSWER) {
+    } else if (message.kind == CONTROL_NOTE || message.kind == CONTROL_ANSWER) {
         if (message.kind == CONTROL_NOTE)
             console_say("in %d, %s", recording->target.pid, message.command);
         return message;
@@ -158,7 +179,7 @@ bool recording_ask(struct recording *recording, const struct control_message *qu
     send_with_fds(recording->control, question, sizeof *question, fds, fd_count);
     while (!recording->reader_stopped) {
         struct control_message answer = receive(recording);
-        if (answer.kind == CONTROL_SCAN_ANSWER)
+        if (answer.kind == CONTROL_ANSWER)
             return !answer.command[0] || fail(error, "%s", answer.command);
     }
     return fail(error, "the reader has ended");

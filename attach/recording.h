@@ -29,7 +29,7 @@ struct recording {
 
     // The library in the program. `must_unhook` is false under run, which has no ptrace.
     uint64_t interface, session_id;
-    bool must_unhook;
+    bool must_unhook, is_started_by_us;
     bool expects_exec; // it asked to be followed, so the loss of its address space is not the end
     uint64_t new_image_us; // when it was first seen to have another, which has not joined yet
 
@@ -48,12 +48,16 @@ void recording_free(struct recording *recording);
 bool recording_send_image(struct recording *recording, struct channel *channel,
                           const struct session_settings *settings, struct error *error);
 
+// Does nothing unless they are tracked. Where they alone are, this stands in for the image, and under
+// run comes before the exec.
+bool recording_watch_faults(struct recording *recording, const struct options *options, struct error *error);
+
 // Only the first reason counts.
 void recording_finish(struct recording *recording, enum end_reason reason, uint32_t detail);
 
 // Takes one message from the reader, or notes that it is gone.
 void recording_receive(struct recording *recording);
 
-// Sends a CONTROL_SCAN_CUT or CONTROL_SCAN, and waits for its answer.
+// Sends a message that gets a CONTROL_ANSWER, and waits for that.
 bool recording_ask(struct recording *recording, const struct control_message *question, const int *fds,
                    size_t fd_count, struct error *error);

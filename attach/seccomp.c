@@ -29,6 +29,7 @@ static const struct seccomp_call used_calls[] = {
          {0, SOME_SIZE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED | MAP_DENYWRITE, SOME_FD}),
     USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, SOME_FD}),
     USED(mprotect, REQUIRED, {0, SOME_SIZE, PROT_READ}),
+    USED(mprotect, MAY_FAIL, {0, SOME_SIZE, PROT_READ | PROT_WRITE}),
     USED(munmap, REQUIRED),
     USED(mremap, REQUIRED, {0, 0, SOME_SIZE, MREMAP_MAYMOVE}),
     USED(madvise, REQUIRED, {0, SOME_SIZE, MADV_WIPEONFORK}),
@@ -55,6 +56,8 @@ static const struct seccomp_call used_calls[] = {
     USED(clock_gettime, MAY_FAIL, {CLOCK_MONOTONIC}),
     USED(rt_sigprocmask, REQUIRED, {-1UL}),
     USED(rt_sigreturn, REQUIRED),
+    USED(getrandom, FOR_LUA),
+    USED(mmap, FOR_LUA, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_32BIT, -1UL}),
     USED(socket, TO_ASK, {AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC}),
     USED(connect, TO_ASK, {SOME_FD}),
     USED(setsockopt, TO_ASK, {SOME_FD, SOL_SOCKET, SO_RCVTIMEO}),
@@ -71,8 +74,9 @@ static const struct seccomp_call used_calls[] = {
 struct question {
     const struct seccomp_call *calls;
     size_t count;
-    bool follow, force, may_ask;
+    bool follow, force;
     const char *fix;
+    struct seccomp_limits limits;
 };
 
 static bool check_filter(const struct sock_filter *code, size_t length, struct question *question,
@@ -87,8 +91,9 @@ static bool check_filter(const struct sock_filter *code, size_t length, struct q
         if (action == SECCOMP_RET_ALLOW || action == SECCOMP_RET_LOG ||
             (action == SECCOMP_RET_ERRNO && used->need != REQUIRED))
             continue;
-        question->may_ask = false;
-        if (used->need == TO_ASK && !question->follow)
+        question->limits.forbids_asking |= used->need == TO_ASK;
+        question->limits.forbids_lua |= used->need == FOR_LUA;
+        if (used->need == FOR_LUA || (used->need == TO_ASK && !question->follow))
             continue;
         return fail(error, "its seccomp filter %s %s, which we need%s",
                     action == SECCOMP_RET_ERRNO ? "denies" : "may kill it for", used->name,
@@ -162,17 +167,13 @@ static bool check_threads(const struct target *target, struct question *question
     return verdict != FORBIDDEN;
 }
 
-bool seccomp_check(const struct target *target, const struct options *options, bool *may_ask,
+bool seccomp_check(const struct target *target, const struct options *options, struct seccomp_limits *limits,
                    struct error *error)
 {
-    struct question question = {used_calls,
-                                LENGTH(used_calls),
-                                options->follow_forks,
-                                options->force,
-                                true,
+    struct question question = {used_calls, LENGTH(used_calls), options->follow_forks, options->force,
                                 "; allow that call, or use memattach run"};
     bool allowed = check_threads(target, &question, error);
-    *may_ask = question.may_ask;
+    *limits = question.limits;
     return allowed;
 }
 

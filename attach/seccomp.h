@@ -4,15 +4,20 @@
 #include "attach/options.h"
 #include "attach/target.h"
 
-// `may_ask` becomes false where a filter forbids only the calls by which the library asks memattach
-// for something, which without -f it can do without.
-bool seccomp_check(const struct target *target, const struct options *options, bool *may_ask,
+// What a filter forbids that a recording can do without.
+struct seccomp_limits {
+    bool forbids_asking; // the calls by which the library asks memattach for something
+    bool forbids_lua;
+};
+
+bool seccomp_check(const struct target *target, const struct options *options, struct seccomp_limits *limits,
                    struct error *error);
 
 enum seccomp_need {
     REQUIRED,
     MAY_FAIL, // an error is harmless, but a signal is not
     TO_ASK, // made only under -f, or when a module is loaded; an error is harmless
+    FOR_LUA, // made by the private state from which a Lua's layout is learnt; an error is harmless
 };
 
 struct seccomp_call {

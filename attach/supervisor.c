@@ -93,6 +93,7 @@ static void admit(struct supervisor *supervisor, const struct applicant *applica
     struct recording *recording = recording_for(supervisor, applicant->pid, &error);
     bool is_new = recording && recording->state == RECORDING_WAITING;
     if (!recording || !joining_admit(applicant, recording, supervisor->setup, &warning, &error) ||
+        !recording_watch_faults(recording, &supervisor->setup->options, &error) ||
         !output_publish(&recording->output, &error)) {
         // A child that was killed as it joined has nothing to record.
         if (applicant->pid == supervisor->program || proc_live_thread(applicant->pid)) {

@@ -112,7 +112,6 @@ void interface_init(void)
     interface->hooks[HOOK_MAPPING] = (uintptr_t)hook_mapping;
     interface->hooks[HOOK_RUNTIME] = (uintptr_t)hook_runtime;
     interface->hooks[HOOK_POOL] = (uintptr_t)hook_pool;
-    interface->hooks[HOOK_API] = (uintptr_t)hook_api;
     interface->hooks[HOOK_EXIT] = (uintptr_t)hook_exit;
     interface->gate = (uintptr_t)&gate.session_id;
     interface->busy_offset = (int64_t)((uintptr_t)&this_thread.busy - guest_thread_pointer());

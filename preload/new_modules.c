@@ -1,5 +1,6 @@
 #include "preload/new_modules.h"
 
+#include "preload/hooks/api.h"
 #include "preload/hooks/pools.h"
 #include "preload/join.h"
 #include "preload/runtimes/runtimes.h"
@@ -22,6 +23,7 @@ void new_module_examine(struct recorder *recorder, const struct module_layout *l
 {
     const struct session_settings *settings = &recorder->session->settings;
     struct exports module;
+    api_connect(layout->header);
     if (!(is_late || settings->runtimes) || !exports_init(&module, layout->header))
         return;
     bool has_runtime = runtimes_look_in(recorder->session, &module);

@@ -103,6 +103,11 @@ void record_reset(struct recorder *recorder, struct layer layer, uintptr_t pool)
     put_word(recorder, WIRE_POOL_RESET, tagged(layer, pool));
 }
 
+void record_hit(struct recorder *recorder, struct layer layer)
+{
+    put_word(recorder, WIRE_HIT, tagged(layer, 0));
+}
+
 void record_own_total(struct recorder *recorder, enum source source, uint64_t bytes)
 {
     put_word(recorder, WIRE_OWN_TOTAL, wire_tag(source, 0, bytes));

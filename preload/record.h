@@ -37,6 +37,9 @@ void record_resize(struct recorder *recorder, struct layer layer, uintptr_t old_
 // Releases all of the pool's blocks.
 void record_reset(struct recorder *recorder, struct layer layer, uintptr_t pool);
 
+// Counts a call that had nothing to record among the hook's hits.
+void record_hit(struct recorder *recorder, struct layer layer);
+
 // A name by which reports group blocks. Costs a hash of the name; valid for the session.
 uint64_t record_group(struct recorder *recorder, const char *name, size_t size);
 

@@ -11,6 +11,7 @@ struct recorder {
     struct stream stream;
     struct session *session;
     bool free_stacks;
+    _Atomic bool is_visiting; // see runtimes/visitors.h
     // How many blocks it has recorded, and the last: a hook can tell whether one inside it saw its block.
     uint64_t allocations, layer_allocations;
     uintptr_t last_block, last_layer_block; // the second is tagged with its source

@@ -1,5 +1,6 @@
 #include "preload/thread.h"
 
+#include "preload/hooks/api.h"
 #include "preload/system.h"
 
 // The id of no session, and not 0, which a shut gate holds.
@@ -62,6 +63,7 @@ struct recorder *thread_claim_recorder(struct session *session)
     stream_put_word(&recorder->stream, WIRE_THREAD, (uint64_t)tid);
     this_thread.recorder = recorder;
     this_thread.session_id = session->settings.id;
+    api_count_pauses();
     return recorder;
 }
 

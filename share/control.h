@@ -40,8 +40,8 @@ enum control_kind {
     CONTROL_PIPE_NAME,
     CONTROL_SCAN_CUT, // to the reader: take the events so far, and no more
     CONTROL_SCAN, // to the reader, after that: find the lost blocks
-    // From the reader, for each of those two. `command` is empty, or says what failed.
-    CONTROL_SCAN_ANSWER,
+    CONTROL_WATCH_FAULTS, // to the reader, after an image; `detail`: only from the next exec on
+    CONTROL_ANSWER, // from the reader, for each of those three: `command` is empty, or says what failed
     CONTROL_NOTE, // from the reader: `command` is for the user
     CONTROL_READY, // from the reader, once it runs
     CONTROL_STATUS, // from the reader, after each chunk
@@ -49,10 +49,12 @@ enum control_kind {
     CONTROL_DONE, // from the reader: the trace is complete
 };
 
-enum { IMAGE_MEMORY, IMAGE_PIPE, IMAGE_ROOT, IMAGE_PROGRAM, IMAGE_FD_COUNT };
+// Where no library records, there is only the first.
+enum { IMAGE_ROOT, IMAGE_MEMORY, IMAGE_PIPE, IMAGE_PROGRAM, IMAGE_FD_COUNT };
 
+// Of the first source that is tracked.
 struct control_totals {
-    uint64_t elapsed_us, allocations, live_bytes, peak_bytes, lost_events, first_rss, rss;
+    uint64_t elapsed_us, allocations, live_bytes, peak_bytes, lost_events, lost_faults, first_rss, rss;
     uint64_t hook_hits[MAX_COUNTED_HOOKS];
 };
 

@@ -35,7 +35,6 @@ enum hook_kind {
     FIRST_CALL_HOOK = HOOK_MAPPING,
     HOOK_RUNTIME,
     HOOK_POOL,
-    HOOK_API,
     HOOK_EXIT,
     // Not hooks, but what calls one with all registers kept.
     HOOK_GUARD_WITH_RESULT,
@@ -89,6 +88,8 @@ struct attach_request {
     uint64_t pipe_inode;
     // Set by prepare, for memattach to open through /proc.
     int32_t memory_fd, pipe_fd;
+    // Written with the jumps, before begin: those of the other threads, up to the first 0.
+    uint64_t stack_pointers[1024];
 };
 
 struct library_interface {

@@ -103,6 +103,7 @@ enum wire_kind {
     WIRE_LAYER_RESIZE_BEGIN, // from here on, each a wire_free
     WIRE_LAYER_FREE,
     WIRE_POOL_RESET,
+    WIRE_HIT, // a hook ran, and had nothing to record
     WIRE_OWN_TOTAL,
     WIRE_COLLECTIONS,
 };

@@ -91,7 +91,7 @@ __attribute__((noinline)) static bool step_slowly(struct unwinder *unwinder, str
         walk->reusable = false;
         if (!make_readable(unwinder, walk, at->sp, at->sp + SIGNAL_CONTEXT_SIZE))
             return false;
-        *at = guest_interrupted_registers(at->sp);
+        *at = frames_interrupted_registers(at->sp);
         return true;
     }
     if (kind == RULE_REALIGNED) {

@@ -177,6 +177,7 @@ static void take_reading(struct summing *summing, struct input *input, uint64_t 
 {
     struct profile *profile = summing->profile;
     input->facts->lost_events += kind == READING_LOST_EVENTS ? change : 0;
+    input->facts->lost_faults += kind == READING_LOST_FAULTS ? change : 0;
     input->facts->was_scanned |= kind == READING_SCANNED && input->counted_source == SOURCE_HEAP;
     if (summing->is_base)
         return;
@@ -185,6 +186,8 @@ static void take_reading(struct summing *summing, struct input *input, uint64_t 
                                    : NULL;
     if (source)
         *(kind < READING_OWN_TOTAL ? &source->live_bytes : &source->own_total) += change;
+    if (kind - READING_ACCOUNT < ACCOUNT_PARTS)
+        profile->account.parts[kind - READING_ACCOUNT] += change;
     summing->rss += kind == READING_RSS ? change : 0;
     if (input->counted_source != SOURCE_HEAP)
         return;
@@ -195,13 +198,17 @@ static void take_reading(struct summing *summing, struct input *input, uint64_t 
 static void read_readings(struct summing *summing, struct player *player, bool is_in_window)
 {
     struct table_reader table = table_read(&player->chunk);
+    bool has_account = false;
     for (uint64_t row[READING_COLUMNS]; table_next_row(&table, row, READING_COLUMNS);) {
         uint64_t kind = row[READING_KIND], value = row[READING_VALUE];
         if (kind >= READING_KINDS || summing->observer)
             continue;
         take_reading(summing, player->input, kind, value - player->readings[kind], is_in_window);
         player->readings[kind] = value;
+        has_account |= kind - READING_ACCOUNT < ACCOUNT_PARTS;
     }
+    if (has_account && !summing->is_base)
+        account_add_statement(&summing->profile->account, player->end_us, is_in_window);
 }
 
 // The window is cut into equal parts, and each part in which a chunk ends gives one sample.

@@ -165,6 +165,7 @@ void profile_deinit(struct profile *profile)
         input_deinit(&profile->inputs[i]);
     free(profile->inputs);
     vector_deinit(&profile->chunk_ends);
+    vector_deinit(&profile->account.statements);
     vector_deinit(&profile->sources);
     vector_deinit(&profile->marks);
     string_pool_deinit(&profile->strings);

@@ -2,6 +2,7 @@
 // Its size depends on the number of distinct stacks, not on how long the traces are.
 #pragma once
 
+#include "reader/analysis/account.h"
 #include "reader/analysis/costs.h"
 #include "reader/analysis/query.h"
 #include "reader/analysis/timeline.h"
@@ -75,7 +76,7 @@ struct trace_facts {
     const char *name;
     bool is_base, attached, has_end;
     char *command; // of the last image, quoted as for a shell
-    uint64_t pid, start_wall_us, duration_us, lost_events;
+    uint64_t pid, start_wall_us, duration_us, lost_events, lost_faults;
     uint64_t end_reason, end_detail;
     VECTOR(uint32_t) notes; // what the library said that it could not record
     buffer snapshot; // the record, in a trace that has one
@@ -110,6 +111,7 @@ struct profile {
     bool peak_is_exact;
     VECTOR(uint64_t) chunk_ends; // as --from counts, and without the base's
     struct timeline timeline;
+    struct rss_account account;
     uint64_t sample_times[MAX_SAMPLES];
     size_t sample_count;
 

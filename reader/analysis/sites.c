@@ -167,12 +167,20 @@ uint32_t sites_of_stack(const struct sites *sites, uint32_t stack)
 {
     const struct profile *profile = sites->profile;
     const struct stack *stacks = profile->stacks.items;
+    uint32_t internal = ID_NONE;
     for (uint32_t at = stack; profile->has_scripts && at != STACK_EMPTY; at = stacks[at].parent) {
         const struct frame *frame = &profile->frames.items[stacks[at].frame];
         uint32_t location = *profile_frame_locations(profile, frame);
-        if (frame->kind == FRAME_SCRIPT && profile->locations.items[location].line)
+        if (frame->kind != FRAME_SCRIPT)
+            continue;
+        if (profile->locations.items[location].line)
             return location;
+        if (text_equal(profile_text(profile, profile->locations.items[location].name), "INTERNAL"))
+            internal = location;
     }
+    // What a VM takes for itself is not the doing of whoever started it.
+    if (internal != ID_NONE)
+        return internal;
     for (uint32_t at = stack; at != STACK_EMPTY; at = stacks[at].parent) {
         if (sites->site_of_frame[stacks[at].frame] != ID_NONE)
             return sites->site_of_frame[stacks[at].frame];

@@ -50,6 +50,12 @@ static uint32_t outer_tid(struct gauges *gauges, uint64_t tid)
     return id_map_find(&gauges->outer_tids, tid);
 }
 
+uint64_t gauges_inner_tid(const struct gauges *gauges, pid_t tid)
+{
+    long inner = gauges->inner_pid != gauges->pid ? inner_id(tid) : tid;
+    return (uint64_t)(inner > 0 ? inner : tid);
+}
+
 char *gauges_thread_name(struct gauges *gauges, uint64_t tid)
 {
     size_t size = 0;

@@ -67,8 +67,11 @@ static void take_word(struct events *events, struct event_stream *stream, struct
         layer_reset(layer, value, events->now_us);
         stream->last_layer_block = 0;
         break;
-    default:
+    case WIRE_OWN_TOTAL:
         layer->own_total = value;
+        break;
+    default:
+        break;
     }
 }
 

@@ -1,8 +1,10 @@
 #include "reader/record/recorder.h"
 
-#include "reader/record/gauges.h"
+#include "reader/record/faults/faults.h"
 #include "reader/record/lost_blocks.h"
 #include "reader/record/merge.h"
+#include "reader/record/readings.h"
+#include "reader/record/surveyor.h"
 #include "reader/symbols/client.h"
 #include "share/util/hash.h"
 #include "share/util/text.h"
@@ -33,7 +35,11 @@ struct recorder {
     struct symbol_client symbols;
     struct events events;
     struct gauges gauges;
-    struct intake intake; // has no memory before the first image
+    struct intake intake; // has no memory before the first image, nor where no library records
+    struct faults *faults; // NULL unless they are watched
+    struct surveyor surveyor;
+    struct readings readings;
+    uint32_t track; // 0 before the first image
     enum wire_clock clock;
     int pipe_folder;
     char *pipe_name;
@@ -41,11 +47,11 @@ struct recorder {
     // On the monotonic clock. The counter is calibrated against it from `first_stamp` on.
     uint64_t created_us, first_stamp, start_us, chunk_us, busy_us;
     struct control_totals totals;
-    uint64_t earlier_lost_events, written[READING_KINDS];
+    uint64_t earlier_lost_events, earlier_lost_faults;
     buffer remarks; // marks and notes, not yet written
     struct id_map notes; // by their hashes
     unsigned cuts_for_marks;
-    bool is_cut, was_scanned, finished;
+    bool awaits_first_survey, is_cut, was_scanned, finished;
     uint32_t reason, detail;
 };
 
@@ -94,12 +100,10 @@ static struct time_scale read_clocks(const struct recorder *recorder)
     return (struct time_scale){stamp, elapsed_us(recorder, now), us_per_stamp};
 }
 
-static void run_round(struct recorder *recorder)
+static void take_events(struct recorder *recorder)
 {
     struct wire_header *header = &recorder->intake.memory->header;
     struct events *events = &recorder->events;
-    if (recorder->is_cut)
-        return;
     events->scale = read_clocks(recorder);
     uint64_t horizon = events->scale.stamp;
     machine_fence();
@@ -115,51 +119,84 @@ static void run_round(struct recorder *recorder)
     uint64_t unrecorded_us = (uint64_t)((double)(horizon - end) * events->scale.us_per_stamp);
     recorder->totals.elapsed_us = events->scale.time_us - MINIMUM(unrecorded_us, events->scale.time_us);
     recorder->totals.lost_events = recorder->earlier_lost_events + atomic_load(&header->lost_events);
-    if (events->broken || recorder->intake.corrupt)
-        finish(recorder, events->broken ? events->breakage : END_BAD_EVENTS, 0);
+    if (events->broken)
+        return;
+    if (recorder->intake.corrupt)
+        finish(recorder, END_BAD_EVENTS, 0);
     else if (end != horizon)
         finish(recorder, failure == WIRE_READER_STALLED ? END_READER_STALLED : END_LIBRARY_FAILED, 0);
 }
 
-static void add_reading(struct recorder *recorder, struct table_writer *readings, enum reading_kind kind,
-                        uint64_t value)
+static void start_survey(struct recorder *recorder)
 {
-    if (value != recorder->written[kind])
-        table_add_row(readings, (uint64_t[]){kind, value}, READING_COLUMNS);
-    recorder->written[kind] = value;
+    range_list ours = recorder->intake.memory ? intake_library_memory(&recorder->intake) : (range_list){0};
+    surveyor_start(&recorder->surveyor, recorder->gauges.pid, &recorder->events, ours);
+    recorder->awaits_first_survey = false;
 }
 
-static void end_chunk(struct recorder *recorder)
+// Until then, the library's memory is not marked as such, or the process is not yet the program.
+static bool has_begun(const struct recorder *recorder)
+{
+    if (recorder->intake.memory)
+        return recorder->intake.memory->header.session_start != 0;
+    return recorder->faults && (recorder->faults->files.spans.tree || recorder->faults->samples);
+}
+
+static void run_round(struct recorder *recorder)
+{
+    if (!recorder->track || recorder->is_cut)
+        return;
+    uint64_t now = monotonic_us();
+    if (recorder->faults)
+        faults_take(recorder->faults, now);
+    if (recorder->intake.memory)
+        take_events(recorder);
+    else
+        recorder->totals.elapsed_us = elapsed_us(recorder, now);
+    if (recorder->events.broken)
+        finish(recorder, recorder->events.breakage, 0);
+    if (recorder->awaits_first_survey && has_begun(recorder))
+        start_survey(recorder);
+}
+
+static void take_survey(struct recorder *recorder, bool wait)
+{
+    const uint64_t *account = surveyor_collect(&recorder->surveyor, wait);
+    for (unsigned part = 0; account && part < ACCOUNT_PARTS; part++)
+        readings_set(&recorder->readings, READING_ACCOUNT + part, account[part]);
+}
+
+static void update_totals(struct recorder *recorder)
 {
     struct control_totals *totals = &recorder->totals;
-    const struct ledger *ledger = &recorder->events.ledger;
-    struct table_writer readings = {0};
-    buffer records = {0};
+    const struct layer *first =
+        recorder->track ? recorder->events.layers.by_id[__builtin_ctz(recorder->track)] : NULL;
+    const struct ledger *ledger = first ? &first->ledger : &recorder->events.ledger;
     uint64_t rss = gauges_rss(&recorder->gauges);
     totals->rss = rss ? rss : totals->rss;
     totals->first_rss = totals->first_rss ? totals->first_rss : rss;
     totals->allocations = ledger->allocations;
     totals->live_bytes = ledger->live_bytes;
     totals->peak_bytes = ledger->peak_bytes;
-    add_reading(recorder, &readings, READING_RSS, totals->rss);
-    add_reading(recorder, &readings, READING_LOST_EVENTS, totals->lost_events);
-    add_reading(recorder, &readings, READING_OLDER_FREES, ledger->older_frees);
-    add_reading(recorder, &readings, READING_SCANNED, recorder->was_scanned);
-    add_reading(recorder, &readings, READING_COLLECTIONS,
-                ledger->collections.count ? vector_last(&ledger->collections)->runs : 0);
-    add_reading(recorder, &readings, READING_LIVE_BYTES + SOURCE_HEAP, ledger->live_bytes);
-    for (enum source id = 0; id < MAX_SOURCES; id++) {
-        const struct layer *layer = recorder->events.layers.by_id[id];
-        if (layer) {
-            add_reading(recorder, &readings, READING_LIVE_BYTES + id, layer->ledger.live_bytes);
-            add_reading(recorder, &readings, READING_OWN_TOTAL + id, layer->own_total);
-        }
-    }
+    totals->lost_faults =
+        recorder->earlier_lost_faults + (recorder->faults ? recorder->faults->lost_samples : 0);
     memcpy(totals->hook_hits, recorder->events.hook_hits, sizeof totals->hook_hits);
+}
+
+static void end_chunk(struct recorder *recorder)
+{
+    const struct control_totals *totals = &recorder->totals;
+    struct readings *readings = &recorder->readings;
+    buffer records = {0};
+    update_totals(recorder);
+    readings_set(readings, READING_RSS, totals->rss);
+    readings_set(readings, READING_LOST_EVENTS, totals->lost_events);
+    readings_set(readings, READING_LOST_FAULTS, totals->lost_faults);
+    readings_set(readings, READING_SCANNED, recorder->was_scanned);
+    readings_take_from(readings, &recorder->events);
     put_bytes(&records, recorder->remarks.items, recorder->remarks.count);
     recorder->remarks.count = 0;
-    events_end_chunk(&recorder->events, &records, totals->elapsed_us, &readings);
-    table_writer_deinit(&readings);
+    events_end_chunk(&recorder->events, &records, totals->elapsed_us, &readings->table);
     file_writer_submit(&recorder->writer, &records);
     // Only now, so that a frame's symbols follow its definition in the file.
     symbol_client_release_frames(&recorder->symbols);
@@ -196,10 +233,22 @@ static char *path_of(int fd)
     return must_strdup(path);
 }
 
+static void stop_watching_faults(struct recorder *recorder)
+{
+    if (!recorder->faults)
+        return;
+    faults_finish(recorder->faults);
+    recorder->earlier_lost_faults += recorder->faults->lost_samples;
+    faults_free(recorder->faults);
+    recorder->faults = NULL;
+}
+
 static void start_image(struct recorder *recorder, const struct control_message *message, const int *fds)
 {
-    if (recorder->intake.memory) {
+    if (recorder->track) {
         run_round(recorder);
+        stop_watching_faults(recorder);
+        surveyor_deinit(&recorder->surveyor);
         end_chunk(recorder);
         intake_deinit(&recorder->intake);
         recorder->earlier_lost_events = recorder->totals.lost_events;
@@ -209,6 +258,8 @@ static void start_image(struct recorder *recorder, const struct control_message 
     uint64_t time_us = elapsed_us(recorder, message->start_us);
     put_image(recorder, message, time_us);
     recorder->clock = message->clock;
+    recorder->track = message->track;
+    recorder->awaits_first_survey = true;
     gauges_deinit(&recorder->gauges);
     gauges_init(&recorder->gauges, message->pid);
     events_start_image(&recorder->events, path_of(fds[IMAGE_PROGRAM]), time_us);
@@ -219,7 +270,7 @@ static void start_image(struct recorder *recorder, const struct control_message 
     symbol_client_start_image(&recorder->symbols, message->pid, fds[IMAGE_ROOT], fds[IMAGE_PROGRAM]);
     AUTO_FREE char *perf_map = must_asprintf("/tmp/perf-%d.map", recorder->gauges.inner_pid);
     symbol_client_add_module(&recorder->symbols, MODULE_NONE, 0, false, perf_map, &(struct build_id){0});
-    if (!intake_init(&recorder->intake, fds[IMAGE_MEMORY], fds[IMAGE_PIPE]))
+    if (fds[IMAGE_MEMORY] >= 0 && !intake_init(&recorder->intake, fds[IMAGE_MEMORY], fds[IMAGE_PIPE]))
         finish(recorder, END_READER_LIMIT, 0);
     // The first chunk is empty: it gives the curves their start.
     recorder->totals.first_rss = 0;
@@ -235,22 +286,35 @@ static void unlink_pipe(struct recorder *recorder)
     recorder->pipe_name = NULL;
 }
 
+static void on_note(void *context, const char *text);
+
+static void watch_faults(struct recorder *recorder, bool from_exec)
+{
+    struct error error = {""};
+    recorder->faults =
+        faults_new(&recorder->events, &recorder->gauges, recorder->start_us, from_exec, &error);
+    tell_text(recorder, CONTROL_ANSWER, error.text);
+    if (recorder->faults && recorder->faults->rings.attributes.exclude_kernel)
+        on_note(recorder,
+                "faults that the kernel takes for the program, as in a read() into new memory, are not "
+                "seen; that takes root, or kernel.perf_event_paranoid at 1");
+}
+
 static void scan(struct recorder *recorder, const struct control_message *message, int *fds)
 {
     struct error error = {""};
-    struct lost_blocks_request request = {message, fds, .now_us = recorder->events.now_us};
+    struct lost_blocks_request request = {message, fds, .now_us = recorder->events.now_us, .note = on_note,
+                                          .context = recorder};
     if (message->kind == CONTROL_SCAN_CUT && recorder->intake.memory) {
         run_round(recorder);
         recorder->is_cut = true;
         atomic_store(&recorder->intake.memory->header.finished, true);
     } else if (recorder->is_cut && !recorder->was_scanned) {
-        request.ours = intake_library_memory(&recorder->intake);
         recorder->was_scanned = lost_blocks_find(&recorder->events.ledger, &request, &error);
-        vector_deinit(&request.ours);
     }
     for (size_t i = 0; i < IMAGE_FD_COUNT; i++)
         close_fd_at(&fds[i]);
-    tell_text(recorder, CONTROL_SCAN_ANSWER, error.text);
+    tell_text(recorder, CONTROL_ANSWER, error.text);
 }
 
 static void take_command(struct recorder *recorder)
@@ -270,12 +334,15 @@ static void take_command(struct recorder *recorder)
         scan(recorder, &message, fds);
         return;
     }
+    if (message.kind == CONTROL_WATCH_FAULTS) {
+        watch_faults(recorder, message.detail);
+        return;
+    }
     if (message.kind == CONTROL_IMAGE) {
         start_image(recorder, &message, fds);
         return;
     }
-    if (recorder->intake.memory)
-        run_round(recorder);
+    run_round(recorder);
     finish(recorder, message.reason, message.detail);
 }
 
@@ -290,12 +357,14 @@ static bool wait_for_work(struct recorder *recorder)
     if (intake->gathered_pieces >= BUSY_PIECES)
         recorder->busy_us = monotonic_us();
     bool busy = !recorder->is_cut && monotonic_us() - recorder->busy_us < STAYS_BUSY_US;
-    struct timespec timeout = {0, (lost_pipe ? 2 : IDLE_WAIT_MS) * 1000000L};
+    struct timespec timeout = {0, (lost_pipe || recorder->awaits_first_survey ? 1 : IDLE_WAIT_MS) * 1000000L};
     if (busy)
         timeout.tv_nsec =
             intake->gathered_pieces >= (lost_pipe ? BUSY_PIECES : BEHIND_PIECES) ? 0 : BUSY_WAIT_US * 1000L;
-    struct pollfd watched[] = {{recorder->control, POLLIN, 0},
-                               {busy || recorder->is_cut ? -1 : intake->pipe, POLLIN, 0}};
+    struct pollfd watched[] = {
+        {recorder->control, POLLIN, 0},
+        {busy || recorder->is_cut ? -1 : intake->pipe, POLLIN, 0},
+        {recorder->faults && !recorder->is_cut ? recorder->faults->rings.ready : -1, POLLIN, 0}};
     return ppoll(watched, LENGTH(watched), &timeout, NULL) > 0 && watched[0].revents;
 }
 
@@ -306,13 +375,18 @@ static void record(struct recorder *recorder)
             take_command(recorder);
             continue;
         }
-        if (!recorder->intake.memory || recorder->is_cut)
+        if (!recorder->track || recorder->is_cut)
             continue;
         run_round(recorder);
         if (monotonic_us() - recorder->chunk_us <
             (events_are_pending(&recorder->events) ? CHUNK_US : IDLE_CHUNK_US))
             continue;
+        if (recorder->faults)
+            faults_check_some_pages(recorder->faults);
+        take_survey(recorder, false);
         end_chunk(recorder);
+        if (!recorder->awaits_first_survey && surveyor_is_due(&recorder->surveyor))
+            start_survey(recorder);
         recorder->cuts_for_marks = 0;
         tell(recorder, CONTROL_STATUS);
         if (recorder->writer.failure)
@@ -325,6 +399,14 @@ static void record(struct recorder *recorder)
 static void complete_trace(struct recorder *recorder)
 {
     buffer payload = {0}, records = {0};
+    // The first account, if no chunk has it yet, must not be overwritten by the last.
+    take_survey(recorder, true);
+    if (recorder->readings.table.row_count)
+        end_chunk(recorder);
+    if (recorder->track && !end_reason_is_failure(recorder->reason) && recorder->reason != END_EXEC)
+        start_survey(recorder);
+    take_survey(recorder, true);
+    stop_watching_faults(recorder);
     intake_deinit(&recorder->intake);
     tell(recorder, CONTROL_STOPPED);
     end_chunk(recorder);

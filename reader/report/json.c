@@ -1,7 +1,7 @@
 // The report for programs. Keys are added, never changed.
 #include "reader/analysis/call_tree.h"
+#include "reader/analysis/groups.h"
 #include "reader/analysis/sites.h"
-#include "reader/analysis/tallies.h"
 #include "reader/report/snapshot.h"
 #include "share/control.h"
 #include "share/util/text.h"
@@ -27,7 +27,7 @@ void json_put_string(FILE *out, const char *text)
     fputc_unlocked('"', out);
 }
 
-static void put_costs(FILE *out, const struct costs *costs)
+static void put_costs(FILE *out, const struct profile *profile, const struct costs *costs)
 {
     fprintf(out,
             "\"allocations\": %" PRIu64 ", \"frees\": %" PRIu64 ", \"allocated_bytes\": %" PRIu64
@@ -35,6 +35,11 @@ static void put_costs(FILE *out, const struct costs *costs)
             ", \"temporary\": %" PRIu64,
             costs->of[COST_ALLOCATIONS], costs->frees, costs->of[COST_ALLOCATED], costs->of[COST_LEAKED],
             costs->leaked_blocks, costs->of[COST_PEAK], costs->of[COST_TEMPORARY]);
+    if (profile->was_scanned)
+        fprintf(out,
+                ", \"unreachable_bytes\": %" PRIu64 ", \"unreachable_blocks\": %" PRIu64
+                ", \"indirectly_unreachable_bytes\": %" PRIu64,
+                costs->of[COST_UNREACHABLE], costs->unreachable_blocks, costs->indirectly_unreachable);
 }
 
 static void put_location(FILE *out, const struct profile *profile, const struct location *location)
@@ -51,14 +56,15 @@ static void put_location(FILE *out, const struct profile *profile, const struct 
 }
 
 // Writes `, "key": {costs}`.
-static void put_named_costs(FILE *out, const char *key, const struct costs *costs)
+static void put_named_costs(FILE *out, const struct profile *profile, const char *key,
+                            const struct costs *costs)
 {
     fprintf(out, ",\n  \"%s\": {", key);
-    put_costs(out, costs);
+    put_costs(out, profile, costs);
     fputc('}', out);
 }
 
-static void put_details(FILE *out, const struct tally *tally)
+static void put_details(FILE *out, const struct profile *profile, const struct tally *tally)
 {
     const struct costs *costs = &tally->costs;
     fprintf(out,
@@ -70,6 +76,9 @@ static void put_details(FILE *out, const struct tally *tally)
     fprintf(out, ", \"mean_size\": %" PRIu64 ", \"sizes_from\": %" PRIu64 ", \"sizes_up_to\": %" PRIu64,
             costs->of[COST_ALLOCATED] / MAXIMUM(costs->of[COST_ALLOCATIONS], 1), costs_smallest_size(costs),
             costs_largest_size(costs));
+    if (profile->has_collections)
+        fprintf(out, ", \"mean_lifetime_gc_runs\": %.3f, \"longest_lifetime_gc_runs\": %" PRIu64,
+                (double)costs->collections / (double)MAXIMUM(costs->frees, 1), costs->most_collections);
 }
 
 static void put_site(const struct report *report, const struct call_tree *tree, const struct tally *tally,
@@ -78,10 +87,10 @@ static void put_site(const struct report *report, const struct call_tree *tree, 
     const struct profile *profile = report->profile;
     FILE *out = report->out;
     fputs("\n    {", out);
-    put_costs(out, &tally->costs);
-    put_details(out, tally);
+    put_costs(out, profile, &tally->costs);
+    put_details(out, profile, tally);
     if (profile->has_base)
-        put_named_costs(out, "base", &tally->base);
+        put_named_costs(out, profile, "base", &tally->base);
     fputs(",\n     \"site\": ", out);
     put_location(out, profile, &profile->locations.items[site]);
     fputs(",\n     \"stack\": [\n       ", out);
@@ -166,6 +175,83 @@ static void put_traces(FILE *out, const struct profile *profile)
     fputc(']', out);
 }
 
+static void put_sources(FILE *out, const struct profile *profile)
+{
+    fputs(",\n  \"source\": ", out);
+    json_put_string(out, profile_text(profile, profile->source));
+    fputs(", \"sources\": [", out);
+    vector_for_each(source, &profile->sources) {
+        fprintf(out, "%s\n    {\"name\": ", source == profile->sources.items ? "" : ",");
+        json_put_string(out, profile_text(profile, source->name));
+        fprintf(out, ", \"live_bytes\": %" PRIu64 ", \"own_total_bytes\": %" PRIu64 "}", source->live_bytes,
+                source->own_total);
+    }
+    fputc(']', out);
+}
+
+static void put_remarks(const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    FILE *out = report->out;
+    caveat_list caveats = report_caveats(report);
+    uint64_t lost_faults = 0;
+    const char *separator = "";
+    vector_for_each(trace, &profile->traces)
+        lost_faults += trace->lost_faults;
+    fprintf(out, ",\n  \"lost_faults\": %" PRIu64 ", \"notes\": [", lost_faults);
+    vector_for_each(caveat, &caveats) {
+        fputs(caveat == caveats.items ? "" : ", ", out);
+        json_put_string(out, *caveat);
+    }
+    caveats_deinit(&caveats);
+    fputs("],\n  \"marks\": [", out);
+    vector_for_each(mark, &profile->marks) {
+        if (mark->is_base)
+            continue;
+        fprintf(out, "%s\n    {\"time_s\": %.6f, \"name\": ", separator, (double)mark->time_us / 1e6);
+        json_put_string(out, profile_text(profile, mark->name));
+        fputc('}', out);
+        separator = ",";
+    }
+    fputc(']', out);
+}
+
+static void put_account(const struct report *report)
+{
+    const struct rss_account *account = &report->profile->account;
+    FILE *out = report->out;
+    fprintf(out, ",\n  \"account\": {\"fragmentation\": %s, \"estimated\": %s, \"statements\": [",
+            report_shows_fragmentation(report) ? "true" : "false", account->is_estimated ? "true" : "false");
+    vector_for_each(statement, &account->statements) {
+        fprintf(out, "%s\n    {\"time_s\": %.6f, \"rss\": %" PRId64,
+                statement == account->statements.items ? "" : ",", (double)statement->time_us / 1e6,
+                statement->rss);
+        for (enum rss_holder holder = 0; holder < HOLDERS; holder++)
+            fprintf(out, ", \"%s\": %" PRId64, holder_keys[holder], statement->held[holder]);
+        fputc('}', out);
+    }
+    fputs("]}", out);
+}
+
+static void put_groups(const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    FILE *out = report->out;
+    struct tallies groups = groups_of(profile);
+    tallies_rank(&groups, profile, report->cost, false);
+    fputs(",\n  \"groups\": [", out);
+    vector_for_each(group, &groups.list) {
+        fprintf(out, "%s\n    {\"name\": ", group == groups.list.items ? "" : ",");
+        json_put_string(out, profile_text(profile, profile->locations.items[group->id].name));
+        fputs(", ", out);
+        put_costs(out, profile, &group->costs);
+        put_details(out, profile, group);
+        fputc('}', out);
+    }
+    fputc(']', out);
+    tallies_deinit(&groups);
+}
+
 void report_json(const struct report *report)
 {
     const struct profile *profile = report->profile;
@@ -178,9 +264,13 @@ void report_json(const struct report *report)
             ", \"suppressed_blocks\": %" PRIu64,
             (double)profile->start_us / 1e6, profile->peak_is_exact ? "true" : "false", profile->lost_events,
             profile->older_frees, report->suppressions->bytes, report->suppressions->blocks);
-    put_named_costs(out, "totals", &profile->totals);
+    put_named_costs(out, profile, "totals", &profile->totals);
     if (profile->has_base)
-        put_named_costs(out, "base_totals", &profile->base_totals);
+        put_named_costs(out, profile, "base_totals", &profile->base_totals);
+    put_sources(out, profile);
+    put_remarks(report);
+    put_account(report);
+    put_groups(report);
     if (profile->traces.items[0].snapshot.count)
         snapshot_put_json(report);
     fputs(",\n  \"sites\": [", out);

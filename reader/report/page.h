@@ -16,4 +16,7 @@ void page_put_frame(const struct page *page, const char *lead, const struct loca
                     const char *emphasis);
 
 void page_put_sites(const struct page *page);
+void page_put_groups(const struct page *page);
+void page_put_account(const struct page *page);
+void page_put_other_sources(const struct page *page);
 void page_put_tree(const struct page *page);

@@ -1,6 +1,7 @@
 #include "reader/report/report.h"
 
 #include "share/control.h"
+#include "share/util/text.h"
 
 const char *const cost_names[COST_KINDS] = {
     [COST_LEAKED] = "leaked",       [COST_PEAK] = "peak",           [COST_ALLOCATIONS] = "allocations",
@@ -26,11 +27,24 @@ static char *why_incomplete(const struct trace_facts *trace)
     if (trace->file_state == FILE_CUT)
         return must_asprintf("incomplete: it is cut off after byte %s, so this is its first %s", sound.text,
                              duration.text);
+    if (trace->end_reason == END_SNAPSHOT_PARTIAL)
+        return must_asprintf("incomplete: %s", reason);
     if (!trace->has_end)
         return must_asprintf(
             "incomplete: it is still being written, or was copied or cut off midway; this is its first %s",
             duration.text);
     return must_asprintf("incomplete: recording was cut short after %s, because %s", duration.text, reason);
+}
+
+bool report_is_of(const struct report *report, const char *source)
+{
+    return text_equal(profile_text(report->profile, report->profile->source), source);
+}
+
+bool report_shows_fragmentation(const struct report *report)
+{
+    return report_is_of(report, "heap") &&
+           account_shows_fragmentation(&report->profile->account, report->profile->totals.of[COST_ALLOCATED]);
 }
 
 caveat_list report_caveats(const struct report *report)
@@ -47,6 +61,11 @@ caveat_list report_caveats(const struct report *report)
             trace->end_reason != END_LIBRARY_FAILED)
             vector_push(&caveats, must_asprintf("%s lacks %s events, so the figures are not exact", name,
                                                 human_count(trace->lost_events).text));
+        if (trace->lost_faults && report_is_of(report, "faults"))
+            vector_push(
+                &caveats,
+                must_asprintf("%s lacks %s page faults that came too fast, so the figures are too low", name,
+                              human_count(trace->lost_faults).text));
         vector_for_each(note, &trace->notes)
             vector_push(&caveats, must_strdup(profile_text(profile, *note)));
     }

@@ -38,6 +38,9 @@ void json_put_string(FILE *out, const char *text);
 bool report_load_source(const struct report *report, const char *source, struct query *query,
                         struct profile *profile);
 
+bool report_is_of(const struct report *report, const char *source);
+bool report_shows_fragmentation(const struct report *report);
+
 // What the reader of a report must know before trusting it.
 typedef VECTOR(char *) caveat_list;
 caveat_list report_caveats(const struct report *report);

@@ -18,10 +18,16 @@ struct style style_for(FILE *out)
 
 void style_put_curve(const struct style *style, FILE *out, const uint64_t *values, size_t count)
 {
+    style_put_scaled_curve(style, out, values, count, 1);
+}
+
+void style_put_scaled_curve(const struct style *style, FILE *out, const uint64_t *values, size_t count,
+                            uint64_t scale)
+{
     static const char *const blocks[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
     static const char *const letters[LENGTH(blocks)] = {"_", ".", ":", "-", "=", "+", "*", "#"};
     const size_t highest_level = LENGTH(blocks) - 1;
-    uint64_t largest = 1;
+    uint64_t largest = MAXIMUM(scale, 1);
     for (size_t i = 0; i < count; i++)
         largest = MAXIMUM(largest, values[i]);
     for (size_t i = 0; i < count; i++) {

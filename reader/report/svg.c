@@ -44,13 +44,19 @@ static void put_xml(FILE *out, const char *text, size_t limit)
     fputs(count > limit && limit >= 4 ? ".." : "", out);
 }
 
-// Greens, steady for each name. Against a base: red for more, blue for less.
-static void put_colour(const struct report *report, const char *name, struct weights weights)
+// Greens, steady for each name; scripts in amber and groups in grey. Against a base: red for more, blue for
+// less.
+static void put_colour(const struct report *report, const char *name, enum frame_kind kind,
+                       struct weights weights)
 {
     unsigned variety = (unsigned)hash_bytes(0, name, strlen(name));
     double change = ((double)weights.cost - (double)weights.base) / (double)MAXIMUM(weights.size, 1);
     int faded = 235 - (int)(170 * (change < 0 ? -change : change));
-    if (!report->profile->has_base)
+    if (!report->profile->has_base && kind == FRAME_SCRIPT)
+        fprintf(report->out, "rgb(250,%u,%u)", 175 + variety % 45, 60 + variety / 64 % 60);
+    else if (!report->profile->has_base && kind == FRAME_GROUP)
+        fputs("rgb(195,205,220)", report->out);
+    else if (!report->profile->has_base)
         fprintf(report->out, "rgb(%u,%u,%u)", variety % 50, 190 + variety / 64 % 50,
                 40 + variety / 4096 % 170);
     else if (change == 0)
@@ -81,7 +87,7 @@ static void put_frame(const struct report *report, const struct branch *branch, 
         fprintf(out, "%.2f%%", percentage(branch->weights.cost, total.cost));
     fprintf(out, ")</title><rect x=\"%.2f\" y=\"%d\" width=\"%.2f\" height=\"%d\" rx=\"2\" fill=\"", x, y,
             share * GRAPH_WIDTH, ROW - 1);
-    put_colour(report, name, branch->weights);
+    put_colour(report, name, profile->locations.items[branch->location].kind, branch->weights);
     fprintf(out, "\"/><text x=\"%.2f\" y=\"%d\">", x + 3, y + ROW - 5);
     put_xml(out, name, (size_t)MAXIMUM((share * GRAPH_WIDTH - 6) / LETTER_WIDTH, 0));
     fputs("</text></g>\n", out);
@@ -102,6 +108,9 @@ static void put_head(const struct report *report, int height)
             "<text id=\"heading\" x=\"%d\" y=\"24\" text-anchor=\"middle\">",
             PAGE_WIDTH, height, PAGE_WIDTH, height, PAGE_WIDTH / 2);
     put_xml(out, report->profile->traces.items[0].command, 60);
+    fputs(report_is_of(report, "heap") ? "" : ", ", out);
+    put_xml(out, report_is_of(report, "heap") ? "" : profile_text(report->profile, report->profile->source),
+            SOURCE_NAME_SIZE);
     fprintf(out, ": %s%s</text>\n<text x=\"%d\" y=\"46\" text-anchor=\"middle\" fill=\"rgb(170,60,0)\">",
             report->profile->has_base ? "change in " : "", cost_titles[report->cost], PAGE_WIDTH / 2);
     put_xml(out, caveats.count ? caveats.items[0] : "", GRAPH_WIDTH / LETTER_WIDTH);

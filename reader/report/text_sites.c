@@ -1,7 +1,7 @@
 // The text report's list of sites: those that are growing, and then the costliest.
 #include "reader/analysis/call_tree.h"
+#include "reader/analysis/groups.h"
 #include "reader/analysis/sites.h"
-#include "reader/analysis/tallies.h"
 #include "reader/report/page.h"
 #include "share/util/text.h"
 
@@ -25,6 +25,8 @@ static void put_callers(const struct page *page, const struct call_tree *tree, u
     for (node = nodes[node].parent; node != CALL_ROOT && shown < CALLERS_PER_PATH; shown++) {
         const struct location *location = call_tree_location(tree, node);
         size_t repeats = 0;
+        if (location->kind == FRAME_GROUP)
+            return;
         for (; node != CALL_ROOT && call_tree_location(tree, node) == location; node = nodes[node].parent)
             repeats++;
         page_put_frame(page, shown ? "           " : "      from ", location, "");
@@ -36,7 +38,7 @@ static void put_callers(const struct page *page, const struct call_tree *tree, u
             return;
     }
     for (; node != CALL_ROOT; node = nodes[node].parent)
-        hidden++;
+        hidden += call_tree_location(tree, node)->kind != FRAME_GROUP;
     if (hidden)
         fprintf(page->out, "           %s... %zu more frame%s%s\n", page->style.dim, hidden, plural(hidden),
                 page->style.plain);
@@ -48,6 +50,16 @@ static struct human tally_amount(const struct page *page, const struct tally *ta
     uint64_t cost = tally->costs.of[report->cost];
     return page->profile->has_base ? report_change(report, cost, tally->base.of[report->cost])
                                    : report_amount(report, cost);
+}
+
+// " in NAME", or nothing. The caller frees it.
+static char *group_phrase(const struct call_tree *tree, uint32_t node)
+{
+    while (tree->nodes.items[node].parent != CALL_ROOT)
+        node = tree->nodes.items[node].parent;
+    const struct location *root = call_tree_location(tree, node);
+    AUTO_FREE char *name = text_printable(profile_text(tree->profile, root->name));
+    return root->kind == FRAME_GROUP ? must_asprintf(" in %s", name) : must_strdup("");
 }
 
 static void put_paths(const struct listing *listing, const struct tallies *paths)
@@ -62,9 +74,12 @@ static void put_paths(const struct listing *listing, const struct tallies *paths
             costs_add(&rest.base, &path->base);
             continue;
         }
+        AUTO_FREE char *group = group_phrase(&listing->tree, path->id);
         if (paths->list.count > 1)
-            fprintf(page->out, "      %s%s%s of it\n", style->accent, tally_amount(page, path).text,
-                    style->plain);
+            fprintf(page->out, "      %s%s%s of it%s\n", style->accent, tally_amount(page, path).text,
+                    style->plain, group);
+        else if (*group)
+            fprintf(page->out, "       %s\n", group);
         if (!text_equal(profile_text(page->profile, call_tree_location(&listing->tree, path->id)->function),
                         "main"))
             put_callers(page, &listing->tree, path->id);
@@ -109,7 +124,12 @@ static void put_site_line(const struct page *page, const struct tally *site, siz
     if (report->cost == COST_LEAKED)
         fprintf(page->out, " in %s block%s", human_count(site->costs.leaked_blocks).text,
                 plural(site->costs.leaked_blocks));
-    if (page->profile->sample_count >= TREND_FEWEST_SAMPLES)
+    if (report->cost == COST_UNREACHABLE)
+        fprintf(page->out, " in %s block%s, %s lost directly and %s through another",
+                human_count(site->costs.unreachable_blocks).text, plural(site->costs.unreachable_blocks),
+                human_bytes(site->costs.of[COST_UNREACHABLE] - site->costs.indirectly_unreachable).text,
+                human_bytes(site->costs.indirectly_unreachable).text);
+    else if (page->profile->sample_count >= TREND_FEWEST_SAMPLES)
         put_site_curve(page, site);
     fputc('\n', page->out);
 }
@@ -131,6 +151,9 @@ static void put_site_details(const struct page *page, const struct costs *costs)
         fprintf(page->out, ", after %s on average and %s at most",
                 human_duration(costs->lifetimes_us / costs->frees).text,
                 human_duration(costs->longest_us).text);
+    if (costs->frees && page->profile->has_collections)
+        fprintf(page->out, " (%.1f and %s GC runs)", (double)costs->collections / (double)costs->frees,
+                human_count(costs->most_collections).text);
     fprintf(page->out, "%s\n", page->style.plain);
 }
 
@@ -146,8 +169,8 @@ static void put_site(struct listing *listing, const struct tally *site)
         uint32_t wrapper,
             node = call_tree_leave_site(tree, call_tree_enter(tree, member->stack), location, &wrapper);
         tallies_add(&paths, node, profile, member);
-        tallies_add(&wrappers, wrapper == CALL_ROOT ? 0 : call_tree_location(tree, wrapper)->function,
-                    profile, member);
+        tallies_add(&wrappers, wrapper == CALL_ROOT ? 0 : call_tree_location(tree, wrapper)->name, profile,
+                    member);
     }
     // A site that freed everything at shutdown is listed for its growth alone.
     enum cost_kind cost = site->rank_cost ? page->report->cost : COST_ALLOCATED;
@@ -213,6 +236,29 @@ static size_t lead_with_growing(struct listing *listing)
                   : "\nNo site is growing.\n",
               page->out);
     return growing;
+}
+
+void page_put_groups(const struct page *page)
+{
+    const struct report *report = page->report;
+    struct tallies groups = groups_of(page->profile);
+    tallies_rank(&groups, page->profile, report->cost, false);
+    size_t shown = MINIMUM(groups.list.count, MAXIMUM(report->top, DEFAULT_TOP));
+    if (shown)
+        fprintf(page->out, "\n%sGroups by %s%s\n", page->style.bold, cost_titles[report->cost],
+                page->style.plain);
+    for (const struct tally *group = groups.list.items; shown && group < groups.list.items + shown; group++) {
+        AUTO_FREE char *name =
+            text_printable(profile_text(page->profile, page->profile->locations.items[group->id].name));
+        fprintf(page->out, "  %s%10s%s  %-32s", page->style.accent, tally_amount(page, group).text,
+                page->style.plain, name);
+        if (page->profile->sample_count >= TREND_FEWEST_SAMPLES)
+            put_site_curve(page, group);
+        fputc('\n', page->out);
+    }
+    if (shown < groups.list.count)
+        fprintf(page->out, "  and %s more\n", human_count(groups.list.count - shown).text);
+    tallies_deinit(&groups);
 }
 
 void page_put_sites(const struct page *page)

@@ -73,10 +73,26 @@ enum reading_kind {
     READING_OLDER_FREES,
     READING_SCANNED, // 1: this chunk tells which blocks are lost
     READING_COLLECTIONS, // how often the collector that the heap's lifetimes count has run
+    READING_LOST_FAULTS,
+    READING_ACCOUNT = 32, // followed by one for each further account_part
     // These two are followed by one for each further source.
     READING_LIVE_BYTES = 64,
     READING_OWN_TOTAL = READING_LIVE_BYTES + MAX_SOURCES,
     READING_KINDS = READING_OWN_TOTAL + MAX_SOURCES,
+};
+
+// What the resident memory consisted of at one moment, in bytes.
+enum account_part {
+    ACCOUNT_RSS,
+    ACCOUNT_LIVE, // the recorded blocks of the heap, resident or not
+    ACCOUNT_ALLOCATOR, // all of the allocator's memory, blocks included
+    ACCOUNT_ANONYMOUS,
+    ACCOUNT_STACKS,
+    ACCOUNT_FILES,
+    ACCOUNT_SHARED,
+    ACCOUNT_PROFILER,
+    ACCOUNT_IS_ESTIMATED, // 1 where it was worked out from a sample of the pages
+    ACCOUNT_PARTS,
 };
 
 enum death_manner {

@@ -77,6 +77,11 @@ pid_t proc_live_thread(pid_t pid)
     return live;
 }
 
+bool path_is_ours(const char *path)
+{
+    return strstr(path, "libmemattach-preload.so") || strstr(path, "/memfd:memattach");
+}
+
 // "START-END PERMISSIONS OFFSET DEVICE INODE PATH"
 static bool parse_mapping(char *line, struct mapping *mapping)
 {
@@ -89,6 +94,7 @@ static bool parse_mapping(char *line, struct mapping *mapping)
     mapping->readable = line[1] == 'r';
     mapping->writable = line[2] == 'w';
     mapping->executable = line[3] == 'x';
+    mapping->shared = line[4] == 's';
     mapping->offset = strtoull(line + 6, &line, 16);
     line = strchrnul(line + (*line == ' '), ' ');
     mapping->inode = strtoull(line, &line, 10);

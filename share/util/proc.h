@@ -28,9 +28,12 @@ pid_t proc_live_thread(pid_t pid);
 
 struct mapping {
     uint64_t start, end, offset, inode;
-    bool readable, writable, executable;
+    bool readable, writable, executable, shared;
     const char *path;
 };
+
+// For a mapping's path: the tracking library, or the memory that it shares with the reader.
+bool path_is_ours(const char *path);
 
 struct memory_map {
     VECTOR(struct mapping) mappings;

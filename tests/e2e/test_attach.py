@@ -179,7 +179,7 @@ class Attach(harness.Test):
 
     def test_growth_that_the_hooks_do_not_see_is_pointed_out(self):
         memattach = self.attach_for_its_work(self.start(program("programs/maps_memory.c")))
-        self.assertRegex(memattach.output, "RSS grew by 6.* do not explain.*pmap")
+        self.assertRegex(memattach.output, "RSS grew by 6.* do not explain.*--source=mmap")
 
     def test_wrong_targets(self):
         gone = self.spawn("true")

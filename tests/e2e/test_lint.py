@@ -24,7 +24,7 @@ class Lint(harness.Test):
 
     def test_clang_tidy(self):
         harness.need("clang-tidy")
-        includes = ["-I.", "-Itests/cases"]
+        includes = ["-I.", "-Itests/cases", "-Ishare/include", "-isystem/usr/include/apr-1.0"]
         includes += [f"-I{part}/arch/x86_64" for part in ("share", "attach", "preload")]
         common = ["-D_GNU_SOURCE", "-include", harness.BUILD / "config.h", '-DBINDIR="/b"', '-DHELPERDIR="/h"',
                   '-DSOURCEDIR="."', *includes]

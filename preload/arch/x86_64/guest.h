@@ -1,5 +1,7 @@
-// What the library needs of the processor: system calls, the thread pointer, and how frames look.
+// What the library needs of the processor: system calls, the thread pointer, and calls that it has diverted.
 #pragma once
+
+#include "frames.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -27,30 +29,12 @@ static inline uintptr_t guest_thread_pointer(void)
     return pointer;
 }
 
-// All that unwinding tracks. `ip` is a return address, which was stored just below `sp`.
-struct registers {
-    uintptr_t ip, sp, bp;
-};
-
-enum { DWARF_BP = 6, DWARF_SP = 7, DWARF_RETURN_ADDRESS = 16 };
-
 // The registers of the calling function's caller.
 #define CALLER_REGISTERS() guest_registers_above(__builtin_frame_address(0))
 
 static inline struct registers guest_registers_above(const uintptr_t *frame)
 {
     return (struct registers){.ip = frame[1], .sp = (uintptr_t)(frame + 2), .bp = frame[0]};
-}
-
-enum { SIGNAL_CONTEXT_SIZE = offsetof(ucontext_t, uc_mcontext.fpregs) };
-
-// `context` is the stack pointer in the signal trampoline's frame. The interrupted instruction is
-// no return address; one is added so that it is looked up as if it were.
-static inline struct registers guest_interrupted_registers(uintptr_t context)
-{
-    const greg_t *saved = ((const ucontext_t *)context)->uc_mcontext.gregs;
-    return (struct registers){(uintptr_t)saved[REG_RIP] + 1, (uintptr_t)saved[REG_RSP],
-                              (uintptr_t)saved[REG_RBP]};
 }
 
 static inline uintptr_t guest_context_return_address(const ucontext_t *context)

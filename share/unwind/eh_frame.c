@@ -1,6 +1,6 @@
-#include "preload/unwind/eh_frame.h"
+#include "share/unwind/eh_frame.h"
 
-#include "guest.h"
+#include "frames.h"
 #include "share/util/compiler.h"
 
 enum pointer_encoding {
@@ -124,7 +124,11 @@ static struct index read_index(struct cursor cursor)
 
 uintptr_t eh_frame_start(struct cursor index)
 {
-    return read_index(index).entries_start;
+    cursor_take(&index, 1); // the version
+    uint64_t encoding = cursor_fixed(&index, 1);
+    cursor_take(&index, 2);
+    uintptr_t start = read_encoded(&index, encoding);
+    return index.failed ? 0 : start;
 }
 
 // The address of the last FDE that starts at or before pc, or 0.
@@ -380,4 +384,23 @@ unwind_rule eh_frame_rule(const struct eh_frame_tables *tables, uintptr_t pc)
     if (!understood || !run_until(&machine, entry, pc))
         return rule_make(RULE_UNSUPPORTED, 0, 0);
     return rule_of_row(&machine.row);
+}
+
+void eh_frame_make_index(struct cursor entries, struct eh_frame_index *index, size_t room)
+{
+    uintptr_t base = (uintptr_t)index, address = (uintptr_t)entries.at;
+    *index = (struct eh_frame_index){{1, PE_PC_RELATIVE | PE_SDATA4, PE_UDATA4, PE_DATA_RELATIVE | PE_SDATA4},
+                                     (int32_t)(address - (uintptr_t)&index->entries_start)};
+    while (index->count < room) {
+        struct cursor entry = entry_at(entries, address);
+        if (!cursor_left(&entry))
+            return;
+        struct cursor fields = entry;
+        struct common_entry common = {0};
+        uint64_t distance = cursor_fixed(&fields, 4); // 0 in a CIE
+        if (distance && read_common_entry(entry_at(entries, (uintptr_t)entry.at - distance), &common))
+            index->entries[index->count++] = (struct eh_frame_index_entry){
+                (int32_t)(read_encoded(&fields, common.pointer_encoding) - base), (int32_t)(address - base)};
+        address = (uintptr_t)entry.end;
+    }
 }

@@ -1,0 +1,111 @@
+#include "reader/record/faults/files.h"
+
+#include "share/util/files.h"
+#include "share/util/hash.h"
+#include "share/util/text.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+void mapped_files_init(struct mapped_files *files, struct catalogue *catalogue, pid_t pid)
+{
+    *files = (struct mapped_files){catalogue, pid, proc_open(proc_live_thread(pid), "root", O_PATH)};
+}
+
+void mapped_files_deinit(struct mapped_files *files)
+{
+    vector_for_each(file, &files->code) {
+        free(file->path);
+        unwind_tables_deinit(&file->tables);
+    }
+    close_fd_at(&files->root);
+    spans_deinit(&files->spans);
+    vector_deinit(&files->code);
+    vector_deinit(&files->sites);
+    id_map_deinit(&files->code_ids);
+    id_map_deinit(&files->site_ids);
+}
+
+static uint32_t code_file_for(struct mapped_files *files, const struct mapping *mapping)
+{
+    uint64_t key = hash_pair(hash_bytes(mapping->inode, mapping->path, strlen(mapping->path)),
+                             mapping->start - mapping->offset);
+    uint32_t index = id_map_intern(&files->code_ids, key, (uint32_t)files->code.count);
+    if (index == files->code.count)
+        vector_push(&files->code, (struct code_file){must_strdup(mapping->path), *mapping});
+    return index;
+}
+
+void mapped_files_note(struct mapped_files *files, const struct mapping *mapping)
+{
+    // Shared anonymous memory is a file to the kernel.
+    bool is_file = mapping->inode && mapping->path[0] == '/' && !text_starts_with(mapping->path, "/dev/zero");
+    bool changes_code = is_file && mapping->executable;
+    const span_list *replaced = spans_cut(&files->spans, mapping->start, mapping->end);
+    vector_for_each(piece, replaced) {
+        changes_code |= piece->origin != ID_NONE;
+        span_drop(piece);
+    }
+    if (is_file && mapping->start < mapping->end)
+        spans_put(&files->spans,
+                  (struct span){mapping->start, mapping->end,
+                                .origin = mapping->executable ? code_file_for(files, mapping) : ID_NONE});
+    if (changes_code) {
+        id_map_clear(&files->site_ids);
+        files->sites.count = 0;
+    }
+}
+
+void mapped_files_note_present(struct mapped_files *files)
+{
+    struct memory_map map;
+    memory_map_init(&map, proc_live_thread(files->pid));
+    vector_for_each(mapping, &map.mappings)
+        mapped_files_note(files, mapping);
+    memory_map_deinit(&map);
+}
+
+bool mapped_files_contain(const struct mapped_files *files, uint64_t address)
+{
+    return spans_find(&files->spans, address) != NULL;
+}
+
+static int open_code(const struct mapped_files *files, struct code_file *file)
+{
+    AUTO_FREE char *link =
+        must_asprintf("map_files/%" PRIx64 "-%" PRIx64, file->mapping.start, file->mapping.end);
+    if (!text_ends_with(file->path, " (deleted)"))
+        return reopen_regular(locate_in_root(files->root, file->path));
+    file->path[strlen(file->path) - strlen(" (deleted)")] = '\0';
+    return reopen_regular(proc_open(proc_live_thread(files->pid), link, O_PATH));
+}
+
+static void read_code(struct mapped_files *files, struct code_file *file)
+{
+    AUTO_CLOSE int fd = open_code(files, file);
+    const struct mapping *mapping = &file->mapping;
+    file->state = unwind_tables_init(&file->tables, fd, mapping->offset) ? CODE_READ : CODE_UNREADABLE;
+    // In the usual layout, addresses in a file are its offsets.
+    uint64_t address = file->state == CODE_READ ? file->tables.mapped_address : mapping->offset;
+    file->module =
+        (struct placed_module){mapping->start, mapping->end, mapping->start - address,
+                               mapping->start - mapping->offset, .is_ours = path_is_ours(file->path)};
+    catalogue_identify_module(files->catalogue, &file->module, file->path, &file->tables.build_id);
+}
+
+struct call_site mapped_files_call_site(struct mapped_files *files, uint64_t return_address)
+{
+    uint32_t index = id_map_intern(&files->site_ids, return_address, (uint32_t)files->sites.count);
+    if (index < files->sites.count)
+        return files->sites.items[index];
+    uint64_t pc = return_address - 1;
+    const struct span *span = spans_find(&files->spans, pc);
+    struct code_file *file = span && span->origin != ID_NONE ? &files->code.items[span->origin] : NULL;
+    if (file && file->state == CODE_UNREAD)
+        read_code(files, file);
+    struct call_site site = {
+        file ? unwind_tables_rule(&file->tables, pc - file->module.bias) : rule_guessed(),
+        catalogue_frame_in(files->catalogue, file ? &file->module : NULL, pc, FRAME_NATIVE)};
+    vector_push(&files->sites, site);
+    return site;
+}
