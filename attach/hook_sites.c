@@ -1,15 +1,13 @@
 #include "attach/hook_sites.h"
 
-#include "attach/program_check.h"
 #include "share/mapping_calls.h"
 #include "share/patch/plan.h"
 #include "share/runtimes/markers.h"
 #include "share/util/text.h"
 
-#include <gelf.h>
 #include <stdio.h>
 
-enum { MAX_FUNCTION_SIZE = 256 << 10, MAX_CANDIDATES = 4096 };
+enum { MAX_FUNCTION_SIZE = 256 << 10 };
 
 struct known_function {
     const char *name;
@@ -90,17 +88,10 @@ static const struct known_function exec_functions[] = {
 
 static const char *const usual_prefixes[] = {ALLOCATOR_PREFIXES};
 
-struct named_symbol {
-    char name[80];
-    struct symbol symbol;
-};
-
-// One module, with those functions of its full symbol table that might belong to an allocator.
+// One module, with those functions of its full symbol table that might be hooked.
 struct search {
     struct hook_sites *sites;
-    struct modules *modules;
-    const struct module *module;
-    VECTOR(struct named_symbol) candidates;
+    struct function_table table;
 };
 
 static bool is_among(const char *name, const struct known_function *functions, size_t count)
@@ -112,62 +103,19 @@ static bool is_among(const char *name, const struct known_function *functions, s
     return false;
 }
 
-static bool may_be_hooked(const char *name)
+static bool may_be_hooked(const void *pools, const char *name)
 {
+    if (pool_specs_mention(pools, name))
+        return true;
     if (text_starts_with(name, "_Z"))
         return (name[2] == 'n' || name[2] == 'd') && is_among(name, cxx_operators, LENGTH(cxx_operators));
     return is_among(name, allocator_functions, LENGTH(allocator_functions));
 }
 
-static void collect_from_table(struct search *search, Elf *elf, Elf_Scn *section, const GElf_Shdr *header)
-{
-    Elf_Data *data = elf_getdata(section, NULL);
-    GElf_Sym symbol;
-    for (int i = 0; data && gelf_getsym(data, i, &symbol) && search->candidates.count < MAX_CANDIDATES; i++) {
-        if (GELF_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF)
-            continue;
-        struct named_symbol found = {
-            .symbol = {search->module->image.bias + symbol.st_value, symbol.st_size}};
-        const char *name = elf_strptr(elf, header->sh_link, symbol.st_name);
-        if (name && strlen(name) < sizeof found.name && may_be_hooked(name)) {
-            snprintf(found.name, sizeof found.name, "%s", name);
-            vector_push(&search->candidates, found);
-        }
-    }
-}
-
-// A file that was replaced since it was loaded would name the wrong addresses.
-static bool is_loaded_file(const struct search *search, int fd)
-{
-    uint8_t on_disk[1024], in_memory[sizeof on_disk];
-    return pread(fd, on_disk, sizeof on_disk, 0) == sizeof on_disk &&
-           modules_read(search->modules, search->module->image.start, in_memory, sizeof in_memory) &&
-           memcmp(on_disk, in_memory, sizeof on_disk) == 0;
-}
-
-static void collect_candidates(struct search *search)
-{
-    AUTO_CLOSE int fd = target_open_mapped_file(search->modules->target, search->module->mapping);
-    // Read, not mapped: the program could cut a mapped file short.
-    Elf *elf = fd >= 0 && is_loaded_file(search, fd) ? elf_begin(fd, ELF_C_READ, NULL) : NULL;
-    for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
-        GElf_Shdr header;
-        if (gelf_getshdr(section, &header) && header.sh_type == SHT_SYMTAB && elf_table_is_sane(elf, &header))
-            collect_from_table(search, elf, section, &header);
-    }
-    elf_end(elf);
-}
-
 static struct symbol find_function(const struct search *search, const char *prefix, const char *stem)
 {
     AUTO_FREE char *name = must_asprintf("%s%s", prefix, stem);
-    struct symbol symbol = module_symbol(search->modules, search->module, name);
-    vector_for_each(candidate, &search->candidates) {
-        if (!symbol.address && text_equal(candidate->name, name))
-            symbol = candidate->symbol;
-    }
-    const struct mapping *mapping = memory_map_find(&search->modules->map, symbol.address);
-    return mapping && mapping->executable ? symbol : (struct symbol){0};
+    return function_table_find(&search->table, name);
 }
 
 static void add_site(struct search *search, const char *prefix, const struct known_function *function,
@@ -176,7 +124,7 @@ static void add_site(struct search *search, const char *prefix, const struct kno
     struct hook_site site = {.kind = function->kind,
                              .datum = function->datum,
                              .essential = essential,
-                             .in_application = search->module->role == ROLE_APPLICATION};
+                             .in_application = search->table.module->role == ROLE_APPLICATION};
     site.symbol = find_function(search, prefix, function->name);
     snprintf(site.name, sizeof site.name, "%s%s", prefix, function->name);
     if (site.symbol.address)
@@ -202,7 +150,7 @@ static bool add_allocators(struct search *search)
     bool found = false;
     for (size_t i = 0; i < LENGTH(usual_prefixes); i++)
         found |= add_allocator(search, usual_prefixes[i]);
-    vector_for_each(candidate, &search->candidates) {
+    vector_for_each(candidate, &search->table.listed) {
         if (text_ends_with(candidate->name, "mallocx")) {
             AUTO_FREE char *prefix =
                 must_strndup(candidate->name, strlen(candidate->name) - strlen("mallocx"));
@@ -219,7 +167,8 @@ static void add_runtimes(struct search *search, uint32_t wanted)
     static const char *const markers[RUNTIME_KINDS] = {RUNTIME_MARKERS};
     const char *const *const names[RUNTIME_KINDS] = {RUNTIME_HOOKED_NAMES};
     for (enum runtime_kind kind = 0; kind < RUNTIME_KINDS; kind++) {
-        if (!(wanted >> kind & 1) || !module_symbol(search->modules, search->module, markers[kind]).address)
+        if (!(wanted >> kind & 1) ||
+            !module_symbol(search->table.modules, search->table.module, markers[kind]).address)
             continue;
         for (uint64_t i = 0; names[kind][i]; i++)
             add_site(
@@ -232,14 +181,13 @@ static void add_runtimes(struct search *search, uint32_t wanted)
 void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, const struct module *module,
                            const struct options *options)
 {
-    struct search search = {sites, modules, module};
-    elf_version(EV_CURRENT);
+    struct search search = {sites, {modules, module}};
     if (module->role == ROLE_LOADER)
         add_site(&search, "", &(struct known_function){"_dl_debug_state", HOOK_LOADER}, true);
     if (module->role == ROLE_LOADER || module->role == ROLE_OURS)
         return;
     if (module->role != ROLE_LIBC)
-        collect_candidates(&search);
+        function_table_read(&search.table, may_be_hooked, &options->pools);
     size_t earlier = sites->list.count;
     if (add_allocators(&search) && module->role == ROLE_APPLICATION)
         sites->allocator_in_application = true;
@@ -247,14 +195,14 @@ void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, co
     if (!(options->track & TRACK_HEAP))
         sites->list.count = earlier;
     add_runtimes(&search, options->runtimes);
-    pools_add_sites(&options->pools, sites, modules, module);
-    vector_deinit(&search.candidates);
+    pools_add_sites(&options->pools, sites, &search.table);
+    function_table_deinit(&search.table);
 }
 
 void hook_sites_init(struct hook_sites *sites, struct modules *modules, const struct options *options,
                      bool with_exec)
 {
-    struct search in_libc = {sites, modules, modules->libc};
+    struct search in_libc = {sites, {modules, modules->libc}};
     *sites = (struct hook_sites){0};
     vector_for_each(module, &modules->list)
         hook_sites_add_module(sites, modules, module, options);
@@ -299,6 +247,9 @@ bool hook_sites_plan(const struct hook_sites *sites, struct modules *modules,
         struct error why;
         if (plan_site(site, modules, hooks, plan, &why))
             continue;
+        if (site->essential && site->kind == HOOK_POOL)
+            return fail(error, "its function %s cannot be patched safely: %s; name one that calls it instead",
+                        site->name, why.text);
         if (site->essential)
             return fail(
                 error,

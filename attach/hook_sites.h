@@ -1,12 +1,12 @@
 // Which of a program's functions get which hook, and the patch plan for them.
 #pragma once
 
-#include "attach/modules.h"
+#include "attach/function_table.h"
 #include "attach/options.h"
 #include "share/library.h"
 
 struct hook_site {
-    char name[80];
+    char name[FUNCTION_NAME_SIZE];
     enum hook_kind kind;
     bool essential; // without it the totals would mean nothing
     bool in_application; // so its callers may have been compiled with it
@@ -18,6 +18,8 @@ struct hook_sites {
     VECTOR(struct hook_site) list;
     // An allocator is linked into application code, so no address tells whether a thread is inside it.
     bool allocator_in_application;
+    // For each of the pools' functions, whether the compiler has made a copy with other arguments.
+    bool has_clone[MAX_COUNTED_HOOKS];
 };
 
 void hook_sites_init(struct hook_sites *sites, struct modules *modules, const struct options *options,

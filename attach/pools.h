@@ -1,26 +1,17 @@
-// Pools that --pool describes, and those that a program reports through memattach.h.
+// Finds the functions that --pool names in a program, and tells how often each was called.
 #pragma once
 
-#include "share/pools.h"
-#include "share/util/error.h"
+#include "attach/pool_spec.h"
 
 struct control_totals;
 struct hook_sites;
-struct module;
-struct modules;
 
-// Starts zeroed.
-struct pool_specs {
-    struct pool_settings settings;
-};
-
-// Takes the value of one --pool.
-bool pool_specs_add(struct pool_specs *specs, const char *text, struct error *error);
-void pool_specs_deinit(struct pool_specs *specs);
+// Whether it is one of their functions, or the compiler's copy of one.
+bool pool_specs_mention(const struct pool_specs *specs, const char *name);
 
 // Adds the hooks that belong in this module, also in one that is loaded later.
-void pools_add_sites(const struct pool_specs *specs, struct hook_sites *sites, struct modules *modules,
-                     const struct module *module);
+void pools_add_sites(const struct pool_specs *specs, struct hook_sites *sites,
+                     const struct function_table *table);
 
 // Once all present modules have been added, and before anything is changed.
 bool pools_check_sites(const struct pool_specs *specs, const struct hook_sites *sites, struct error *error);

@@ -104,8 +104,6 @@ static void record_request(struct recorder *recorder, uintptr_t frame, int reque
 static int entry(int request, const char *name, const void *pool, const void *old_block, const void *block,
                  size_t size)
 {
-    if (request == MEMATTACH_IS_RECORDING_)
-        return atomic_load(&gate.session_id) != 0;
     if (request == MEMATTACH_PAUSE_ || request == MEMATTACH_RESUME_) {
         take_pause(request, size);
         return 0;
@@ -113,6 +111,8 @@ static int entry(int request, const char *name, const void *pool, const void *ol
     struct recorder *recorder = thread_enter(THIS_FRAME());
     if (!recorder)
         return 0;
+    // The gate outlives a memattach that was killed.
+    int answer = request == MEMATTACH_IS_RECORDING_ && !recorder->session->channel.header->finished;
     if (request == MEMATTACH_MARK_ && name && *name) {
         record_mark(recorder, name);
     } else if (request >= MEMATTACH_ALLOC_ && request <= MEMATTACH_RESET_) {
@@ -122,7 +122,7 @@ static int entry(int request, const char *name, const void *pool, const void *ol
             record_request(recorder, THIS_FRAME(), request, layer, (uintptr_t)old_block, &reported);
     }
     thread_leave();
-    return 0;
+    return answer;
 }
 
 static void connect_notes(const struct loaded_segments *segments, struct cursor notes, size_t alignment)

@@ -1,25 +1,140 @@
 #include "preload/hooks/pools.h"
 
 #include "preload/hooks/api.h"
+#include "preload/record.h"
+
+// A pool's functions call one another, and may leave by longjmp. So instead of shutting inner hooks
+// out, an outer one looks afterwards at what they have recorded. Tagged with the source.
+static __thread struct {
+    uint64_t made, freed;
+    uint64_t dying_pool; // turns 0 if a block is made in it
+} inner;
+
+static uintptr_t argument(const struct call *call, unsigned position, bool is_32_bits)
+{
+    uintptr_t value = position ? call->arguments[position - 1] : 0;
+    return is_32_bits ? (uint32_t)value : value;
+}
+
+static uint64_t size_in(const struct call *call, union pool_hook hook)
+{
+    uint64_t size = hook.size_at ? argument(call, hook.size_at, hook.size_is_32_bits) : hook.fixed_size;
+    uint64_t count = hook.count_at ? argument(call, hook.count_at, hook.count_is_32_bits) : 1;
+    return __builtin_mul_overflow(size, count, &size) ? UINT64_MAX : size;
+}
+
+static uintptr_t pool_in(const struct call *call, union pool_hook hook)
+{
+    uintptr_t pool = argument(call, hook.pool_at, false);
+    return pool ? pool : NAMELESS_POOL;
+}
+
+static struct layer layer_of(union pool_hook hook)
+{
+    return (struct layer){hook.source, hook.number};
+}
+
+static uint64_t tagged(union pool_hook hook, uintptr_t address)
+{
+    return wire_tag(hook.source, 0, address);
+}
+
+// Each way makes one record, by which the reader counts the call.
+static void record_outcome(struct recorder *recorder, uintptr_t frame, const struct call *call,
+                           union pool_hook hook)
+{
+    struct layer layer = layer_of(hook);
+    struct new_block block = {call->result, size_in(call, hook)};
+    uintptr_t old = argument(call, hook.block_at, false);
+    bool old_is_live = old && inner.freed != tagged(hook, old);
+    bool is_new = block.address && inner.made != tagged(hook, block.address);
+    if (is_new) {
+        block.stack = record_stack(recorder, frame, old);
+        block.pool = hook.can_be_reset && (hook.pool_at || !old) ? pool_in(call, hook) : 0;
+    }
+    if (is_new && old_is_live)
+        record_resize(recorder, layer, old, &block);
+    else if (is_new && block.stack != STACK_NOT_WANTED)
+        record_allocation(recorder, layer, &block);
+    else if (old_is_live && (block.address ? block.address != old : !block.size))
+        record_free(recorder, layer, old);
+    else
+        record_hit(recorder, layer);
+
+    inner.made = tagged(hook, block.address);
+    if (old && (block.address || !block.size))
+        inner.freed = tagged(hook, old);
+    if (block.pool && inner.dying_pool == tagged(hook, block.pool))
+        inner.dying_pool = 0;
+}
+
+static void allocate(struct recorder *recorder, uintptr_t frame, struct call *call, union pool_hook hook)
+{
+    uint64_t session_id = this_thread.session_id;
+    uintptr_t old = argument(call, hook.block_at, false);
+    if (old) {
+        record_resize_begin(recorder, layer_of(hook), old);
+        inner.freed = 0;
+    }
+    inner.made = 0;
+    thread_leave();
+    call_original(call);
+    if ((recorder = thread_reenter(frame, session_id)))
+        record_outcome(recorder, frame, call, hook);
+}
+
+// Recorded before the call, since another thread may get the pool's address during it. But the cleanups
+// that it runs may still allocate from the pool.
+static void destroy(struct recorder *recorder, uintptr_t frame, struct call *call, union pool_hook hook)
+{
+    uint64_t session_id = this_thread.session_id, outer = inner.dying_pool;
+    uintptr_t pool = pool_in(call, hook);
+    record_reset(recorder, layer_of(hook), pool);
+    inner.dying_pool = tagged(hook, pool);
+    thread_leave();
+    call_original(call);
+    bool has_grown = !inner.dying_pool;
+    inner.dying_pool = outer;
+    if (has_grown && (recorder = thread_reenter(frame, session_id)))
+        record_reset(recorder, (struct layer){hook.source}, pool);
+}
 
 void hook_pool(struct call *call)
 {
-    (void)call;
-}
-
-void hook_api(struct call *call)
-{
-    (void)call;
+    union pool_hook hook = {.datum = call->datum};
+    struct recorder *recorder = thread_enter(THIS_FRAME());
+    if (!recorder)
+        return;
+    uintptr_t block = argument(call, hook.block_at, false);
+    // A thread that was held up in an earlier session's thunk may name a pool that this one lacks.
+    if ((uint32_t)hook.source - FIRST_POOL_SOURCE >= recorder->session->settings.pools.count) {
+        channel_count_lost_event(recorder->stream.channel);
+    } else if (hook.action <= POOL_REALLOC) {
+        allocate(recorder, THIS_FRAME(), call, hook);
+    } else if (hook.action == POOL_DESTROY) {
+        destroy(recorder, THIS_FRAME(), call, hook);
+    } else if (hook.action == POOL_RESET) {
+        record_reset(recorder, layer_of(hook), pool_in(call, hook));
+    } else if (block) {
+        record_free(recorder, layer_of(hook), block);
+        inner.freed = tagged(hook, block);
+    } else {
+        record_hit(recorder, layer_of(hook));
+    }
+    thread_leave();
 }
 
 void pools_begin(struct recorder *recorder)
 {
-    (void)recorder;
+    const struct pool_settings *pools = &recorder->session->settings.pools;
+    for (uint32_t i = 0; i < pools->count; i++)
+        record_source(recorder, FIRST_POOL_SOURCE + i, pools->names[i]);
     api_forget_sources();
 }
 
+// Only memattach can read its full symbol table.
 bool pools_may_be_in(const struct session *session, const struct exports *module)
 {
-    (void)session, (void)module;
-    return false;
+    (void)module;
+    return session->settings.pools.count != 0;
 }

@@ -1,11 +1,11 @@
-// The hooks on a pool's functions, and on those of memattach.h.
+// The hooks on a pool's functions.
 #pragma once
 
 #include "preload/call.h"
 #include "preload/exports.h"
 #include "preload/session.h"
 
-call_hook hook_pool, hook_api;
+call_hook hook_pool;
 
 // Outside malloc, just before the gate opens.
 void pools_begin(struct recorder *recorder);
