@@ -5,4 +5,4 @@
 #define RUBY_MARKER "rb_profile_frames"
 
 // Exported functions, each as X(name). The runtime's hook gets the position in this list.
-#define RUBY_HOOKED(X)
+#define RUBY_HOOKED(X) X(ruby_vm_destruct)

@@ -1,0 +1,49 @@
+// What the native stack that was just captured says about whether a runtime may be looked at.
+#pragma once
+
+#include "preload/exports.h"
+#include "preload/session.h"
+
+#include <link.h>
+
+struct code_range {
+    uintptr_t start, size;
+};
+
+static inline struct code_range code_range_of(const struct exports *module)
+{
+    return (struct code_range){module->image.code_start, module->image.code_end - module->image.code_start};
+}
+
+static inline bool code_range_has(struct code_range range, uintptr_t address)
+{
+    return address - range.start < range.size;
+}
+
+// The innermost frame in this code, or NULL.
+static inline const struct stack_word *callers_find(const struct unwinder *native, struct code_range range)
+{
+    for (const struct stack_word *word = native->leaf; word > native->words; word--) {
+        if (code_range_has(range, word->value) && stack_word_is_frame(word))
+            return word;
+    }
+    return NULL;
+}
+
+// False where the walk ended early, as it does in generated code.
+static inline bool callers_are_all_known(const struct unwinder *native)
+{
+    return native->words[0].hash == WIRE_ROOT_WHOLE;
+}
+
+// The loader allocates while it rearranges a thread's thread-local storage, and must not be reentered
+// then. So its calls may not use a runtime's thread-local variables.
+static inline bool caller_is(const struct unwinder *native, struct code_range loader)
+{
+    return code_range_has(loader, native->leaf->value);
+}
+
+static inline bool loader_exports_init(struct exports *loader, const struct session *session)
+{
+    return exports_init(loader, ((const struct r_debug *)session->settings.loader_debug)->r_ldbase);
+}

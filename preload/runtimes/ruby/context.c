@@ -1,0 +1,145 @@
+#include "preload/runtimes/ruby/context.h"
+
+#include <string.h>
+
+// Ruby's start makes a few dozen allocations before it has a context.
+enum { MOST_FAILED_SEARCHES = 1000, KNOWN_STACKS = 4096 };
+
+static struct {
+    uintptr_t bias;
+    struct thread_local_index {
+        uintptr_t module, offset;
+    } index;
+    size_t words;
+    const uintptr_t *(*address_for_this_thread)(struct thread_local_index *);
+    struct code_range loader;
+    uint32_t generation;
+} storage;
+
+static __thread struct {
+    uint32_t generation;
+    const uintptr_t *words;
+} own;
+
+static _Atomic size_t context_word; // its place in the storage, plus 1; 0 until found
+static _Atomic unsigned failed_searches;
+
+// A native thread outlives its Ruby thread, and still points to the freed context. These native stacks
+// were seen inside Ruby, so for them nobody need ask the kernel whether the context can be read.
+static _Atomic uint64_t stacks_inside[KNOWN_STACKS];
+
+static int find_storage(struct dl_phdr_info *module, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    if (module->dlpi_addr != storage.bias)
+        return 0;
+    for (const ElfW(Phdr) *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum;
+         segment++) {
+        if (segment->p_type == PT_TLS) {
+            storage.index.module = module->dlpi_tls_modid;
+            storage.words = segment->p_memsz / sizeof(uintptr_t);
+        }
+    }
+    return storage.words != 0;
+}
+
+bool ruby_context_init(const struct exports *module, const struct session *session, bool is_forked)
+{
+    memset(stacks_inside, 0, sizeof stacks_inside);
+    context_word = failed_searches = 0;
+    // In a child, the loader's lock may belong to a thread that is gone, and the parent's answers hold.
+    struct exports loader;
+    if (!is_forked && loader_exports_init(&loader, session)) {
+        storage = (__typeof__(storage)){module->image.bias, .loader = code_range_of(&loader),
+                                        .generation = storage.generation + 1};
+        storage.address_for_this_thread =
+            (__typeof__(storage.address_for_this_thread))exports_find(&loader, "__tls_get_addr").address;
+        dl_iterate_phdr(find_storage, NULL);
+    }
+    return storage.words && storage.address_for_this_thread;
+}
+
+static bool has_frames(const struct ruby_context *context)
+{
+    return context->stack && (const uintptr_t *)context->frame > context->stack &&
+           context->frame <= ruby_frames_end(context);
+}
+
+// NULL unless this is a context.
+static const struct ruby_vm *vm_of(uintptr_t address)
+{
+    struct ruby_context context;
+    struct ruby_thread thread;
+    struct ruby_vm vm;
+    bool is_context = address % sizeof address == 0 && read_if_mapped(&context, address, sizeof context) &&
+                      has_frames(&context) &&
+                      read_if_mapped(&thread, (uintptr_t)context.thread, sizeof thread) &&
+                      (thread.context_or_other[0] == address || thread.context_or_other[1] == address) &&
+                      read_if_mapped(&vm, (uintptr_t)thread.vm, sizeof vm);
+    return is_context ? thread.vm : NULL;
+}
+
+static bool vm_fits(const struct ruby_vm *vm)
+{
+    struct ruby_thread main_thread;
+    return (vm->ractor_count <= 1) == (vm->first_ractor == vm->last_ractor) &&
+           read_if_mapped(&main_thread, (uintptr_t)vm->main_thread, sizeof main_thread) &&
+           main_thread.vm == vm && main_thread.ractor == vm->main_ractor;
+}
+
+RARELY_CALLED static size_t search_storage(void)
+{
+    for (size_t i = 0; i < storage.words; i++) {
+        const struct ruby_vm *vm = vm_of(own.words[i]);
+        // Ruby names its main thread late in its start.
+        if (vm && !vm->main_thread)
+            return 0;
+        if (vm && vm_fits(vm))
+            return context_word = i + 1;
+    }
+    failed_searches += ruby.is_ruby_thread() != 0;
+    return 0;
+}
+
+// A fiber's stack has no known end, but no thread lingers on one.
+static bool is_inside(const struct ruby_context *context, const struct unwinder *native)
+{
+    uintptr_t here = (uintptr_t)native->leaf->slot;
+    bool is_on_own_stack = here >= native->stack_low && here < native->stack_high;
+    return context->tag > here && (!is_on_own_stack || context->tag < native->stack_high) &&
+           has_frames(context);
+}
+
+RARELY_CALLED static const struct ruby_context *find_warily(const struct unwinder *native)
+{
+    // Only a caller proves that the module is relocated. Compiled Ruby code hides the callers beyond it.
+    bool is_caller = callers_find(native, ruby.code);
+    if (caller_is(native, storage.loader) ||
+        (!is_caller && (callers_are_all_known(native) || own.generation != storage.generation)))
+        return NULL;
+    if (own.generation != storage.generation) {
+        own.words = storage.address_for_this_thread(&storage.index);
+        own.generation = storage.generation;
+    }
+    size_t word = context_word ? context_word : search_storage();
+    struct ruby_context copy;
+    if (!word || !read_if_mapped(&copy, own.words[word - 1], sizeof copy) || !is_inside(&copy, native))
+        return NULL;
+    atomic_store(&stacks_inside[native->leaf->hash % KNOWN_STACKS], native->leaf->hash);
+    return (const struct ruby_context *)own.words[word - 1];
+}
+
+const struct ruby_context *ruby_context_find(const struct unwinder *native)
+{
+    uint64_t stack = native->leaf->hash;
+    if (unlikely(atomic_load(&stacks_inside[stack % KNOWN_STACKS]) != stack ||
+                 own.generation != storage.generation))
+        return find_warily(native);
+    const struct ruby_context *context = (const struct ruby_context *)own.words[context_word - 1];
+    return context && is_inside(context, native) ? context : NULL;
+}
+
+bool ruby_context_is_hopeless(void)
+{
+    return !context_word && failed_searches > MOST_FAILED_SEARCHES;
+}

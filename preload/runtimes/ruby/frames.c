@@ -1,0 +1,179 @@
+#include "preload/runtimes/ruby/frames.h"
+
+#include "preload/runtimes/key_cache.h"
+#include "share/util/hash.h"
+
+#include <string.h>
+
+// The lowest bits of a key. As in the backtraces of Ruby 3.4, a built-in method takes its caller's line,
+// whether it is written in C or in Ruby.
+enum { KEY_IS_BUILT_IN = 1, KEY_IS_SET = 2, KEY_FLAGS = 3 };
+
+static struct key_cache keys;
+static _Atomic uint64_t salt; // is part of each identity in the cache
+static _Atomic bool salt_is_stale;
+
+void ruby_frames_forget(void)
+{
+    atomic_store_explicit(&salt_is_stale, true, memory_order_relaxed);
+}
+
+static uint64_t fresh_salt(void)
+{
+    if (unlikely(atomic_load_explicit(&salt_is_stale, memory_order_relaxed))) {
+        atomic_fetch_add(&salt, 0x9e3779b97f4a7c15);
+        salt_is_stale = false;
+    }
+    return atomic_load_explicit(&salt, memory_order_relaxed);
+}
+
+static const char *text_of(uintptr_t value, size_t *size)
+{
+    enum { TYPE_MASK = 0x1f, TYPE_STRING = 5 };
+    bool is_string = value % sizeof value == 0 && value >= MACHINE_PAGE_SIZE &&
+                     (*(const uintptr_t *)value & TYPE_MASK) == TYPE_STRING;
+    const char *text = is_string ? ruby.string_bytes(&value) : "";
+    *size = strnlen(text, WIRE_MAX_PATH);
+    return text;
+}
+
+static uintptr_t name_of(const struct ruby_frame *frame)
+{
+    if (ruby_frame_runs_script(frame))
+        return ruby.iseq_label((uintptr_t)frame->iseq);
+    const struct ruby_method_entry *method = ruby_frame_c_method(frame);
+    return method && (method->flags & INTERNAL_TYPE_MASK) == INTERNAL_METHOD_ENTRY
+               ? ruby.method_name((uintptr_t)method)
+               : 0;
+}
+
+// The pc points past the instruction. In compiled code it may be left over from an earlier frame.
+static uint32_t line_of(const struct ruby_frame *frame)
+{
+    const struct ruby_iseq_body *body = frame->iseq->body;
+    size_t position = frame->pc - body->instructions;
+    int line =
+        (int)ruby.iseq_line((uintptr_t)frame->iseq, position && position <= body->size ? position - 1 : 0);
+    return MAXIMUM(line, 0);
+}
+
+static void describe(const struct ruby_frame *frame, const struct ruby_frame *place, struct frame_text *text)
+{
+    text->function = text_of(name_of(frame), &text->function_size);
+    text->file = text_of(place ? ruby.iseq_path((uintptr_t)place->iseq) : 0, &text->file_size);
+    text->line = place ? line_of(place) : 0;
+}
+
+void ruby_frames_describe(const struct script_frame *frame, struct frame_text *text)
+{
+    describe((const struct ruby_frame *)frame->subject, (const struct ruby_frame *)frame->detail, text);
+}
+
+__attribute__((noinline)) static uint64_t find_key(const struct ruby_frame *frame)
+{
+    static const char built_in[] = "<internal:";
+    struct frame_text text;
+    bool runs_script = ruby_frame_runs_script(frame);
+    describe(frame, runs_script ? frame : NULL, &text);
+    uint64_t key = hash_bytes(0, text.function, text.function_size);
+    if (!runs_script || strncmp(text.file, built_in, sizeof built_in - 1) == 0)
+        return key | KEY_FLAGS;
+    key = hash_pair(hash_bytes(key, text.file, text.file_size), text.line);
+    return (key & ~(uint64_t)KEY_FLAGS) | KEY_IS_SET;
+}
+
+static void lend_place(struct script_frame *first, struct script_frame *lender)
+{
+    for (struct script_frame *frame = first; frame < lender; frame++) {
+        frame->key += lender->key << 1;
+        frame->detail = lender->detail;
+    }
+}
+
+void ruby_frames_push(const struct ruby_context *context, struct script_stack *stack)
+{
+    // Inside malloc we may hold a lock for which a Ractor with the VM's lock is waiting.
+    bool can_name_c_methods = context->thread->vm->ractor_count == 1;
+    uint64_t current_salt = fresh_salt();
+    struct script_frame *placeless = stack->frames + stack->count;
+    const struct ruby_frame *end = ruby_frames_end(context);
+    for (const struct ruby_frame *frame = context->frame; frame < end; frame = ruby_caller(frame)) {
+        uintptr_t address, identity = current_salt;
+        if (ruby_frame_runs_script(frame)) {
+            address = (uintptr_t)frame->pc;
+            identity ^= (uintptr_t)frame->iseq << 16;
+        } else if (ruby_frame_runs_c_method(frame) && can_name_c_methods) {
+            address = (uintptr_t)ruby_frame_c_method(frame);
+        } else {
+            continue;
+        }
+        identity ^= address;
+        struct cached_key *entry = key_cache_entry(&keys, address);
+        uint64_t key = cached_key_get(entry, identity);
+        if (unlikely(!key))
+            key = cached_key_set(entry, identity, find_key(frame));
+        struct script_frame *pushed = stack->frames + stack->count;
+        if (!script_stack_push(stack, (struct script_frame){key, .subject = (uintptr_t)frame}))
+            return;
+        if (key & KEY_IS_BUILT_IN)
+            continue;
+        pushed->detail = (uintptr_t)frame;
+        lend_place(placeless, pushed);
+        placeless = pushed + 1;
+    }
+}
+
+static bool is_sound(const struct ruby_frame *frame)
+{
+    struct ruby_frame copy;
+    uintptr_t environment[3];
+    if (!read_if_mapped(&copy, (uintptr_t)frame, sizeof copy) ||
+        !read_if_mapped(environment, (uintptr_t)copy.environment - 2 * sizeof(uintptr_t),
+                        sizeof environment) ||
+        !(environment[2] & 1) || !(environment[2] & FRAME_TYPE_MASK & ~1))
+        return false;
+    struct ruby_method_entry method;
+    if (ruby_frame_runs_c_method(frame))
+        return read_if_mapped(&method, environment[0], sizeof method) &&
+               (method.flags & INTERNAL_TYPE_MASK) == INTERNAL_METHOD_ENTRY;
+    struct ruby_iseq iseq;
+    struct ruby_iseq_body body;
+    return !ruby_frame_runs_script(frame) || (read_if_mapped(&iseq, (uintptr_t)copy.iseq, sizeof iseq) &&
+                                              (iseq.flags & INTERNAL_TYPE_MASK) == INTERNAL_ISEQ &&
+                                              read_if_mapped(&body, (uintptr_t)iseq.body, sizeof body) &&
+                                              (size_t)(copy.pc - body.instructions) <= body.size);
+}
+
+// Ruby's list has more than ours, such as the blocks of C methods. It has no line for compiled code on top.
+static bool is_same(const struct ruby_frame *frame, bool is_top, uintptr_t listed, int line)
+{
+    if (ruby_frame_runs_c_method(frame))
+        return listed == (uintptr_t)ruby_frame_c_method(frame);
+    return line_of(frame) == (uint32_t)MAXIMUM(line, 0) || (is_top && line == 0);
+}
+
+enum ruby_verdict ruby_frames_check(const struct ruby_context *context)
+{
+    enum { MOST_FRAMES = 12 };
+    const struct ruby_frame *end = ruby_frames_end(context);
+    if (((uintptr_t)end - (uintptr_t)context->frame) % ruby.control_frame_size)
+        return RUBY_LAYOUT_DIFFERS;
+    if (context->frame == end)
+        return RUBY_HAS_NO_FRAMES;
+    uintptr_t listed[MOST_FRAMES];
+    int lines[MOST_FRAMES], count = ruby.profile_frames(0, MOST_FRAMES, listed, lines), next = 0;
+    enum ruby_verdict verdict = RUBY_HAS_NO_FRAMES;
+    for (const struct ruby_frame *frame = context->frame; frame < end; frame = ruby_caller(frame)) {
+        if (!is_sound(frame))
+            return RUBY_LAYOUT_DIFFERS;
+        if (!ruby_frame_runs_script(frame) && !ruby_frame_runs_c_method(frame))
+            continue;
+        while (next < count && !is_same(frame, frame == context->frame, listed[next], lines[next]))
+            next++;
+        if (next++ == count)
+            return count == MOST_FRAMES ? verdict : RUBY_LAYOUT_DIFFERS;
+        if (ruby_frame_runs_script(frame))
+            verdict = RUBY_LAYOUT_FITS;
+    }
+    return verdict;
+}

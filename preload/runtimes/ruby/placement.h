@@ -1,0 +1,11 @@
+// Finds where Ruby's frames belong among the native ones.
+#pragma once
+
+#include "preload/runtimes/ruby/layout.h"
+
+// Sets the `native_address` of frames that ruby_frames_push has just pushed for this context.
+void ruby_place_frames(const struct ruby_context *context, struct script_frame *frames, size_t count,
+                       const struct unwinder *native);
+
+// For another Ruby than the last.
+void ruby_placement_forget(void);
