@@ -75,6 +75,14 @@ static struct wire_frame *append(struct wire_frame *last, uint64_t frame)
     return last + 1;
 }
 
+static struct wire_frame *append_native(struct wire_frame *last, uintptr_t code, uint32_t runtimes)
+{
+    bool folded = false;
+    for (; runtimes; runtimes &= runtimes - 1)
+        folded |= is_folded(__builtin_ctz(runtimes), code);
+    return append(last, code | (folded ? WIRE_INTERPRETER_FRAME : 0));
+}
+
 // Fills `merged` from its second place on, and returns the last.
 static struct wire_frame *merge(struct recorder *recorder, struct script_stack *stack)
 {
@@ -86,25 +94,39 @@ static struct wire_frame *merge(struct recorder *recorder, struct script_stack *
     for (const struct stack_word *word = native->words + 1; word <= native->leaf; word++) {
         if (!stack_word_is_frame(word) || last == stack->merged + UNWIND_MAX_DEPTH)
             continue;
-        bool folded = false;
-        for (uint32_t kinds = present; kinds; kinds &= kinds - 1)
-            folded |= is_folded(__builtin_ctz(kinds), word->value);
-        last = append(last, word->value | (folded ? WIRE_INTERPRETER_FRAME : 0));
+        last = append_native(last, word->value, present);
         while (script > stack->frames && script[-1].native_address > (uintptr_t)word->slot)
             last = append(last, name_frame(recorder, --script));
     }
     while (script > stack->frames)
         last = append(last, name_frame(recorder, --script));
+    for (size_t i = stack->bridged_count; i-- > 0;)
+        last = append_native(last, stack->bridged[i], present);
     return last;
 }
 
-uint64_t script_stack_capture(struct recorder *recorder, uint64_t native, bool is_free, uintptr_t old_block)
+void script_stack_bridge(struct recorder *recorder, const struct stack_word *generated, uintptr_t frame)
 {
     struct script_stack *stack = &recorder->scripts;
-    uint64_t hash = native;
-    stack->is_free = is_free;
-    stack->old_block = old_block;
-    stack->count = 0;
+    uint64_t hash = 0;
+    for (const struct stack_word *word = recorder->unwinder.leaf;
+         word > generated && stack->bridged_count < BRIDGED_MAX_DEPTH; word--) {
+        if (stack_word_is_frame(word)) {
+            stack->bridged[stack->bridged_count++] = word->value;
+            hash = hash_pair(hash ^ word->value, 0);
+        }
+    }
+    struct registers outer = guest_registers_above((const uintptr_t *)frame);
+    stack->native = hash ^ unwinder_capture(&recorder->unwinder, outer.ip, outer.sp, outer.bp);
+}
+
+// Returns a hash of the frames, or 0 if there are none.
+ALWAYS_INLINE uint64_t walk_all(struct recorder *recorder, bool needs_frames)
+{
+    struct script_stack *stack = &recorder->scripts;
+    uint64_t hash = 0;
+    stack->needs_frames = needs_frames;
+    stack->count = stack->summary = 0;
     stack->is_cut = false;
     for (uint32_t walking = runtimes_walking(); walking; walking &= walking - 1) {
         enum runtime_kind kind = __builtin_ctz(walking);
@@ -116,11 +138,32 @@ uint64_t script_stack_capture(struct recorder *recorder, uint64_t native, bool i
             hash = hash_pair(hash ^ frame->key, kind + 1);
         }
     }
-    if (stack->count && !sent_stacks_contain(&recorder->session->sent, hash)) {
-        struct wire_frame *last = merge(recorder, stack);
-        // Known by the name that was cheap to work out.
-        last->stack = hash;
-        sent_stacks_send_frames(&recorder->session->sent, &recorder->stream, stack->merged, last);
-    }
+    return hash ^ stack->summary;
+}
+
+RARELY_CALLED static void send_merged(struct recorder *recorder, uint64_t hash)
+{
+    struct script_stack *stack = &recorder->scripts;
+    if (stack->summary)
+        walk_all(recorder, true);
+    struct wire_frame *last = merge(recorder, stack);
+    // Known by the name that was cheap to work out.
+    last->stack = hash;
+    sent_stacks_send_frames(&recorder->session->sent, &recorder->stream, stack->merged, last);
+}
+
+uint64_t script_stack_capture(struct recorder *recorder, uint64_t native, bool is_free, uintptr_t old_block)
+{
+    struct script_stack *stack = &recorder->scripts;
+    stack->is_free = is_free;
+    stack->old_block = old_block;
+    stack->native = native;
+    stack->bridged_count = 0;
+    uint64_t scripts = walk_all(recorder, false);
+    if (!scripts && stack->native == native)
+        return native;
+    uint64_t hash = hash_pair(stack->native, scripts);
+    if (unlikely(!sent_stacks_contain(&recorder->session->sent, hash)))
+        send_merged(recorder, hash);
     return hash;
 }

@@ -4,7 +4,7 @@
 #include "preload/unwind/unwinder.h"
 #include "share/wire.h"
 
-enum { SCRIPT_MAX_DEPTH = 1024 };
+enum { SCRIPT_MAX_DEPTH = 1024, BRIDGED_MAX_DEPTH = 128, FRAME_KEYS = 512 };
 
 struct script_frame {
     // Must differ between frames that would be described differently, also once the runtime has reused
@@ -24,13 +24,28 @@ struct frame_text {
     char space[256]; // for texts that must be put together
 };
 
+// A cache of frames' keys by the address of their code, for a runtime that takes long to work them out.
+struct frame_keys {
+    uint64_t generation; // the runtime's own; it empties the cache when that differs
+    struct frame_key {
+        uintptr_t code;
+        uint64_t key;
+    } entries[FRAME_KEYS];
+};
+
 struct script_stack {
     // Why it is being walked. `old_block` is the one about to be freed or resized, or 0.
     bool is_free;
     uintptr_t old_block;
+    bool needs_frames; // a summary will not do
 
     size_t count;
     bool is_cut;
+    uint64_t summary;
+    uint64_t native; // the hash of the native frames
+    size_t bridged_count;
+    struct frame_keys keys;
+    uintptr_t bridged[BRIDGED_MAX_DEPTH]; // the native frames inside generated code, innermost first
     struct script_frame frames[SCRIPT_MAX_DEPTH];
     struct wire_frame merged[SCRIPT_MAX_DEPTH + 2 * UNWIND_MAX_DEPTH];
 };
@@ -44,7 +59,18 @@ static inline bool script_stack_push(struct script_stack *stack, struct script_f
     return !stack->is_cut;
 }
 
+// Unless `needs_frames`, a walk may give a hash of its frames' keys, other than 0, and push nothing.
+// If the reader lacks that stack, it is asked to walk again.
+static inline void script_stack_summarise(struct script_stack *stack, uint64_t hash)
+{
+    stack->summary ^= hash;
+}
+
 struct recorder;
+
+// For a walk that finds generated code, which cannot be unwound, at the native frame `generated`:
+// unwinds anew from `frame`, a saved bp and a return address further out.
+void script_stack_bridge(struct recorder *recorder, const struct stack_word *generated, uintptr_t frame);
 
 // Adds the script frames to the native stack that was just captured. Where there are any, the reader
 // is sent the result; else `native` comes back.

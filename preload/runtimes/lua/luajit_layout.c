@@ -1,0 +1,209 @@
+#include "preload/runtimes/lua/luajit_layout.h"
+
+#include <string.h>
+
+// Both lie well inside the one block that holds the main thread, the global state and the compiler.
+enum { GLOBAL_SIZE = 576, SEARCHED_SIZE = 2048 };
+
+struct luajit_layout luajit;
+
+// It has no loop: to compile a trace takes a lock of libgcc's, which the borrowed thread may hold.
+static const char script[] = "local probe = ...\n"
+                             "local function body()\n"
+                             "  probe()\n"
+                             "end\n"
+                             "coroutine.resume(coroutine.create(body))\n"
+                             "coroutine.wrap(body)()\n";
+enum { BODY_LINE = 2, PROBE_LINE = 3 };
+
+static size_t passed_probes;
+
+uint32_t luajit_line(const struct luajit_offsets *at, uintptr_t prototype, uintptr_t next)
+{
+    uintptr_t lines = luajit_reference(at, prototype + at->lines);
+    uint32_t first = u32_at(prototype + at->first_line), count = u32_at(prototype + at->line_count);
+    size_t position = (next - (prototype + at->code)) / LUAJIT_INSTRUCTION - 1;
+    if (!lines || (position == 0 && first))
+        return first;
+    // The function's header has no entry.
+    position -= position != 0;
+    return first + (count <= UINT8_MAX    ? ((const uint8_t *)lines)[position]
+                    : count <= UINT16_MAX ? ((const uint16_t *)lines)[position]
+                                          : ((const uint32_t *)lines)[position]);
+}
+
+static bool is_readable(uintptr_t address, size_t size)
+{
+    return page_is_readable(address) && page_is_readable(address + size - 1);
+}
+
+static bool is_object(const struct luajit_offsets *at, uintptr_t object, uint8_t type, size_t size)
+{
+    return object % 8 == 0 && is_readable(object, size) && byte_at(object + at->type) == type;
+}
+
+static bool is_trace(const struct luajit_offsets *at, uintptr_t trace, uint32_t number)
+{
+    if (!is_object(at, trace, LUAJIT_TRACE, at->root + 2) || (uint16_t)u32_at(trace + at->number) != number)
+        return false;
+    uintptr_t prototype = luajit_reference(at, trace + at->prototype);
+    return is_object(at, prototype, LUAJIT_PROTOTYPE, at->code) &&
+           luajit_holds(at, prototype, luajit_reference(at, trace + at->start) + LUAJIT_INSTRUCTION);
+}
+
+// The array of traces is followed by the next free number and its size.
+static uintptr_t trace_place(const struct luajit_offsets *at, uintptr_t array_place, uint32_t number)
+{
+    bool is_inside = number < u32_at(array_place + 12);
+    return is_inside ? word_at(array_place) + (uintptr_t)number * at->reference_size : 0;
+}
+
+uintptr_t luajit_trace(uintptr_t global, uint32_t number)
+{
+    enum { NOT_FOUND = 1 };
+    const struct luajit_offsets *at = luajit_offsets(!lua_vm.has_short_references);
+    size_t found = atomic_load_explicit(&luajit.traces_at, memory_order_relaxed);
+    for (size_t offset = ROUND_UP(luajit.current_at, 8); !found; offset += 8) {
+        uintptr_t place = trace_place(at, global + offset, number);
+        if (place % 4 == 0 && is_readable(place, at->reference_size) &&
+            is_trace(at, luajit_reference(at, place), number))
+            found = luajit.traces_at = offset;
+        else if (offset >= SEARCHED_SIZE)
+            found = luajit.traces_at = NOT_FOUND;
+    }
+    uintptr_t place = found == NOT_FOUND ? 0 : trace_place(at, global + found, number);
+    return place ? luajit_reference(at, place) : 0;
+}
+
+// The offset of the only field with this value, or 0.
+static size_t only_field(uintptr_t global, size_t start, size_t size, uintptr_t value)
+{
+    size_t found = 0, count = 0;
+    for (size_t offset = ROUND_UP(start, size); offset < GLOBAL_SIZE; offset += size) {
+        if ((size == 8 ? word_at(global + offset) : u32_at(global + offset)) == value) {
+            found = offset;
+            count++;
+        }
+    }
+    return count == 1 ? found : 0;
+}
+
+static bool learn_global(const struct luajit_offsets *at, uintptr_t global, uintptr_t thread)
+{
+    // Newer versions of Tarantool tell more activities apart.
+    static const int32_t in_c[] = {-2, -4};
+    size_t activity_at = 0;
+    for (size_t i = 0; i < LENGTH(in_c) && !activity_at; i++) {
+        activity_at = only_field(global, 0, 4, (uint32_t)in_c[i]);
+        luajit.in_c = in_c[i];
+    }
+    luajit.activity_at = activity_at;
+    // Before it, the collector's lists may hold the thread too.
+    luajit.current_at = only_field(global, activity_at, at->reference_size, thread);
+    return activity_at && luajit.current_at && !luajit_trace_base(at, global);
+}
+
+static bool learn_c_frame(const struct luajit_offsets *at, uintptr_t main, uintptr_t thread,
+                          uintptr_t c_frame)
+{
+    uintptr_t outer = luajit_c_frame(at, main);
+    luajit.c_frame_size = outer - c_frame;
+    if (luajit_c_frame(at, thread) != c_frame || luajit.c_frame_size - 64 > 64)
+        return false;
+    luajit.after_resume[passed_probes] = word_at(luajit_return_place(c_frame));
+    lua_vm_include_code(luajit.after_resume[passed_probes]);
+    return luajit_reference(at, c_frame + at->thread) == thread && !word_at(c_frame + at->outer) &&
+           luajit_reference(at, outer + at->thread) == main && u32_at(outer + at->results) == 1;
+}
+
+static bool check_prototype(const struct luajit_offsets *at, uintptr_t thread, uintptr_t prototype,
+                            uintptr_t next)
+{
+    union lua_record record;
+    if (!is_object(at, prototype, LUAJIT_PROTOTYPE, at->code) || !luajit_holds(at, prototype, next) ||
+        !is_readable(luajit_reference(at, prototype + at->lines), 8) ||
+        !lua_vm.api.get_stack(thread, 1, &record) || !lua_vm.api.get_info(thread, "S", &record))
+        return false;
+    uintptr_t chunk = luajit_reference(at, prototype + at->chunk);
+    luajit.string_header = (uintptr_t)record.source - chunk;
+    return luajit.string_header <= 32 && byte_at(chunk + at->type) == LUAJIT_STRING &&
+           u32_at(prototype + at->first_line) == BODY_LINE && u32_at(prototype + at->line_count) == 2 &&
+           luajit_line(at, prototype, next) == PROBE_LINE;
+}
+
+// The probe's frame, and its caller's.
+static bool check_frames(const struct luajit_offsets *at, uintptr_t thread)
+{
+    uintptr_t stack = luajit_reference(at, thread + at->stack);
+    uintptr_t frame = word_at(thread + at->base) - LUAJIT_SLOT;
+    union lua_record record;
+    if (!lua_vm_learn_record(thread) || !lua_vm.api.get_stack(thread, 0, &record) ||
+        frame != stack + (uintptr_t)record.ints[lua_vm.frame_at / 4] * LUAJIT_SLOT ||
+        u32_at(thread + at->stack_slots) - 20 > 100 || !is_readable(frame - LUAJIT_SLOT, 16) ||
+        !is_object(at, luajit_function(at, frame), LUAJIT_FUNCTION, 16) ||
+        luajit_function_kind(at, frame) != LUAJIT_C_FUNCTION)
+        return false;
+    uintptr_t link = luajit_link(at, frame);
+    if (link % 4 || !is_readable(link - LUAJIT_INSTRUCTION, LUAJIT_INSTRUCTION))
+        return false;
+    uintptr_t caller = luajit_calling_frame(at, frame, link);
+    return caller > stack && is_object(at, luajit_function(at, caller), LUAJIT_FUNCTION, 40) &&
+           check_prototype(at, thread, luajit_prototype(at, caller), link);
+}
+
+static int probe(uintptr_t thread)
+{
+    const struct luajit_offsets *at = luajit_offsets(!lua_vm.has_short_references);
+    struct registers caller = CALLER_REGISTERS();
+    uintptr_t global = lua_global_of(thread);
+    luajit.after_c_call = caller.ip;
+    lua_vm_include_code(caller.ip);
+    passed_probes += learn_global(at, global, thread) && check_frames(at, thread) &&
+                     learn_c_frame(at, global - lua_vm.main_to_global, thread, caller.sp);
+    return 0;
+}
+
+// The one word whose lowest bit goes out with the compiler.
+static size_t find_flags(uintptr_t main)
+{
+    uint32_t were_odd[SEARCHED_SIZE / 4 / 32] = {0};
+    uintptr_t global = lua_global_of(main);
+    size_t found = 0;
+    for (size_t i = 0; i < SEARCHED_SIZE / 4; i++)
+        were_odd[i / 32] |= (u32_at(global + 4 * i) & 1) << i % 32;
+    lua_vm.api.set_mode(main, 0, 0);
+    for (size_t i = luajit.current_at / 4; i < SEARCHED_SIZE / 4 && !found; i++)
+        found = were_odd[i / 32] >> i % 32 & ~u32_at(global + 4 * i) & 1 ? 4 * i : 0;
+    return found;
+}
+
+static bool is_main_thread(const struct luajit_offsets *at, uintptr_t main)
+{
+    return byte_at(main + at->type) == LUAJIT_THREAD && luajit_reference(at, main + at->global) - main <= 256;
+}
+
+static bool learn_from(uintptr_t main)
+{
+    const struct lua_api *api = &lua_vm.api;
+    lua_vm.has_short_references = !is_main_thread(luajit_offsets(true), main);
+    const struct luajit_offsets *at = luajit_offsets(!lua_vm.has_short_references);
+    lua_vm.global_at = at->global;
+    passed_probes = luajit.traces_at = 0;
+    if (!is_main_thread(at, main) || !lua_vm_learn_state(main, GLOBAL_SIZE) ||
+        api->protected_c_call(main, api->open_base, NULL) != 0 ||
+        api->protected_c_call(main, api->open_jit, NULL) != 0 || !lua_vm_run(main, script, probe) ||
+        passed_probes != LENGTH(luajit.after_resume))
+        return false;
+    luajit.flags_at = find_flags(main);
+    return true;
+}
+
+bool luajit_learn(void)
+{
+    uintptr_t main = lua_vm.api.new_default_state();
+    if (!main)
+        return false;
+    bool is_known = learn_from(main);
+    lua_vm.api.close(main);
+    return is_known;
+}

@@ -1,0 +1,166 @@
+#include "preload/runtimes/lua/search.h"
+
+#include "preload/runtimes/lua/luajit.h"
+#include "preload/runtimes/lua/no_jit.h"
+#include "preload/runtimes/lua/puc.h"
+
+#include <fcntl.h>
+#include <sys/uio.h>
+
+// How far from a stack pointer to look. Another thread has run on since its own was read.
+enum { OWN_REACH = 256 << 10, REACH_OUT = 64 << 10, REACH_IN = 16 << 10 };
+
+struct search {
+    struct recorder *recorder;
+    int pipe[2];
+    uintptr_t *page;
+    bool is_own;
+    uintptr_t low, high; // of the stack
+};
+
+static _Atomic uint64_t searching_session;
+
+static bool search_init(struct search *search, struct recorder *recorder, bool is_own)
+{
+    *search = (struct search){recorder, .page = map_private(MACHINE_PAGE_SIZE), .is_own = is_own};
+    if (search->page && SYSCALL(pipe2, search->pipe, O_NONBLOCK | O_CLOEXEC) == 0)
+        return true;
+    unmap(search->page, MACHINE_PAGE_SIZE);
+    record_note(recorder, "Lua states that are already running may be missed: the program is out of "
+                          "descriptors or memory");
+    return false;
+}
+
+static void search_deinit(struct search *search)
+{
+    SYSCALL(close, search->pipe[0]);
+    SYSCALL(close, search->pipe[1]);
+    unmap(search->page, MACHINE_PAGE_SIZE);
+}
+
+// Through the kernel, since another thread may unmap the memory at any moment.
+static bool copy(const struct search *search, void *bytes, uintptr_t address, size_t size)
+{
+    long written = SYSCALL(writev, search->pipe[1], (&(struct iovec){(void *)address, size}), 1);
+    return written > 0 && SYSCALL(read, search->pipe[0], bytes, written) == (long)size;
+}
+
+// 0 if it cannot be read.
+static uintptr_t fetch(const struct search *search, uintptr_t address, size_t size)
+{
+    uintptr_t value = 0;
+    return copy(search, &value, address, size) ? value : 0;
+}
+
+// 0 unless the address is a thread's.
+static uintptr_t global_of(const struct search *search, uintptr_t thread, size_t type_at, uint8_t type)
+{
+    size_t size = lua_vm.has_short_references ? 4 : 8;
+    if (fetch(search, thread + type_at, 1) != type)
+        return 0;
+    uintptr_t global = fetch(search, thread + lua_vm.global_at, size), main = global - lua_vm.main_to_global;
+    bool has_main =
+        fetch(search, main + type_at, 1) == type && fetch(search, main + lua_vm.global_at, size) == global;
+    return has_main && fetch(search, global + lua_vm.allocator_at, 8) ? global : 0;
+}
+
+static struct lua_slot *adopt(const struct search *search, uintptr_t global)
+{
+    struct lua_slot *slot = lua_slot_adopt(search->recorder, global);
+    if (slot && search->is_own)
+        lua_slot_claim(slot);
+    return slot;
+}
+
+// lua_close runs finalizers, and may have begun before it was hooked.
+static bool is_closing(const struct search *search, const struct luajit_offsets *at, uintptr_t main)
+{
+    for (uintptr_t inner = 0, c_frame = fetch(search, main + at->c_frame, 8) & ~(uintptr_t)3; c_frame > inner;
+         inner = c_frame, c_frame = fetch(search, c_frame + at->outer, 8) & ~(uintptr_t)3) {
+        if (fetch(search, luajit_return_place(c_frame), 8) - lua_vm.close.address < lua_vm.close.size)
+            return true;
+    }
+    return false;
+}
+
+// The word may be the return address that ends one of the interpreter's frames.
+static void consider_luajit(const struct search *search, uintptr_t place, uintptr_t word)
+{
+    const struct luajit_offsets *at = luajit_offsets(!lua_vm.has_short_references);
+    if (!lua_is_in_module(word))
+        return;
+    uintptr_t c_frame = place + sizeof word - luajit.c_frame_size;
+    uintptr_t thread = fetch(search, c_frame + at->thread, at->reference_size);
+    if ((fetch(search, thread + at->c_frame, 8) & ~(uintptr_t)3) != c_frame)
+        return;
+    uintptr_t global = global_of(search, thread, at->type, LUAJIT_THREAD);
+    if (!global || is_closing(search, at, global - lua_vm.main_to_global))
+        return;
+    struct lua_slot *slot = adopt(search, global);
+    if (slot && search->is_own && search->recorder->session->settings.no_jit)
+        no_jit_enforce(slot);
+}
+
+// The word may be a thread that a protected call keeps across its setjmp.
+static void consider_puc(const struct search *search, uintptr_t word)
+{
+    if (word % 8 || word < MACHINE_PAGE_SIZE || word >> 47 || (word >= search->low && word < search->high))
+        return;
+    uintptr_t guard = fetch(search, word + puc.guard_at, 8);
+    if (guard < search->low || guard >= search->high)
+        return;
+    uintptr_t global = global_of(search, word, PUC_TYPE_AT, PUC_THREAD);
+    struct lua_slot *slot = global ? adopt(search, global) : NULL;
+    if (slot)
+        puc_enter(slot, word);
+}
+
+// Inwards, so that the innermost state is claimed last.
+static void search_stack(struct search *search, uintptr_t pointer, size_t reach_in, size_t reach_out)
+{
+    const struct unwinder *own = &search->recorder->unwinder;
+    search->low = pointer - reach_in;
+    search->high = ROUND_UP(pointer, MACHINE_PAGE_SIZE);
+    while (search->high < pointer + reach_out && page_is_readable(search->high) &&
+           !(search->is_own && search->high - own->stack_high < MACHINE_PAGE_SIZE))
+        search->high += MACHINE_PAGE_SIZE;
+    for (uintptr_t end = search->high; end > search->low; end -= MACHINE_PAGE_SIZE) {
+        uintptr_t start = end - MACHINE_PAGE_SIZE;
+        if (!copy(search, search->page, start, MACHINE_PAGE_SIZE))
+            return;
+        for (size_t i = MACHINE_PAGE_SIZE / 8; i-- > 0 && start + 8 * i >= search->low;) {
+            if (lua_vm.is_luajit)
+                consider_luajit(search, start + 8 * i, search->page[i]);
+            else
+                consider_puc(search, search->page[i]);
+        }
+    }
+}
+
+void lua_search_own_stack(struct recorder *recorder)
+{
+    struct search search;
+    if (!search_init(&search, recorder, true))
+        return;
+    search_stack(&search, THIS_FRAME(), 0, OWN_REACH);
+    search_deinit(&search);
+}
+
+void lua_search_other_stacks(struct recorder *recorder, const uint64_t *stack_pointers, size_t count)
+{
+    struct search search;
+    if (!stack_pointers[0] || !search_init(&search, recorder, false))
+        return;
+    searching_session = this_thread.session_id;
+    for (size_t i = 0; i < count && stack_pointers[i]; i++)
+        search_stack(&search, stack_pointers[i], REACH_IN, REACH_OUT);
+    searching_session = 0;
+    search_deinit(&search);
+}
+
+void lua_search_await_end(void)
+{
+    uint64_t session_id = gate.session_id;
+    if (session_id)
+        lua_wait_while(&searching_session, session_id);
+}

@@ -1,0 +1,105 @@
+// The Lua states whose allocator we have wrapped. This table outlives recordings: nobody knows when a
+// state may be touched from outside, so its own next allocation after a detach takes the wrapper out.
+#pragma once
+
+#include "lua_entries.h"
+#include "preload/runtimes/lua/vm.h"
+
+enum { LUA_MAX_RUNNING = 32 };
+
+struct jit_switch {
+    _Atomic bool is_busy;
+    bool must_restore;
+    // The program's own hook, while ours stands in its place.
+    lua_hook *hook;
+    int mask, count;
+};
+
+// But for the atomics, only the thread that is using the state touches this.
+struct lua_slot {
+    _Alignas(64) _Atomic(lua_allocator *) original; // never changes: the program may have kept our entry
+    _Atomic uintptr_t main; // 0 while the slot is vacant
+    _Atomic(lua_allocator *) *allocator; // in the state
+    _Atomic(struct lua_user *) owner; // the thread that used it last
+    _Atomic uint32_t visitors;
+    _Atomic bool is_taken;
+    uint64_t generation; // changes when the address of some bytecode may be reused
+    // The collector's total as last told to this session, and the bytes gained since.
+    uint64_t told_session, total;
+    int64_t untold;
+    struct jit_switch jit;
+    // Lua's threads, besides the main one, that the host or a coroutine has entered. Unused for LuaJIT.
+    uint32_t running_count;
+    uintptr_t running[LUA_MAX_RUNNING];
+};
+
+// A call of the wrapper.
+struct lua_request {
+    struct lua_slot *slot; // NULL once it has returned
+    uintptr_t old_block, frame;
+    bool is_free;
+    bool is_forwarded; // to the real allocator, which may call malloc or mmap
+    uintptr_t thread; // that is running, where the wrapper knows it
+    uint64_t summary; // of its frames, once they are walked
+};
+
+// What a native thread knows.
+struct lua_user {
+    struct lua_request request; // not on the stack, since an allocator may leave by longjmp
+    struct lua_slot *recent[2]; // the last one first; either may have been closed, or gone to another thread
+    struct lua_slot *walked;
+    uint64_t searched_session;
+};
+
+extern struct lua_slot lua_slots[LUA_ENTRY_COUNT];
+extern __thread struct lua_user lua_user;
+// The id of the session for which `lua_vm` is complete.
+extern _Atomic uint64_t lua_ready_session;
+
+// NULL outside the wrapper.
+ALWAYS_INLINE struct lua_request *lua_request(void)
+{
+    return lua_user.request.slot ? &lua_user.request : NULL;
+}
+
+// NULL unless the allocator is one of our entries.
+static inline struct lua_slot *lua_slot_of_entry(uintptr_t allocator)
+{
+    uintptr_t number = (allocator - (uintptr_t)lua_entries) / LUA_ENTRY_SIZE;
+    return number < LUA_ENTRY_COUNT ? &lua_slots[number] : NULL;
+}
+
+static inline lua_allocator *lua_entry_of(const struct lua_slot *slot)
+{
+    return (lua_allocator *)(uintptr_t)lua_entries[slot - lua_slots];
+}
+
+// NULL unless the state is wrapped.
+struct lua_slot *lua_slot_find(uintptr_t global);
+// Wraps it unless it is. NULL, with a note, if the table is full. The state must not be closed meanwhile.
+struct lua_slot *lua_slot_adopt(struct recorder *recorder, uintptr_t global);
+// Takes the wrapper out. For the owner.
+void lua_slot_release(struct lua_slot *slot);
+// Starts a new generation.
+void lua_slot_forget_code(struct lua_slot *slot);
+
+void lua_slot_claim_slowly(struct lua_slot *slot);
+
+// For a thread that is using the state.
+ALWAYS_INLINE void lua_slot_claim(struct lua_slot *slot)
+{
+    if (unlikely(lua_user.recent[0] != slot ||
+                 atomic_load_explicit(&slot->owner, memory_order_relaxed) != &lua_user))
+        lua_slot_claim_slowly(slot);
+}
+
+// For a thread that may have left the state: true if it used it last. Until the visit ends, no other
+// thread gets to free anything of it.
+bool lua_slot_visit(struct lua_slot *slot);
+void lua_slot_end_visit(struct lua_slot *slot);
+
+// Tells the reader the sum of all collectors' totals, with this one's now `total`. `recorder` may be NULL.
+void lua_slot_tell_total(struct recorder *recorder, struct lua_slot *slot, uint64_t total);
+
+// Waits, for a bounded time, until the word differs from `value`.
+void lua_wait_while(_Atomic uint64_t *word, uint64_t value);

@@ -1,0 +1,103 @@
+// The program's Lua: its exported functions, and what a private state has shown of its layout.
+// Threads (lua_State) and global states are plain addresses here.
+#pragma once
+
+#include "preload/runtimes/runtime.h"
+
+typedef void *lua_allocator(void *data, void *old, size_t old_size, size_t size);
+typedef int lua_function(uintptr_t thread);
+
+// lua_Debug, as far as all versions agree on it, with room for the rest.
+union lua_record {
+    struct {
+        int event;
+        const char *name, *name_kind, *what, *source;
+    };
+    int32_t ints[96];
+    uintptr_t words[48];
+};
+
+typedef void lua_hook(uintptr_t thread, union lua_record *record);
+
+// NULL where the module lacks one. Newer versions take more arguments; older ones ignore them.
+struct lua_api {
+    uintptr_t (*new_state)(lua_allocator *allocator, void *data, unsigned seed);
+    uintptr_t (*new_default_state)(void);
+    void (*close)(uintptr_t thread);
+    lua_allocator *(*get_allocator)(uintptr_t thread, void **data);
+    int (*load_string)(uintptr_t thread, const char *text);
+    void (*push_function)(uintptr_t thread, lua_function *function, int upvalues);
+    int (*protected_call)(uintptr_t thread, int arguments, int results, int handler, intptr_t context,
+                          void *continuation);
+    int (*get_stack)(uintptr_t thread, int level, union lua_record *record);
+    int (*get_info)(uintptr_t thread, const char *what, union lua_record *record);
+    int (*collector)(uintptr_t thread, int what, ...);
+    // LuaJIT alone needs these.
+    int (*set_mode)(uintptr_t thread, int index, int mode);
+    int (*protected_c_call)(uintptr_t thread, lua_function *function, void *data);
+    lua_function *open_base, *open_jit;
+    int (*set_hook)(uintptr_t thread, lua_hook *hook, int mask, int count);
+    lua_hook *(*get_hook)(uintptr_t thread);
+    int (*get_hook_mask)(uintptr_t thread);
+    int (*get_hook_count)(uintptr_t thread);
+};
+
+struct lua_vm {
+    struct lua_api api;
+    struct symbol resume, close;
+    uintptr_t module_start, module_end; // of its code
+    uintptr_t code_start, code_end; // the part of that which is known to be Lua's
+    bool is_luajit;
+    bool has_short_references; // LuaJIT without GC64
+    size_t global_at; // in a thread
+    size_t allocator_at; // in the global state
+    uintptr_t main_to_global; // may wrap around
+    size_t frame_at; // lua_Debug's private field
+};
+
+extern struct lua_vm lua_vm;
+
+// The name of a function that the module lacks, or NULL. Calls nothing of it.
+const char *lua_vm_init(const struct exports *module);
+// `code` is known to be Lua's.
+void lua_vm_include_code(uintptr_t code);
+// Fills in what all versions have, once `global_at` is known. False if it is not to be found.
+bool lua_vm_learn_state(uintptr_t main, size_t global_size);
+// Call it from a C function that Lua has called.
+bool lua_vm_learn_record(uintptr_t thread);
+// Runs a script that is given `probe` as its argument.
+bool lua_vm_run(uintptr_t main, const char *script, lua_function *probe);
+
+ALWAYS_INLINE uintptr_t word_at(uintptr_t address)
+{
+    return *(const uintptr_t *)address;
+}
+
+ALWAYS_INLINE uint32_t u32_at(uintptr_t address)
+{
+    return *(const uint32_t *)address;
+}
+
+ALWAYS_INLINE uint8_t byte_at(uintptr_t address)
+{
+    return *(const uint8_t *)address;
+}
+
+ALWAYS_INLINE uintptr_t lua_global_of(uintptr_t thread)
+{
+    uintptr_t place = thread + lua_vm.global_at;
+    return lua_vm.has_short_references ? u32_at(place) : word_at(place);
+}
+
+static inline bool lua_is_in_module(uintptr_t code)
+{
+    return code >= lua_vm.module_start && code < lua_vm.module_end;
+}
+
+// Whether the address lies among the calling thread's frames, which have just been unwound.
+static inline bool is_on_native_stack(const struct unwinder *native, uintptr_t address)
+{
+    uintptr_t low = (uintptr_t)native->leaf->slot;
+    bool is_own_stack = low >= native->stack_low && low < native->stack_high;
+    return address > low && address < (is_own_stack ? native->stack_high : (uintptr_t)native->words[1].slot);
+}
