@@ -79,14 +79,15 @@ static void let_go_of_viewer(struct live *live)
 static void start_viewer(struct live *live, const struct recording *recording, const struct options *options)
 {
     int ends[2] = {-1, -1};
+    bool shares_terminal = options->command && program_writes_to_terminal;
     live->was_started = true;
+    if (shares_terminal)
+        console_say("the view hides what the program writes to this terminal; redirect that to keep it");
     console_hold(true);
     bool is_ready = (live->terminal = open("/dev/tty", O_RDWR | O_CLOEXEC)) >= 0 &&
                     tcgetattr(live->terminal, &live->modes) == 0 &&
                     socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0;
-    int failure = is_ready ? spawn_viewer(live, ends[1], recording->output.path,
-                                          options->command && program_writes_to_terminal)
-                           : errno;
+    int failure = is_ready ? spawn_viewer(live, ends[1], recording->output.path, shares_terminal) : errno;
     live->socket = ends[0];
     close_fd_at(&ends[1]);
     if (!failure)
