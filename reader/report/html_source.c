@@ -126,7 +126,11 @@ static void put_locations(struct packed_json *json, const struct profile *profil
 
 static void put_course(struct packed_json *json, const struct profile *profile)
 {
+    enum { MOST_MARKS = 2000 };
     const struct timeline *timeline = &profile->timeline;
+    // A program may mark every request. Then those that would be drawn over one another are left out.
+    uint64_t gap_us = profile->marks.count > MOST_MARKS ? profile->duration_us / MOST_MARKS + 1 : 0,
+             next_us = 0;
     packed_number(json, "peakTime", (int64_t)(profile->start_us + profile->peak_us));
     packed_flag(json, "peakIsExact", profile->peak_is_exact);
     packed_open(json, "moments", '{');
@@ -136,8 +140,10 @@ static void put_course(struct packed_json *json, const struct profile *profile)
     packed_close(json, '}');
     packed_open(json, "marks", '[');
     vector_for_each(mark, &profile->marks) {
-        if (mark->is_base || mark->time_us - profile->start_us > profile->duration_us)
+        if (mark->is_base || mark->time_us < next_us ||
+            mark->time_us - profile->start_us > profile->duration_us)
             continue;
+        next_us = mark->time_us + gap_us;
         packed_open(json, NULL, '{');
         packed_number(json, "time", (int64_t)mark->time_us);
         packed_text(json, "name", profile_text(profile, mark->name));

@@ -16,6 +16,7 @@ const flame = {
   sums: /** @type {Sums} */ ({}),
   tree: /** @type {import('./data.js').Tree} */ ({}),
   weights: /** @type {import('./sums.js').Weights} */ ({}),
+  cost: '',
   rows: /** @type {Box[][]} */ ([]),
   zoomed: 0,
   found: /** @type {ReturnType<typeof searchTree> | null} */ (null),
@@ -201,11 +202,12 @@ function showFlameControls() {
 export function showFlame(sums) {
   const element = part('flame');
   const tree = state.reverse ? upByFunction(sums.source) : sums.source.down;
-  const weights = weigh(sums, tree, state.cost);
+  const isWeighed = sums === flame.sums && tree === flame.tree && state.cost === flame.cost;
+  const weights = isWeighed ? flame.weights : weigh(sums, tree, state.cost);
   const zoomed = weights.size[state.zoom] ? state.zoom : 0;
   const found = state.search ? searchTree(sums.source, tree, weights, matcher(state.search)) : null;
   const rows = layOut(tree, weights, zoomed, FLAME.narrowest / element.clientWidth);
-  Object.assign(flame, {sums, tree, weights, zoomed, found, rows, pointed: undefined});
+  Object.assign(flame, {sums, tree, cost: state.cost, weights, zoomed, found, rows, pointed: undefined});
   const rowCount = Math.max(rows.length, FLAME.fewestRows);
   part('flame-rows').style.height = `${rowCount * FLAME.row}px`;
   element.style.height = `${Math.min(rowCount, FLAME.mostRows) * FLAME.row}px`;

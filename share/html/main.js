@@ -72,6 +72,20 @@ function showFailure(problem) {
     'This browser is too old for the report. Use Chrome 90, Firefox 113, Safari 16.4 or later.'));
 }
 
+/** @type {Map<string, unknown[]>} */
+const shownInputs = new Map();
+
+/**
+ * A section is only built anew where it would differ, which also keeps its scrolling and what has been opened in it.
+ * @param {string} section
+ * @param {unknown[]} inputs
+ */
+function isStale(section, ...inputs) {
+  const shown = shownInputs.get(section);
+  shownInputs.set(section, inputs);
+  return !shown || inputs.some((input, i) => input !== shown[i]);
+}
+
 /** @param {Facts} facts */
 function showPage(facts) {
   const name = state.source = facts.sources.includes(state.source) ? state.source : facts.start.source;
@@ -88,13 +102,16 @@ function showPage(facts) {
   const focused = document.activeElement && document.activeElement.id;
   const sums = chosenSums(source);
   part('report').hidden = false;
-  showHeading(facts, source);
-  showChoices(facts);
-  showVerdict(wholeSums(source));
-  showTimeline(source);
-  showScope(sums);
+  const {cost, wholeNames, sort, ascending, filter, site} = state;
+  if (isStale('choices', source, wholeNames, isDarkTheme())) showChoices(facts);
+  if (isStale('verdict', source, wholeNames)) {
+    showHeading(facts, source);
+    showVerdict(wholeSums(source));
+  }
+  if (isStale('timeline', sums, wholeNames, part('timeline').clientWidth)) showTimeline(source);
+  if (isStale('scope', sums, cost)) showScope(sums);
   showFlame(sums);
-  showSites(sums);
+  if (isStale('sites', sums, cost, wholeNames, sort, ascending, filter, site)) showSites(sums);
   // The control that was used has been built anew.
   if (focused && part(focused)) part(focused).focus({preventScroll: true});
 }

@@ -125,7 +125,8 @@ function restRow(columns, rows, moreCount) {
   };
   const click = () => {
     table.rowLimit *= 4;
-    change({}, 'amend');
+    showSites(table.sums);
+    if (part('show-more')) part('show-more').focus({preventScroll: true});
   };
   const hasMerged = rows.some(({site}) => site.location === OTHER);
   return html('tr', {id: 'rest'},

@@ -110,7 +110,7 @@ class ReportPage {
       if (!leftOut.includes(column)) assert.equal(total[column], json.totals[JSON_KEYS[column]], `the total of ${column}`);
     }
     for (const row of rows) {
-      const site = json.sites.find((other) => other.site.function === row.name);
+      const site = json.sites.find((other) => other.site.function === row.name.replace(/ \(.*:\d+\)$/, ''));
       if (!site && json.base_totals) continue; // it has not changed
       for (const column of columns.filter((other) => !leftOut.includes(other)))
         assert.equal(row[column], site[JSON_KEYS[column]], `${column} of ${row.name}`);

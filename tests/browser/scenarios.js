@@ -14,7 +14,8 @@ scenarios.verdictAndDragging = async (report, page) => {
   const whole = await report.assertEqualsJson();
   for (const {name, trend} of await report.rows())
     assert.equal(trend, whole.sites.find(({site}) => site.function === name).trend);
-  const growing = whole.sites.filter(({trend}) => trend === 'growing').sort((a, b) => b.growth_bytes_per_s - a.growth_bytes_per_s);
+  const growing = whole.sites.filter(({trend}) => trend === 'growing')
+    .sort((a, b) => b.growth_bytes_per_s - a.growth_bytes_per_s);
   assert.equal(growing[0].site.function, 'steady_leak');
   assert.equal(await report.text('#growing .name >> nth=0'), 'steady_leak');
   assert.equal(await report.figure('#total-peak'), whole.totals.peak_bytes);
@@ -188,7 +189,8 @@ scenarios.mergedTraces = async (report) => {
 scenarios.difference = async (report, page) => {
   const json = await report.assertEqualsJson();
   assert.equal(await report.figure('#total .change'), json.totals.leaked_bytes - json.base_totals.leaked_bytes);
-  assert.deepEqual((await report.rows()).map(({name, change}) => [name, change]), [['by_many_paths', 64000], ['by_one_path', -16000]]);
+  assert.deepEqual((await report.rows()).map(({name, change}) => [name, change]),
+    [['by_many_paths', 64000], ['by_one_path', -16000]]);
   await report.open('#reverse=1&inverted=1');
   const [grown, gone] = await page.$eval('#flame-canvas', (canvas) => {
     const {data} = canvas.getContext('2d').getImageData(0, 20, canvas.width, 1);

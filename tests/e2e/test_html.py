@@ -72,7 +72,8 @@ class Page(harness.Test):
         origins = forty_sites(writer)[:15]
         # A default suppression takes these only in a range in which they are few.
         origins += [writer.origin(["main", f"caller_{i}", "_IO_file_doallocate"], 4096) for i in range(3)]
-        origins += [writer.origin(["main", (f"handler_{i}", "app.lua", i, SCRIPT)], 64, POOL, f"context {i % 2}") for i in range(1, 6)]
+        origins += [writer.origin(["main", (f"handler_{i}", "app.lua", i, SCRIPT)], 64, POOL, f"context {i % 2}")
+                    for i in range(1, 6)]
         writer.churn(origins, 100, 8, seed=2)
         writer.remark(MARK, "warm")
         for origin, born, count in writer.churn(origins, 100, 8, seed=3)[::2]:

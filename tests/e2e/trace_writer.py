@@ -116,7 +116,8 @@ class TraceWriter:
                 for (age, manner), count in row["deaths"].items():
                     stored, lifetime = count if age else row["count"] - count, age * length_us + origin % 97
                     temporary = count // 2 if (age, manner) == (0, FREE) else 0
-                    deaths.append((len(births), age, manner, 0, stored, stored * size, temporary, lifetime, (count - 1) * lifetime))
+                    deaths.append((len(births), age, manner, 0, stored, stored * size, temporary,
+                                   lifetime, (count - 1) * lifetime))
                 births.append((origin, row["count"], row["count"] * size))
             payload += number(source) + number(0) + table(births, 0) + table(deaths, 0)
         self.add(CHUNK, payload)
