@@ -214,7 +214,11 @@ static void draw_site(const struct view *view, struct pen pen, const struct surv
             pen_write(&pen, ink, " %*s", columns[column].width - 1, figures[column].text);
     }
     if (is_shown(view, CURVE))
-        draw_site_curve(&pen, is_growing ? INK_GROWING : row->changes ? INK_ACCENT : INK_DIM, book, row);
+        draw_site_curve(&pen,
+                        is_growing            ? INK_GROWING
+                        : sums->recent_change ? INK_ACCENT
+                                              : INK_DIM,
+                        book, row);
     if (is_shown(view, TREND))
         pen_write(&pen, is_growing ? INK_GROWING : INK_DIM, "  %-8s",
                   book->sample_count < TREND_FEWEST_SAMPLES ? "" : trend_names[trend]);

@@ -16,7 +16,7 @@ __asm__(".pushsection .rodata\n"
         PAGE_FILE("data.js") PAGE_FILE("format.js") PAGE_FILE("dom.js") PAGE_FILE("state.js")
         PAGE_FILE("sums.js") PAGE_FILE("pieces.js") PAGE_FILE("site_details.js") PAGE_FILE("sites.js")
         PAGE_FILE("verdict.js") PAGE_FILE("timeline.js") PAGE_FILE("flame_layout.js") PAGE_FILE("flame.js")
-        PAGE_FILE("main.js") ".byte 0\n"
+        PAGE_FILE("account.js") PAGE_FILE("main.js") ".byte 0\n"
         ".popsection\n");
 // clang-format on
 extern const char html_style[] __attribute__((visibility("hidden")));

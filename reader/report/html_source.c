@@ -152,13 +152,42 @@ static void put_course(struct packed_json *json, const struct profile *profile)
     packed_close(json, ']');
 }
 
+static void put_account(struct packed_json *json, const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    const struct rss_account *account = &profile->account;
+    packed_flag(json, "showsFragmentation", report_shows_fragmentation(report));
+    packed_open(json, "account", '{');
+    packed_column(json, "times", statement, &account->statements, statement->time_us);
+    packed_open(json, "holders", '[');
+    for (enum rss_holder holder = 0; holder <= HOLDERS; holder++) {
+        packed_open(json, NULL, '{');
+        packed_text(json, "title", holder < HOLDERS ? holder_titles[holder] : "RSS");
+        packed_column(json, "bytes", statement, &account->statements,
+                      holder < HOLDERS ? statement->held[holder] : statement->rss);
+        packed_close(json, '}');
+    }
+    packed_close(json, ']');
+    packed_open(json, "notes", '[');
+    if (profile->traces.items[0].attached)
+        packed_text(json, NULL, "Blocks older than the attach count as the allocator's.");
+    if (account->statements.count && vector_last(&account->statements)->has_absent_blocks)
+        packed_text(json, NULL, "Not all of the live blocks are resident.");
+    if (account->is_estimated)
+        packed_text(json, NULL, "Anonymous memory is divided up from a sample of its pages.");
+    packed_close(json, ']');
+    packed_close(json, '}');
+}
+
 static void put_traits(struct packed_json *json, const struct report *report)
 {
     static const enum cost_kind shown_order[COST_KINDS] = {COST_LEAKED,    COST_UNREACHABLE, COST_PEAK,
                                                            COST_ALLOCATED, COST_ALLOCATIONS, COST_TEMPORARY};
     const struct profile *profile = report->profile;
+    bool is_snapshot = profile->traces.items[0].snapshot.count;
     caveat_list caveats = report_caveats(report);
     packed_text(json, "name", profile_text(profile, profile->source));
+    packed_flag(json, "isSnapshot", is_snapshot);
     packed_flag(json, "hasBase", profile->has_base);
     packed_flag(json, "hasCollections", profile->has_collections);
     packed_flag(json, "canTellGrowth", profile->sample_count >= TREND_FEWEST_SAMPLES);
@@ -168,7 +197,8 @@ static void put_traits(struct packed_json *json, const struct report *report)
     packed_close(json, ']');
     packed_open(json, "costs", '[');
     for (size_t i = 0; i < COST_KINDS; i++) {
-        if (shown_order[i] != COST_UNREACHABLE || profile->was_scanned)
+        if (shown_order[i] == COST_UNREACHABLE ? profile->was_scanned
+                                               : shown_order[i] == COST_LEAKED || !is_snapshot)
             packed_text(json, NULL, cost_names[shown_order[i]]);
     }
     packed_close(json, ']');
@@ -186,6 +216,7 @@ void html_put_source(struct packed_json *json, const struct report *report, size
     packed_open(json, NULL, '{');
     put_traits(json, report);
     put_course(json, profile);
+    put_account(json, report);
     packed_column(json, "steps", bound, &tables.steps, *bound);
     packed_flag(json, "stepsAreChunks", tables.steps_are_chunks);
     put_tree(json, "down", &tables.down, &locations);

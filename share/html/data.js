@@ -41,6 +41,7 @@
  * @property {string[]} caveats
  * @property {Cost[]} costs
  * @property {boolean} hasBase
+ * @property {boolean} isSnapshot
  * @property {boolean} hasCollections so that lifetimes are also known in runs of a collector
  * @property {boolean} canTellGrowth
  * @property {number} peakTime
@@ -49,6 +50,9 @@
  * @property {number[]} steps the times that a range can start and end at; step n lies between n and n + 1
  * @property {Record<'time' | 'live' | 'rss', number[]>} moments
  * @property {{time: number, name: string}[]} marks
+ * @property {{times: number[], holders: {title: string, bytes: number[]}[], notes: string[]}} account the last holder is
+ *   the RSS
+ * @property {boolean} showsFragmentation
  * @property {Tree} down from the outermost callers
  * @property {Tree} up from the sites, which are the root's children, to their callers
  * @property {{trend: string, growth: number, example: number}[]} sites those of `up`'s nodes from 1 on

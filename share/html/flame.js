@@ -195,7 +195,10 @@ function showFlameControls() {
     keys.map((key) => html('span', {}, html('i', {class: `swatch key-${key}`}), key)) : []);
   fill(part('matched'), ...found ? [`${found.isExact ? '' : 'at least '}${shareText(found.cost, weights.cost[0])} matched, `,
     amountLabel(state.cost, found.cost)] : []);
-  fill(part('flame-empty'), !weights.size[0] && `Nothing to show for “${COST_WORDS[state.cost].title}”. Choose another cost.`);
+  const missesScan = state.cost === 'unreachable' && sums.span.to < sums.source.steps.length - 1;
+  fill(part('flame-empty'), !weights.size[0] && (missesScan ?
+    'Lost blocks are found when recording ends, so let the range reach the end.' :
+    `Nothing to show for “${COST_WORDS[state.cost].title}”. Choose another cost.`));
 }
 
 /** @param {Sums} sums */

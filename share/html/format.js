@@ -31,10 +31,11 @@ export function plural(count, noun) {
 
 /** @param {number} bytes */
 export function bytesText(bytes) {
+  const sign = bytes < 0 ? '−' : '';
   const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB', 'EiB'];
   let unit = 0;
-  for (; bytes >= 1023.5 && unit + 1 < units.length; unit++) bytes /= 1024;
-  return `${bytes.toFixed(unit ? Number(bytes < 99.95) + Number(bytes < 9.995) : 0)} ${units[unit]}`;
+  for (bytes = Math.abs(bytes); bytes >= 1023.5 && unit + 1 < units.length; unit++) bytes /= 1024;
+  return `${sign}${bytes.toFixed(unit ? Number(bytes < 99.95) + Number(bytes < 9.995) : 0)} ${units[unit]}`;
 }
 
 /** @param {number} microseconds */

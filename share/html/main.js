@@ -1,4 +1,5 @@
 // Unpacks the data, and shows each section anew whenever the state changes.
+import {showAccount} from './account.js';
 import {remembered, unpack} from './data.js';
 import {fill, hideTip, html, part} from './dom.js';
 import {listenToFlame, showFlame} from './flame.js';
@@ -102,6 +103,7 @@ function showPage(facts) {
   const focused = document.activeElement && document.activeElement.id;
   const sums = chosenSums(source);
   part('report').hidden = false;
+  part('report').classList.toggle('snapshot', source.isSnapshot);
   const {cost, wholeNames, sort, ascending, filter, site} = state;
   if (isStale('choices', source, wholeNames, isDarkTheme())) showChoices(facts);
   if (isStale('verdict', source, wholeNames)) {
@@ -110,6 +112,7 @@ function showPage(facts) {
   }
   if (isStale('timeline', sums, wholeNames, part('timeline').clientWidth)) showTimeline(source);
   if (isStale('scope', sums, cost)) showScope(sums);
+  if (isStale('account', sums)) showAccount(sums);
   showFlame(sums);
   if (isStale('sites', sums, cost, wholeNames, sort, ascending, filter, site)) showSites(sums);
   // The control that was used has been built anew.

@@ -40,6 +40,7 @@ function columnsOf(source) {
   }, {key: 'lifetime', title: 'Lifetime', meaning: 'The mean lifetime of the blocks that were freed',
     value: ({costs}) => costs.frees ? costs.lifetimes / costs.frees : -1,
     label: (value) => value < 0 ? html('span', {class: 'zero'}, '–') : html('data', {value}, durationText(value))});
+  if (source.isSnapshot) columns.pop();
   if (source.hasBase) {
     columns.unshift({key: 'change', title: 'Change', meaning: `${COST_WORDS[state.cost].title}, against the base`,
       value: ({costs, base}) => costs[state.cost] - base[state.cost], label: (value) => changeLabel(state.cost, value)});

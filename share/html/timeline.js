@@ -71,7 +71,10 @@ function xOfTime(time) {
 
 /** @param {number} clientX */
 function stepAt(clientX) {
-  return nearestIndex(timeline.source.steps.map(xOfTime), clientX - part('timeline').getBoundingClientRect().left);
+  const xs = timeline.source.steps.map(xOfTime);
+  const x = clientX - part('timeline').getBoundingClientRect().left;
+  // Either end may have steps that are too short to see.
+  return x < xs[0] + 3 ? 0 : x > xs[xs.length - 1] - 3 ? xs.length - 1 : nearestIndex(xs, x);
 }
 
 /**

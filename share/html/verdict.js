@@ -88,6 +88,8 @@ function headline({source, totals}, growing) {
   const growth = bytesText(growing.reduce((sum, {site}) => sum + site.growth, 0));
   if (growing.length === 1) return ['bad', `One site is growing, by ${growth}/s`];
   if (growing.length) return ['bad', `${countText(growing.length)} sites are growing, by ${growth}/s together`];
+  if (source.isSnapshot) return ['unsure', 'A snapshot: “leaked” is every block in use. The text report has the free memory.'];
+  if (source.showsFragmentation) return ['bad', 'No site is growing, but the RSS is'];
   if (!totals.allocations) return ['unsure', 'Nothing was allocated'];
   return source.canTellGrowth ? ['good', 'No site is growing'] : ['unsure', 'Too short a time to tell what is growing'];
 }
@@ -101,7 +103,9 @@ export function showVerdict(sums) {
   fill(part('caveats'), ...source.caveats.map((text) => html('p', {}, `${text[0].toUpperCase()}${text.slice(1)}.`)));
   fill(part('totals'), ...source.costs.map((cost) => totalTile(sums, cost)));
   part('headline').className = mood;
-  fill(part('headline'), sentence);
+  fill(part('headline'), sentence, source.showsFragmentation && html('p', {class: 'note'},
+    'Most of the RSS’s growth is memory that the allocator keeps beyond the live blocks: fragmentation, not a leak. ' +
+    'With glibc, try fewer arenas (MALLOC_ARENA_MAX=2), or call malloc_trim(0) after a burst of frees.'));
   fill(part('growing'), ...growing.slice(0, GROWING_SHOWN).map(({site, costs}) =>
     html('button', {click: () => openSite(site.node, {})},
       sparkline(source, site, sums.span), trendLabel(site), placeLabel(source, site.location),

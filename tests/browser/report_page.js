@@ -8,7 +8,7 @@ const {pathToFileURL} = require('node:url');
 /** The JSON's key for each of the table's columns. */
 const JSON_KEYS = {
   leaked: 'leaked_bytes', blocks: 'leaked_blocks', peak: 'peak_bytes', allocated: 'allocated_bytes',
-  allocations: 'allocations', temporary: 'temporary',
+  allocations: 'allocations', temporary: 'temporary', unreachable: 'unreachable_bytes',
 };
 
 class ReportPage {
@@ -103,7 +103,7 @@ class ReportPage {
   async assertEqualsJson(leftOut = []) {
     const json = JSON.parse(await this.memreport('--format=json', '--reverse', '--cost=allocated'));
     const [[total], rest, rows] = [await this.rows('#total'), await this.rows('#rest'), await this.rows()];
-    const columns = Object.keys(JSON_KEYS);
+    const columns = Object.keys(JSON_KEYS).filter((column) => column !== 'unreachable' || JSON_KEYS[column] in json.totals);
     assert.ok(rows.length > 0);
     for (const column of columns) {
       assert.equal([...rows, ...rest].reduce((sum, row) => sum + row[column], 0), total[column], `the sum of ${column}`);

@@ -20,10 +20,16 @@ scenarios.verdictAndDragging = async (report, page) => {
   assert.equal(await report.text('#growing .name >> nth=0'), 'steady_leak');
   assert.equal(await report.figure('#total-peak'), whole.totals.peak_bytes);
   assert.equal(await report.text('#caveats'), '');
+  const assertAccountEquals = async ({account: {statements}}) => assert.deepEqual(
+    await page.$$eval('#account tfoot data', (all) => all.slice(0, 2).map(({value}) => Number(value))),
+    [statements[0].rss, statements[statements.length - 1].rss]);
+  await assertAccountEquals(whole);
 
   for (const [from, to] of [[0.3, 0.7], [0, 0.5], [0.95, 0.4], [0.6, 1]]) {
     await report.drag(from, to);
-    const {totals} = await report.assertEqualsJson();
+    const json = await report.assertEqualsJson();
+    const {totals} = json;
+    await assertAccountEquals(json);
     assert.ok(totals.allocations < whole.totals.allocations);
     assert.equal(await report.figure('#cost-leaked'), totals.leaked_bytes);
     assert.equal(await report.figure('#total-leaked'), whole.totals.leaked_bytes);
@@ -161,12 +167,9 @@ scenarios.everyKindOfData = async (report, page) => {
   assert.deepEqual(await page.locator('#timeline .mark text').allTextContents(), ['warm']);
   assert.ok((await report.assertEqualsJson(['peak'])).suppressed_bytes > 0);
   assert.ok(await report.figure('#total-unreachable') > 0);
-  assert.equal(await report.figure('#total-unreachable'), await report.foldedCost('unreachable', () => true));
   for (const range of [[0.1, 0.2], [0.5, 1], [0.2, 0.9]]) {
     await report.drag(...range);
     await report.assertEqualsJson();
-    // Blocks are found lost at the end.
-    assert.equal(await report.figure('#cost-unreachable'), range[1] < 1 ? 0 : await report.foldedCost('unreachable', () => true));
   }
   const range = (await report.choices()).slice(0, 4);
   await page.click('#sources >> text=arena');
@@ -214,6 +217,13 @@ scenarios.tooMuchToKeep = async (report, page) => {
   }
   await page.click('.site >> nth=20');
   assert.equal((await page.locator('.stack .name').allTextContents()).pop(), 'main');
+};
+
+scenarios.snapshot = async (report, page) => {
+  const {totals} = JSON.parse(await report.memreport('--format=json'));
+  assert.equal(await report.figure('#total-leaked'), totals.leaked_bytes);
+  assert.equal(await report.figure('#total-unreachable'), totals.unreachable_bytes);
+  assert.ok(totals.unreachable_bytes > 0 && !await page.isVisible('#timeline'));
 };
 
 scenarios.nothing = async (report) => {

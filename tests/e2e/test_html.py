@@ -47,6 +47,12 @@ class Page(harness.Test):
         self.attach_for_its_work(self.start(program("programs/many_paths.c", "gcc -O2 -g -DREBUILT")))
         self.browse("difference", "--diff", base, self.trace)
 
+    def test_a_snapshot(self):
+        target = self.start(program("programs/many_paths.c"))
+        target.work()
+        output_of("memattach", "snapshot", "-p", target.pid, "-o", self.trace)
+        self.browse("snapshot", self.trace)
+
     def test_keys_reach_everything_and_the_fragment_keeps_the_view(self):
         writer = TraceWriter(self.trace)
         writer.churn(forty_sites(writer), 60, 10, seed=1)
