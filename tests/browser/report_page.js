@@ -54,7 +54,7 @@ class ReportPage {
 
   async memreport(...options) {
     return execFileSync('memreport', [...this.options, ...await this.choices(), ...options],
-      {encoding: 'utf8', maxBuffer: 1 << 30, stdio: ['ignore', 'pipe', 'pipe']});
+      {encoding: 'utf8', maxBuffer: 1 << 30, timeout: 60000, stdio: ['ignore', 'pipe', 'pipe']});
   }
 
   /** The cost of the stacks that `wanted` picks by their frames. */

@@ -1,8 +1,9 @@
-// What a reader does with a report. tests/e2e/test_html.py makes the traces, and runs one of these on each:
-//     node scenarios.js SCENARIO PAGE MEMREPORT-ARGUMENT...
+// What a reader does with a report. tests/e2e/test_html.py makes the traces, and asks for one of these on each.
+// A line of input is the JSON [SCENARIO, PAGE, MEMREPORT-ARGUMENT...], and its answer the list of what went wrong.
 'use strict';
 
 const assert = require('node:assert/strict');
+const {createInterface} = require('node:readline');
 const {ReportPage, launchChromium} = require('./report_page.js');
 
 /** @type {Record<string, (report: ReportPage, page: import('playwright-core').Page) => Promise<void>>} */
@@ -236,16 +237,24 @@ scenarios.cutOff = async (report) => {
   assert.match(await report.text('#caveats'), /cut off, copy it again/);
 };
 
-async function main([name, file, ...options]) {
-  const browser = await launchChromium();
+async function play(browser, [name, file, ...options]) {
+  const page = await browser.newPage({viewport: {width: 1280, height: 1000}, offline: true});
+  const report = new ReportPage(page, file, options);
   try {
-    const page = await browser.newPage({viewport: {width: 1280, height: 1000}, offline: true});
-    const report = new ReportPage(page, file, options);
     await report.open();
-    await scenarios[name](report, page).finally(() => assert.deepEqual(report.problems, []));
-  } finally {
-    await browser.close();
+    await scenarios[name](report, page);
+  } catch (failure) {
+    report.problems.push(failure.stack);
   }
+  await page.close();
+  return report.problems;
 }
 
-main(process.argv.slice(2));
+async function main() {
+  const browser = await launchChromium();
+  for await (const line of createInterface({input: process.stdin}))
+    console.log(JSON.stringify(await play(browser, JSON.parse(line))));
+  await browser.close();
+}
+
+main();

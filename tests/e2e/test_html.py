@@ -1,6 +1,8 @@
 """The HTML report, in a real browser. What is done with each page is in tests/browser/scenarios.js."""
 import itertools
+import json
 import os
+import subprocess
 import unittest
 
 import harness
@@ -16,17 +18,25 @@ def forty_sites(writer):
 
 
 class Page(harness.Test):
-    def setUp(self):
-        super().setUp()
+    @classmethod
+    def setUpClass(cls):
         harness.need("chromium", "node")
         if not (TOP / "node_modules/playwright-core").is_dir():
             raise unittest.SkipTest("playwright-core is not installed; run npm ci")
+        cls.browser = subprocess.Popen(["node", TESTS / "browser/scenarios.js"], text=True,
+                                       stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        cls.addClassCleanup(cls.browser.communicate)
+
+    def setUp(self):
+        super().setUp()
         self.page = self.folder / "report.html"
 
     def browse(self, scenario, *arguments):
         if not self.page.exists():
             output_of("memreport", "-o", self.page, *arguments)
-        output_of("node", TESTS / "browser/scenarios.js", scenario, self.page, *arguments, timeout=5 * harness.PATIENCE_S)
+        print(json.dumps([scenario, *map(str, (self.page, *arguments))]), file=self.browser.stdin, flush=True)
+        problems = json.loads(self.browser.stdout.readline() or '["the browser has ended"]')
+        self.assertFalse(problems, "\n".join(problems))
 
     def test_the_verdict_and_a_dragged_range_have_the_figures_of_the_json(self):
         target = self.start(program("programs/leaks_by_steps.c"))
