@@ -124,12 +124,14 @@ leaky_CFLAGS = -std=gnu11 $(WARNINGS) -g
 
 check_PROGRAMS =
 if HAVE_CMOCKA
-check_PROGRAMS += test_accounting test_guards test_analysis test_patching test_unwinder test_utilities
+check_PROGRAMS += test_accounting test_layers test_guards test_analysis test_patching test_unwinder test_utilities
 endif
 UNIT_LIBS = libattach.a $(READER_LIBS) $(UNWIND_LIBS) $(ZYDIS_LIBS) $(CMOCKA_LIBS)
 test_accounting_SOURCES = tests/unit/test_accounting.c tests/unit/load_profile.h \
 	tests/unit/silent_listener.h tests/unit/unit.h
 test_accounting_LDADD = $(UNIT_LIBS)
+test_layers_SOURCES = tests/unit/test_layers.c
+test_layers_LDADD = $(UNIT_LIBS)
 test_analysis_SOURCES = tests/unit/test_analysis.c
 test_analysis_LDADD = $(UNIT_LIBS)
 test_guards_SOURCES = tests/unit/test_guards.c

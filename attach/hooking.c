@@ -181,7 +181,8 @@ static bool write_request(struct hooking *hooking, const struct session_settings
 {
     struct library_interface *library = &hooking->library;
     uint64_t address = hooking->recording->interface;
-    library->request = (struct attach_request){*settings, .pipe_inode = pipe->inode};
+    library->request = (struct attach_request){*settings, .pipe_inode = pipe->inode,
+                                               .borrowed_stack = hooking->remote.frame};
     memcpy(library->request.pipe_path, pipe->path, sizeof pipe->path);
     return target_write(hooking->target, address + offsetof(struct library_interface, request),
                         &library->request, sizeof library->request) &&

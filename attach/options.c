@@ -22,7 +22,7 @@ static const char help[] =
     "  -f, --follow-forks    record children too, each in a trace of its own\n"
     "      --track LIST      of heap, mmap, brk and faults (default heap,mmap,brk)\n"
     "      --runtime LIST    auto (default), none, or of lua, ruby, python and postgres\n"
-    "      --pool SPEC       record a pool: 'NAME: alloc=F(pool,size) free=F(pool,ptr) ...', or @FILE\n"
+    "      --pool SPEC       record a pool: nginx, apr, @FILE or 'NAME: alloc=F(pool,size) ...'\n"
     "      --find-leaks      when recording ends, mark the blocks that nothing points to;\n"
     "                        --find-leaks=paused does it without a copy of the program\n"
     "      --live            show the live view while recording\n"

@@ -100,6 +100,9 @@ static void admit(struct supervisor *supervisor, const struct applicant *applica
             console_say("cannot record %d: %s", applicant->pid, error.text);
             supervisor->failed = true;
         }
+        // None of its own code has run yet, and it was started only to be recorded.
+        if (is_new && applicant->pid == supervisor->program)
+            supervisor->is_refused = kill(applicant->pid, SIGKILL) == 0;
         if (recording)
             recording_finish(recording, END_EXEC, 0);
         return;
@@ -153,7 +156,7 @@ static void note_program_end(struct supervisor *supervisor, int status)
 {
     struct recording *recording = find_recording(supervisor, supervisor->program);
     supervisor->program = 0;
-    supervisor->program_status = status;
+    supervisor->program_status = supervisor->is_refused ? 0 : status;
     if (recording && recording->state == RECORDING_WAITING) {
         console_say("%s ended before the tracking library started in it; nothing was recorded",
                     recording->target.name);

@@ -15,6 +15,7 @@ struct supervisor {
 
     pid_t program; // under run, until it has ended
     int program_status;
+    bool is_refused; // and so was not let start
 };
 
 void supervisor_init(struct supervisor *supervisor, const struct setup *setup);

@@ -86,6 +86,7 @@ struct attach_request {
     struct session_settings settings;
     char pipe_path[64]; // empty where the program can reach no named pipe
     uint64_t pipe_inode;
+    uint64_t borrowed_stack; // where the borrowed thread's own stack ends, with its saved registers
     // Set by prepare, for memattach to open through /proc.
     int32_t memory_fd, pipe_fd;
     // Written with the jumps, before begin: those of the other threads, up to the first 0.

@@ -5,9 +5,9 @@
 #include <fnmatch.h>
 
 static const char *const wrapper_modules[] = {
-    "libc.so*",     "libc-2.*",      "ld-linux*",   "ld-2.*",       "libpthread[.-]*",
-    "libdl[.-]*",   "libstdc++.so*", "libc++*.so*", "libjemalloc*", "libtcmalloc*",
-    "libmimalloc*", "libstd-*.so",   NULL,
+    "libc.so*",     "libc-2.*",      "ld-linux*",        "ld-2.*",       "libpthread[.-]*",
+    "libdl[.-]*",   "libstdc++.so*", "libc++*.so*",      "libjemalloc*", "libtcmalloc*",
+    "libmimalloc*", "libstd-*.so",   "libmemattach.so*", NULL,
 };
 
 // The standard libraries of C++ and Rust, whose inlined functions may have only short names.
@@ -49,6 +49,19 @@ static const char *const wrapper_functions[] = {
     "ngx_calloc",
     "ngx_memalign",
     "l_alloc",
+    "palloc*",
+    "repalloc*",
+    "pstrdup",
+    "pnstrdup",
+    "psprintf",
+    "MemoryContextAlloc*",
+    "MemoryContextStrdup",
+    "AllocSetAlloc*",
+    "ngx_p*alloc",
+    "ngx_pstrdup",
+    "apr_p*alloc",
+    "apr_pstr*",
+    "apr_pmemdup",
     NULL,
 };
 

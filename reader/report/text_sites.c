@@ -241,6 +241,8 @@ static size_t lead_with_growing(struct listing *listing)
 void page_put_groups(const struct page *page)
 {
     const struct report *report = page->report;
+    enum { NAME_WIDTH = 32 };
+    bool has_curves = page->profile->sample_count >= TREND_FEWEST_SAMPLES;
     struct tallies groups = groups_of(page->profile);
     tallies_rank(&groups, page->profile, report->cost, false);
     size_t shown = MINIMUM(groups.list.count, MAXIMUM(report->top, DEFAULT_TOP));
@@ -250,9 +252,9 @@ void page_put_groups(const struct page *page)
     for (const struct tally *group = groups.list.items; shown && group < groups.list.items + shown; group++) {
         AUTO_FREE char *name =
             text_printable(profile_text(page->profile, page->profile->locations.items[group->id].name));
-        fprintf(page->out, "  %s%10s%s  %-32s", page->style.accent, tally_amount(page, group).text,
-                page->style.plain, name);
-        if (page->profile->sample_count >= TREND_FEWEST_SAMPLES)
+        fprintf(page->out, "  %s%10s%s  %-*s", page->style.accent, tally_amount(page, group).text,
+                page->style.plain, has_curves ? NAME_WIDTH : 0, name);
+        if (has_curves)
             put_site_curve(page, group);
         fputc('\n', page->out);
     }

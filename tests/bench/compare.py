@@ -77,18 +77,26 @@ def against_heaptrack(argv, ours, trace, runs):
     }
 
 
+def against_bare(argv, ours, _trace, runs):
+    bare, own = best_of(runs, [argv, ours])
+    return {"bare_s": bare, "memattach_s": own}, {"slowdown": own / bare}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help="workloads to run; all by default")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--track", help="time this --track list against bare")
     args = parser.parse_args()
-    rows = []
+    options = [f"--track={args.track}"] * bool(args.track)
+    measure, rows = against_bare if options else against_heaptrack, []
+    options.append("--runtime=none")  # heaptrack records native stacks only.
     with tempfile.TemporaryDirectory() as name:
         available, trace = workloads(Path(name)), Path(name, "memattach.zst")
         for workload in args.names or available:
             argv = available[workload]
-            ours = ["memattach", "run", "-o", trace, "--", *argv]
-            seconds, ratios = against_heaptrack(argv, ours, trace, args.runs)
+            ours = ["memattach", "run", "-o", trace, *options, "--", *argv]
+            seconds, ratios = measure(argv, ours, trace, args.runs)
             print(f"{workload:13}", *(f"{key} {value:.2f} " for key, value in (seconds | ratios).items()), flush=True)
             rows.append(ratios)
     print(json.dumps({key: round(statistics.geometric_mean(row[key] for row in rows), 2) for key in rows[0]}))

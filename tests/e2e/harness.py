@@ -100,6 +100,14 @@ def program(source, recipe="gcc -O2 -g -pthread"):
 
 
 @functools.cache
+def go_program(source):
+    need("go")
+    output_of("go", "build", "-o", SCRATCH / Path(source).stem, TESTS / source,
+              env={**os.environ, "GOCACHE": str(SCRATCH / "go"), "GOTOOLCHAIN": "local"}, timeout=300)
+    return SCRATCH / Path(source).stem
+
+
+@functools.cache
 def installed_copy(build):
     """The bin folder of an installation that has been moved, to a path that LD_PRELOAD would split."""
     root = SCRATCH / f"moved {build.name}:here"

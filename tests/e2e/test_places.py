@@ -219,10 +219,7 @@ class ForeignPrograms(harness.Test):
         self.check_refused(program("cases/heap/die_exit.c", "gcc -fsanitize=address"), "built with a sanitizer")
 
     def test_a_go_program(self):
-        harness.need("go")
-        harness.output_of("go", "build", "-o", self.folder / "server", harness.TESTS / "programs/server.go",
-                          env={**os.environ, "GOCACHE": str(harness.SCRATCH / "go"), "GOTOOLCHAIN": "local"}, timeout=300)
-        self.check_refused(self.folder / "server", "Go program.*pprof")
+        self.check_refused(harness.go_program("programs/server.go"), "Go program.*pprof")
 
     def test_a_32_bit_program(self):
         (self.folder / "start.s").write_text(".globl _start\n_start: hlt\n")

@@ -31,6 +31,11 @@ static void check_as_entries(struct cursor common, struct cursor entry, uintptr_
     struct eh_frame_tables tables = {cursor_over(bytes, INDEX_SIZE),
                                      cursor_over(bytes + INDEX_SIZE, size - INDEX_SIZE)};
     check(&tables, (uintptr_t)bytes + pc);
+    struct eh_frame_index *index = malloc(sizeof *index + 2 * sizeof *index->entries);
+    eh_frame_make_index(tables.entries, index, 2);
+    if (index->count > 2)
+        abort();
+    free(index);
     free(bytes);
 }
 
