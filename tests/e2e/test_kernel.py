@@ -67,18 +67,21 @@ class Mappings(Kernel):
         user = ["-u", "root"] if os.geteuid() == 0 else []
         # With -D the server keeps the pid that memattach started.
         self.spawn("memattach", "run", "--track=mmap,brk", "-o", self.trace, "--", "strace", "-D", "-ff", "-k", "-o", log,
-                   "-e", "trace=mmap,munmap,mprotect,brk", "memcached", "-s", address, "-t", "2", "-m", "512", *user)
+                   "-e", "trace=mmap,munmap,mremap,mprotect,brk", "memcached", "-s", address, "-t", "2", "-m", "512", *user)
         wait_until(address.exists, "it listens")
         self.assertEqual(store(address, range(1000, 200000, 500)), 398)
 
         def both_figures():
             text = "".join(path.read_text() for path in self.folder.glob("calls.*"))
-            calls = re.findall(r"^(\w+)\(\w+, (\d+).*\n > \S+/libc.so.*\n(.*)", text, re.M)
-            total = {name: sum(-(-int(size) // PAGE) * PAGE for other, size, caller in calls
-                               if other == name and not (name == "mprotect" and "pthread_create" in caller))
-                     for name in ("mmap", "munmap", "mprotect")}
+            mapped = arenas = 0
+            from_libc = r"^(\w+)\(\w+, (\d+),?(.*)\n( > \S+/libc.so.*\n(?: >.*\n)*)"
+            for name, size, rest, stack in re.findall(from_libc, text, re.M):
+                size = -(-int(size) // PAGE) * PAGE
+                mapped += {"mmap": size, "munmap": -size}.get(name, 0)
+                mapped += int(rest.partition(",")[0]) - size if name == "mremap" else 0
+                arenas += size if name == "mprotect" and "pthread_create" not in stack else 0
             breaks = [int(found, 16) for found in re.findall(r"^brk\(.*= (0x\w+)", text, re.M)]
-            return ((total["mmap"] - total["munmap"], total["mprotect"] + breaks[-1] - breaks[0]),
+            return ((mapped, arenas + breaks[-1] - breaks[0]),
                     tuple(report(self.trace, f"--source={name}")["totals"]["leaked_bytes"] for name in ("mmap", "brk")))
 
         wait_until(lambda: len(set(both_figures())) == 1, f"these agree: {both_figures()}")
