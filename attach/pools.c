@@ -122,7 +122,8 @@ void pools_summarise(const struct pool_specs *specs, const struct control_totals
             has_unused |= !hits;
         }
         if (has_unused)
-            console_say("pool %s: a function with 0 calls was unused, or is inlined where it is used",
-                        specs->settings.names[i]);
+            console_say(
+                "pool %s: a function with 0 calls was not used, is absent, or is inlined in its callers",
+                specs->settings.names[i]);
     }
 }

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -28,27 +29,38 @@ static struct {
     _Alignas(16) char stacks[2][STACK_SIZE];
 } launch;
 
-// Beside this library, as in a build folder; or in an installation, which may have been moved.
-static void find_program(char *path)
+// The way may lead through a folder that anyone can write to, such as /tmp.
+static bool has_same_owner(const char *program, const char *library)
+{
+    struct stat first, second;
+    return lstat(program, &first) == 0 && !S_ISDIR(first.st_mode) && stat(library, &second) == 0 &&
+           first.st_uid == second.st_uid;
+}
+
+// Beside this library, as in a build folder; or in an installation, which may have been moved. Looked for
+// as the library is loaded, since its path may be relative to a folder that the program leaves.
+__attribute__((constructor)) static void find_program(void)
 {
     static const char *const routes[] = {"", "../bin/", "../../bin/"};
+    int program_errno = errno;
     Dl_info self;
-    const char *library = dladdr(&launch, &self) && self.dli_fname ? self.dli_fname : "";
-    int folder_length = (int)(path_file_name(library) - library);
-    // A relative path means something else once the program has changed its folder.
-    for (size_t i = 0; library[0] == '/' && i < LENGTH(routes); i++) {
-        snprintf(path, PATH_MAX, "%.*s%smemattach", folder_length, library, routes[i]);
-        if (access(path, X_OK) == 0)
-            return;
+    char *library = dladdr(&launch, &self) && self.dli_fname ? realpath(self.dli_fname, NULL) : NULL;
+    bool found = false;
+    for (size_t i = 0; library && !found && i < LENGTH(routes); i++) {
+        snprintf(launch.program, sizeof launch.program, "%.*s%smemattach",
+                 (int)(path_file_name(library) - library), library, routes[i]);
+        found = has_same_owner(launch.program, library);
     }
-    snprintf(path, PATH_MAX, "%s/memattach", BINDIR);
+    if (!found)
+        snprintf(launch.program, sizeof launch.program, "%s/memattach", BINDIR);
+    free(library);
+    errno = program_errno;
 }
 
 static void prepare(const char *trace, int socket)
 {
     char *arguments[] = {launch.program, "-p", launch.pid, trace ? "-o" : NULL, (char *)trace, NULL};
     size_t count = 0;
-    find_program(launch.program);
     snprintf(launch.pid, sizeof launch.pid, "%d", getpid());
     snprintf(launch.complaint, sizeof launch.complaint,
              "memattach: cannot start %s; install memattach again\n", launch.program);
@@ -68,10 +80,11 @@ static void close_from(int first)
         return;
 #endif
     for (long fd = first, limit = sysconf(_SC_OPEN_MAX); fd < limit; fd++)
-        close((int)fd);
+        syscall(SYS_close, fd);
 }
 
-// In a session of its own, so that Ctrl-C stays the program's.
+// In a session of its own, so that Ctrl-C stays the program's. libc's read would change the state of
+// the calling thread, which runs on meanwhile.
 static int become_memattach(void *unused)
 {
     (void)unused;
@@ -87,7 +100,7 @@ static int become_memattach(void *unused)
         signal(number, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    if (read(STDIN_FILENO, &go, 1) != 1)
+    if (syscall(SYS_read, STDIN_FILENO, &go, 1) != 1)
         return 1;
     execve(launch.program, launch.arguments, launch.environment);
     return (int)write(STDERR_FILENO, launch.complaint, strlen(launch.complaint));

@@ -18,7 +18,7 @@ harness, postgres = map(importlib.import_module, ("harness", "postgres"))
 WAYS = {"bare": None, "heap": ["--runtime=none"], "contexts": []}
 QUERIES = {
     "sort": "select count(*) from (select md5(g::text) from generate_series(1, 400000) g order by 1 offset 0) sorted;",
-    "prepare": f"""select format('prepare p%s as select %L::text', g, repeat('x', 10000)) from generate_series(1, 2000) g \\gexec
+    "prepare": """select format('prepare p%s as select %L::text', g, repeat('x', 10000)) from generate_series(1, 2000) g \\gexec
                    deallocate all;""",
 }
 

@@ -39,12 +39,13 @@ class Header(harness.Test):
     def test_a_stripped_shared_library_of_two_files(self):
         (self.folder / "second.c").write_text("#include <memattach.h>\nvoid other(void) { memattach_pause(); }\n")
         (self.folder / "main.c").write_text("int work(void); int main(void) { return work(); }\n")
-        library = compile_to(self.folder / "libwork.so", SOURCE,
-                             f"gcc {STRICT} {SMALL} -shared -fPIC -DAS_LIBRARY {self.folder}/second.c")
-        self.assertEqual(output_of("readelf", "-nW", library).count("  memattach "), 1)
-        self.assertNotIn("memattach", output_of("nm", "-D", library))
-        self.assertNotIn("STATIC_TLS", output_of("readelf", "-d", library))
-        self.check(compile_to(self.folder / "program", self.folder / "main.c", f"gcc {library}"))
+        for compiler in ("gcc -Wl,--gc-sections -s", f"gcc {SMALL}", f"clang {SMALL} -fuse-ld=lld"):
+            library = compile_to(self.folder / "libwork.so", SOURCE,
+                                 f"{compiler} {STRICT} -shared -fPIC -DAS_LIBRARY {self.folder}/second.c")
+            self.assertEqual(output_of("readelf", "-nW", library).count("  memattach "), 1)
+            self.assertNotIn("memattach", output_of("nm", "-D", library))
+            self.assertNotIn("STATIC_TLS", output_of("readelf", "-d", library))
+            self.check(compile_to(self.folder / "program", self.folder / "main.c", f"gcc {library}"))
 
     def test_a_second_attach_learns_the_names_again(self):
         target = self.start(harness.program(SOURCE, f"gcc -g {STRICT}"))
@@ -111,6 +112,18 @@ class Library(harness.Test):
         self.ask(target, "leak 77")
         target.finish()
         self.assertTrue(report(self.trace)["complete"])
+        self.assert_leaked("leak", 77)
+
+    def test_it_needs_no_privileges(self):
+        harness.need_root()
+        library = next(harness.installed_copy(harness.BUILD).parent.rglob("libmemattach.so.0"))
+        (self.folder / library.name).symlink_to(library)
+        shutil.chown(self.folder, harness.NAMELESS_UID)
+        program = compile_to(self.folder / "program", harness.TESTS / "programs/profiles_itself.c",
+                             f"gcc -O2 -g {INCLUDE} {self.folder / library.name} -Wl,-rpath,{self.folder}")
+        target = self.start(*harness.AS_NAMELESS_USER, program)
+        for command in (f"start {self.trace}", "leak 77", "stop"):
+            self.ask(target, command)
         self.assert_leaked("leak", 77)
 
     def test_a_killed_memattach_and_a_reused_descriptor(self):

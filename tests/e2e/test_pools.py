@@ -89,6 +89,20 @@ class Pools(harness.Test):
         shutil.copy(harness.program("programs/odd_pool.c", "gcc -O1 -g"), debug)
         self.assert_refused(["memattach", "-p", self.start(stripped).pid, "--pool", SPEC], "no function take, never_called")
 
+    def test_threads_in_a_pool_survive_repeated_attaches_with_changing_specs(self):
+        target = self.start(harness.program("programs/busy_pool.c"))
+        specs = ["busy: alloc=take(pool,size) destroy=rewind_pool(pool)",
+                 "other: alloc=absent?(size) busy: alloc=take(pool,size)"]
+        for number in range(10):
+            memattach = self.attach(target.pid, "--pool", specs[number % 2])
+            harness.wait_until(lambda: harness.run("memreport", "--source=busy", "--format=folded", "--cost=allocated",
+                                                   self.trace).stdout, "blocks have been recorded")
+            memattach.detach()
+            calls = int(re.search(r"pool busy: ([\d,]+) calls? of take", memattach.output)[1].replace(",", ""))
+            self.assertEqual(report(self.trace, "--source=busy")["totals"]["allocated_bytes"], 8 * calls)
+        target.work()
+        target.finish()
+
     def test_nginx_holds_a_pool_for_each_open_request_and_no_more(self):
         harness.need("nginx")
         with socket.create_server(("127.0.0.1", 0)) as probe:

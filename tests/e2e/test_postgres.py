@@ -62,7 +62,8 @@ class Contexts:
         session.query(f"prepare first as {LONG_STATEMENT}; deallocate first;")
         self.assertNotIn("CachedPlanSource", view())
         memattach = self.attach(session.backend)
-        session.query(f"select format('prepare p%s as %s', g, $${LONG_STATEMENT}$$) from generate_series(1, {PREPARES}) g \\gexec")
+        session.query(f"select format('prepare p%s as %s', g, $${LONG_STATEMENT}$$) "
+                      f"from generate_series(1, {PREPARES}) g \\gexec")
         memattach.detach()
         leaked, blocks, held = by_context(self.trace), by_context(self.trace, "allocations"), view()
         for name in ("CachedPlanSource", "CachedPlanQuery"):
@@ -72,8 +73,10 @@ class Contexts:
             self.assertLess(leaked[name], used)
             self.assertGreater(leaked[name] + 512 * contexts + 64 * blocks[name], used)
             self.assertGreater(leaked[name], 0.85 * used)
-        self.assertIn("PrepareQuery", [frame["function"] for frame in report(self.trace, "--source=postgres")["sites"][0]["stack"]])
-        self.assertRegex(output_of("memreport", self.trace), r"(?s)postgres.*CachedPlanSource.*PrepareQuery")
+        before, first_site, *_ = re.split(r"\n +\d+\. ", output_of("memreport", self.trace))
+        self.assertRegex(before, r"(?s)== postgres ==.*CachedPlanSource")
+        self.assertNotIn("== heap ==", before)
+        self.assertIn("PrepareQuery", first_site)
 
     def test_a_large_query_leaves_nothing_behind_and_a_detach_restores_the_tables(self):
         session = self.serve()
@@ -114,7 +117,7 @@ class Contexts:
         room = int(harness.status_field(session.backend, "VmSize")) * 1024 + (200 << 20)
         output_of(*postgres.AS_SERVER_USER, "prlimit", "--pid", session.backend, f"--as={room}:{resource.RLIM_INFINITY}")
         for _ in range(3):
-            self.assertIn("out of memory", session.query("select length(repeat(g::text, 900000000)) from generate_series(1, 1) g;"))
+            self.assertIn("out of memory", session.query("select length(repeat('x', 900000000));"))
             self.assertIn("division by zero", session.query("select 1 / 0;"))
         session.query(f"prepare afterwards as {LONG_STATEMENT};")
         memattach.detach()
@@ -151,7 +154,8 @@ class Contexts:
         load.child.send_signal(signal.SIGINT)
         load.status()
         self.assertNotRegex(load.output, "(?i)error|abort")
-        self.assertEqual(session.query("select (select sum(abalance) from pgbench_accounts) = sum(delta) from pgbench_history;"), "t")
+        balanced = session.query("select (select sum(abalance) from pgbench_accounts) = sum(delta) from pgbench_history;")
+        self.assertEqual(balanced, "t")
         while self.cluster.server.read_more(0):
             pass
         self.assertNotRegex(self.cluster.server.output, "ERROR|PANIC|terminated by")

@@ -92,7 +92,7 @@ FRAME void leave_both_ways()
     }
 }
 
-int main()
+int main() // NOLINT(bugprone-exception-escape): only the call inside `try` throws
 {
     begin();
     for (int i = 0; i < 100; i++) {

@@ -13,7 +13,7 @@
 static pthread_barrier_t barrier;
 
 #define ALLOCATES(name, size) \
-    FRAME void *name(void) \
+    FRAME void *(name)(void) \
     { \
         return keep(malloc(size)); \
     }
