@@ -81,6 +81,14 @@ class Pools(harness.Test):
         target.finish()
         self.assertEqual(os.listdir(self.folder), [])
 
+    def test_run_does_not_start_a_program_that_lacks_a_function_but_follows_such_a_child(self):
+        self.assert_bad("odd: alloc=take(size)", "no function take; ")
+        done = harness.run("memattach", "run", "-f", "--pool", "shell: alloc=xmalloc(size)", "bash", "-c",
+                           f"{self.program}; true", cwd=self.folder)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertRegex(done.stderr, r"pool shell: [1-9][\d,]* calls of xmalloc")
+        self.assertEqual(len(list(self.folder.glob("*.zst"))), 2)
+
     def test_a_stripped_program_needs_its_own_debug_file(self):
         stripped, debug = self.folder / "stripped", self.folder / "stripped.debug"
         output_of("objcopy", "--only-keep-debug", self.program, debug)
