@@ -85,7 +85,7 @@ libreader_a_SOURCES = \
 	reader/trace/chunk_reader.c reader/trace/chunk_reader.h reader/trace/file_reader.c \
 	reader/trace/file_reader.h reader/trace/file_writer.c reader/trace/file_writer.h \
 	reader/trace/format.h reader/trace/table_reader.h
-READER_LIBS = libreader.a libshare.a $(ZSTD_LIBS) $(DW_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(IBERTY_LIBS)
+READER_LIBS = libreader.a libshare.a $(ZSTD_LIBS) $(DW_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(IBERTY_LIBS) -lm
 memattach_reader_SOURCES = reader/record/main.c
 memattach_reader_LDADD = $(READER_LIBS)
 memreport_SOURCES = reader/report/main.c

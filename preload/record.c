@@ -45,16 +45,18 @@ ALWAYS_INLINE void put_block(struct recorder *recorder, enum wire_kind kind, str
 {
     uintptr_t outer = start_recording();
     uint32_t words = wire_layer_block_words(kind);
-    uint64_t *record = stream_reserve(&recorder->stream, words);
+    struct wire_layer_block *record = stream_reserve(&recorder->stream, words);
     if (likely(record)) {
-        struct wire_layer_block whole = {stream_stamp(&recorder->stream, kind),
-                                         tagged(layer, block->address),
-                                         block->size,
-                                         block->stack,
-                                         block->pool,
-                                         block->group,
-                                         old_block};
-        __builtin_memcpy(record, &whole, words * sizeof *record);
+        record->stamp = stream_stamp(&recorder->stream, kind);
+        record->address = tagged(layer, block->address);
+        record->size = block->size;
+        record->stack = block->stack;
+        if (kind != WIRE_LAYER_ALLOCATE) {
+            record->pool = block->pool;
+            record->group = block->group;
+        }
+        if (kind == WIRE_LAYER_RESIZE)
+            record->old_address = old_block;
         stream_commit(&recorder->stream, words);
         recorder->layer_allocations++;
         recorder->last_layer_block = wire_tag(layer.source, 0, block->address);

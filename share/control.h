@@ -63,6 +63,7 @@ struct control_message {
     uint32_t reason, detail; // FINISH, STOPPED, DONE
     struct control_totals totals; // STATUS, DONE
     uint64_t start_us; // IMAGE, like all below; on the monotonic clock
+    uint64_t sample_interval; // in bytes; 0 where every block is recorded
     int32_t pid;
     uint32_t clock, attached, track;
     uint32_t command_size;

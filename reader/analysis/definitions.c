@@ -37,6 +37,7 @@ static void read_image(struct trace_facts *facts, struct cursor *record)
     facts->attached = cursor_varint(record);
     free(facts->command);
     facts->command = command_line(cursor_counted(record));
+    facts->sample_interval = cursor_left(record) ? cursor_varint(record) : 0;
 }
 
 static void read_module(struct profile *profile, struct cursor *record)

@@ -76,7 +76,7 @@ struct trace_facts {
     const char *name;
     bool is_base, attached, has_end;
     char *command; // of the last image, quoted as for a shell
-    uint64_t pid, start_wall_us, duration_us, lost_events, lost_faults;
+    uint64_t pid, start_wall_us, duration_us, lost_events, lost_faults, sample_interval;
     uint64_t end_reason, end_detail;
     VECTOR(uint32_t) notes; // what the library said that it could not record
     buffer snapshot; // the record, in a trace that has one

@@ -167,7 +167,7 @@ static void complete_resize(struct events *events, struct event_stream *stream, 
         ledger_release(
             &events->ledger, &stream->resizing,
             (struct release){events->now_us, stack, MANNER_REALLOC, stream->resizing_is_temporary});
-    events->ledger.older_frees += stream->resizing_older;
+    events->ledger.older_frees += stream->resizing_older && !events->ledger.sample_interval;
     stream->resizing.address = stream->last_block = 0;
     stream->resizing_older = false;
 }
@@ -298,8 +298,11 @@ void events_prefetch(struct events *events, uint32_t stream, const uint64_t *at,
     for (size_t length; at < end && (length = record_length(at, (size_t)(end - at))); at += length) {
         enum wire_kind kind = at[0] & WIRE_KIND_MASK;
         const struct wire_stack *stacks = (const struct wire_stack *)at;
-        if (likely(kind != WIRE_STACK))
+        uint64_t source = at[1] >> (WIRE_VALUE_BITS + 8);
+        if (likely(kind < WIRE_STACK))
             blocks_prefetch(&events->ledger.blocks, at[1]);
+        else if (kind >= WIRE_LAYER_ALLOCATE && source < MAX_SOURCES && events->layers.by_number[source])
+            blocks_prefetch(&events->layers.by_number[source]->ledger.blocks, wire_untagged(at[1]));
         if (kind == WIRE_ALLOCATE)
             id_map_prefetch(&events->origins.ids, origin_key((const struct wire_allocate *)at, thread));
         for (uint64_t i = 0; kind == WIRE_STACK && i <= stacks->count; i++)

@@ -19,6 +19,7 @@ struct layers {
     struct layer *by_id[MAX_SOURCES];
     // A pool's number on the wire holds for one image only.
     struct layer *by_number[MAX_SOURCES];
+    uint64_t sample_interval; // of those that are not the kernel's
     uint64_t written; // a bit for each that the trace has a definition of
 };
 

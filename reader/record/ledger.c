@@ -2,6 +2,8 @@
 
 #include "share/util/hash.h"
 
+#include <math.h>
+
 void ledger_init(struct ledger *ledger)
 {
     *ledger = (struct ledger){0};
@@ -100,7 +102,7 @@ ALWAYS_INLINE struct death_row *death_row_for(struct ledger *ledger, struct birt
 }
 
 __attribute__((noinline)) static void count_collections(const struct ledger *ledger, struct death_row *death,
-                                                        uint64_t born_us)
+                                                        uint64_t born_us, uint64_t count)
 {
     const struct collection *collections = ledger->collections.items;
     size_t low = 0, high = ledger->collections.count - 1;
@@ -109,7 +111,7 @@ __attribute__((noinline)) static void count_collections(const struct ledger *led
         *(born_us >= collections[middle].time_us ? &low : &high) = middle;
     }
     uint64_t runs = vector_last(&ledger->collections)->runs - collections[low].runs;
-    death->collections += runs;
+    death->collections += runs * count;
     death->most_collections = MAXIMUM(death->most_collections, runs);
 }
 
@@ -125,14 +127,38 @@ ALWAYS_INLINE void release_block(struct ledger *ledger, const struct block *bloc
     death->lifetimes += lifetime * count;
     death->longest = MAXIMUM(death->longest, lifetime);
     if (unlikely(block->born_us < ledger->last_collection_us))
-        count_collections(ledger, death, block->born_us);
+        count_collections(ledger, death, block->born_us, count);
     row->change -= size;
     ledger->live_bytes -= size;
 }
 
+// A block is sampled if any of its bytes is. Gives it the size that it stands for, and returns the count.
+// That is rounded at random, so that small fractions add up, but the same way each time for one block.
+__attribute__((noinline)) static uint64_t weigh(const struct ledger *ledger, struct block *block)
+{
+    double size = (double)MAXIMUM(block->size, 1),
+           count = -1 / expm1(-size / (double)ledger->sample_interval);
+    double fraction = (double)(hash_pair(hash_pair(block->address, block->born_us), 0) >> 11) * 0x1p-53;
+    block->size = (uint64_t)MINIMUM((double)block->size * count + 0.5, 0x1p48 - 1);
+    return (uint64_t)(count + fraction);
+}
+
+ALWAYS_INLINE void release_whole(struct ledger *ledger, const struct block *block, struct release release)
+{
+    if (likely(!ledger->sample_interval)) {
+        release_block(ledger, block, 1, release);
+        return;
+    }
+    struct block weighed = *block;
+    uint64_t count = weigh(ledger, &weighed);
+    // The thread's next event among the samples need not be its next.
+    release.temporary = false;
+    ledger_count_death(ledger, &weighed, count, release);
+}
+
 void ledger_release(struct ledger *ledger, const struct block *block, struct release release)
 {
-    release_block(ledger, block, 1, release);
+    release_whole(ledger, block, release);
 }
 
 void ledger_count_death(struct ledger *ledger, const struct block *block, uint64_t count,
@@ -190,16 +216,17 @@ void ledger_allocate(struct ledger *ledger, uint32_t origin, uint64_t address, u
 {
     struct block block = {address, size, (uint16_t)origin, now_us, origin >> 16};
     ledger_put_back(ledger, &block, now_us);
-    count_birth(ledger, origin, 1, block.size, now_us);
+    uint64_t count = unlikely(ledger->sample_interval) ? weigh(ledger, &block) : 1;
+    count_birth(ledger, origin, count, block.size, now_us);
 }
 
 void ledger_free(struct ledger *ledger, uint64_t address, struct release release)
 {
     struct block block;
     if (likely(blocks_take(&ledger->blocks, address, &block)))
-        release_block(ledger, &block, 1, release);
+        release_whole(ledger, &block, release);
     else
-        ledger->older_frees++;
+        ledger->older_frees += !ledger->sample_interval;
 }
 
 void ledger_release_all(struct ledger *ledger, struct release release)

@@ -34,6 +34,8 @@ struct ledger {
     VECTOR(uint64_t) chunk_starts; // the last is the current chunk's
     VECTOR(struct collection) collections;
     uint64_t last_collection_us;
+    // Unless 0, each block is a sample, and counts for all that it stands for.
+    uint64_t sample_interval;
 
     uint64_t allocations, older_frees, live_bytes, peak_bytes, peak_us;
     uint64_t peak_number; // counts new highs in the current chunk

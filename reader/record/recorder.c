@@ -219,6 +219,7 @@ static void put_image(struct recorder *recorder, const struct control_message *m
     put_varint(&payload, (uint64_t)message->pid);
     put_varint(&payload, message->attached);
     put_counted(&payload, message->command, MINIMUM(message->command_size, sizeof message->command));
+    put_varint(&payload, message->sample_interval);
     put_record(&records, RECORD_IMAGE, &payload);
     file_writer_submit(&recorder->writer, &records);
     vector_deinit(&payload);
@@ -259,6 +260,8 @@ static void start_image(struct recorder *recorder, const struct control_message 
     put_image(recorder, message, time_us);
     recorder->clock = message->clock;
     recorder->track = message->track;
+    recorder->events.ledger.sample_interval = recorder->events.layers.sample_interval =
+        message->sample_interval;
     recorder->awaits_first_survey = true;
     gauges_deinit(&recorder->gauges);
     gauges_init(&recorder->gauges, message->pid);
