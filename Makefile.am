@@ -169,3 +169,4 @@ include $(srcdir)/parts/heapwalk.am
 include $(srcdir)/parts/pools.am
 include $(srcdir)/parts/lua.am
 include $(srcdir)/parts/scripts.am
+include $(srcdir)/parts/scale.am
