@@ -12,7 +12,7 @@ static struct layer *add_layer(struct layers *layers, enum source id, const char
     layer->id = id;
     snprintf(layer->name, sizeof layer->name, "%s", name);
     ledger_init(&layer->ledger);
-    layer->ledger.sample_interval = id >= TRACKABLE_SOURCES ? layers->sample_interval : 0;
+    layer->ledger.sample_interval = id > SOURCE_FAULTS ? layers->sample_interval : 0;
     pools_init(&layer->pools);
     return layer;
 }
