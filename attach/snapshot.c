@@ -88,11 +88,11 @@ static bool examine_core(struct snapshot *snapshot, struct error *error)
     const struct snapshot_options *options = &snapshot->options;
     const char *sysroot = options->sysroot ? options->sysroot : "/";
     uint64_t number;
+    bool is_number = parse_count(options->core, UINT32_MAX, &number);
     AUTO_CLOSE int core = open(options->core, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (core < 0)
         return fail(error, "cannot read %s: %s; %s", options->core, strerror(errno),
-                    parse_count(options->core, UINT32_MAX, &number) ? "for a process, write -p before its id"
-                                                                    : "check its name and permissions");
+                    is_number ? "for a process, write -p before its id" : "check its name and permissions");
     AUTO_CLOSE int root = open(sysroot, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (root < 0)
         return fail(error, "cannot use %s as --sysroot: %s", sysroot, strerror(errno));

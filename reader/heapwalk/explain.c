@@ -28,13 +28,13 @@ static char *trimmed(char *text)
 }
 
 // For each group, whether it has all of these frames.
-static bool *choose_groups(const struct survey *survey, const char *description)
+static bool *choose_groups(const struct census *census, const char *description)
 {
-    bool *chosen = must_calloc(survey->groups.count, sizeof *chosen);
-    for (size_t i = 0; i < survey->groups.count; i++) {
+    bool *chosen = must_calloc(census->groups.count, sizeof *chosen);
+    for (size_t i = 0; i < census->groups.count; i++) {
         AUTO_FREE char *copy = must_strdup(description);
         struct group_frames frames;
-        survey_frames(survey, &survey->groups.items[i], &frames);
+        census_frames(census, &census->groups.items[i], &frames);
         chosen[i] = true;
         for (char *rest = copy; rest && chosen[i];)
             chosen[i] = has_frame(&frames, trimmed(strsep(&rest, ";")));
@@ -42,11 +42,11 @@ static bool *choose_groups(const struct survey *survey, const char *description)
     return chosen;
 }
 
-static uint32_t next_chosen(const struct survey *survey, const bool *chosen, uint32_t block)
+static uint32_t next_chosen(const struct census *census, const bool *chosen, uint32_t block)
 {
-    while (block < survey->heap.block_count && !chosen[survey_group_of(survey, block)])
+    while (block < census->heap.block_count && !chosen[census_group_of(census, block)])
         block++;
-    return block < survey->heap.block_count ? block : ID_NONE;
+    return block < census->heap.block_count ? block : ID_NONE;
 }
 
 static bool no_such_group(const char *group, struct error *error)
@@ -56,46 +56,46 @@ static bool no_such_group(const char *group, struct error *error)
 }
 
 // "ADDRESS GROUP", or without its fate.
-static void put_block(const struct survey *survey, uint32_t block, bool with_fate, FILE *out)
+static void put_block(const struct census *census, uint32_t block, bool with_fate, FILE *out)
 {
-    const struct group *group = &survey->groups.items[survey_group_of(survey, block)];
+    const struct group *group = &census->groups.items[census_group_of(census, block)];
     struct group_frames frames;
-    survey_frames(survey, group, &frames);
+    census_frames(census, group, &frames);
     size_t first = with_fate ? 0 : frames.count - 1 - (group->type != 0);
-    fprintf(out, "0x%" PRIx64, survey->heap.blocks[block].start);
+    fprintf(out, "0x%" PRIx64, census->heap.blocks[block].start);
     for (size_t i = first; i < frames.count; i++) {
         AUTO_FREE char *name = text_printable(frames.names[i]);
         fprintf(out, "%c%s", i == first ? ' ' : ';', name);
     }
 }
 
-bool explain_list(const struct survey *survey, const char *group, FILE *out, struct error *error)
+bool explain_list(const struct census *census, const char *group, FILE *out, struct error *error)
 {
-    AUTO_FREE bool *chosen = choose_groups(survey, group);
-    uint32_t first = next_chosen(survey, chosen, 0);
+    AUTO_FREE bool *chosen = choose_groups(census, group);
+    uint32_t first = next_chosen(census, chosen, 0);
     for (uint32_t block = first; block != ID_NONE && !ferror(out);
-         block = next_chosen(survey, chosen, block + 1)) {
-        put_block(survey, block, true, out);
+         block = next_chosen(census, chosen, block + 1)) {
+        put_block(census, block, true, out);
         fputc('\n', out);
     }
     return first != ID_NONE || no_such_group(group, error);
 }
 
-static bool find_subject(const struct survey *survey, const char *subject, uint32_t *block,
+static bool find_subject(const struct census *census, const char *subject, uint32_t *block,
                          struct error *error)
 {
     char *end;
     if (subject[0] != '0' || tolower((unsigned char)subject[1]) != 'x') {
-        AUTO_FREE bool *chosen = choose_groups(survey, subject);
-        return (*block = next_chosen(survey, chosen, 0)) != ID_NONE || no_such_group(subject, error);
+        AUTO_FREE bool *chosen = choose_groups(census, subject);
+        return (*block = next_chosen(census, chosen, 0)) != ID_NONE || no_such_group(subject, error);
     }
     uint64_t address = strtoull(subject, &end, 16);
     if (*end)
         return fail(error, "'%s' is not an address; write it as --list does", subject);
-    *block = block_index_find(&survey->reach.index, address);
+    *block = block_index_find(&census->reach.index, address);
     return *block != ID_NONE ||
            fail(error, "%s is in no block that is in use%s; --list shows those that are", subject,
-                spans_contain(&survey->heap.accounted, address) ? ", but in the heap's free memory" : "");
+                spans_contain(&census->heap.accounted, address) ? ", but in the heap's free memory" : "");
 }
 
 static char *describe_memory(struct space *space, uint64_t address, int root)
@@ -137,32 +137,32 @@ static char *describe_root(struct space *space, struct holder holder, int root)
                    : must_asprintf("0x%" PRIx64 " in a thread's stack", where);
 }
 
-static void put_link(const struct survey *survey, uint32_t from, uint32_t to, FILE *out)
+static void put_link(const struct census *census, uint32_t from, uint32_t to, FILE *out)
 {
-    const struct heap_block *holder = &survey->heap.blocks[from], *held = &survey->heap.blocks[to];
+    const struct heap_block *holder = &census->heap.blocks[from], *held = &census->heap.blocks[to];
     uint64_t offset = 0;
     while (offset < holder->size &&
-           space_word(survey->space, holder->start + offset) - held->start >= held->size)
+           space_word(census->space, holder->start + offset) - held->start >= held->size)
         offset += WORD_SIZE;
     fprintf(out, ", whose word at +%" PRIu64 " points to\n", offset);
 }
 
-bool explain_why(const struct survey *survey, const char *subject, int root, FILE *out, struct error *error)
+bool explain_why(const struct census *census, const char *subject, int root, FILE *out, struct error *error)
 {
-    const struct holder *holders = survey->reach.holders;
-    const uint8_t *fates = survey->reach.fates;
+    const struct holder *holders = census->reach.holders;
+    const uint8_t *fates = census->reach.fates;
     VECTOR(uint32_t) chain = {0};
     uint32_t block;
-    if (!find_subject(survey, subject, &block, error))
+    if (!find_subject(census, subject, &block, error))
         return false;
-    put_block(survey, block, true, out);
+    put_block(census, block, true, out);
     vector_push(&chain, block);
     while (holders[block].kind == ROOT_NONE && holders[block].where) {
         block = (uint32_t)holders[block].where - 1;
         vector_push(&chain, block);
     }
     if (holders[block].kind != ROOT_NONE) {
-        AUTO_FREE char *described = describe_root(survey->space, holders[block], root);
+        AUTO_FREE char *described = describe_root(census->space, holders[block], root);
         AUTO_FREE char *text = text_printable(described);
         fprintf(out, " is alive because\n  %s points to\n", text);
     } else if (fates[block] == FATE_UNDECIDED) {
@@ -179,9 +179,9 @@ bool explain_why(const struct survey *survey, const char *subject, int root, FIL
             i = LINKS_AT_EACH_END - 1;
         }
         fputs("  ", out);
-        put_block(survey, chain.items[i], false, out);
+        put_block(census, chain.items[i], false, out);
         if (i)
-            put_link(survey, chain.items[i], chain.items[i - 1], out);
+            put_link(census, chain.items[i], chain.items[i - 1], out);
         else
             fputc('\n', out);
     }

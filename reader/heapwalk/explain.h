@@ -2,12 +2,12 @@
 // A group is given as frames of its stack, joined by semicolons: "unreachable;Widget".
 #pragma once
 
-#include "reader/heapwalk/survey.h"
+#include "reader/heapwalk/census.h"
 
 #include <stdio.h>
 
-bool explain_list(const struct survey *survey, const char *group, FILE *out, struct error *error);
+bool explain_list(const struct census *census, const char *group, FILE *out, struct error *error);
 
-// `subject` is an address, or a group for its first block. The survey needs holders. Variables are
+// `subject` is an address, or a group for its first block. The census needs holders. Variables are
 // named from the files below `root`, which may be -1.
-bool explain_why(const struct survey *survey, const char *subject, int root, FILE *out, struct error *error);
+bool explain_why(const struct census *census, const char *subject, int root, FILE *out, struct error *error);

@@ -19,7 +19,7 @@
 struct job {
     struct snapshot_request request;
     struct core core; // of a live program, only its space
-    struct survey survey;
+    struct census census;
     int root;
     const char *stage;
     uint64_t read_bytes, told_us;
@@ -86,14 +86,14 @@ static void note_missing_files(struct core *core)
 
 static struct snapshot_reply sum_up(const struct job *job)
 {
-    const struct survey *survey = &job->survey;
-    struct snapshot_reply reply = {SNAPSHOT_DONE, job->request.pid, survey->is_partial, survey->finds_lost};
-    vector_for_each(use, &survey->heap.uses) {
+    const struct census *census = &job->census;
+    struct snapshot_reply reply = {SNAPSHOT_DONE, job->request.pid, census->is_partial, census->finds_lost};
+    vector_for_each(use, &census->heap.uses) {
         reply.used.blocks += use->used_blocks;
         reply.used.bytes += use->used_bytes;
         reply.free_bytes += use->free_bytes + use->cached_bytes;
     }
-    vector_for_each(group, &survey->groups) {
+    vector_for_each(group, &census->groups) {
         reply.unreachable.blocks += fate_is_lost(group->fate) ? group->count : 0;
         reply.unreachable.bytes += fate_is_lost(group->fate) ? group->count * group->size : 0;
     }
@@ -106,8 +106,8 @@ static void tell_notes(const struct job *job)
         tell((struct snapshot_reply){SNAPSHOT_NOTE}, *note);
     // Not in the trace, which holds no addresses.
     AUTO_FREE char *place =
-        must_asprintf("the heap stops making sense at 0x%" PRIx64, job->survey.heap.damage_at);
-    if (job->survey.heap.damage_at)
+        must_asprintf("the heap stops making sense at 0x%" PRIx64, job->census.heap.damage_at);
+    if (job->census.heap.damage_at)
         tell((struct snapshot_reply){SNAPSHOT_NOTE}, place);
 }
 
@@ -118,7 +118,7 @@ static bool explain(struct job *job, struct error *error)
     AUTO_FREE char *chain = NULL;
     size_t size = 0;
     FILE *out = open_memstream(&chain, &size);
-    bool explained = !request->why[0] || explain_why(&job->survey, request->why, job->root, out, error);
+    bool explained = !request->why[0] || explain_why(&job->census, request->why, job->root, out, error);
     fclose(out);
     if (!space_check_reads(&job->core.space, error))
         return false;
@@ -127,7 +127,7 @@ static bool explain(struct job *job, struct error *error)
     // Else what follows could land in the middle of memattach's own lines.
     tell((struct snapshot_reply){SNAPSHOT_MAY_PRINT}, "");
     recv(READER_CONTROL_FD, &(char){0}, 1, 0);
-    explained = explained && (!request->list[0] || explain_list(&job->survey, request->list, stdout, error));
+    explained = explained && (!request->list[0] || explain_list(&job->census, request->list, stdout, error));
     fputs(explained ? chain : "", stdout);
     if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE)
         return fail(error, "cannot write to standard output: %s", strerror(errno));
@@ -142,18 +142,18 @@ static bool run(struct job *job, struct snapshot_reply *reply, struct error *err
     space->on_progress = on_progress;
     space->progress_context = job;
     start_stage(job, "walking the heap");
-    if (!survey_init(&job->survey, space, error))
+    if (!census_init(&job->census, space, error))
         return job->core.cut.text[0] ? fail(error, "its heap cannot be found: %s", job->core.cut.text)
                                      : false;
-    if (job->survey.heap.damage.text[0] && job->request.may_retry) {
+    if (job->census.heap.damage.text[0] && job->request.may_retry) {
         reply->kind = SNAPSHOT_RETRY;
         return true;
     }
     start_stage(job, "following pointers");
-    if (!survey_scan(&job->survey, job->request.why[0], error))
+    if (!census_scan(&job->census, job->request.why[0], error))
         return false;
     note_missing_files(&job->core);
-    int failure = snapshot_trace_write(&job->survey, &job->request, job->core.time, READER_OUTPUT_FD);
+    int failure = snapshot_trace_write(&job->census, &job->request, job->core.time, READER_OUTPUT_FD);
     if (failure)
         return fail(error, "the trace cannot be made: %s", strerror(failure));
     *reply = sum_up(job);

@@ -31,7 +31,7 @@ struct holder {
 struct reach_query {
     const struct heap_block *blocks; // by address, none overlapping
     uint32_t count;
-    const span_list *no_roots; // the allocator's own memory
+    const span_list *no_roots; // the allocator's own memory, in any order
     bool is_partial; // so no block can be called lost
     bool wants_holders;
     // Shown all memory that is read, in order of address. May be NULL.

@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { PAGE = MACHINE_PAGE_SIZE, CACHED_PAGES = 512, PAGEMAP_ENTRIES = 4096 };
+enum { PAGE = MACHINE_PAGE_SIZE, CACHED_PAGES = 64, PAGEMAP_ENTRIES = 4096 };
 enum { BIT_OF_FILE = 61, BIT_SWAPPED = 62, BIT_PRESENT = 63 };
 
 struct space_caches {

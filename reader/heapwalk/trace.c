@@ -15,7 +15,7 @@ struct writing {
     struct id_map stack_ids;
 };
 
-static void put_heading(struct writing *writing, const struct survey *survey,
+static void put_heading(struct writing *writing, const struct census *census,
                         const struct snapshot_request *program, time_t time)
 {
     buffer *payload = &writing->payload;
@@ -28,18 +28,18 @@ static void put_heading(struct writing *writing, const struct survey *survey,
     put_varint(payload, true);
     put_counted(payload, program->command, program->command_size);
     put_record(&writing->records, RECORD_IMAGE, payload);
-    vector_for_each(note, &survey->space->notes) {
+    vector_for_each(note, &census->space->notes) {
         put_varint(payload, 0);
         put_text(payload, *note);
         put_record(&writing->records, RECORD_NOTE, payload);
     }
 }
 
-static void put_arenas(struct writing *writing, const struct survey *survey)
+static void put_arenas(struct writing *writing, const struct census *census)
 {
-    const struct heap *heap = &survey->heap;
-    put_varint(&writing->payload, survey->space->is_live ? SNAPSHOT_KNOWS_RESIDENT : 0);
-    put_varint(&writing->payload, survey->other_bytes);
+    const struct heap *heap = &census->heap;
+    put_varint(&writing->payload, census->space->is_live ? SNAPSHOT_KNOWS_RESIDENT : 0);
+    put_varint(&writing->payload, census->other_bytes);
     for (size_t i = 0; i < heap->uses.count; i++) {
         const struct arena_use *use = &heap->uses.items[i];
         enum arena_kind kind = i == heap->arenas.count         ? ARENA_MAPPED
@@ -66,11 +66,11 @@ static void put_arenas(struct writing *writing, const struct survey *survey)
     put_record(&writing->records, RECORD_SNAPSHOT, &writing->payload);
 }
 
-static uint32_t stack_for(struct writing *writing, const struct survey *survey, const struct group *group)
+static uint32_t stack_for(struct writing *writing, const struct census *census, const struct group *group)
 {
     struct group_frames frames;
     uint32_t stack = STACK_EMPTY;
-    survey_frames(survey, group, &frames);
+    census_frames(census, group, &frames);
     for (size_t i = 0; i < frames.count; i++) {
         uint32_t frame = catalogue_frame_of_text(&writing->catalogue, FRAME_GROUP, frames.names[i], "", 0);
         uint32_t parent = stack, fresh = PREDEFINED_STACKS + (uint32_t)writing->stack_ids.count;
@@ -81,13 +81,13 @@ static uint32_t stack_for(struct writing *writing, const struct survey *survey, 
     return stack;
 }
 
-static void put_groups(struct writing *writing, const struct survey *survey, uint64_t rss)
+static void put_groups(struct writing *writing, const struct census *census, uint64_t rss)
 {
     struct origins origins = {0};
     struct ledger ledger;
     ledger_init(&ledger);
-    vector_for_each(group, &survey->groups) {
-        struct origin_facts facts = {stack_for(writing, survey, group),
+    vector_for_each(group, &census->groups) {
+        struct origin_facts facts = {stack_for(writing, census, group),
                                      .size_class = size_class_of(group->size)};
         uint32_t origin = origins_intern(&origins, &facts);
         struct block block = {
@@ -103,7 +103,7 @@ static void put_groups(struct writing *writing, const struct survey *survey, uin
     put_varint(&writing->payload, END_US);
     table_add_row(&writing->table, (uint64_t[]){READING_RSS, rss}, READING_COLUMNS);
     // Not for a partial heap, on which a gate must not pass.
-    if (!survey->is_partial)
+    if (!census->is_partial)
         table_add_row(&writing->table, (uint64_t[]){READING_SCANNED, true}, READING_COLUMNS);
     put_table(&writing->payload, &writing->table);
     ledger_end_chunk(&ledger, SOURCE_HEAP, &writing->payload, END_US);
@@ -112,16 +112,16 @@ static void put_groups(struct writing *writing, const struct survey *survey, uin
     origins_deinit(&origins);
 }
 
-int snapshot_trace_write(const struct survey *survey, const struct snapshot_request *program, time_t time,
+int snapshot_trace_write(const struct census *census, const struct snapshot_request *program, time_t time,
                          int fd)
 {
     struct writing writing = {0};
     struct file_writer writer;
     catalogue_init(&writing.catalogue, (struct catalogue_listener){0});
-    put_heading(&writing, survey, program, time);
-    put_arenas(&writing, survey);
-    put_groups(&writing, survey, program->rss);
-    put_varint(&writing.payload, survey->is_partial ? END_SNAPSHOT_PARTIAL : END_SNAPSHOT);
+    put_heading(&writing, census, program, time);
+    put_arenas(&writing, census);
+    put_groups(&writing, census, program->rss);
+    put_varint(&writing.payload, census->is_partial ? END_SNAPSHOT_PARTIAL : END_SNAPSHOT);
     put_varint(&writing.payload, 0);
     put_record(&writing.records, RECORD_END, &writing.payload);
     if (file_writer_init(&writer, fd) == 0)

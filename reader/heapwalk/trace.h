@@ -1,8 +1,8 @@
-// Writes a survey as a trace of one chunk, whose stacks are its groups.
+// Writes a census as a trace of one chunk, whose stacks are its groups.
 #pragma once
 
-#include "reader/heapwalk/survey.h"
+#include "reader/heapwalk/census.h"
 
-// `time` is when the memory was as surveyed. 0 or an errno.
-int snapshot_trace_write(const struct survey *survey, const struct snapshot_request *program, time_t time,
+// `time` is when the memory was as counted. 0 or an errno.
+int snapshot_trace_write(const struct census *census, const struct snapshot_request *program, time_t time,
                          int fd);

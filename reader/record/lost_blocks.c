@@ -1,6 +1,7 @@
 #include "reader/record/lost_blocks.h"
 
 #include "reader/heapwalk/heap.h"
+#include "reader/heapwalk/jemalloc.h"
 #include "reader/heapwalk/live.h"
 #include "reader/heapwalk/reach.h"
 
@@ -116,6 +117,7 @@ static bool scan(struct ledger *ledger, struct space *space, struct error *error
     struct reach reach = {0};
     block_list blocks = {0};
     list_blocks(ledger, space, &heap, &blocks);
+    jemalloc_find_extent_pointers(space, &heap.accounted);
     struct reach_query query = {blocks.items, (uint32_t)blocks.count, &heap.accounted};
     bool scanned = blocks.count <= MOST_BLOCKS ? reach_init(&reach, space, &query, error)
                                                : fail(error, "it has more blocks than we can count");

@@ -1,10 +1,15 @@
 // Builds a heap in which each size has one fate, prints malloc's own figures, and waits. Each argument
-// is a quirk: threads, big (a thread's arena of several heaps), sbrk, no-brk, busy, or a kind of damage.
+// is a quirk: threads, big (a thread's arena of several heaps), sbrk, no-brk, no-clone, busy, or a
+// kind of damage.
 #include "scrub.h"
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 enum { THREADS = 3, PAGE = 4096 };
@@ -115,6 +120,18 @@ FRAME void build_mappings(void)
     chain(NULL, 1, 500 * PAGE - 16);
 }
 
+static void forbid_clone(void)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+                &(struct sock_fprog){sizeof code / sizeof *code, code}) == 0);
+}
+
 static void on_child(int number)
 {
     children_seen = number;
@@ -129,6 +146,8 @@ int main(int argc, char **argv)
     if (has("no-brk"))
         CHECK(mmap((char *)sbrk(0) + PAGE, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) !=
               MAP_FAILED);
+    if (has("no-clone"))
+        forbid_clone();
     build_mappings();
     pthread_barrier_init(&built, NULL, has("threads") ? THREADS + 1 : 1);
     for (intptr_t i = 1; i <= THREADS && has("threads"); i++)

@@ -1,4 +1,4 @@
-#include "reader/heapwalk/survey.h"
+#include "reader/heapwalk/census.h"
 
 #include "reader/heapwalk/modules.h"
 #include "reader/trace/snapshot_format.h"
@@ -10,10 +10,10 @@
 
 static const char other_way[] = "record it with --find-leaks, which works with any allocator";
 
-bool survey_init(struct survey *survey, struct space *space, struct error *error)
+bool census_init(struct census *census, struct space *space, struct error *error)
 {
-    *survey = (struct survey){space};
-    struct heap *heap = &survey->heap;
+    *census = (struct census){space};
+    struct heap *heap = &census->heap;
     heap_init(heap, space);
     const char *allocator = module_with_own_malloc(space);
     if (!space_check_reads(space, error))
@@ -33,9 +33,9 @@ bool survey_init(struct survey *survey, struct space *space, struct error *error
                    "the heap is %s: %s. The figures cover only the part that makes sense, where some freed "
                    "blocks may count as used",
                    space->lacks_roots ? "incomplete" : "corrupt", heap->damage.text);
-    survey->finds_lost = !heap->damage.text[0] && !space->lacks_roots;
-    survey->is_partial = allocator || !survey->finds_lost;
-    if (!survey->finds_lost)
+    census->finds_lost = !heap->damage.text[0] && !space->lacks_roots;
+    census->is_partial = allocator || !census->finds_lost;
+    if (!census->finds_lost)
         space_note(space,
                    "no block can be called lost, so those that nothing was seen to hold are undecided");
     return true;
@@ -48,21 +48,21 @@ static bool is_blank(const uint64_t *page)
 
 static void on_piece(void *context, const struct piece *piece)
 {
-    struct survey *survey = context;
-    types_take_piece(&survey->types, piece);
-    if (!region_is_anonymous_data(space_region(survey->space, piece->start)))
+    struct census *census = context;
+    types_take_piece(&census->types, piece);
+    if (!region_is_anonymous_data(space_region(census->space, piece->start)))
         return;
     for (uint64_t page = piece->start; page < piece->end; page += MACHINE_PAGE_SIZE) {
-        if (!spans_contain(&survey->heap.accounted, page) && !spans_contain(&survey->space->own, page) &&
+        if (!spans_contain(&census->heap.accounted, page) && !spans_contain(&census->space->own, page) &&
             !is_blank(piece->words + (page - piece->start) / WORD_SIZE))
-            survey->other_bytes += MACHINE_PAGE_SIZE;
+            census->other_bytes += MACHINE_PAGE_SIZE;
     }
 }
 
-static struct group group_for(const struct survey *survey, uint32_t block)
+static struct group group_for(const struct census *census, uint32_t block)
 {
-    return (struct group){survey->reach.fates[block], survey->types.of_block[block],
-                          survey->heap.blocks[block].size};
+    return (struct group){census->reach.fates[block], census->types.of_block[block],
+                          census->heap.blocks[block].size};
 }
 
 static bool is_same_group(const struct group *a, const struct group *b)
@@ -71,77 +71,77 @@ static bool is_same_group(const struct group *a, const struct group *b)
 }
 
 // ID_NONE for a new one, which is to be filed under `key`.
-static uint32_t find_group(const struct survey *survey, const struct group *wanted, uint64_t *key)
+static uint32_t find_group(const struct census *census, const struct group *wanted, uint64_t *key)
 {
     for (*key = hash_pair(wanted->size, (uint64_t)wanted->type << 8 | wanted->fate);; ++*key) {
-        uint32_t id = id_map_find(&survey->group_ids, *key);
-        if (id == ID_NONE || is_same_group(&survey->groups.items[id], wanted))
+        uint32_t id = id_map_find(&census->group_ids, *key);
+        if (id == ID_NONE || is_same_group(&census->groups.items[id], wanted))
             return id;
     }
 }
 
-uint32_t survey_group_of(const struct survey *survey, uint32_t block)
+uint32_t census_group_of(const struct census *census, uint32_t block)
 {
     uint64_t key;
-    struct group wanted = group_for(survey, block);
-    return find_group(survey, &wanted, &key);
+    struct group wanted = group_for(census, block);
+    return find_group(census, &wanted, &key);
 }
 
-static void sum_groups(struct survey *survey)
+static void sum_groups(struct census *census)
 {
-    for (uint32_t block = 0; block < survey->heap.block_count; block++) {
+    for (uint32_t block = 0; block < census->heap.block_count; block++) {
         uint64_t key;
-        struct group wanted = group_for(survey, block);
-        uint32_t id = find_group(survey, &wanted, &key);
+        struct group wanted = group_for(census, block);
+        uint32_t id = find_group(census, &wanted, &key);
         if (id == ID_NONE) {
-            id = id_map_intern(&survey->group_ids, key, (uint32_t)survey->groups.count);
-            vector_push(&survey->groups, wanted);
+            id = id_map_intern(&census->group_ids, key, (uint32_t)census->groups.count);
+            vector_push(&census->groups, wanted);
         }
-        survey->groups.items[id].count++;
+        census->groups.items[id].count++;
     }
 }
 
-static void note_other_memory(struct survey *survey)
+static void note_other_memory(struct census *census)
 {
     enum { NOTABLE_BYTES = 24 << 20 };
     uint64_t heap_bytes = 0;
-    vector_for_each(use, &survey->heap.uses)
+    vector_for_each(use, &census->heap.uses)
         heap_bytes += use->system_bytes;
-    if (!survey->is_partial && survey->other_bytes > MAXIMUM(heap_bytes, NOTABLE_BYTES))
-        space_note(survey->space,
+    if (!census->is_partial && census->other_bytes > MAXIMUM(heap_bytes, NOTABLE_BYTES))
+        space_note(census->space,
                    "most of its memory, %s, is no part of glibc's heap and is not counted; it may have a "
                    "garbage collector or an allocator of its own",
-                   human_bytes(survey->other_bytes).text);
+                   human_bytes(census->other_bytes).text);
 }
 
-bool survey_scan(struct survey *survey, bool wants_holders, struct error *error)
+bool census_scan(struct census *census, bool wants_holders, struct error *error)
 {
-    const struct heap *heap = &survey->heap;
+    const struct heap *heap = &census->heap;
     struct reach_query query = {heap->blocks,
                                 (uint32_t)heap->block_count,
                                 &heap->accounted,
-                                !survey->finds_lost,
+                                !census->finds_lost,
                                 wants_holders,
                                 on_piece,
-                                survey};
-    types_init(&survey->types, survey->space, query.blocks, query.count);
-    if (!reach_init(&survey->reach, survey->space, &query, error))
+                                census};
+    types_init(&census->types, census->space, query.blocks, query.count);
+    if (!reach_init(&census->reach, census->space, &query, error))
         return false;
-    sum_groups(survey);
-    note_other_memory(survey);
+    sum_groups(census);
+    note_other_memory(census);
     return true;
 }
 
-void survey_deinit(struct survey *survey)
+void census_deinit(struct census *census)
 {
-    types_deinit(&survey->types);
-    reach_deinit(&survey->reach);
-    heap_deinit(&survey->heap);
-    vector_deinit(&survey->groups);
-    id_map_deinit(&survey->group_ids);
+    types_deinit(&census->types);
+    reach_deinit(&census->reach);
+    heap_deinit(&census->heap);
+    vector_deinit(&census->groups);
+    id_map_deinit(&census->group_ids);
 }
 
-void survey_frames(const struct survey *survey, const struct group *group, struct group_frames *frames)
+void census_frames(const struct census *census, const struct group *group, struct group_frames *frames)
 {
     static const char *const fates[] = {[FATE_UNDECIDED] = GROUP_UNDECIDED,
                                         [FATE_ANCHORED] = GROUP_ANCHORED,
@@ -151,7 +151,7 @@ void survey_frames(const struct survey *survey, const struct group *group, struc
     if (group->fate == FATE_UNREFERENCED)
         frames->names[frames->count++] = GROUP_UNREFERENCED;
     frames->names[frames->count++] =
-        group->type ? string_pool_get(&survey->types.names, group->type) : GROUP_UNTYPED;
+        group->type ? string_pool_get(&census->types.names, group->type) : GROUP_UNTYPED;
     snprintf(frames->size, sizeof frames->size, "%" PRIu64 " bytes", group->size);
     frames->names[frames->count++] = frames->size;
 }

@@ -14,7 +14,7 @@ struct group {
     uint64_t size, count;
 };
 
-struct survey {
+struct census {
     struct space *space;
     struct heap heap;
     struct reach reach;
@@ -26,17 +26,17 @@ struct survey {
 };
 
 // Walks the heap. Both steps add to the space's notes. deinit must follow either way.
-bool survey_init(struct survey *survey, struct space *space, struct error *error);
-bool survey_scan(struct survey *survey, bool wants_holders, struct error *error);
-void survey_deinit(struct survey *survey);
+bool census_init(struct census *census, struct space *space, struct error *error);
+bool census_scan(struct census *census, bool wants_holders, struct error *error);
+void census_deinit(struct census *census);
 
-uint32_t survey_group_of(const struct survey *survey, uint32_t block);
+uint32_t census_group_of(const struct census *census, uint32_t block);
 
-// A group's stack in the trace, outermost first. It refers to itself and to the survey.
+// A group's stack in the trace, outermost first. It refers to itself and to the census.
 struct group_frames {
     size_t count;
     const char *names[MOST_GROUP_FRAMES];
     char size[32];
 };
 
-void survey_frames(const struct survey *survey, const struct group *group, struct group_frames *frames);
+void census_frames(const struct census *census, const struct group *group, struct group_frames *frames);
