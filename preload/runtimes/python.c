@@ -13,6 +13,7 @@ static struct {
     struct exports module;
     struct code_range code;
     struct code_range loader; // empty unless `this_thread` uses thread-local storage
+    uintptr_t exported_code_type;
     uintptr_t (*this_thread)(void);
     int (*is_finalizing)(void);
     _Atomic enum { UNCHECKED, BEING_CHECKED, CHECKED, LEFT_ALONE } state;
@@ -40,8 +41,12 @@ RARELY_CALLED static bool check_layout(struct recorder *recorder, uintptr_t thre
     // Another thread's check is short, but we may not wait for it.
     if (!atomic_compare_exchange_strong(&python.state, &state, BEING_CHECKED))
         return state == CHECKED;
-    uintptr_t code_type;
-    enum python_verdict verdict = python_frames_check(thread, &recorder->unwinder, &code_type);
+    // A program that links to libpython may use a copy of the exported type, so frames must name the real
+    // one.
+    uintptr_t code_type = 0;
+    enum python_verdict verdict = python_layout_fits_code_type(python.exported_code_type)
+                                      ? python_frames_check(thread, &recorder->unwinder, &code_type)
+                                      : PYTHON_LAYOUT_DIFFERS;
     if (verdict == PYTHON_LAYOUT_FITS) {
         python_code_watch(code_type);
         wrap_allocator_once(recorder);
@@ -73,9 +78,9 @@ static void walk(struct recorder *recorder, struct script_stack *stack)
     uintptr_t thread = python.is_finalizing() ? 0 : python.this_thread();
     if (thread && (likely(is_checked) || check_layout(recorder, thread))) {
         if (likely(is_trusted))
-            python_frames_push(thread, stack);
+            python_frames_walk(thread, stack);
         else
-            python_frames_push_warily(thread, stack, native);
+            python_frames_walk_warily(thread, stack, native);
         python_allocator_check(recorder);
     }
     visit_end(recorder);
@@ -99,6 +104,7 @@ static const char *look_at(const struct exports *module)
     uintptr_t version = exports_find(module, "Py_Version").address;
     uintptr_t is_finalizing = exports_find(module, "Py_IsFinalizing").address;
     is_finalizing = is_finalizing ? is_finalizing : exports_find(module, "_Py_IsFinalizing").address;
+    python.exported_code_type = exports_find(module, "PyCode_Type").address;
     python.is_finalizing = (int (*)(void))is_finalizing;
     python.this_thread = (uintptr_t(*)(void))exports_find(module, "PyGILState_GetThisThreadState").address;
     if (!version || !python_layout_choose(FIELD(unsigned long, version, 0)) || !is_finalizing ||
@@ -111,11 +117,11 @@ static const char *look_at(const struct exports *module)
 }
 
 // Python chooses its allocators before it makes its types ready.
-static bool has_begun(const struct exports *module)
+static bool has_begun(void)
 {
     enum { READY = 1 << 12 };
-    uintptr_t type = exports_find(module, "PyCode_Type").address;
-    return type && python_layout_fits_code_type(type) && FIELD(unsigned long, type, TYPE_FLAGS) & READY;
+    uintptr_t type = python.exported_code_type;
+    return python_layout_fits_code_type(type) && FIELD(unsigned long, type, TYPE_FLAGS) & READY;
 }
 
 static void start(struct recorder *recorder, const struct exports *module, enum runtime_moment moment)
@@ -129,7 +135,7 @@ static void start(struct recorder *recorder, const struct exports *module, enum 
     struct exports loader;
     if (python_layout.minor_version >= 15 && loader_exports_init(&loader, recorder->session))
         python.loader = code_range_of(&loader);
-    if ((moment == FOUND_RUNNING || moment == FOUND_FORKED) && has_begun(module))
+    if ((moment == FOUND_RUNNING || moment == FOUND_FORKED) && has_begun())
         wrap_allocator_once(recorder);
     runtime_start_walking(RUNTIME_PYTHON, module->image.code_start, module->image.code_end);
 }

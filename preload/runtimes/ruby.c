@@ -73,7 +73,7 @@ static void walk(struct recorder *recorder, struct script_stack *stack)
     else if (ruby.during_gc())
         push_label(stack, LABEL_COLLECTOR, &recorder->unwinder);
     else if (likely(state.is_checked) || check_layout(recorder, context))
-        ruby_frames_push(context, stack);
+        ruby_frames_walk(context, stack);
 }
 
 static void place(struct script_frame *frames, size_t count, const struct unwinder *native)

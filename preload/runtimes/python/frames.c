@@ -3,6 +3,7 @@
 #include "preload/runtimes/python/code.h"
 #include "preload/runtimes/python/layout.h"
 #include "preload/system.h"
+#include "share/util/hash.h"
 
 // Bounds what is read of a thread state or frame, and how far a loop among stale frames is followed.
 enum { HEAD_SIZE = 80, MOST_STEPS = 4 * SCRIPT_MAX_DEPTH };
@@ -133,12 +134,33 @@ ALWAYS_INLINE void push_frames(uintptr_t thread, struct script_stack *stack, str
     }
 }
 
-void python_frames_push(uintptr_t thread, struct script_stack *stack)
+static uint64_t summary_of(uintptr_t thread)
 {
-    push_frames(thread, stack, NULL);
+    struct position position;
+    uint64_t summary = 0;
+    if (!position_init(&position, NULL, thread))
+        return 0;
+    // One more than fits tells a stack that is cut from one that is not.
+    for (size_t count = 0; position.frame && count <= SCRIPT_MAX_DEPTH;) {
+        struct step step = position_step(&position, NULL);
+        uint64_t key = step.code ? key_of(NULL, step.code) : 0;
+        if (likely(key && has_started(step))) {
+            summary = hash_pair(summary ^ key, step.instruction);
+            count++;
+        }
+    }
+    return summary;
 }
 
-void python_frames_push_warily(uintptr_t thread, struct script_stack *stack, const struct unwinder *native)
+void python_frames_walk(uintptr_t thread, struct script_stack *stack)
+{
+    if (unlikely(stack->needs_frames))
+        push_frames(thread, stack, NULL);
+    else
+        script_stack_summarise(stack, summary_of(thread));
+}
+
+void python_frames_walk_warily(uintptr_t thread, struct script_stack *stack, const struct unwinder *native)
 {
     push_frames(thread, stack, &(struct prober){native});
 }

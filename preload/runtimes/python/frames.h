@@ -9,6 +9,6 @@ enum python_verdict { PYTHON_HAS_NO_FRAMES, PYTHON_LAYOUT_FITS, PYTHON_LAYOUT_DI
 enum python_verdict python_frames_check(uintptr_t thread, const struct unwinder *native,
                                         uintptr_t *code_type);
 
-void python_frames_push(uintptr_t thread, struct script_stack *stack);
+void python_frames_walk(uintptr_t thread, struct script_stack *stack);
 // For frames that may be stale: asks the kernel before it reads.
-void python_frames_push_warily(uintptr_t thread, struct script_stack *stack, const struct unwinder *native);
+void python_frames_walk_warily(uintptr_t thread, struct script_stack *stack, const struct unwinder *native);

@@ -8,9 +8,10 @@
 // The lowest bits of a key. As in the backtraces of Ruby 3.4, a built-in method takes its caller's line,
 // whether it is written in C or in Ruby.
 enum { KEY_IS_BUILT_IN = 1, KEY_IS_SET = 2, KEY_FLAGS = 3 };
+enum { NO_FRAMES = 1 };
 
-static struct key_cache keys;
-static _Atomic uint64_t salt; // is part of each identity in the cache
+static struct key_cache keys, summaries;
+static _Atomic uint64_t salt; // is part of each identity in the caches
 static _Atomic bool salt_is_stale;
 
 void ruby_frames_forget(void)
@@ -90,11 +91,15 @@ static void lend_place(struct script_frame *first, struct script_frame *lender)
     }
 }
 
-void ruby_frames_push(const struct ruby_context *context, struct script_stack *stack)
+// Inside malloc we may hold a lock for which a Ractor with the VM's lock is waiting.
+static bool can_name_c_methods(const struct ruby_context *context)
 {
-    // Inside malloc we may hold a lock for which a Ractor with the VM's lock is waiting.
-    bool can_name_c_methods = context->thread->vm->ractor_count == 1;
-    uint64_t current_salt = fresh_salt();
+    return context->thread->vm->ractor_count == 1;
+}
+
+static void push_frames(const struct ruby_context *context, struct script_stack *stack, uint64_t current_salt)
+{
+    bool has_c_methods = can_name_c_methods(context);
     struct script_frame *placeless = stack->frames + stack->count;
     const struct ruby_frame *end = ruby_frames_end(context);
     for (const struct ruby_frame *frame = context->frame; frame < end; frame = ruby_caller(frame)) {
@@ -102,7 +107,7 @@ void ruby_frames_push(const struct ruby_context *context, struct script_stack *s
         if (ruby_frame_runs_script(frame)) {
             address = (uintptr_t)frame->pc;
             identity ^= (uintptr_t)frame->iseq << 16;
-        } else if (ruby_frame_runs_c_method(frame) && can_name_c_methods) {
+        } else if (ruby_frame_runs_c_method(frame) && has_c_methods) {
             address = (uintptr_t)ruby_frame_c_method(frame);
         } else {
             continue;
@@ -121,6 +126,50 @@ void ruby_frames_push(const struct ruby_context *context, struct script_stack *s
         lend_place(placeless, pushed);
         placeless = pushed + 1;
     }
+}
+
+// The addresses of what runs, which stand for the stack until the salt changes.
+static uint64_t identity_of_stack(const struct ruby_context *context, uint64_t current_salt)
+{
+    uint64_t identity = current_salt + can_name_c_methods(context);
+    const struct ruby_frame *end = ruby_frames_end(context);
+    for (const struct ruby_frame *frame = context->frame; frame < end; frame = ruby_caller(frame)) {
+        uintptr_t code = frame->pc ? (uintptr_t)frame->pc ^ (uintptr_t)frame->iseq << 16
+                                   : (uintptr_t)ruby_frame_c_method(frame);
+        identity = hash_pair(identity ^ code, 0);
+    }
+    return identity;
+}
+
+// Never 0, and NO_FRAMES if there are none.
+__attribute__((noinline)) static uint64_t find_summary(const struct ruby_context *context,
+                                                       struct script_stack *stack, uint64_t current_salt)
+{
+    size_t first = stack->count;
+    bool was_cut = stack->is_cut;
+    push_frames(context, stack, current_salt);
+    uint64_t summary = NO_FRAMES;
+    for (size_t i = first; i < stack->count; i++)
+        summary = hash_pair(summary ^ stack->frames[i].key, stack->is_cut) | KEY_IS_SET;
+    stack->count = first;
+    stack->is_cut = was_cut;
+    return summary;
+}
+
+void ruby_frames_walk(const struct ruby_context *context, struct script_stack *stack)
+{
+    uint64_t current_salt = fresh_salt();
+    if (unlikely(stack->needs_frames)) {
+        push_frames(context, stack, current_salt);
+        return;
+    }
+    uint64_t identity = identity_of_stack(context, current_salt);
+    struct cached_key *entry = key_cache_entry(&summaries, identity);
+    uint64_t summary = cached_key_get(entry, identity);
+    if (unlikely(!summary))
+        summary = cached_key_set(entry, identity, find_summary(context, stack, current_salt));
+    if (summary != NO_FRAMES)
+        script_stack_summarise(stack, summary);
 }
 
 static bool is_sound(const struct ruby_frame *frame)

@@ -12,7 +12,7 @@ enum ruby_verdict { RUBY_HAS_NO_FRAMES, RUBY_LAYOUT_FITS, RUBY_LAYOUT_DIFFERS };
 enum ruby_verdict ruby_frames_check(const struct ruby_context *context);
 
 // Each frame's subject is its ruby_frame, and its detail the ruby_frame that gives its file and line, or 0.
-void ruby_frames_push(const struct ruby_context *context, struct script_stack *stack);
+void ruby_frames_walk(const struct ruby_context *context, struct script_stack *stack);
 void ruby_frames_describe(const struct script_frame *frame, struct frame_text *text);
 
 // Code may have been freed or moved, so that its address now means other code. For any thread.

@@ -3,7 +3,7 @@
 
 #include "preload/runtimes/ruby/layout.h"
 
-// Sets the `native_address` of frames that ruby_frames_push has just pushed for this context.
+// Sets the `native_address` of frames that ruby_frames_walk has just pushed for this context.
 void ruby_place_frames(const struct ruby_context *context, struct script_frame *frames, size_t count,
                        const struct unwinder *native);
 
