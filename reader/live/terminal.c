@@ -7,6 +7,7 @@
 #include <langinfo.h>
 #include <poll.h>
 #include <signal.h>
+#include <term.h>
 #include <wchar.h>
 
 static SCREEN *screen;
@@ -67,6 +68,17 @@ static void choose_inks(void)
     }
 }
 
+// Asked before newterm, which leaks when it fails, and would clear the screen.
+static bool can_move_cursor(void)
+{
+    int status;
+    if (setupterm(NULL, STDOUT_FILENO, &status) != OK)
+        return false;
+    bool can_move = tigetstr("cup") != NULL;
+    del_curterm(cur_term);
+    return can_move;
+}
+
 bool terminal_open(bool heeds_interrupt, struct error *error)
 {
     enum { ESCAPE_DELAY_MS = 50 };
@@ -79,12 +91,9 @@ bool terminal_open(bool heeds_interrupt, struct error *error)
     // Where they are set, ncurses ignores the window's size.
     unsetenv("LINES");
     unsetenv("COLUMNS");
-    screen = newterm(NULL, stdout, stdin);
-    if (!screen || !tigetstr("cup")) {
-        terminal_close();
+    if (!can_move_cursor() || !(screen = newterm(NULL, stdout, stdin)))
         return fail(error, "cannot draw on a terminal of type '%s'; set TERM to a known one, such as xterm",
                     type ? type : "");
-    }
     atexit(terminal_close);
     has_unicode = text_equal(nl_langinfo(CODESET), "UTF-8");
     cbreak();
