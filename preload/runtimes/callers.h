@@ -2,7 +2,7 @@
 #pragma once
 
 #include "preload/exports.h"
-#include "preload/session.h"
+#include "preload/thread.h"
 
 #include <link.h>
 
@@ -41,6 +41,18 @@ static inline bool callers_are_all_known(const struct unwinder *native)
 static inline bool caller_is(const struct unwinder *native, struct code_range loader)
 {
     return code_range_has(loader, native->leaf->value);
+}
+
+// For a function that may make the loader allocate the thread's storage, which goes unrecorded. Gives 0 if
+// a hook inside it has captured another stack.
+static inline uintptr_t call_using_thread_storage(uintptr_t (*function)(void), const struct unwinder *native)
+{
+    uint64_t stack = native->leaf->hash;
+    uintptr_t busy = this_thread.busy;
+    thread_set_busy(busy & ~(uintptr_t)BUSY_RECORDING);
+    uintptr_t result = function();
+    thread_set_busy(busy);
+    return native->leaf->hash == stack ? result : 0;
 }
 
 static inline bool loader_exports_init(struct exports *loader, const struct session *session)

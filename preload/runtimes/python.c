@@ -12,9 +12,9 @@ enum { MOST_FAILED_CHECKS = 16 };
 static struct {
     struct exports module;
     struct code_range code;
-    struct code_range loader; // empty unless `this_thread` uses thread-local storage
+    struct code_range loader; // empty unless `thread_state` uses thread-local storage
     uintptr_t exported_code_type;
-    uintptr_t (*this_thread)(void);
+    uintptr_t (*thread_state)(void);
     int (*is_finalizing)(void);
     _Atomic enum { UNCHECKED, BEING_CHECKED, CHECKED, LEFT_ALONE } state;
     _Atomic bool visitors_are_out;
@@ -75,7 +75,9 @@ static void walk(struct recorder *recorder, struct script_stack *stack)
         return;
     // Finalizing frees the states of daemon threads that are still running.
     visit_begin(recorder);
-    uintptr_t thread = python.is_finalizing() ? 0 : python.this_thread();
+    uintptr_t thread = python.is_finalizing() ? 0
+                       : python.loader.size   ? call_using_thread_storage(python.thread_state, native)
+                                              : python.thread_state();
     if (thread && (likely(is_checked) || check_layout(recorder, thread))) {
         if (likely(is_trusted))
             python_frames_walk(thread, stack);
@@ -106,9 +108,9 @@ static const char *look_at(const struct exports *module)
     is_finalizing = is_finalizing ? is_finalizing : exports_find(module, "_Py_IsFinalizing").address;
     python.exported_code_type = exports_find(module, "PyCode_Type").address;
     python.is_finalizing = (int (*)(void))is_finalizing;
-    python.this_thread = (uintptr_t(*)(void))exports_find(module, "PyGILState_GetThisThreadState").address;
+    python.thread_state = (uintptr_t(*)(void))exports_find(module, "PyGILState_GetThisThreadState").address;
     if (!version || !python_layout_choose(FIELD(unsigned long, version, 0)) || !is_finalizing ||
-        !python.this_thread)
+        !python.thread_state)
         return "this Python is not a release from 3.11.1 to 3.15, so it is left alone: stacks have no Python "
                "frames";
     if (exports_find(module, "_Py_MergeZeroLocalRefcount").address)

@@ -111,7 +111,7 @@ class ScriptTest(harness.Test):
         expected = digests(self.start(*argv, **spawning))
         self.assertRegex("".join(expected), r"\Around \w+\Z")
         target, dice, with_frames = self.start(*argv, **spawning), random.Random(8), 0
-        choices = [[], [], ["--free-stacks"], ["--follow-forks"]]
+        choices = [[], [], [], ["--free-stacks"], [], ["--free-stacks"], ["--follow-forks"]]
         for turn in range(100):
             time.sleep(dice.random() / 200)
             memattach = self.attach(target.pid, *choices[turn % len(choices)])

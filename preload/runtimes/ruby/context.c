@@ -110,6 +110,11 @@ static bool is_inside(const struct ruby_context *context, const struct unwinder 
            has_frames(context);
 }
 
+static uintptr_t own_storage(void)
+{
+    return (uintptr_t)storage.address_for_this_thread(&storage.index);
+}
+
 RARELY_CALLED static const struct ruby_context *find_warily(const struct unwinder *native)
 {
     // Only a caller proves that the module is relocated. Compiled Ruby code hides the callers beyond it.
@@ -118,7 +123,9 @@ RARELY_CALLED static const struct ruby_context *find_warily(const struct unwinde
         (!is_caller && (callers_are_all_known(native) || own.generation != storage.generation)))
         return NULL;
     if (own.generation != storage.generation) {
-        own.words = storage.address_for_this_thread(&storage.index);
+        own.words = (const uintptr_t *)call_using_thread_storage(own_storage, native);
+        if (!own.words)
+            return NULL;
         own.generation = storage.generation;
     }
     size_t word = context_word ? context_word : search_storage();

@@ -86,6 +86,7 @@ def child():
     return os.waitpid(pid, 0)[1]
 
 
+gc.freeze()
 print("ready", flush=True)
 while True:
     results = [dive(200), list(generators()), asyncio.run(coroutines()), list(errors()), finalizers(), threads(),
