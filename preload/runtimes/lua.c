@@ -7,7 +7,6 @@
 #include "preload/runtimes/lua/search.h"
 
 #include <string.h>
-#include <sys/auxv.h>
 
 #define AS_CONSTANT(name) HOOKED_##name,
 #define AS_NAME(name) #name,
@@ -17,7 +16,6 @@ enum hooked { LUA_HOOKED(AS_CONSTANT) HOOKED_COUNT };
 static _Atomic uint64_t waiting_session, learning_session;
 // The thunks in our module, as opposed to those in a second Lua.
 static _Atomic uintptr_t thunks[HOOKED_COUNT];
-static bool is_whole_module;
 
 static void find_thunks(const struct exports *module)
 {
@@ -33,17 +31,6 @@ static void find_thunks(const struct exports *module)
     }
 }
 
-// A program that has Lua linked in keeps its own frames in reports, unless it is Lua's own program.
-static bool is_all_lua(const struct exports *module)
-{
-    if (getauxval(AT_PHDR) - module->image.start >= MACHINE_PAGE_SIZE)
-        return lua_vm.code_end - lua_vm.code_start > (lua_vm.module_end - lua_vm.module_start) / 3;
-    const char *name = (const char *)getauxval(AT_EXECFN);
-    for (const char *slash; name && (slash = strchr(name, '/'));)
-        name = slash + 1;
-    return name && strncmp(name, "lua", 3) == 0;
-}
-
 static void learn(struct recorder *recorder)
 {
     uint64_t id = this_thread.session_id, nobody = learning_session;
@@ -57,8 +44,7 @@ static void learn(struct recorder *recorder)
         this_thread.pauses--;
         if (is_known) {
             lua_ready_session = id;
-            runtime_start_walking(RUNTIME_LUA, is_whole_module ? lua_vm.module_start : lua_vm.code_start,
-                                  is_whole_module ? lua_vm.module_end : lua_vm.code_end);
+            runtime_start_walking(RUNTIME_LUA, lua_vm.code_start, lua_vm.code_end);
         } else {
             record_note(recorder, "Lua is not recorded: this build's layout failed our self-check");
         }
@@ -81,7 +67,6 @@ static void start(struct recorder *recorder, const struct exports *module, enum 
         note_missing(recorder, missing);
         return;
     }
-    is_whole_module = is_all_lua(module);
     find_thunks(module);
     // Without these two, a coroutine could go unseen or a state be closed under our hands.
     if (!thunks[HOOKED_lua_close] || !(thunks[HOOKED_lua_resume] || lua_vm.is_luajit)) {
@@ -95,8 +80,8 @@ static void start(struct recorder *recorder, const struct exports *module, enum 
     if (lua_ready_session != this_thread.session_id)
         return;
     lua_user.searched_session = this_thread.session_id;
-    lua_search_own_stack(recorder);
     const struct attach_request *request = &library_interface.request;
+    lua_search_own_stack(recorder, moment == FOUND_RUNNING ? request->borrowed_stack : THIS_FRAME());
     if (moment == FOUND_RUNNING && lua_vm.is_luajit)
         lua_search_other_stacks(recorder, request->stack_pointers, LENGTH(request->stack_pointers));
 }
@@ -213,7 +198,7 @@ RARELY_CALLED static void search_if_in_lua(struct recorder *recorder)
         may_be_in_lua |= lua_is_in_module(word->value);
     lua_user.searched_session = this_thread.session_id;
     if (may_be_in_lua)
-        lua_search_own_stack(recorder);
+        lua_search_own_stack(recorder, THIS_FRAME());
 }
 
 static void walk(struct recorder *recorder, struct script_stack *stack)

@@ -1,6 +1,7 @@
 // Events by source line, in the shape of the report of Tarantool's memprof.
 #include "reader/analysis/sites.h"
 #include "reader/report/report.h"
+#include "share/runtimes/lua.h"
 #include "share/util/text.h"
 
 #include <inttypes.h>
@@ -35,10 +36,13 @@ static uint32_t name_of_stack(struct sheet *sheet, uint32_t stack)
     uint32_t id = sites_of_stack(&sheet->sites, stack);
     if (!sheet->name_of_location[id]) {
         const struct location *location = &profile->locations.items[id];
-        AUTO_FREE char *name =
-            location->file
-                ? must_asprintf("%s:%" PRIu32, profile_text(profile, location->file), location->line)
-                : must_strdup(profile_text(profile, location->function));
+        const char *function = profile_text(profile, location->function);
+        bool is_trace = location->kind == FRAME_SCRIPT &&
+                        text_ends_with(profile_text(profile, location->name), LUA_TRACE_MARK);
+        AUTO_FREE char *name = location->file
+                                   ? must_asprintf("%s:%" PRIu32 "%s", profile_text(profile, location->file),
+                                                   location->line, is_trace ? LUA_TRACE_MARK : "")
+                                   : must_strdup(function);
         AUTO_FREE char *printable = text_printable(name);
         sheet->name_of_location[id] = string_pool_add(&sheet->names, printable, SIZE_MAX);
     }

@@ -59,17 +59,23 @@ RARELY_CALLED static void stand_by(struct recorder *recorder, struct lua_slot *s
         lua_slot_release(slot);
 }
 
+RARELY_CALLED static void close_state(struct recorder *recorder, struct lua_slot *slot)
+{
+    if (lua_vm.is_luajit && luajit_last_block(slot))
+        record_free(recorder, layer, luajit_last_block(slot));
+    lua_slot_tell_total(recorder, slot, 0);
+    lua_slot_release(slot);
+}
+
 ALWAYS_INLINE void *release(struct recorder *recorder, struct lua_request *request, void *data, size_t size)
 {
     struct lua_slot *slot = request->slot;
     if (likely(request->old_block)) {
         record_free(recorder, layer, request->old_block);
-        if (unlikely(forget_block(slot, request->old_block, size))) {
-            lua_slot_tell_total(recorder, slot, 0);
-            lua_slot_release(slot);
-        } else {
+        if (unlikely(forget_block(slot, request->old_block, size)))
+            close_state(recorder, slot);
+        else
             count_bytes(recorder, slot, -(int64_t)size, lua_vm.is_luajit);
-        }
     }
     thread_leave();
     return forward(request, data, size, 0);

@@ -27,7 +27,14 @@ ALWAYS_INLINE uintptr_t luajit_prepare_walk(struct lua_request *request)
     return luajit_native_frame(c_frame);
 }
 
-// True for the main stack, which lua_close frees last. It then unmaps the state's heap only if it
+// The one block that lua_close frees after the main stack, or 0.
+static inline uintptr_t luajit_last_block(const struct lua_slot *slot)
+{
+    uintptr_t place = slot->main + lua_vm.main_to_global + luajit.segments_at;
+    return luajit.segments_at ? luajit_reference(luajit_offsets(!lua_vm.has_short_references), place) : 0;
+}
+
+// True for the main stack, which lua_close frees near its end. It then unmaps the state's heap only if it
 // finds its own allocator in place.
 ALWAYS_INLINE bool luajit_forget_block(struct lua_slot *slot, uintptr_t block, size_t size)
 {

@@ -177,6 +177,15 @@ static size_t find_flags(uintptr_t main)
     return found;
 }
 
+// It follows the collector's two settings, which start as 200, and is made for the first light userdata.
+static size_t find_segments(uintptr_t global)
+{
+    size_t settings = only_field(global, 0, 8, (uintptr_t)200 << 32 | 200);
+    return settings && !luajit_reference(luajit_offsets(!lua_vm.has_short_references), global + settings + 8)
+               ? settings + 8
+               : 0;
+}
+
 static bool is_main_thread(const struct luajit_offsets *at, uintptr_t main)
 {
     return byte_at(main + at->type) == LUAJIT_THREAD && luajit_reference(at, main + at->global) - main <= 256;
@@ -189,12 +198,15 @@ static bool learn_from(uintptr_t main)
     const struct luajit_offsets *at = luajit_offsets(!lua_vm.has_short_references);
     lua_vm.global_at = at->global;
     passed_probes = luajit.traces_at = 0;
-    if (!is_main_thread(at, main) || !lua_vm_learn_state(main, GLOBAL_SIZE) ||
-        api->protected_c_call(main, api->open_base, NULL) != 0 ||
+    if (!is_main_thread(at, main) || !lua_vm_learn_state(main, GLOBAL_SIZE))
+        return false;
+    size_t segments_at = find_segments(lua_global_of(main));
+    if (api->protected_c_call(main, api->open_base, NULL) != 0 ||
         api->protected_c_call(main, api->open_jit, NULL) != 0 || !lua_vm_run(main, script, probe) ||
         passed_probes != LENGTH(luajit.after_resume))
         return false;
     luajit.flags_at = find_flags(main);
+    luajit.segments_at = luajit_reference(at, lua_global_of(main) + segments_at) ? segments_at : 0;
     return true;
 }
 

@@ -32,6 +32,7 @@ ALWAYS_INLINE const struct luajit_offsets *luajit_offsets(bool is_gc64)
 struct luajit_layout {
     size_t activity_at, current_at; // vmstate and cur_L
     size_t flags_at; // the compiler's; 0 if it was built without one
+    size_t segments_at; // the table of light userdata's segments; 0 in builds without one
     _Atomic size_t traces_at; // 0 until a trace has been seen
     size_t string_header, c_frame_size;
     int32_t in_c; // the activity in a C function; anything lower is the VM's own work

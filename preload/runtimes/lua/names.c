@@ -1,5 +1,6 @@
 #include "preload/runtimes/lua/names.h"
 
+#include "preload/runtimes/lua/vm.h"
 #include "share/runtimes/lua.h"
 #include "share/util/hash.h"
 
@@ -69,7 +70,7 @@ bool lua_describe_label(const struct script_frame *frame, struct frame_text *tex
 {
     if (frame->key != LUA_FRAME_INTERNAL && frame->key != LUA_FRAME_HOST)
         return false;
-    text->function = frame->key == LUA_FRAME_INTERNAL ? "INTERNAL" : "[C API]";
+    text->function = frame->key == LUA_FRAME_INTERNAL || lua_vm.is_own_program ? "INTERNAL" : "[C API]";
     text->function_size = strlen(text->function);
     return true;
 }

@@ -137,12 +137,12 @@ static void search_stack(struct search *search, uintptr_t pointer, size_t reach_
     }
 }
 
-void lua_search_own_stack(struct recorder *recorder)
+void lua_search_own_stack(struct recorder *recorder, uintptr_t stack_pointer)
 {
     struct search search;
     if (!search_init(&search, recorder, true))
         return;
-    search_stack(&search, THIS_FRAME(), 0, OWN_REACH);
+    search_stack(&search, stack_pointer, 0, OWN_REACH);
     search_deinit(&search);
 }
 

@@ -4,7 +4,7 @@
 
 #include "preload/runtimes/lua/states.h"
 
-void lua_search_own_stack(struct recorder *recorder);
+void lua_search_own_stack(struct recorder *recorder, uintptr_t stack_pointer);
 
 // For LuaJIT, whose threads may never call anything that we have hooked. The list ends with a 0.
 void lua_search_other_stacks(struct recorder *recorder, const uint64_t *stack_pointers, size_t count);

@@ -1,6 +1,7 @@
 #include "preload/runtimes/lua/vm.h"
 
 #include <string.h>
+#include <sys/auxv.h>
 
 struct lua_vm lua_vm;
 
@@ -18,6 +19,26 @@ static struct symbol find(const struct exports *module, const char *name)
     lua_vm_include_code(symbol.address);
     lua_vm_include_code(symbol.address + symbol.size - 1);
     return symbol;
+}
+
+static bool is_named_lua(void)
+{
+    const char *name = (const char *)getauxval(AT_EXECFN);
+    for (const char *slash; name && (slash = strchr(name, '/'));)
+        name = slash + 1;
+    return name && strncmp(name, "lua", 3) == 0;
+}
+
+// A host that has Lua linked in keeps its own frames in reports.
+static void include_module_if_all_lua(const struct exports *module)
+{
+    bool is_program = getauxval(AT_PHDR) - module->image.start < MACHINE_PAGE_SIZE;
+    lua_vm.is_own_program = is_program && is_named_lua();
+    if (is_program ? lua_vm.is_own_program
+                   : lua_vm.code_end - lua_vm.code_start > (lua_vm.module_end - lua_vm.module_start) / 2) {
+        lua_vm.code_start = lua_vm.module_start;
+        lua_vm.code_end = lua_vm.module_end;
+    }
 }
 
 const char *lua_vm_init(const struct exports *module)
@@ -67,6 +88,7 @@ const char *lua_vm_init(const struct exports *module)
             return imports[i].older_name ? imports[i].older_name : imports[i].name;
         memcpy((char *)&lua_vm.api + imports[i].at, &address, sizeof address);
     }
+    include_module_if_all_lua(module);
     return NULL;
 }
 

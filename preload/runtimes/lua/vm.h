@@ -22,7 +22,6 @@ typedef void lua_hook(uintptr_t thread, union lua_record *record);
 // NULL where the module lacks one. Newer versions take more arguments; older ones ignore them.
 struct lua_api {
     uintptr_t (*new_state)(lua_allocator *allocator, void *data, unsigned seed);
-    uintptr_t (*new_default_state)(void);
     void (*close)(uintptr_t thread);
     lua_allocator *(*get_allocator)(uintptr_t thread, void **data);
     int (*load_string)(uintptr_t thread, const char *text);
@@ -34,6 +33,7 @@ struct lua_api {
     int (*collector)(uintptr_t thread, int what, ...);
     // LuaJIT alone needs these.
     int (*set_mode)(uintptr_t thread, int index, int mode);
+    uintptr_t (*new_default_state)(void);
     int (*protected_c_call)(uintptr_t thread, lua_function *function, void *data);
     lua_function *open_base, *open_jit;
     int (*set_hook)(uintptr_t thread, lua_hook *hook, int mask, int count);
@@ -48,6 +48,7 @@ struct lua_vm {
     uintptr_t module_start, module_end; // of its code
     uintptr_t code_start, code_end; // the part of that which is known to be Lua's
     bool is_luajit;
+    bool is_own_program; // the host is the lua or luajit command
     bool has_short_references; // LuaJIT without GC64
     size_t global_at; // in a thread
     size_t allocator_at; // in the global state

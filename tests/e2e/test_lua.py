@@ -1,0 +1,318 @@
+"""Lua and LuaJIT. MEMATTACH_TEST_LUA names other interpreters to test, in place of the distribution's."""
+import functools
+import http.client
+import os
+import re
+import shutil
+import signal
+import socket
+import threading
+import unittest
+from pathlib import Path
+
+import harness
+from harness import children_of, cost_under, folded, output_of, report, wait_until
+
+SCRIPTS = harness.TESTS / "programs/lua"
+INTERPRETERS = os.environ.get("MEMATTACH_TEST_LUA", "luajit lua5.1 lua5.3 lua5.4").split()
+STRING_HEADER = range(16, 40)
+
+
+@functools.cache
+def is_luajit(interpreter):
+    return output_of(interpreter, "-e", "print(jit ~= nil) os.exit(0)").strip() == "true"
+
+
+def environment(modules=None):
+    native = harness.program("programs/lua/native.c", "gcc -O2 -g -shared -fPIC -pthread")
+    return os.environ | {"LUA_PATH": f"{SCRIPTS}/?.lua;;", "LUA_CPATH": f"{modules or native.parent}/?{'.so' if modules else ''}"}
+
+
+def line(script, remark):
+    """The place in a script that ends with this comment."""
+    (number,) = (n for n, text in enumerate((SCRIPTS / script).read_text().splitlines(), 1) if text.endswith(f"-- {remark}"))
+    return f"{script}:{number}"
+
+
+def place_of(frame):
+    script = re.fullmatch(r".* \((?:.*/)?(.*:\d+)\)", frame)
+    return script[1] if script else None
+
+
+def by_places(stacks, natives=()):
+    """Costs by the script lines of each stack, and by those native functions."""
+    costs = {}
+    for stack, cost in stacks.items():
+        places = tuple(place_of(frame) or frame for frame in stack if place_of(frame) or frame in natives)
+        costs[places] = costs.get(places, 0) + cost
+    return costs
+
+
+def for_each(wanted=lambda interpreter: True):
+    """Makes a test for each interpreter of a method that takes one."""
+    class Template:
+        def __init__(self, method):
+            self.method = method
+
+        def __set_name__(self, owner, name):
+            for number, interpreter in enumerate(INTERPRETERS):
+                if not shutil.which(interpreter) or wanted(interpreter):
+                    setattr(owner, f"{name}_{number}_{Path(interpreter).name}".replace(".", "_"), self.bound_to(interpreter))
+
+        def bound_to(self, interpreter):
+            def test(case):
+                harness.need(interpreter)
+                self.method(case, interpreter)
+            return test
+    return Template
+
+
+class LuaTest(harness.Test):
+    def start_script(self, interpreter, script, *arguments, jit=False):
+        prelude = [] if jit else ["-e", "if jit then jit.off() jit.flush() end"]
+        return self.start(interpreter, *prelude, SCRIPTS / script, *arguments, env=environment())
+
+    def record_script(self, interpreter, script, *arguments, options=(), jit=False):
+        target = self.start_script(interpreter, script, *arguments, jit=jit)
+        self.attach_for_its_work(target, options=options)
+        self.assertEqual(report(self.trace)["notes"], [])
+        return target
+
+    def objects(self, cost="leaked", *options):
+        return folded(self.trace, cost, "--source=lua", *options)
+
+    def assert_strings(self, size, count, length):
+        self.assertIn(size / count - length, STRING_HEADER)
+
+
+class Stacks(LuaTest):
+    def check_stacks(self):
+        at = functools.partial(line, "stacks.lua")
+        coroutines = (at("wrap"), at("resume"))
+        costs = by_places(self.objects(), ["call_back", "resume_from_c"])
+        for calls in ((*coroutines, at("inner")), (*coroutines, at("pcall"), at("varargs")),
+                      (*coroutines, at("index"), at("metamethod")),
+                      (*coroutines, at("call back"), "call_back", at("called back")),
+                      (*coroutines, at("resume from C"), "resume_from_c", at("hosted")), (at("after"),)):
+            with self.subTest(calls):
+                self.assert_strings(costs.get((*calls, at("keep")), 0), 10, 10000)
+        self.assertGreater(costs[(*coroutines, at("built-in"))], 99920)
+        heap = by_places(folded(self.trace), ["call_back", "keep_block"])
+        self.assertEqual(heap[(*coroutines, at("call back"), "call_back", at("malloc"), "keep_block")], 7777)
+
+    @for_each()
+    def test_an_attach_inside_coroutines_gives_whole_stacks_in_call_order(self, interpreter):
+        self.record_script(interpreter, "stacks.lua")
+        self.check_stacks()
+        stack = max(self.objects().items(), key=lambda item: item[1] * (place_of(item[0][-1]) == line("stacks.lua", "keep")))[0]
+        self.assertRegex(stack[-1], r"^keep \(")
+        self.assertGreater(max(map(len, self.objects("leaked", "--interpreter-frames"))), max(map(len, self.objects())))
+
+    @for_each()
+    def test_so_does_run(self, interpreter):
+        target = self.record(interpreter, SCRIPTS / "stacks.lua", options=["--no-jit", "--free-stacks"], env=environment())
+        target.work()
+        target.finish()
+        self.check_stacks()
+
+    @for_each()
+    def test_a_stack_that_moves_is_charged_to_the_recursion(self, interpreter):
+        for arguments in ([], ["replace"]):
+            self.record_script(interpreter, "growth.lua", *arguments)
+            costs = by_places(self.objects())
+            deepest = max(costs, key=costs.get)
+            self.assertEqual(deepest[0], line("growth.lua", "worker"))
+            self.assertGreater(deepest.count(line("growth.lua", "deeper")), 300)
+
+    @for_each()
+    def test_code_at_a_reused_address_has_its_own_name_and_no_text_is_kept(self, interpreter):
+        self.record_script(interpreter, "reloads.lua")
+        stacks = self.objects()
+        for number in range(1, 21):
+            self.assertGreater(cost_under(stacks, f"chunk{number}.lua:2"), 10000)
+        self.assertGreater(cost_under(stacks, "[string]:1"), 10000)
+        self.assertNotIn("swordfish", str(self.objects("allocations")))
+
+
+class Totals(LuaTest):
+    @for_each()
+    def test_ours_agrees_with_the_collector(self, interpreter):
+        target = self.record_script(interpreter, "totals.lua", jit=True)
+        growth, total = map(int, re.search(r"grew by (\d+) to (\d+)", target.output).groups())
+        summary = report(self.trace, "--source=lua")
+        # Tables from before the attach were replaced by larger ones, which count in full.
+        self.assertAlmostEqual(summary["totals"]["leaked_bytes"] / growth, 1, delta=0.02)
+        (own,) = (source["own_total_bytes"] for source in summary["sources"] if source["name"] == "lua")
+        self.assertAlmostEqual(own / total, 1, delta=0.005)
+
+    @for_each()
+    def test_states_on_other_threads_and_states_that_come_and_go(self, interpreter):
+        target = self.record_script(interpreter, "states.lua")
+        keep = line("worker.lua", "keep")
+        self.assertGreaterEqual(cost_under(self.objects("allocated"), keep), 204 * 10 * 10000)
+        self.assertAlmostEqual(cost_under(self.objects(), keep) / 10000, 30, delta=5)
+        self.assertLess(cost_under(self.objects(), "in_new_state"), 10000)
+        # A LuaJIT state that is closed with our allocator in place leaves 128 kB behind.
+        self.assertLess(int(re.search(r"address space grew by (-?\d+)", target.output)[1]), 5000)
+
+    @for_each()
+    def test_lines(self, interpreter):
+        output_of("memattach", "run", "-o", self.trace, "--no-jit", interpreter, SCRIPTS / "lengths.lua")
+        text = output_of("memreport", "--source=lua", "--format=lines", self.trace)
+        keep = re.escape(line("lengths.lua", "keep"))
+        events, size = map(int, re.search(rf"^ALLOCATIONS\n(?:.+\n)*?\S*{keep}: (\d+) events\t\+(\d+) bytes", text).groups())
+        self.assertAlmostEqual(events, 10000, delta=5)
+        self.assertAlmostEqual(size / (10000 * 10001 / 2), 1, delta=0.01)
+        self.assertRegex(text, r"\nDEALLOCATIONS\nINTERNAL: \d{5,} events.*\n\tOverrides:\n(\t\t.*\n)*?\t\t\S*lengths.lua:")
+        summary = output_of("memreport", "--source=lua", "--format=lines", "--leak-only", self.trace)
+        self.assertRegex(summary, rf"^HEAP SUMMARY:\n\S*{keep} holds 50\d{{6}} bytes")
+        self.assertTrue(text.endswith(summary))
+
+
+class Compiler(LuaTest):
+    at = staticmethod(functools.partial(line, "compiled.lua"))
+
+    @for_each(is_luajit)
+    def test_a_trace_is_charged_to_its_first_line_and_marked(self, interpreter):
+        target = self.record_script(interpreter, "compiled.lua", jit=True)
+        self.assertRegex(target.output, r"while recording:\s+true")
+        stacks = self.objects()
+        largest = max(stacks, key=stacks.get)
+        self.assertEqual([place_of(frame) for frame in largest[-2:]], [self.at("fill"), self.at("loop")])
+        self.assertRegex(largest[-1], r"^fill \[trace\] ")
+        self.assertGreater(stacks[largest], 4_000_000)
+        self.assertRegex(output_of("memreport", "--source=lua", "--format=lines", "--leak-only", self.trace),
+                         rf"^HEAP SUMMARY:\n\S*{self.at('loop')} \[trace\] holds")
+
+    @for_each(is_luajit)
+    def test_the_ffi_takes_heap_with_its_lua_stack_also_in_a_trace(self, interpreter):
+        self.record_script(interpreter, "compiled.lua", jit=True)
+        stacks = {stack: cost for stack, cost in folded(self.trace).items() if self.at("take") in map(place_of, stack)}
+        self.assertEqual(sum(stacks.values()), 5000 * 110)
+        self.assertGreater(cost_under(stacks, "[trace]"), 4000 * 110)
+        self.assertEqual(sum(cost for stack, cost in stacks.items() if "strdup" in stack[-1]), 5000 * 10)
+        self.assertEqual(len({stack[0] for stack in stacks}), 1)
+        self.assertNotIn("[", next(iter(stacks))[0])
+
+    @for_each(is_luajit)
+    def test_the_compiler_s_own_memory_is_internal(self, interpreter):
+        output_of("memattach", "run", "-o", self.trace, interpreter, "-e",
+                  "for i = 1, 300 do loadstring('for i = 1, 200 do end')() end os.exit(0)")
+        text = output_of("memreport", "--source=lua", "--format=lines", self.trace)
+        self.assertRegex(text, r"^ALLOCATIONS\n(.+\n)*INTERNAL: \d{3,} events")
+
+    @for_each(is_luajit)
+    def test_no_jit_gives_exact_lines_and_restores_what_the_script_chose(self, interpreter):
+        for choice, afterwards in (("nothing", "true"), ("hook", "true"), ("off", "false")):
+            target = self.record_script(interpreter, "compiled.lua", choice, options=["--no-jit"], jit=True)
+            self.assertRegex(target.output, rf"(?s)while recording:\s+false.*afterwards:\s+{afterwards}\s+true")
+            self.assertGreater(by_places(self.objects())[self.at("fill"), self.at("keep")], 5000 * 1000)
+            self.assertEqual(by_places(folded(self.trace))[self.at("take"), self.at("malloc")], 5000 * 100)
+
+
+class Hosts(LuaTest):
+    def test_a_luajit_that_is_loaded_later_and_twice(self):
+        harness.need("luajit")
+        for mode in ("run", "attach"):
+            program = harness.program("programs/lua/late.c", "gcc -O0 -g -ldl")
+            if mode == "run":
+                target = self.record(program)
+                target.work()
+                target.finish()
+            else:
+                self.attach_for_its_work(self.start(program))
+            self.assertGreater(cost_under(self.objects("allocated"), "late.lua:1"), 100000)
+            self.assertEqual(cost_under(self.objects(), "late.lua:1"), 0)
+            self.assertGreater(cost_under(self.objects(), "late.lua:2"), 100000)
+            self.assertIn(("run", "[C API]"), [stack[-2:] for stack, cost in self.objects().items() if cost > 50000])
+
+    def test_an_unknown_lua_is_left_alone_with_a_message(self):
+        for flags, message in (("", "failed our self-check"), ("-DPARTIAL", "does not export lua_getinfo")):
+            target = self.start(harness.program("programs/lua/impostor.c", f"gcc -O1 -g -rdynamic {flags}"))
+            self.assertRegex(self.attach_for_its_work(target).output, f"Lua is not recorded: .*{message}")
+            self.assert_leaked("leak_natively", 4321)
+
+    def test_runtime_none_leaves_lua_alone_after_an_earlier_recording(self):
+        harness.need("lua5.4")
+        target = self.start_script("lua5.4", "stacks.lua")
+        self.attach(target.pid).detach()
+        self.attach_for_its_work(target, options=["--runtime=none"])
+        self.assertNotIn("lua", [source["name"] for source in report(self.trace)["sources"]])
+        self.assertEqual(list(by_places(folded(self.trace))), [()])
+
+    @for_each()
+    def test_the_installed_module(self, interpreter):
+        version = output_of(interpreter, "-e", "print(_VERSION) os.exit(0)").split()[1]
+        prefix = harness.installed_copy(harness.BUILD).parent
+        # The loader would split a path with a colon in it.
+        (self.folder / "prefix").symlink_to(prefix)
+        modules = next((self.folder / "prefix").glob(f"lib*/**/lua/{version}"))
+        output = output_of(interpreter, SCRIPTS / "module.lua", self.trace, env=environment(modules), preexec_fn=harness.allow_any_tracer)
+        self.assertRegex(output, r"^nil\t.+\t2\nnil\t.*/no/such/folder.*\t3\nfalse\t.*zero byte.*\n"
+                                 r"true\nnil\t.+\t1\ntrue\n400000\n$")
+        sizes = {places: cost for places, cost in by_places(self.objects()).items() if cost >= 100000}
+        self.assertEqual(set(sizes), {(line("module.lua", "first"),), (line("module.lua", "second"),)})
+        self.assertEqual(cost_under(self.objects("leaked", "--from=halfway"), line("module.lua", "first")), 0)
+
+
+class UnixConnection(http.client.HTTPConnection):
+    def connect(self):
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(harness.PATIENCE_S)
+        self.sock.connect(self.host)
+
+
+class Nginx(LuaTest):
+    MODULES = Path("/usr/lib/nginx/modules")
+
+    def start_nginx(self):
+        harness.need("nginx")
+        if not (self.MODULES / "ngx_http_lua_module.so").exists():
+            raise unittest.SkipTest("nginx's Lua module is not installed")
+        shutil.copy(SCRIPTS / "sessions.lua", self.folder)
+        temporary = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        (self.folder / "nginx.conf").write_text(f"""
+            load_module {self.MODULES}/ndk_http_module.so; load_module {self.MODULES}/ngx_http_lua_module.so;
+            daemon off; pid nginx.pid; error_log stderr notice; events {{}}
+            http {{ access_log off; keepalive_requests 100000000; {temporary} lua_package_path "{self.folder}/?.lua;;";
+                    server {{ listen unix:{self.folder}/http; location / {{ content_by_lua_block {{ require("sessions")() }} }} }} }}""")
+        server = self.spawn("nginx", "-e", "stderr", "-p", self.folder, "-c", "nginx.conf")
+        return server, int(server.expect(r"start worker process (\d+)\n")[1])
+
+    def send_requests(self):
+        connection = UnixConnection(str(self.folder / "http"))
+        try:
+            while self.is_loading:
+                connection.request("GET", "/", headers={"Host": "test"})
+                self.assertEqual(connection.getresponse().read(), b"request %d\n" % (self.served + 1))
+                self.served += 1
+        except Exception as error:
+            self.failure = error
+        connection.close()
+
+    def record_requests(self, worker, count, *options):
+        memattach = self.attach(worker, *options)
+        enough = self.served + count
+        wait_until(lambda: self.failure or self.served >= enough, "requests have been served")
+        memattach.detach()
+        self.assertIsNone(self.failure)
+        return report(self.trace, "--source=lua")
+
+    def test_a_growing_table_leads_the_report_and_every_request_is_served(self):
+        server, worker = self.start_nginx()
+        self.served, self.failure, self.is_loading = 0, None, True
+        load = threading.Thread(target=self.send_requests)
+        load.start()
+        self.addCleanup(load.join)
+        self.addCleanup(setattr, self, "is_loading", False)
+        for options in ([], ["--no-jit"]):
+            # Long enough for the table to grow again.
+            self.record_requests(worker, max(8000, self.served), *options)
+            self.assertRegex(output_of("memreport", self.trace),
+                             rf"(?s)^[^=]*== lua ==((?! at ).)* at [^\n]*{line('sessions.lua', 'leak')}\n")
+        for number in range(18):
+            self.assertGreater(self.record_requests(worker, 20, *["--no-jit"] * (number % 2))["totals"]["allocations"], 20)
+        self.assertEqual(children_of(server.pid), [worker])
+        server.child.send_signal(signal.SIGTERM)
+        server.status()
+        self.assertNotRegex(server.output, r"\[(error|crit|alert)\]")
