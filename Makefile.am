@@ -48,21 +48,22 @@ memattach_LDADD = $(ATTACH_LIBS)
 libreader_a_SOURCES = \
 	reader/analysis/account.c reader/analysis/account.h reader/analysis/call_tree.c \
 	reader/analysis/call_tree.h reader/analysis/chunks.c reader/analysis/costs.h \
-	reader/analysis/definitions.c reader/analysis/groups.c reader/analysis/groups.h \
-	reader/analysis/input.h reader/analysis/outline.c reader/analysis/outline.h \
-	reader/analysis/patterns.c reader/analysis/patterns.h reader/analysis/profile.c \
-	reader/analysis/profile.h reader/analysis/query.h reader/analysis/selection.c \
-	reader/analysis/selection.h reader/analysis/sites.c reader/analysis/sites.h \
-	reader/analysis/suppressions.c reader/analysis/suppressions.h reader/analysis/tallies.c \
-	reader/analysis/tallies.h reader/analysis/timeline.c reader/analysis/timeline.h \
-	reader/analysis/trend.c reader/analysis/trend.h reader/heapwalk/main.c reader/heapwalk/main.h \
-	reader/live/follow.c reader/live/follow.h reader/record/blocks.c reader/record/blocks.h \
-	reader/record/catalogue.c reader/record/catalogue.h reader/record/events.c reader/record/events.h \
-	reader/record/faults/faults.c reader/record/faults/faults.h reader/record/faults/files.c \
-	reader/record/faults/files.h reader/record/faults/rings.c reader/record/faults/rings.h \
-	reader/record/faults/sampled_stack.c reader/record/faults/sampled_stack.h \
-	reader/record/faults/unwind_tables.c reader/record/faults/unwind_tables.h reader/record/gauges.c \
-	reader/record/gauges.h reader/record/intake.c reader/record/intake.h reader/record/layer_events.c \
+	reader/analysis/definitions.c reader/analysis/estimates.c reader/analysis/estimates.h \
+	reader/analysis/groups.c reader/analysis/groups.h reader/analysis/input.h reader/analysis/outline.c \
+	reader/analysis/outline.h reader/analysis/patterns.c reader/analysis/patterns.h \
+	reader/analysis/profile.c reader/analysis/profile.h reader/analysis/query.h \
+	reader/analysis/selection.c reader/analysis/selection.h reader/analysis/sites.c \
+	reader/analysis/sites.h reader/analysis/suppressions.c reader/analysis/suppressions.h \
+	reader/analysis/tallies.c reader/analysis/tallies.h reader/analysis/timeline.c \
+	reader/analysis/timeline.h reader/analysis/trend.c reader/analysis/trend.h reader/heapwalk/main.c \
+	reader/heapwalk/main.h reader/live/follow.c reader/live/follow.h reader/record/blocks.c \
+	reader/record/blocks.h reader/record/catalogue.c reader/record/catalogue.h reader/record/events.c \
+	reader/record/events.h reader/record/faults/faults.c reader/record/faults/faults.h \
+	reader/record/faults/files.c reader/record/faults/files.h reader/record/faults/rings.c \
+	reader/record/faults/rings.h reader/record/faults/sampled_stack.c \
+	reader/record/faults/sampled_stack.h reader/record/faults/unwind_tables.c \
+	reader/record/faults/unwind_tables.h reader/record/gauges.c reader/record/gauges.h \
+	reader/record/intake.c reader/record/intake.h reader/record/layer_events.c \
 	reader/record/layer_events.h reader/record/layers.c reader/record/layers.h reader/record/ledger.c \
 	reader/record/ledger.h reader/record/lost_blocks.c reader/record/lost_blocks.h \
 	reader/record/mappings.c reader/record/mappings.h reader/record/merge.c reader/record/merge.h \
@@ -99,16 +100,17 @@ libmemattach_preload_so_SOURCES = \
 	preload/exports.c preload/exports.h preload/follow.c preload/follow.h preload/gate.c preload/gate.h \
 	preload/hooks/exec.c preload/hooks/exec.h preload/hooks/exit.c preload/hooks/exit.h \
 	preload/hooks/heap.c preload/hooks/heap.h preload/hooks/mappings.c preload/hooks/mappings.h \
-	preload/hooks/pools.c preload/hooks/pools.h preload/interface.c preload/interface.h preload/join.c \
-	preload/join.h preload/loader.c preload/loader.h preload/module_layout.c preload/module_layout.h \
-	preload/new_modules.c preload/new_modules.h preload/patching.c preload/patching.h preload/record.c \
-	preload/record.h preload/runtimes/lua.c preload/runtimes/postgres.c preload/runtimes/python.c \
+	preload/hooks/pools.c preload/hooks/pools.h preload/hooks/sampled.c preload/hooks/sampled.h \
+	preload/interface.c preload/interface.h preload/join.c preload/join.h preload/loader.c \
+	preload/loader.h preload/module_layout.c preload/module_layout.h preload/new_modules.c \
+	preload/new_modules.h preload/patching.c preload/patching.h preload/record.c preload/record.h \
+	preload/runtimes/lua.c preload/runtimes/postgres.c preload/runtimes/python.c \
 	preload/runtimes/ruby.c preload/runtimes/runtime.h preload/runtimes/runtimes.c \
 	preload/runtimes/runtimes.h preload/runtimes/script_stack.c preload/runtimes/script_stack.h \
-	preload/sent_stacks.c preload/sent_stacks.h preload/session.c preload/session.h preload/startup.c \
-	preload/stream.c preload/stream.h preload/system.h preload/thread.c preload/thread.h \
-	preload/unwind/code_map.c preload/unwind/code_map.h preload/unwind/unwinder.c \
-	preload/unwind/unwinder.h share/patch/elf_image.c share/unwind/eh_frame.c
+	preload/sampling.c preload/sampling.h preload/sent_stacks.c preload/sent_stacks.h preload/session.c \
+	preload/session.h preload/startup.c preload/stream.c preload/stream.h preload/system.h \
+	preload/thread.c preload/thread.h preload/unwind/code_map.c preload/unwind/code_map.h \
+	preload/unwind/unwinder.c preload/unwind/unwinder.h share/patch/elf_image.c share/unwind/eh_frame.c
 # The stack protector and fortified functions abort, which a guest must not.
 # initial-exec: with any other model, the first use of a thread-local could call malloc.
 libmemattach_preload_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden \

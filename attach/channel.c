@@ -144,6 +144,7 @@ struct session_settings channel_settings(const struct target *target, const stru
     AUTO_FREE char *source =
         read_file_at(AT_FDCWD, "/sys/devices/system/clocksource/clocksource0/current_clocksource", NULL);
     AUTO_FREE char *status = proc_read(target_view(target), "status", NULL);
+    const char *seed = getenv("MEMATTACH_SAMPLE_SEED");
     long table_size = proc_status_number(status, "FDSize");
     // Growing the descriptor table of a threaded program waits for an RCU grace period, tens of ms.
     if (proc_status_number(status, "Threads") == 1 || table_size <= 0)
@@ -157,6 +158,8 @@ struct session_settings channel_settings(const struct target *target, const stru
         .free_stacks = options->free_stacks,
         .find_leaks = options->find_leaks,
         .no_jit = options->no_jit,
+        .sample_interval = options->sample_interval,
+        .sample_seed = seed ? strtoull(seed, NULL, 10) << 32 : random_id(),
         .track = options->track,
         .runtimes = options->runtimes,
         .pools = options->pools.settings,

@@ -18,8 +18,15 @@ void console_init(bool shares_terminal_with_program)
                       !(shares_terminal_with_program && isatty(STDOUT_FILENO));
 }
 
-void console_show_status(uint64_t elapsed_us, uint64_t live_bytes, uint64_t allocations_per_s,
-                         size_t process_count)
+// Each allocation with its free adds about a tenth of a microsecond, so this is a fifth of a processor.
+static bool is_slowing(const struct options *options, uint64_t allocations_per_s)
+{
+    enum { SLOWING_RATE = 2000000 };
+    return !options->sample_interval && allocations_per_s > SLOWING_RATE;
+}
+
+void console_show_status(const struct options *options, uint64_t elapsed_us, uint64_t live_bytes,
+                         uint64_t allocations_per_s, size_t process_count)
 {
     struct winsize window = {0};
     char line[200], processes[40] = "";
@@ -28,9 +35,10 @@ void console_show_status(uint64_t elapsed_us, uint64_t live_bytes, uint64_t allo
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
     if (process_count > 1)
         snprintf(processes, sizeof processes, "   %zu processes", process_count);
-    snprintf(line, sizeof line, "recording %s   %s live   %s allocations/s%s",
+    snprintf(line, sizeof line, "recording %s   %s live   %s allocations/s%s%s",
              human_duration(elapsed_us).text, human_bytes(live_bytes).text,
-             human_count(allocations_per_s).text, processes);
+             human_count(allocations_per_s).text, processes,
+             is_slowing(options, allocations_per_s / process_count) ? "   slowing it: try --sample" : "");
     fprintf(stderr, "\r%.*s\033[K", window.ws_col ? window.ws_col - 1 : (int)sizeof line, line);
     status_is_shown = true;
 }
@@ -100,14 +108,23 @@ bool console_summarise(const struct recording *recording, const struct options *
                 failed ? "was cut short" : "ended", reason);
     static const char *const events[TRACKABLE_SOURCES] = {"allocation", "mapping", "heap expansion",
                                                           "page fault"};
-    console_say("%s %s%s in %s; %s not freed, peak %s", human_count(totals->allocations).text,
-                events[__builtin_ctz(options->track)], totals->allocations == 1 ? "" : "s",
-                human_duration(totals->elapsed_us).text, human_bytes(totals->live_bytes).text,
-                human_bytes(totals->peak_bytes).text);
+    console_say("%s%s %s%s in %s; %s not freed, peak %s",
+                options->sample_interval && options->track & TRACK_HEAP ? "estimated from samples: " : "",
+                human_count(totals->allocations).text, events[__builtin_ctz(options->track)],
+                totals->allocations == 1 ? "" : "s", human_duration(totals->elapsed_us).text,
+                human_bytes(totals->live_bytes).text, human_bytes(totals->peak_bytes).text);
     if (totals->lost_events)
         console_say("%s events could not be recorded, so the figures are not exact",
                     human_count(totals->lost_events).text);
-    pools_summarise(&options->pools, totals);
+    if (!options->sample_interval)
+        pools_summarise(&options->pools, totals);
+    else if (options->pools.settings.count)
+        console_say("the hits of the pools' hooks are counted only without --sample");
+    if (is_slowing(options,
+                   (uint64_t)((double)totals->allocations * 1e6 / (double)(totals->elapsed_us + 1))) &&
+        totals->elapsed_us > 1000000)
+        console_say(
+            "recording so many allocations has slowed the program a lot; --sample costs next to nothing");
     if (totals->lost_faults)
         console_say("%s page faults came too fast to be recorded, so their figures are too low",
                     human_count(totals->lost_faults).text);

@@ -6,8 +6,8 @@
 // Decides whether there is a status line. Call it while stdout is still the program's.
 void console_init(bool shares_terminal_with_program);
 
-void console_show_status(uint64_t elapsed_us, uint64_t live_bytes, uint64_t allocations_per_s,
-                         size_t process_count);
+void console_show_status(const struct options *options, uint64_t elapsed_us, uint64_t live_bytes,
+                         uint64_t allocations_per_s, size_t process_count);
 void console_clear_status(void);
 
 void console_say(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -203,13 +203,15 @@ void joining_answer_hooks(const struct applicant *applicant, const struct target
 
 static bool plan_for(const struct applicant *applicant, const struct target *target,
                      const struct options *options, bool is_first, struct patch_plan *plan,
-                     uint64_t *loader_debug, struct error *warning, struct error *error)
+                     struct session_settings *settings, struct error *warning, struct error *error)
 {
     struct modules modules;
     struct hook_sites sites = {0};
     modules_init(&modules, target);
-    *loader_debug = module_symbol(&modules, modules.loader, "_r_debug").address;
-    bool planned = (modules.libc && *loader_debug) || fail(error, "its libc and loader cannot be read");
+    settings->libc_malloc = module_symbol(&modules, modules.libc, "malloc").address;
+    settings->loader_debug = module_symbol(&modules, modules.loader, "_r_debug").address;
+    bool planned =
+        (modules.libc && settings->loader_debug) || fail(error, "its libc and loader cannot be read");
     if (planned && applicant->request.kind == JOIN_START) {
         hook_sites_init(&sites, &modules, options, true);
         // What the program starts in turn need not have its pools.
@@ -229,8 +231,8 @@ bool joining_admit(const struct applicant *applicant, struct recording *recordin
     struct channel channel;
     struct session_settings settings = channel_settings(&recording->target, &setup->options);
     if (!plan_for(applicant, &recording->target, &setup->options,
-                  recording->is_started_by_us && recording->state == RECORDING_WAITING, plan,
-                  &settings.loader_debug, warning, error) ||
+                  recording->is_started_by_us && recording->state == RECORDING_WAITING, plan, &settings,
+                  warning, error) ||
         !channel_create(&channel, recording->control, &program_pipe, error))
         return false;
     settings.follow_exec = true;

@@ -21,6 +21,7 @@ static const char help[] =
     "  -d, --duration TIME   stop recording after this long: 30, 30s, 5m, 2h\n"
     "  -f, --follow-forks    record children too, each in a trace of its own\n"
     "      --track LIST      of heap, mmap, brk and faults (default heap,mmap,brk)\n"
+    "      --sample[=BYTES]  record one sample for each BYTES allocated, on average (default 512K)\n"
     "      --runtime LIST    auto (default), none, or of lua, ruby, python and postgres\n"
     "      --pool SPEC       record a pool: nginx, apr, @FILE or 'NAME: alloc=F(pool,size) ...'\n"
     "      --find-leaks      when recording ends, mark the blocks that nothing points to;\n"
@@ -39,6 +40,7 @@ enum {
     OPTION_FORCE = UCHAR_MAX + 1,
     OPTION_FREE_STACKS,
     OPTION_TRACK,
+    OPTION_SAMPLE,
     OPTION_RUNTIME,
     OPTION_POOL,
     OPTION_FIND_LEAKS,
@@ -54,6 +56,7 @@ static const struct option long_options[] = {
     {"follow-forks", no_argument, NULL, 'f'},
     {"free-stacks", no_argument, NULL, OPTION_FREE_STACKS},
     {"track", required_argument, NULL, OPTION_TRACK},
+    {"sample", optional_argument, NULL, OPTION_SAMPLE},
     {"runtime", required_argument, NULL, OPTION_RUNTIME},
     {"pool", required_argument, NULL, OPTION_POOL},
     {"find-leaks", optional_argument, NULL, OPTION_FIND_LEAKS},
@@ -102,6 +105,16 @@ static bool parse_names(const char *list, const char *const *names, size_t count
     return *bits != 0;
 }
 
+static bool choose_interval(struct options *options, struct error *error)
+{
+    enum { USUAL = 512 << 10, LONGEST = 1 << 30 };
+    options->sample_interval = USUAL;
+    return !optarg ||
+           (parse_size(optarg, 1024, &options->sample_interval) && options->sample_interval &&
+            options->sample_interval <= LONGEST) ||
+           fail(error, "--sample takes a size from 1 to 1G, as in --sample=64K, not '%s'", optarg);
+}
+
 static bool choose_runtimes(struct options *options, struct error *error)
 {
     options->names_runtimes = true;
@@ -132,6 +145,8 @@ static bool take_option(struct options *options, int option, char **arguments, s
     case OPTION_TRACK:
         return parse_names(optarg, (const char *[]){SOURCE_NAMES}, TRACKABLE_SOURCES, &options->track) ||
                fail(error, "--track takes a list of heap, mmap, brk and faults, not '%s'", optarg);
+    case OPTION_SAMPLE:
+        return choose_interval(options, error);
     case OPTION_RUNTIME:
         return choose_runtimes(options, error);
     case OPTION_POOL:
@@ -209,6 +224,8 @@ bool options_init(struct options *options, int count, char **arguments, struct e
     if (options->follow_forks && !options_need_library(options))
         return fail(error, "-f follows children through the tracking library; add mmap or heap to --track, "
                            "or give each child with -p");
+    if (options->find_leaks && options->sample_interval)
+        return fail(error, "--find-leaks needs every block; leave out --sample, or use memattach snapshot");
     return !options->find_leaks || options->track & TRACK_HEAP ||
            fail(error, "--find-leaks looks among the heap's blocks; add heap to --track");
 }

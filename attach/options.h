@@ -12,6 +12,7 @@ struct options {
     char **command; // NULL under -p
     const char *output;
     uint64_t duration_us; // 0 for no limit
+    uint64_t sample_interval; // 0 where every block is recorded
     uint32_t track, runtimes; // a bit for each source, and for each runtime_kind
     struct pool_specs pools;
     bool names_runtimes, follow_forks, free_stacks, force, find_leaks, scan_paused, live, no_jit;

@@ -102,6 +102,7 @@ bool recording_send_image(struct recording *recording, struct channel *channel,
                  [IMAGE_PIPE] = channel->pipe,
                  [IMAGE_PROGRAM] = program};
     message.clock = settings->clock;
+    message.sample_interval = settings->sample_interval;
     bool sent = send_with_fds(recording->control, &message, sizeof message, fds, LENGTH(fds) - (program < 0));
     channel_deinit(channel);
     return sent || fail(error, "the reader has ended");

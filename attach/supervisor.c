@@ -280,8 +280,8 @@ static void show_status(const struct supervisor *supervisor, uint64_t now)
         allocations_per_s += (*recording)->allocations_per_s;
     }
     if (supervisor->recordings.count && !supervisor->stopping)
-        console_show_status(now - supervisor->start_us, live_bytes, allocations_per_s,
-                            supervisor->recordings.count);
+        console_show_status(&supervisor->setup->options, now - supervisor->start_us, live_bytes,
+                            allocations_per_s, supervisor->recordings.count);
 }
 
 void supervisor_run(struct supervisor *supervisor)

@@ -12,6 +12,7 @@ struct gate {
     _Alignas(MACHINE_PAGE_SIZE) _Atomic uint64_t session_id;
     struct session *session;
     struct channel *channel;
+    uint32_t is_sampling;
     _Atomic uint32_t walking_runtimes; // a bit for each whose frames stacks get
 };
 

@@ -2,9 +2,9 @@
 
 #include "preload/hooks/exec.h"
 #include "preload/hooks/exit.h"
-#include "preload/hooks/heap.h"
 #include "preload/hooks/mappings.h"
 #include "preload/hooks/pools.h"
+#include "preload/hooks/sampled.h"
 #include "preload/loader.h"
 #include "preload/patching.h"
 #include "preload/runtimes/runtimes.h"
@@ -102,6 +102,10 @@ void interface_init(void)
     interface->hooks[HOOK_STRDUP] = (uintptr_t)hook_strdup;
     interface->hooks[HOOK_FREE] = (uintptr_t)hook_free;
     interface->hooks[HOOK_NEW] = (uintptr_t)hook_new;
+    interface->hooks[HOOK_SAMPLED_MALLOC] = (uintptr_t)hook_sampled_malloc;
+    interface->hooks[HOOK_SAMPLED_CALLOC] = (uintptr_t)hook_sampled_calloc;
+    interface->hooks[HOOK_SAMPLED_REALLOC] = (uintptr_t)hook_sampled_realloc;
+    interface->hooks[HOOK_SAMPLED_FREE] = (uintptr_t)hook_sampled_free;
     interface->hooks[HOOK_LOADER] = (uintptr_t)hook_loader;
     interface->hooks[HOOK_EXECVE] = (uintptr_t)hook_execve;
     interface->hooks[HOOK_EXECVEAT] = (uintptr_t)hook_execveat;

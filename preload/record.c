@@ -40,6 +40,19 @@ static void put_word(struct recorder *recorder, enum wire_kind kind, uint64_t wo
     thread_set_busy(outer);
 }
 
+// Pools stand among the blocks, told apart by the place of the hook's number.
+static uint64_t pool_key(struct layer layer, uintptr_t pool)
+{
+    return wire_tag(layer.source, 1, pool);
+}
+
+static void remember_sample(struct layer layer, const struct new_block *block)
+{
+    sampling_remember(LAYER_SAMPLES, wire_tag(layer.source, 0, block->address));
+    if (block->pool)
+        sampling_remember(LAYER_SAMPLES, pool_key(layer, block->pool));
+}
+
 ALWAYS_INLINE void put_block(struct recorder *recorder, enum wire_kind kind, struct layer layer,
                              const struct new_block *block, uintptr_t old_block)
 {
@@ -58,8 +71,8 @@ ALWAYS_INLINE void put_block(struct recorder *recorder, enum wire_kind kind, str
         if (kind == WIRE_LAYER_RESIZE)
             record->old_address = old_block;
         stream_commit(&recorder->stream, words);
-        recorder->layer_allocations++;
-        recorder->last_layer_block = wire_tag(layer.source, 0, block->address);
+        if (unlikely(sampling_is_on()))
+            remember_sample(layer, block);
     }
     thread_set_busy(outer);
 }
@@ -83,31 +96,36 @@ void record_allocation(struct recorder *recorder, struct layer layer, const stru
 
 void record_free(struct recorder *recorder, struct layer layer, uintptr_t block)
 {
-    put_word(recorder, WIRE_LAYER_FREE, tagged(layer, block));
+    if (release_is_wanted(LAYER_SAMPLES, wire_tag(layer.source, 0, block)))
+        put_word(recorder, WIRE_LAYER_FREE, tagged(layer, block));
 }
 
 void record_resize_begin(struct recorder *recorder, struct layer layer, uintptr_t old_block)
 {
-    put_word(recorder, WIRE_LAYER_RESIZE_BEGIN, wire_tag(layer.source, 0, old_block));
+    if (!sampling_is_on() || sampling_may_have(LAYER_SAMPLES, old_block))
+        put_word(recorder, WIRE_LAYER_RESIZE_BEGIN, wire_tag(layer.source, 0, old_block));
 }
 
 void record_resize(struct recorder *recorder, struct layer layer, uintptr_t old_block,
                    const struct new_block *block)
 {
     if (is_recordable(block))
-        put_block(recorder, WIRE_LAYER_RESIZE, layer, block, old_block);
+        put_block(recorder, WIRE_LAYER_RESIZE, layer, block,
+                  release_is_wanted(LAYER_SAMPLES, wire_tag(layer.source, 0, old_block)) ? old_block : 0);
     else
         record_free(recorder, layer, old_block);
 }
 
 void record_reset(struct recorder *recorder, struct layer layer, uintptr_t pool)
 {
-    put_word(recorder, WIRE_POOL_RESET, tagged(layer, pool));
+    if (release_is_wanted(LAYER_SAMPLES, pool_key(layer, pool)))
+        put_word(recorder, WIRE_POOL_RESET, tagged(layer, pool));
 }
 
 void record_hit(struct recorder *recorder, struct layer layer)
 {
-    put_word(recorder, WIRE_HIT, tagged(layer, 0));
+    if (!sampling_is_on())
+        put_word(recorder, WIRE_HIT, tagged(layer, 0));
 }
 
 void record_own_total(struct recorder *recorder, enum source source, uint64_t bytes)

@@ -5,9 +5,9 @@
 // thread_reenter. A release is recorded before the real call, and an allocation after it.
 #pragma once
 
-#include "preload/thread.h"
+#include "preload/sampling.h"
 
-// What record_stack gives while the thread is paused. Such a block is not recorded.
+// Stands for the stack of a block that is not to be recorded: the thread is paused, or it is no sample.
 enum { STACK_NOT_WANTED = WIRE_ROOT_UNFINISHED + 1 };
 
 // Where an event counts: its source, and unless 0 the number of a hook whose hits are shown.
@@ -25,6 +25,13 @@ struct new_block {
 // The stack above `frame`, which is THIS_FRAME() in a hook, with script frames. It stays valid for the
 // session. `old_block` is the one about to be resized, or 0.
 uint64_t record_stack(struct recorder *recorder, uintptr_t frame, uintptr_t old_block);
+
+// The same for a new block of this size, or STACK_NOT_WANTED.
+ALWAYS_INLINE uint64_t record_stack_for(struct recorder *recorder, uintptr_t frame, uintptr_t old_block,
+                                        uint64_t size)
+{
+    return block_is_wanted(size) ? record_stack(recorder, frame, old_block) : STACK_NOT_WANTED;
+}
 
 void record_allocation(struct recorder *recorder, struct layer layer, const struct new_block *block);
 void record_free(struct recorder *recorder, struct layer layer, uintptr_t block);

@@ -3,9 +3,11 @@
 #include "preload/follow.h"
 #include "preload/gate.h"
 #include "preload/hooks/pools.h"
+#include "preload/hooks/sampled.h"
 #include "preload/interface.h"
 #include "preload/loader.h"
 #include "preload/runtimes/runtimes.h"
+#include "preload/sampling.h"
 #include "preload/system.h"
 #include "preload/thread.h"
 
@@ -44,10 +46,13 @@ int session_create(const struct session_settings *settings, int memory_fd, int w
     }
     current->settings = *settings;
     current->pid = (int32_t)SYSCALL(getpid);
+    libc_malloc = settings->libc_malloc ? settings->libc_malloc : libc_malloc;
     code_map_init(&current->code);
     result = channel_init(&current->channel, settings, memory_fd, write_fd, read_fd);
     if (result == 0)
         result = follow_watch_forks();
+    if (result == 0)
+        result = sampling_init(settings->sample_interval);
     if (result != 0) {
         session_destroy();
         return result;
@@ -62,6 +67,7 @@ static bool scan_and_open(struct recorder *recorder)
     struct session *session = recorder->session;
     if (!loader_scan(recorder))
         return false;
+    gate.is_sampling = session->settings.sample_interval != 0;
     gate_open(session->settings.id, session, &session->channel);
     return true;
 }
@@ -94,6 +100,7 @@ void session_destroy(void)
         return;
     gate_shut(&session->channel);
     runtimes_stop();
+    sampling_deinit();
     current = NULL;
     library_interface.session_id = library_interface.wire_header = 0;
     for (uint32_t i = 0; i < MINIMUM(session->recorder_count, WIRE_MAX_STREAMS); i++)

@@ -12,9 +12,9 @@ struct recorder {
     struct session *session;
     bool free_stacks;
     _Atomic bool is_visiting; // see runtimes/visitors.h
-    // How many blocks it has recorded, and the last: a hook can tell whether one inside it saw its block.
-    uint64_t allocations, layer_allocations;
-    uintptr_t last_block, last_layer_block; // the second is tagged with its source
+    // How many blocks it has seen, and the last: a hook can tell whether one inside it saw its block.
+    uint64_t allocations;
+    uintptr_t last_block;
     struct unwinder unwinder;
     struct script_stack scripts;
 };
@@ -31,7 +31,7 @@ struct session {
     struct session_settings settings;
     int32_t pid;
     uint32_t module_scans;
-    _Atomic uint32_t recorder_count, next_to_probe;
+    _Atomic uint32_t recorder_count, next_to_probe, seeded_threads;
     struct recorder_slot slots[WIRE_MAX_STREAMS];
 };
 

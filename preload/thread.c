@@ -1,6 +1,7 @@
 #include "preload/thread.h"
 
 #include "preload/hooks/api.h"
+#include "preload/sampling.h"
 #include "preload/system.h"
 
 // The id of no session, and not 0, which a shut gate holds.
@@ -64,6 +65,8 @@ struct recorder *thread_claim_recorder(struct session *session)
     this_thread.recorder = recorder;
     this_thread.session_id = session->settings.id;
     api_count_pauses();
+    if (session->settings.sample_interval)
+        sampling_seed_thread(session->settings.sample_seed + atomic_fetch_add(&session->seeded_threads, 1));
     return recorder;
 }
 

@@ -10,6 +10,7 @@ struct thread_state {
     volatile uintptr_t busy;
     uint64_t session_id; // of `recorder`
     struct recorder *recorder;
+    uint64_t until_sample; // see sampling.h
     uint32_t pauses; // while not 0, its new blocks are not recorded
 };
 

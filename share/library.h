@@ -26,6 +26,11 @@ enum hook_kind {
     HOOK_STRDUP, // any function that returns a new string
     HOOK_FREE, // (block, ...)
     HOOK_NEW, // (size, ...), which may throw or run the new-handler
+    // For glibc's own under --sample.
+    HOOK_SAMPLED_MALLOC,
+    HOOK_SAMPLED_CALLOC,
+    HOOK_SAMPLED_REALLOC,
+    HOOK_SAMPLED_FREE,
     HOOK_LOADER,
     HOOK_EXECVE,
     HOOK_EXECVEAT,
@@ -72,6 +77,8 @@ enum { JOIN_ADDRESS_SIZE = 64, LIBRARY_PATH_SIZE = 1024 };
 struct session_settings {
     uint64_t id; // never 0
     uint64_t loader_debug; // the loader's r_debug
+    uint64_t libc_malloc;
+    uint64_t sample_interval, sample_seed; // the first is 0 where every block is recorded
     uint32_t clock;
     uint32_t lowest_fd; // where to move our descriptor, out of the program's way
     uint8_t follow_exec, follow_forks, free_stacks, find_leaks, no_jit;

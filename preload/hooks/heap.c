@@ -1,6 +1,7 @@
 #include "preload/hooks/heap.h"
 
 #include "preload/runtimes/runtimes.h"
+#include "preload/sampling.h"
 
 #include <string.h>
 
@@ -10,13 +11,18 @@ ALWAYS_INLINE uint64_t capture_stack(struct recorder *recorder, uintptr_t frame,
     struct registers caller = guest_registers_above((const uintptr_t *)frame);
     thread_set_busy(frame + BUSY_RECORDING);
     uint64_t stack = unwinder_capture(&recorder->unwinder, caller.ip, caller.sp, caller.bp);
-    if (unlikely(runtimes_walking() | this_thread.pauses))
-        stack =
-            this_thread.pauses ? STACK_NOT_WANTED : script_stack_capture(recorder, stack, is_free, old_block);
+    if (unlikely(runtimes_walking()))
+        stack = script_stack_capture(recorder, stack, is_free, old_block);
     // The common hooks come here before the allocator, whose work then hides this cache miss.
     sent_stacks_prefetch(&recorder->session->sent, stack);
     thread_set_busy(frame);
     return stack;
+}
+
+ALWAYS_INLINE uint64_t stack_if_wanted(struct recorder *recorder, uintptr_t frame, uint64_t size,
+                                       uintptr_t old_block)
+{
+    return block_is_wanted(size) ? capture_stack(recorder, frame, false, old_block) : STACK_NOT_WANTED;
 }
 
 // Room for a record that names the stack just captured, or NULL if recording is over.
@@ -33,25 +39,23 @@ ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame,
                                      uintptr_t block, uint64_t size, uint64_t stack)
 {
     struct stream *stream = &recorder->stream;
-    thread_set_busy(frame + BUSY_RECORDING);
-    if (unlikely(stack == STACK_NOT_WANTED)) {
-        if (kind == WIRE_RESIZE_DONE)
-            stream_put_word(stream, WIRE_RESIZE_FREED, block);
+    recorder->allocations++;
+    recorder->last_block = block;
+    if (unlikely(stack == STACK_NOT_WANTED))
         return;
-    }
+    thread_set_busy(frame + BUSY_RECORDING);
     struct wire_allocate *record = reserve_for_stack(recorder, stack, WIRE_WORDS(*record));
     if (unlikely(!record))
         return;
     *record = (struct wire_allocate){stream_stamp(stream, kind), block, size, stack};
     stream_commit(stream, WIRE_WORDS(*record));
-    recorder->allocations++;
-    recorder->last_block = block;
+    if (unlikely(sampling_is_on()))
+        sampling_remember(HEAP_SAMPLES, block);
 }
 
-static void record_block(struct recorder *recorder, uintptr_t frame, enum wire_kind kind, uintptr_t block,
-                         uint64_t size)
+static void record_block(struct recorder *recorder, uintptr_t frame, uintptr_t block, uint64_t size)
 {
-    record_with_stack(recorder, frame, kind, block, size, capture_stack(recorder, frame, false, 0));
+    record_with_stack(recorder, frame, WIRE_ALLOCATE, block, size, stack_if_wanted(recorder, frame, size, 0));
 }
 
 ALWAYS_INLINE void record_release(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
@@ -88,7 +92,7 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, ui
     struct recorder *recorder = thread_enter(frame);
     if (!recorder)
         return original(a, b, c, d);
-    uint64_t stack = capture_stack(recorder, frame, false, 0);
+    uint64_t stack = stack_if_wanted(recorder, frame, size, 0);
     uintptr_t block = original(a, b, c, d);
     if (likely(block) && still_ours())
         record_with_stack(recorder, frame, WIRE_ALLOCATE, block, size, stack);
@@ -98,20 +102,38 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, ui
 
 // The old block is announced before the call, since another thread may be handed its address
 // before the call returns.
+ALWAYS_INLINE bool begin_resize(struct recorder *recorder, uintptr_t frame, uintptr_t old)
+{
+    bool is_announced = old && release_is_wanted(HEAP_SAMPLES, old);
+    if (is_announced)
+        record_release(recorder, frame, WIRE_RESIZE_BEGIN, old);
+    return is_announced;
+}
+
+ALWAYS_INLINE void end_resize(struct recorder *recorder, uintptr_t frame, uintptr_t old, bool is_announced,
+                              const struct new_block *block)
+{
+    bool has_failed = !block->address && block->size;
+    if (likely(block->address))
+        record_with_stack(recorder, frame, old ? WIRE_RESIZE_DONE : WIRE_ALLOCATE, block->address,
+                          block->size, block->stack);
+    if (unlikely(is_announced && (!block->address || block->stack == STACK_NOT_WANTED)))
+        record_release(recorder, frame, has_failed ? WIRE_RESIZE_FAILED : WIRE_RESIZE_FREED, old);
+    if (unlikely(is_announced && has_failed && sampling_is_on()))
+        sampling_remember(HEAP_SAMPLES, old);
+}
+
 ALWAYS_INLINE uintptr_t resize(uintptr_t frame, uint64_t size, uintptr_t old, uintptr_t b, uintptr_t c,
                                uintptr_t d, original_function *original)
 {
     struct recorder *recorder = thread_enter(frame);
     if (!recorder)
         return original(old, b, c, d);
-    uint64_t stack = capture_stack(recorder, frame, false, old);
-    if (old)
-        record_release(recorder, frame, WIRE_RESIZE_BEGIN, old);
+    uint64_t stack = stack_if_wanted(recorder, frame, size, old);
+    bool is_announced = begin_resize(recorder, frame, old);
     uintptr_t block = original(old, b, c, d);
-    if (likely(block) && still_ours())
-        record_with_stack(recorder, frame, old ? WIRE_RESIZE_DONE : WIRE_ALLOCATE, block, size, stack);
-    else if (old && still_ours())
-        record_release(recorder, frame, size ? WIRE_RESIZE_FAILED : WIRE_RESIZE_FREED, old);
+    if (still_ours())
+        end_resize(recorder, frame, old, is_announced, &(struct new_block){block, size, stack});
     thread_leave();
     return block;
 }
@@ -140,7 +162,7 @@ uintptr_t hook_posix_memalign(uintptr_t result, uintptr_t alignment, uintptr_t s
     if (!recorder)
         return status;
     if ((int)status == 0 && *(const uintptr_t *)result && still_ours())
-        record_block(recorder, THIS_FRAME(), WIRE_ALLOCATE, *(const uintptr_t *)result, size);
+        record_block(recorder, THIS_FRAME(), *(const uintptr_t *)result, size);
     thread_leave();
     return status;
 }
@@ -167,8 +189,9 @@ uintptr_t hook_resize_in_place(uintptr_t block, uintptr_t size, uintptr_t extra,
     if (!recorder)
         return usable;
     if (usable >= size && still_ours()) {
-        record_release(recorder, THIS_FRAME(), WIRE_RESIZE_BEGIN, block);
-        record_block(recorder, THIS_FRAME(), WIRE_RESIZE_DONE, block, size + MINIMUM(usable - size, extra));
+        size += MINIMUM(usable - size, extra);
+        struct new_block resized = {block, size, stack_if_wanted(recorder, THIS_FRAME(), size, 0)};
+        end_resize(recorder, THIS_FRAME(), block, begin_resize(recorder, THIS_FRAME(), block), &resized);
     }
     thread_leave();
     return usable;
@@ -181,7 +204,7 @@ uintptr_t hook_strdup(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, origin
     if (!recorder)
         return copy;
     if (copy && still_ours())
-        record_block(recorder, THIS_FRAME(), WIRE_ALLOCATE, copy, strlen((const char *)copy) + 1);
+        record_block(recorder, THIS_FRAME(), copy, strlen((const char *)copy) + 1);
     thread_leave();
     return copy;
 }
@@ -193,9 +216,10 @@ uintptr_t hook_free(uintptr_t block, uintptr_t b, uintptr_t c, uintptr_t d, orig
         return original(block, b, c, d);
     if (unlikely(runtimes_walking()))
         runtimes_before_free(recorder);
-    if (unlikely(recorder->free_stacks))
+    bool is_wanted = release_is_wanted(HEAP_SAMPLES, block);
+    if (unlikely(recorder->free_stacks) && is_wanted)
         record_free_with_stack(recorder, THIS_FRAME(), block);
-    else
+    else if (likely(is_wanted))
         record_release(recorder, THIS_FRAME(), WIRE_FREE, block);
     uintptr_t result = original(block, b, c, d);
     thread_leave();
@@ -217,7 +241,7 @@ uintptr_t hook_new(uintptr_t size, uintptr_t b, uintptr_t c, uintptr_t d, origin
     if (!recorder)
         return block;
     if (recorder->allocations == allocations || recorder->last_block != block)
-        record_block(recorder, THIS_FRAME(), WIRE_ALLOCATE, block, size);
+        record_block(recorder, THIS_FRAME(), block, size);
     thread_leave();
     return block;
 }

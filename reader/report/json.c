@@ -1,5 +1,6 @@
 // The report for programs. Keys are added, never changed.
 #include "reader/analysis/call_tree.h"
+#include "reader/analysis/estimates.h"
 #include "reader/analysis/groups.h"
 #include "reader/analysis/sites.h"
 #include "reader/report/snapshot.h"
@@ -35,6 +36,12 @@ static void put_costs(FILE *out, const struct profile *profile, const struct cos
             ", \"temporary\": %" PRIu64,
             costs->of[COST_ALLOCATIONS], costs->frees, costs->of[COST_ALLOCATED], costs->of[COST_LEAKED],
             costs->leaked_blocks, costs->of[COST_PEAK], costs->of[COST_TEMPORARY]);
+    if (estimates_interval(profile))
+        fprintf(out,
+                ", \"allocated_bytes_error\": %" PRIu64 ", \"leaked_bytes_error\": %" PRIu64
+                ", \"peak_bytes_error\": %" PRIu64,
+                estimates_error(profile, costs, COST_ALLOCATED), estimates_error(profile, costs, COST_LEAKED),
+                estimates_error(profile, costs, COST_PEAK));
     if (profile->was_scanned)
         fprintf(out,
                 ", \"unreachable_bytes\": %" PRIu64 ", \"unreachable_blocks\": %" PRIu64
@@ -179,7 +186,7 @@ static void put_sources(FILE *out, const struct profile *profile)
 {
     fputs(",\n  \"source\": ", out);
     json_put_string(out, profile_text(profile, profile->source));
-    fputs(", \"sources\": [", out);
+    fprintf(out, ", \"sample_interval_bytes\": %" PRIu64 ", \"sources\": [", estimates_interval(profile));
     vector_for_each(source, &profile->sources) {
         fprintf(out, "%s\n    {\"name\": ", source == profile->sources.items ? "" : ",");
         json_put_string(out, profile_text(profile, source->name));

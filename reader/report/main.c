@@ -1,4 +1,5 @@
 // memreport: reads traces and writes a report.
+#include "reader/analysis/estimates.h"
 #include "reader/live/follow.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
@@ -113,6 +114,8 @@ static int report_on_traces(struct report_options *options, struct error *error)
         loaded =
             fail(error, "nothing is known of unreachable blocks here; record with --find-leaks, which scans "
                         "the heap when recording ends, and leave out --to and --source");
+    if (loaded && options->report.cost == COST_TEMPORARY && estimates_interval(&profile))
+        loaded = fail(error, "--cost=temporary needs every block; record without --sample");
     if (loaded) {
         suppressions_apply(&options->suppressions, &profile);
         options->report.profile = &profile;

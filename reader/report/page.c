@@ -1,5 +1,6 @@
 #include "reader/report/page.h"
 
+#include "reader/analysis/estimates.h"
 #include "share/util/text.h"
 
 #include <inttypes.h>
@@ -25,4 +26,11 @@ void page_put_frame(const struct page *page, const char *lead, const struct loca
     fprintf(page->out, "%s%s%-*s%s", lead, emphasis, *place ? NAME_WIDTH : 0, name, page->style.plain);
     if (*place)
         fprintf(page->out, "  %s%s%s", *emphasis ? "" : page->style.dim, place, page->style.plain);
+}
+
+void page_put_error(const struct page *page, const struct costs *costs, enum cost_kind kind)
+{
+    if (estimates_interval(page->profile) && !cost_is_count(kind))
+        fprintf(page->out, "%s %s ", page->style.has_unicode ? "±" : "+/-",
+                human_bytes(estimates_error(page->profile, costs, kind)).text);
 }

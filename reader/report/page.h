@@ -15,6 +15,9 @@ struct page {
 void page_put_frame(const struct page *page, const char *lead, const struct location *location,
                     const char *emphasis);
 
+// For a sampled trace, the error of this cost and a space.
+void page_put_error(const struct page *page, const struct costs *costs, enum cost_kind kind);
+
 void page_put_sites(const struct page *page);
 void page_put_groups(const struct page *page);
 void page_put_account(const struct page *page);

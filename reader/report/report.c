@@ -1,5 +1,6 @@
 #include "reader/report/report.h"
 
+#include "reader/analysis/estimates.h"
 #include "share/control.h"
 #include "share/util/text.h"
 
@@ -69,6 +70,11 @@ caveat_list report_caveats(const struct report *report)
         vector_for_each(note, &trace->notes)
             vector_push(&caveats, must_strdup(profile_text(profile, *note)));
     }
+    if (estimates_interval(profile))
+        vector_push(
+            &caveats,
+            must_asprintf("the figures are estimates, from one sample in %s; small sites may be missing",
+                          human_bytes(estimates_interval(profile)).text));
     if (report->cost == COST_PEAK && !profile->peak_is_exact)
         vector_push(
             &caveats,

@@ -1,6 +1,7 @@
 // The report for people: the answer first, then the sites behind it.
 #include "share/util/text.h"
 
+#include "reader/analysis/estimates.h"
 #include "reader/report/snapshot.h"
 #include "share/control.h"
 
@@ -76,6 +77,7 @@ static void start_total(const struct page *page, enum cost_kind kind)
     struct report in_bytes = {.cost = kind};
     fprintf(page->out, "  %-9s  %s%9s%s  ", cost_names[kind], page->style.bold, human_bytes(bytes).text,
             page->style.plain);
+    page_put_error(page, &page->profile->totals, kind);
     if (page->profile->has_base)
         fprintf(page->out, "(%s)  ",
                 report_change(&in_bytes, bytes, page->profile->base_totals.of[kind]).text);
@@ -147,8 +149,10 @@ static void put_totals(const struct page *page)
     fprintf(page->out, "after %s%s\n", human_duration(profile->start_us + profile->peak_us).text,
             profile->peak_is_exact ? "" : ", at the highest chunk boundary");
     start_total(page, COST_ALLOCATED);
-    fprintf(page->out, "in %s allocation%s, %s of them temporary\n", human_count(allocations).text,
-            plural(allocations), human_count(totals->of[COST_TEMPORARY]).text);
+    fprintf(page->out, "in %s allocation%s", human_count(allocations).text, plural(allocations));
+    if (!estimates_interval(profile) && !profile_find_source(profile, profile->source)->is_from_kernel)
+        fprintf(page->out, ", %s of them temporary", human_count(totals->of[COST_TEMPORARY]).text);
+    fputc('\n', page->out);
     if (profile->older_frees && (profile->traces.items[0].attached || profile->start_us))
         fprintf(page->out, "  %snot counted: %s free%s of older blocks%s\n", page->style.dim,
                 human_count(profile->older_frees).text, plural(profile->older_frees), page->style.plain);

@@ -116,6 +116,7 @@ static void put_site_line(const struct page *page, const struct tally *site, siz
     const struct style *style = &page->style;
     fprintf(page->out, "\n%3zu. %s%s%s%s ", rank, style->bold, style->accent, tally_amount(page, site).text,
             style->plain);
+    page_put_error(page, &site->costs, report->cost);
     if (page->profile->has_base)
         fprintf(page->out, "(from %s to %s)", report_amount(report, site->base.of[report->cost]).text,
                 report_amount(report, site->costs.of[report->cost]).text);
