@@ -133,13 +133,13 @@ ALWAYS_INLINE void release_block(struct ledger *ledger, const struct block *bloc
 }
 
 // A block is sampled if any of its bytes is. Gives it the size that it stands for, and returns the count.
-// That is rounded at random, so that small fractions add up, but the same way each time for one block.
+// Both are rounded at random, so that small fractions add up, but the same way each time for one block.
 __attribute__((noinline)) static uint64_t weigh(const struct ledger *ledger, struct block *block)
 {
     double size = (double)MAXIMUM(block->size, 1),
            count = -1 / expm1(-size / (double)ledger->sample_interval);
     double fraction = (double)(hash_pair(hash_pair(block->address, block->born_us), 0) >> 11) * 0x1p-53;
-    block->size = (uint64_t)MINIMUM((double)block->size * count + 0.5, 0x1p48 - 1);
+    block->size = (uint64_t)MINIMUM((double)block->size * count + fraction, 0x1p48 - 1);
     return (uint64_t)(count + fraction);
 }
 

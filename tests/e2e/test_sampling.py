@@ -63,7 +63,7 @@ class Sampling(harness.Test):
 
     def test_a_pool_with_resets(self):
         spec = "arena: alloc=arena_take(pool,size) free=arena_drop(pool,ptr) reset=arena_reset(pool)"
-        target = self.record(program("cases/pools/arena.c"), options=["--sample=200", "--pool", spec], **seeded(1))
+        target = self.record(program("programs/arena.c"), options=["--sample=200", "--pool", spec], **seeded(1))
         target.work()
         target.finish()
         stacks = folded(self.trace, "leaked", "--source=arena")
