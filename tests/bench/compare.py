@@ -87,8 +87,9 @@ def main():
     parser.add_argument("names", nargs="*", help="workloads to run; all by default")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--track", help="time this --track list against bare")
+    parser.add_argument("--sample", action="store_true", help="time sampled recording against bare")
     args = parser.parse_args()
-    options = [f"--track={args.track}"] * bool(args.track)
+    options = ["--sample"] * args.sample + [f"--track={args.track}"] * bool(args.track)
     measure, rows = against_bare if options else against_heaptrack, []
     options.append("--runtime=none")  # heaptrack records native stacks only.
     with tempfile.TemporaryDirectory() as name:
