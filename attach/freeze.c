@@ -89,7 +89,10 @@ static bool stop_threads(struct freezing *freezing, pid_t borrowed, struct error
                                    tracee_is_stopped(thread) ? &thread->registers : NULL);
     }
     vector_for_each(sleeper, &freeze->world.sleepers) {
-        if (thread_activity(*sleeper).kind >= ACTIVITY_TRANSFER)
+        bool was_caught = false;
+        vector_for_each(thread, &freeze->world.threads)
+            was_caught |= thread->tid == *sleeper;
+        if (!was_caught)
             description_add_thread(&freezing->description, *sleeper, NULL);
     }
     find_own_memory(freezing);

@@ -8,6 +8,12 @@
 enum { CHUNK_HEADER = 16, CHUNK_ALIGNMENT = 16, SMALLEST_CHUNK = 32, CHUNK_OVERHEAD = 8 };
 enum { CHUNK_PREVIOUS_IN_USE = 1, CHUNK_IS_MAPPED = 2, CHUNK_NOT_MAIN = 4, CHUNK_FLAGS = 7 };
 
+// Since glibc 2.32, a link in a fastbin or a thread's cache is mixed with its own address.
+static inline uint64_t chunk_unmix(uint64_t word, uint64_t address)
+{
+    return word ^ address >> 12;
+}
+
 typedef VECTOR(struct heap_block) block_list;
 
 // One run of chunks, or one mapped chunk.

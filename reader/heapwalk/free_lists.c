@@ -28,18 +28,16 @@ static uint32_t block_of_bin(const struct lists *lists, uint64_t address, unsign
     return block && block->start == address && block->size == size && !lists->listings[id] ? id : ID_NONE;
 }
 
-// Links point `bias` bytes before a block. Since glibc 2.32 they are mixed with their own address.
-// False if the list is broken.
+// Links point `bias` bytes before a block. False if the list is broken.
 static bool follow(struct lists *lists, uint64_t link, uint64_t bias, unsigned bin, enum listing listing)
 {
-    enum { MIXED_SHIFT = 12 };
     for (uint32_t id = block_of_bin(lists, link + bias, bin); link;) {
         if (id == ID_NONE)
             return false;
         lists->listings[id] = (uint8_t)listing;
         vector_push(&lists->listed, id);
         uint64_t address = link + bias, word = space_word(lists->space, address);
-        link = word ^ address >> MIXED_SHIFT;
+        link = chunk_unmix(word, address);
         id = block_of_bin(lists, link + bias, bin);
         if (link && id == ID_NONE)
             id = block_of_bin(lists, (link = word) + bias, bin);

@@ -63,12 +63,34 @@ static bool may_be_in_allocator(const struct thread_registers *thread)
            call == SYS_mremap || call == SYS_mprotect || call == SYS_madvise;
 }
 
-// Inside malloc and free, a thread may know a block only by its chunk's header.
+static uint32_t block_of_chunk(const struct scan *scan, uint64_t chunk)
+{
+    uint32_t block = block_index_find(scan->index, chunk + CHUNK_HEADER);
+    return block != ID_NONE && scan->index->blocks[block].start == chunk + CHUNK_HEADER ? block : ID_NONE;
+}
+
+static uint32_t next_in_fastbin(const struct scan *scan, uint32_t block)
+{
+    const struct heap_block *blocks = scan->index->blocks;
+    uint64_t word = space_word(scan->space, blocks[block].start);
+    uint32_t next = block_of_chunk(scan, chunk_unmix(word, blocks[block].start));
+    next = next == ID_NONE ? block_of_chunk(scan, word) : next;
+    return next != ID_NONE && blocks[next].size == blocks[block].size ? next : ID_NONE;
+}
+
+// Inside malloc and free, a thread may know a block only by its chunk's header. It may also have taken
+// a whole fastbin from its arena, whose chunks then look used.
 static void add_chunk_root(struct scan *scan, uint64_t value, enum root_kind kind, uint64_t where)
 {
-    uint32_t target = block_index_find(scan->index, value + CHUNK_HEADER);
-    if (target != ID_NONE && scan->index->blocks[target].start == value + CHUNK_HEADER)
-        graph_add_root(&scan->graph, target, kind, where);
+    uint32_t seen = ID_NONE;
+    uint64_t steps = 0;
+    for (uint32_t block = block_of_chunk(scan, value); block != ID_NONE && block != seen;
+         block = next_in_fastbin(scan, block)) {
+        graph_add_root(&scan->graph, block, kind, where);
+        // Renewed at each power of two, which finds any ring.
+        steps++;
+        seen = steps & (steps - 1) ? seen : block;
+    }
 }
 
 static void scan_thread(struct scan *scan, const struct thread_registers *thread)

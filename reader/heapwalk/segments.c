@@ -1,5 +1,7 @@
 #include "reader/heapwalk/segments.h"
 
+#include "reader/heapwalk/mapped_chunks.h"
+
 // A thread's arena grows by heaps of this size and alignment, each of which starts with a heap_info.
 enum { THREAD_HEAP_SIZE = 64 << 20, LARGEST_HEAP_INFO = 64, PAGE = MACHINE_PAGE_SIZE };
 struct heap_info {
@@ -13,7 +15,6 @@ struct search {
     uint64_t *found_bytes; // for each arena
     struct id_map seen_heaps;
     uint64_t trial_budget; // in blocks, so that no file can make trial walks take quadratic time
-    uint64_t mapped_count, mapped_bytes;
 };
 
 static const char broken_header[] = "a chunk's header is overwritten";
@@ -152,8 +153,6 @@ static uint64_t claim_page(struct search *search, uint64_t page, uint64_t size_w
         uint64_t block = mapped_block_start(search->space, segment.span);
         vector_push(search->blocks, (struct heap_block){block, segment.span.end - block});
         vector_push(&heap->segments, segment);
-        search->mapped_count++;
-        search->mapped_bytes += size;
         return segment.span.end;
     }
     for (uint32_t i = 0; i < heap->arenas.count && may_start_run(size_word) && search->trial_budget; i++) {
@@ -207,29 +206,6 @@ static void search_unclaimed_memory(struct search *search)
     vector_deinit(&candidates);
 }
 
-// glibc keeps no list of its mappings, but counts them in malloc_par, in the same data as its arena:
-// n_mmaps, three more ints, padding since 2.35, and mmapped_mem.
-static bool mappings_add_up(const struct search *search)
-{
-    enum { NEAR = 64 << 10 };
-    unsigned main_arenas = 0;
-    vector_for_each(arena, &search->heap->arenas)
-        main_arenas += arena->is_main;
-    uint64_t arena = search->heap->arenas.items[0].state.start;
-    const struct region *data = space_region(search->space, arena);
-    if (!search->mapped_count || main_arenas > 1 || !data)
-        return true;
-    for (uint64_t at = arena - MINIMUM(arena - data->start, NEAR); at < MINIMUM(data->end, arena + NEAR);
-         at += WORD_SIZE) {
-        uint32_t counts[2];
-        space_read(search->space, at - sizeof(int[5]), counts, sizeof counts);
-        if (space_word(search->space, at) == search->mapped_bytes &&
-            (counts[0] == search->mapped_count || counts[1] == search->mapped_count))
-            return true;
-    }
-    return false;
-}
-
 void segments_walk(struct heap *heap, struct space *space, block_list *blocks)
 {
     enum { TRIAL_BUDGET = 1 << 24 };
@@ -243,7 +219,7 @@ void segments_walk(struct heap *heap, struct space *space, block_list *blocks)
         if (arena->is_main && found_bytes[i] < arena->system_bytes)
             heap_note_damage(heap, arena->state.start, "a part of the main heap cannot be found");
     }
-    if (!mappings_add_up(&search))
+    if (!mapped_chunks_verify(heap, space, blocks))
         heap_note_damage(heap, 0, "the chunks with mappings of their own do not add up to glibc's count");
     id_map_deinit(&search.seen_heaps);
 }

@@ -73,7 +73,7 @@ class SnapshotTest(harness.Test):
         self.assertTrue(2200 * (arena_count - 1) <= rest <= 2300 * (arena_count - 1), rest)
 
     def check_with_mallinfo(self, **building):
-        for quirks, builders in (((), 1), (("threads", "big"), 4)):
+        for quirks, builders in (((), 1), (("threads", "big"), 4), (("imitation",), 1), (("imitation", "tuned"), 1)):
             target = self.known(*quirks, **building)
             found = self.snapshot("-p", target.pid)
             self.assert_known_fates(found, builders)
@@ -103,7 +103,11 @@ class Live(SnapshotTest):
     def test_threads_caught_inside_malloc_lose_no_block(self):
         target = self.known("threads", "busy")
         for _ in range(25):
-            self.assertEqual(self.snapshot("-p", target.pid)["unreachable"]["blocks"], 4 * 740 + 1)
+            found = self.snapshot("-p", target.pid)
+            # A busy thread's stale words may hide a lost block or two, with all that they lead to.
+            self.assertEqual({row["size"] for row in found["sizes"] if row["unreachable"]["blocks"]},
+                             {328, 344, 360, 3000, 501 * PAGE - 16})
+            self.assertTrue(4 * 740 - 50 < found["unreachable"]["blocks"] <= 4 * 740 + 1, found["unreachable"])
         self.assert_unharmed(target)
 
     def test_a_program_that_is_being_recorded(self):

@@ -63,7 +63,7 @@ static inline void put_heaps(struct small_core *core)
     enum { FREE = OBJECT + 48, HELD = FREE + 160, RING = THREAD_HEAP + 2272 };
     put_arena(core, DATA, HELD + 16, THREAD_HEAP + 48);
     PUT(core, DATA + 16, FAST - 16);
-    PUT(core, DATA + 2400, 1, 0, PAGE, OBJECT);
+    PUT(core, DATA + 2400, 1 | (uint64_t)65536 << 32, 1, PAGE, PAGE, 0, OBJECT);
     PUT(core, CACHE - 8, 657, 1);
     PUT(core, CACHE + 128, CACHED);
     PUT(core, CACHED - 8, 33, CACHED >> 12);

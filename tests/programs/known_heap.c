@@ -1,6 +1,6 @@
 // Builds a heap in which each size has one fate, prints malloc's own figures, and waits. Each argument
-// is a quirk: threads, big (a thread's arena of several heaps), sbrk, no-brk, no-clone, busy, or a
-// kind of damage.
+// is a quirk: threads, big (a thread's arena of several heaps), sbrk, no-brk, no-clone, tuned, imitation,
+// busy, or a kind of damage.
 #include "scrub.h"
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -71,11 +71,26 @@ FRAME void build(intptr_t index)
     anchors[index] = leave_holes(anchors[index]);
 }
 
+// While malloc empties a fastbin, only a register leads to the rest of it.
+static void refill_fastbin(void)
+{
+    static void *volatile blocks[20000];
+    for (size_t i = 0; i < 20000; i++)
+        blocks[i] = keep(malloc(40));
+    for (size_t i = 0; i < 20000; i++) {
+        free(blocks[i * 7 % 20000]);
+        blocks[i * 7 % 20000] = NULL;
+    }
+    free(keep(malloc(2000)));
+}
+
 static void *work(void *index)
 {
     build((intptr_t)index);
     scrub();
     pthread_barrier_wait(&built);
+    while (has("busy") && index == (void *)1)
+        refill_fastbin();
     for (unsigned seed = (unsigned)(intptr_t)index; has("busy");) {
         void *volatile blocks[64];
         for (size_t i = 0; i < 64; i++)
@@ -120,6 +135,17 @@ FRAME void build_mappings(void)
     chain(NULL, 1, 500 * PAGE - 16);
 }
 
+// Data that looks like the header of a mapped chunk, of the same size as two real ones.
+FRAME void imitate_mapping(void)
+{
+    uint64_t *volatile data =
+        mmap(NULL, 400UL * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(data != MAP_FAILED);
+    data[7 * PAGE / 8 + 1] = 301 * PAGE + 2;
+    data[8 * PAGE / 8 + 5] = (uintptr_t)chain(NULL, 1, 1000);
+    data = NULL;
+}
+
 static void forbid_clone(void)
 {
     struct sock_filter code[] = {
@@ -148,6 +174,10 @@ int main(int argc, char **argv)
               MAP_FAILED);
     if (has("no-clone"))
         forbid_clone();
+    if (has("tuned"))
+        mallopt(M_MMAP_MAX, 4);
+    if (has("imitation"))
+        imitate_mapping();
     build_mappings();
     pthread_barrier_init(&built, NULL, has("threads") ? THREADS + 1 : 1);
     for (intptr_t i = 1; i <= THREADS && has("threads"); i++)
