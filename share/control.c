@@ -3,6 +3,8 @@
 #include "share/util/memory.h"
 
 #include <errno.h>
+#include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -65,6 +67,20 @@ bool send_with_fds(int socket, const void *bytes, size_t size, const int *fds, s
         memcpy(space.bytes + CMSG_LEN(0), fds, fd_count * sizeof(int));
     }
     return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) == (ssize_t)size;
+}
+
+void control_send(int socket, const struct control_message *message)
+{
+    struct pollfd room = {socket, POLLOUT, 0};
+    if ((message->kind != CONTROL_STATUS && message->kind != CONTROL_NOTE) || poll(&room, 1, 0) > 0)
+        send_with_fds(socket, message, sizeof *message, NULL, 0);
+}
+
+void control_send_text(int socket, enum control_kind kind, const char *text)
+{
+    struct control_message message = {kind};
+    snprintf(message.command, sizeof message.command, "%s", text);
+    control_send(socket, &message);
 }
 
 bool control_receive(int socket, struct control_message *message, int *fds)

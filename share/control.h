@@ -73,5 +73,10 @@ struct control_message {
 // One datagram with up to IMAGE_FD_COUNT descriptors. Never raises SIGPIPE.
 bool send_with_fds(int socket, const void *bytes, size_t size, const int *fds, size_t fd_count);
 
+// From the reader. A status or a note is dropped if there is no room: a memattach that does not listen
+// must not hold up the program.
+void control_send(int socket, const struct control_message *message);
+void control_send_text(int socket, enum control_kind kind, const char *text);
+
 // False at the end of the stream. `fds`, unless NULL, gets IMAGE_FD_COUNT descriptors or -1s.
 bool control_receive(int socket, struct control_message *message, int *fds);
