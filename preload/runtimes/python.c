@@ -17,16 +17,18 @@ static struct {
     uintptr_t (*thread_state)(void);
     int (*is_finalizing)(void);
     _Atomic enum { UNCHECKED, BEING_CHECKED, CHECKED, LEFT_ALONE } state;
-    _Atomic bool visitors_are_out;
-    bool has_tried_allocator;
+    _Atomic bool visitors_are_out, has_tried_allocator;
     unsigned failed_checks;
 } python;
 
-static void wrap_allocator_once(struct recorder *recorder)
+// Python chooses its allocators before it makes its types ready. Until then, nothing in it is called.
+static void wrap_allocator_if_ready(struct recorder *recorder, bool runs_code)
 {
-    if (!python.has_tried_allocator)
+    enum { READY = 1 << 12 };
+    if ((runs_code || FIELD(unsigned long, python.exported_code_type, TYPE_FLAGS) & READY) &&
+        !atomic_exchange(&python.has_tried_allocator, true) &&
+        python_layout_fits_code_type(python.exported_code_type))
         python_allocator_wrap(recorder, &python.module);
-    python.has_tried_allocator = true;
 }
 
 static void stop(bool module_is_gone)
@@ -49,7 +51,7 @@ RARELY_CALLED static bool check_layout(struct recorder *recorder, uintptr_t thre
                                       : PYTHON_LAYOUT_DIFFERS;
     if (verdict == PYTHON_LAYOUT_FITS) {
         python_code_watch(code_type);
-        wrap_allocator_once(recorder);
+        wrap_allocator_if_ready(recorder, true);
         state = CHECKED;
     } else if (verdict == PYTHON_LAYOUT_DIFFERS && ++python.failed_checks == MOST_FAILED_CHECKS) {
         runtime_stop_walking(RUNTIME_PYTHON);
@@ -90,6 +92,8 @@ static void walk(struct recorder *recorder, struct script_stack *stack)
 
 static void before_free(struct recorder *recorder)
 {
+    if (unlikely(!atomic_load_explicit(&python.has_tried_allocator, memory_order_relaxed)))
+        wrap_allocator_if_ready(recorder, false);
     if (atomic_load_explicit(&python.state, memory_order_relaxed) != CHECKED)
         return;
     bool is_finalizing = python.is_finalizing();
@@ -110,7 +114,7 @@ static const char *look_at(const struct exports *module)
     python.is_finalizing = (int (*)(void))is_finalizing;
     python.thread_state = (uintptr_t(*)(void))exports_find(module, "PyGILState_GetThisThreadState").address;
     if (!version || !python_layout_choose(FIELD(unsigned long, version, 0)) || !is_finalizing ||
-        !python.thread_state)
+        !python.exported_code_type || !python.thread_state)
         return "this Python is not a release from 3.11.1 to 3.15, so it is left alone: stacks have no Python "
                "frames";
     if (exports_find(module, "_Py_MergeZeroLocalRefcount").address)
@@ -118,16 +122,9 @@ static const char *look_at(const struct exports *module)
     return NULL;
 }
 
-// Python chooses its allocators before it makes its types ready.
-static bool has_begun(void)
-{
-    enum { READY = 1 << 12 };
-    uintptr_t type = python.exported_code_type;
-    return python_layout_fits_code_type(type) && FIELD(unsigned long, type, TYPE_FLAGS) & READY;
-}
-
 static void start(struct recorder *recorder, const struct exports *module, enum runtime_moment moment)
 {
+    (void)moment;
     python = (__typeof__(python)){*module, code_range_of(module)};
     const char *objection = look_at(module);
     if (objection) {
@@ -137,8 +134,7 @@ static void start(struct recorder *recorder, const struct exports *module, enum 
     struct exports loader;
     if (python_layout.minor_version >= 15 && loader_exports_init(&loader, recorder->session))
         python.loader = code_range_of(&loader);
-    if ((moment == FOUND_RUNNING || moment == FOUND_FORKED) && has_begun())
-        wrap_allocator_once(recorder);
+    wrap_allocator_if_ready(recorder, false);
     runtime_start_walking(RUNTIME_PYTHON, module->image.code_start, module->image.code_end);
 }
 

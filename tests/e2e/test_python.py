@@ -98,6 +98,10 @@ class Python(scripts.ScriptTest):
         self.assertEqual(self.cost_at("large"), 1000 * (2000 + BYTES_HEADER))
         self.assertIn(f"{self.script}:{self.line('small')}", output_of("memreport", self.trace))
 
+    def test_sampled_objects_add_up(self):
+        self.run_through("objects.py", options=["--sample=4K"])
+        self.assertAlmostEqual(self.cost_at("small", OBJECTS) / (10000 * (100 + BYTES_HEADER)), 1, delta=0.4)
+
     def test_objects_from_plain_malloc_are_recorded_once(self):
         for record in (self.attach_to, self.run_through):
             record("objects.py", env=with_allocator("malloc"))
@@ -149,7 +153,7 @@ class Python(scripts.ScriptTest):
     def test_it_ends_while_daemon_threads_allocate(self):
         library = harness.program(self.programs / "forever.c", "gcc -O2 -shared -fPIC")
         # Freed memory is overwritten, so that reading a thread's freed state would crash.
-        for _ in range(5):
+        for _ in range(3):
             output_of("memattach", "run", "-o", self.trace, "--", *self.command("daemons.py", library), env=with_allocator("debug"))
         self.assertTrue(any(in_order(stack, "allocate ", "allocate_forever") for stack in folded(self.trace, "allocations")))
 

@@ -42,10 +42,8 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, enum domain domain, enum funct
     if (!recorder)
         return original(context, first, second);
     uintptr_t old = function == REALLOC ? first : 0;
-    struct new_block block = {.size = function == MALLOC   ? first
-                                      : function == CALLOC ? first * second
-                                                           : second,
-                              .stack = record_stack(recorder, frame, old)};
+    uint64_t size = function == MALLOC ? first : function == CALLOC ? first * second : second;
+    struct new_block block = {.size = size, .stack = record_stack_for(recorder, frame, old, size)};
     // Interpreters with a GIL each share malloc's addresses.
     if (old)
         record_resize_begin(recorder, layer, old);

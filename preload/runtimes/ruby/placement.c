@@ -116,19 +116,36 @@ static bool is_extension_method(const struct ruby_frame *frame)
            !code_range_has(ruby.code, ruby_frame_c_method(frame)->definition->c_function);
 }
 
-// Where other code next calls Ruby, inside the native frame that holds `address`; or 0.
-static uintptr_t next_reentry(const struct unwinder *native, uintptr_t address)
+// The first or last place where other code calls Ruby, between these two on the native stack; or 0.
+static uintptr_t find_reentry(const struct unwinder *native, uintptr_t outer, uintptr_t inner,
+                              bool wants_last)
 {
+    uintptr_t found = 0;
     bool has_left = false;
     for (const struct stack_word *word = native->words + 1; word <= native->leaf; word++) {
-        if ((uintptr_t)(word->slot + 1) >= address || !stack_word_is_frame(word))
+        uintptr_t address = (uintptr_t)(word->slot + 1);
+        if (address >= outer || address <= inner || !stack_word_is_frame(word))
             continue;
         bool is_ruby = code_range_has(ruby.code, word->value);
-        if (is_ruby && has_left)
-            return (uintptr_t)(word->slot + 1);
-        has_left |= !is_ruby;
+        if (is_ruby && has_left && (wants_last || !found))
+            found = address;
+        has_left = !is_ruby;
     }
-    return 0;
+    return found;
+}
+
+// An extension also comes back through helpers such as rb_rescue. So its call of a built-in method is the
+// last before the next placed frame, unless more methods of extensions come in between.
+static uintptr_t find_call(const struct script_frame *frames, const struct script_frame *callee,
+                           uintptr_t outer, const struct unwinder *native)
+{
+    uintptr_t inner = 0;
+    bool is_last = true;
+    for (const struct script_frame *frame = callee + 1; frame-- != frames && !inner;) {
+        inner = frame->native_address;
+        is_last &= !is_extension_method((const struct ruby_frame *)frame->subject);
+    }
+    return find_reentry(native, outer, inner, is_last);
 }
 
 // A C method that an extension calls needs no interpreter, and so has no tag.
@@ -139,7 +156,7 @@ static void place_calls_from_extensions(struct script_frame *frames, size_t coun
     for (struct script_frame *frame = frames + count - 1; frame-- != frames;) {
         if (!frame->native_address && address &&
             is_extension_method((const struct ruby_frame *)frame[1].subject))
-            frame->native_address = next_reentry(native, address);
+            frame->native_address = find_call(frames, frame, address, native);
         address = frame->native_address ? frame->native_address : address;
     }
 }

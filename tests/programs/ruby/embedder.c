@@ -20,6 +20,8 @@ int main(int argc, char **argv)
     void *ruby = keep(dlopen(argv[1], RTLD_NOW | RTLD_GLOBAL));
     CALL("ruby_init_stack", void (*)(void *), &ruby);
     CALL("ruby_init", void (*)(void));
+    char *options[] = {"ruby", "--disable-gems", "-e0", NULL};
+    CALL("ruby_options", void (*)(int, char **), 3, options);
     CALL("rb_eval_string", void (*)(const char *),
          "def keep = $kept = 'x' * 3_000_000; Thread.new { keep }.join");
     CHECK(CALL("ruby_cleanup", int (*)(int), 0) == 0);
