@@ -40,8 +40,11 @@ class Contexts:
         super().setUp()
         self.cluster = cluster_of(self.programs)
 
-    def serve(self, *wrapper):
-        self.enterContext(self.cluster.running(*wrapper))
+    def serve(self):
+        self.enterContext(self.cluster.running())
+        return self.connect()
+
+    def connect(self):
         session = postgres.Session(self.cluster)
         self.addCleanup(session.close)
         return session
@@ -127,10 +130,20 @@ class Contexts:
         self.assertLess(report(self.trace, "--source=postgres")["totals"]["peak_bytes"], 10 << 20)
 
     def test_run_follows_a_postmaster_into_its_backends(self):
-        session = self.serve(harness.installed_copy(harness.BUILD) / "memattach", "run", "-f", "-o", "%p.zst", "--")
+        memattach = harness.installed_copy(harness.BUILD) / "memattach"
+        server = self.enterContext(self.cluster.running(memattach, "run", "-f", "-o", "%p.zst", "--")).server
+        postmaster = re.search(r"attached to (\d+)", server.output)[1]
+
+        def has_answered_all():
+            server.read_more(0)
+            return all(re.search(rf"memattach: .* {pid}\b", server.output) for pid in harness.children_of(postmaster))
+
+        # memattach admits children one at a time, and none waits long for its turn.
+        wait_until(has_answered_all, "the background processes have joined")
+        session = self.connect()
         session.query(f"prepare one as {LONG_STATEMENT};")
         session.send("\\q\n")
-        self.cluster.server.expect(rf"memreport {session.backend}\.zst")
+        server.expect(rf"memreport {session.backend}\.zst")
         leaked = by_context(self.cluster.folder / f"{session.backend}.zst")
         self.assertGreater(leaked["CachedPlanSource"], 20000)
         self.assertGreater(leaked["CacheMemoryContext"], 100000)
