@@ -169,7 +169,8 @@ enum key_outcome view_take_key(struct view *view, int key)
         view->shows_help = false;
         return KEY_NEEDS_DRAWING;
     }
-    if (distance_of(view, key)) {
+    // In a filter, j and k are letters.
+    if (distance_of(view, key) && !(view->is_typing && key < KEY_MIN)) {
         move_by(view, distance_of(view, key));
         view->is_typing = false;
         return KEY_NEEDS_DRAWING;

@@ -129,6 +129,8 @@ static void draw_notes(const struct view *view, int y)
                   human_count(feed->file.frame_offset).text);
     if (facts->lost_events)
         pen_write(&pen, INK_WARNING, " %s events were lost. ", human_count(facts->lost_events).text);
+    if (facts->sample_interval && (view->source == SOURCE_HEAP || view->source >= TRACKABLE_SOURCES))
+        pen_write(&pen, INK_WARNING, " Sampled, so the figures are estimates. ");
     if (view->wanted_source)
         pen_write(&pen, INK_WARNING, " The trace has no source '%s' so far. ", view->wanted_source);
     if (feed->since_baseline)
