@@ -27,7 +27,7 @@ const flame = {
 /** @param {number} node */
 function framePlace(node) {
   const place = placeOf(flame.sums.source, flame.tree.nodes.location[node]);
-  return node ? place : {...place, name: 'all', kind: 'root'};
+  return node ? place : {...place, name: 'all', bareName: 'all', kind: 'root'};
 }
 
 /** @param {number} depth */

@@ -105,10 +105,13 @@ function withBracketsEmptied(name, opening, closing) {
 }
 
 /**
- * A long native name loses its template arguments, and then its parameters.
+ * A long native name loses its template arguments, and then its parameters. A script's loses its folders.
  * @param {Place} place
  */
-export function shortName({name, kind}) {
+export function shortName(place) {
+  const {bareName, kind} = place;
+  let {name} = place;
+  if (name !== bareName) return `${bareName} (${whereText(place)})`;
   for (const [opening, closing] of kind === 'native' ? ['<>', '()'] : []) {
     if (name.length > COMFORTABLE_NAME_LENGTH) name = withBracketsEmptied(name, opening, closing);
   }

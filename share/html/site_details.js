@@ -157,7 +157,7 @@ export function siteDetails(sums, {site, costs, base}) {
   const pane = (name, title, content) => html('section', {class: name}, html('h3', {}, title),
     html('div', {tabindex: 0}, ...content.length ? content : [html('p', {class: 'note'}, 'None to show.')]));
   return html('div', {class: 'details'},
-    html('p', {class: 'whole-name'}, place.name, ' ', html('span', {class: 'where'}, whereText(place, true))),
+    html('p', {class: 'whole-name'}, place.bareName, ' ', html('span', {class: 'where'}, whereText(place, true))),
     html('p', {}, sizesAndLifetimes(costs, sums.source.hasCollections), ' ',
       html('button', {class: 'link', click: () => findInFlame(place.name)}, 'Find in the flame graph')),
     html('div', {class: 'panes'},

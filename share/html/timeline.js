@@ -146,7 +146,7 @@ function drawTimeline() {
   const {source, width} = timeline;
   const {steps, moments} = source;
   const layers = layersOf(source);
-  const live = lane(Math.max(...moments.live, ...layers[layers.length - 1].top), PLOT.top, PLOT.liveBottom, 5);
+  const live = lane(Math.max(...moments.live, ...layers[layers.length - 1].top), PLOT.top, PLOT.liveBottom, 6);
   const rss = lane(Math.max(0, ...moments.rss), PLOT.rssTop, PLOT.bottom, 2);
   const areas = layers.map(({colour, own, top}) => svg('polygon', {class: `layer ${colour}`, points: [
     ...live.points(steps, top), ...live.points(steps, top.map((bytes, step) => bytes - own[step])).reverse()].join(' ')}));

@@ -100,7 +100,7 @@ export function showVerdict(sums) {
   const {source} = sums;
   const growing = sums.sites.filter(({site}) => site.growth).sort((a, b) => b.site.growth - a.site.growth);
   const [mood, sentence] = headline(sums, growing);
-  fill(part('caveats'), ...source.caveats.map((text) => html('p', {}, `${text[0].toUpperCase()}${text.slice(1)}.`)));
+  fill(part('caveats'), ...source.caveats.map((text) => html('p', {}, html('b', {}, 'Note: '), `${text}.`)));
   fill(part('totals'), ...source.costs.map((cost) => totalTile(sums, cost)));
   part('headline').className = mood;
   fill(part('headline'), sentence, source.showsFragmentation && html('p', {class: 'note'},
@@ -109,7 +109,9 @@ export function showVerdict(sums) {
   fill(part('growing'), ...growing.slice(0, GROWING_SHOWN).map(({site, costs}) =>
     html('button', {click: () => openSite(site.node, {})},
       sparkline(source, site, sums.span), trendLabel(site), placeLabel(source, site.location),
-      html('span', {class: 'held'}, amountLabel('leaked', costs.leaked), ` in ${plural(costs.blocks, 'block')}`))),
+      html('span', {class: 'held'}, ...costs.leaked ?
+        [amountLabel('leaked', costs.leaked), ` in ${plural(costs.blocks, 'block')}`] :
+        [amountLabel('peak', costs.peak), ' at the peak, freed at the very end']))),
   growing.length > GROWING_SHOWN && html('button', {
     class: 'link', click: () => openSite(growing[GROWING_SHOWN].site.node, {sort: 'trend', ascending: false}),
   }, `and ${countText(growing.length - GROWING_SHOWN)} more`));
