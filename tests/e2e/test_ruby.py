@@ -20,7 +20,8 @@ class Ruby(scripts.ScriptTest):
         self.assertEqual(self.script_frames(self.stack_of(1100000))[-6:], [
             self.frame("block in <main>", "through"), self.frame("through_a_block", "each"), self.frame("each", "each"),
             self.frame("block in through_a_block", "block"), *leaf])
-        self.assertEqual(list(self.stack_of(1200000)[-4:]), [self.frame("eval", "eval"), "in_eval (template.erb:40)", *leaf])
+        label = "in_eval" if self.ask("RUBY_VERSION") < "3.4" else "<compiled>"
+        self.assertEqual(list(self.stack_of(1200000)[-4:]), [self.frame("eval", "eval"), f"{label} (template.erb:40)", *leaf])
         self.assertEqual(self.script_frames(self.stack_of(1300000)), [self.frame("dive", "dive")] * 1022 + leaf)
         for size, mark in ((1500000, "fiber"), (1600000, "thread")):
             self.assertEqual(self.script_frames(self.stack_of(size)), [self.frame("block (2 levels) in <main>", mark), *leaf])
