@@ -43,8 +43,7 @@ RARELY_CALLED static bool check_layout(struct recorder *recorder, uintptr_t thre
     // Another thread's check is short, but we may not wait for it.
     if (!atomic_compare_exchange_strong(&python.state, &state, BEING_CHECKED))
         return state == CHECKED;
-    // A program that links to libpython may use a copy of the exported type, so frames must name the real
-    // one.
+    // A program that links to libpython may use a copy of the exported type. Frames name the real one.
     uintptr_t code_type = 0;
     enum python_verdict verdict = python_layout_fits_code_type(python.exported_code_type)
                                       ? python_frames_check(thread, &recorder->unwinder, &code_type)

@@ -154,7 +154,8 @@ class Python(scripts.ScriptTest):
         library = harness.program(self.programs / "forever.c", "gcc -O2 -shared -fPIC")
         # Freed memory is overwritten, so that reading a thread's freed state would crash.
         for _ in range(3):
-            output_of("memattach", "run", "-o", self.trace, "--", *self.command("daemons.py", library), env=with_allocator("debug"))
+            output_of("memattach", "run", "-o", self.trace, "--", *self.command("daemons.py", library),
+                      env=with_allocator("debug"))
         self.assertTrue(any(in_order(stack, "allocate ", "allocate_forever") for stack in folded(self.trace, "allocations")))
 
     def test_the_manuals_marks_and_pauses(self):
@@ -178,4 +179,5 @@ class Python(scripts.ScriptTest):
             self.assertNotIn("python", self.sources())
 
     def test_100_attaches_change_nothing(self):
-        self.check_attaches_change_nothing(self.command("stress.py"), env=os.environ | {"PYTHON_JIT": "1", "PYTHONWARNINGS": "ignore"})
+        self.check_attaches_change_nothing(self.command("stress.py"),
+                                           env=os.environ | {"PYTHON_JIT": "1", "PYTHONWARNINGS": "ignore"})

@@ -90,7 +90,8 @@ class Ruby(scripts.ScriptTest):
             """, "exit!(0)")
 
     def test_a_ruby_that_is_loaded_later_and_then_ended(self):
-        self.check_embedded(self.ask(r"File.read('/proc/self/maps')[%r{/\S*/libruby\S*}] || 'libruby'"), [], "* (eval:1)", 3000000)
+        library = self.ask(r"File.read('/proc/self/maps')[%r{/\S*/libruby\S*}] || 'libruby'")
+        self.check_embedded(library, [], "* (eval:1)", 3000000)
 
     def test_other_versions_and_layouts_are_left_alone(self):
         other_layout = ("3", "4") if self.ask("RUBY_VERSION") < "3.3" else ("3", "1")

@@ -104,7 +104,7 @@ static bool swap(struct allocator *allocator, enum function function, allocator_
 static bool is_live(struct allocator *candidate, enum domain domain, allocator_getter *get)
 {
     const struct allocator *original = &wrappings[domain].original;
-    if (candidate->functions[MALLOC] != original->functions[MALLOC] ||
+    if (!candidate || candidate->functions[MALLOC] != original->functions[MALLOC] ||
         memcmp(candidate, original, sizeof *original) != 0 ||
         !swap(candidate, FREE, original->functions[FREE], wrappers[domain][FREE]))
         return false;

@@ -144,10 +144,8 @@ static uint64_t summary_of(uintptr_t thread)
     for (size_t count = 0; position.frame && count <= SCRIPT_MAX_DEPTH;) {
         struct step step = position_step(&position, NULL);
         uint64_t key = step.code ? key_of(NULL, step.code) : 0;
-        if (likely(key && has_started(step))) {
-            summary = hash_pair(summary ^ key, step.instruction);
-            count++;
-        }
+        if (likely(key && has_started(step)))
+            summary += hash_pair(key + step.instruction, count++);
     }
     return summary;
 }

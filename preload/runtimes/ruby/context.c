@@ -23,6 +23,7 @@ static __thread struct {
 
 static _Atomic size_t context_word; // its place in the storage, plus 1; 0 until found
 static _Atomic unsigned failed_searches;
+static const struct ruby_vm *_Atomic starting_vm; // Ruby names its main thread late in its start
 
 // A native thread outlives its Ruby thread, and still points to the freed context. These native stacks
 // were seen inside Ruby, so for them nobody need ask the kernel whether the context can be read.
@@ -47,6 +48,7 @@ bool ruby_context_init(const struct exports *module, const struct session *sessi
 {
     memset(stacks_inside, 0, sizeof stacks_inside);
     context_word = failed_searches = 0;
+    starting_vm = NULL;
     // In a child, the loader's lock may belong to a thread that is gone, and the parent's answers hold.
     struct exports loader;
     if (!is_forked && loader_exports_init(&loader, session)) {
@@ -89,11 +91,15 @@ static bool vm_fits(const struct ruby_vm *vm)
 
 RARELY_CALLED static size_t search_storage(void)
 {
+    struct ruby_vm copy;
+    if (read_if_mapped(&copy, (uintptr_t)starting_vm, sizeof copy) && !copy.main_thread)
+        return 0;
     for (size_t i = 0; i < storage.words; i++) {
         const struct ruby_vm *vm = vm_of(own.words[i]);
-        // Ruby names its main thread late in its start.
-        if (vm && !vm->main_thread)
+        if (vm && !vm->main_thread) {
+            starting_vm = vm;
             return 0;
+        }
         if (vm && vm_fits(vm))
             return context_word = i + 1;
     }

@@ -136,7 +136,8 @@ static uint64_t identity_of_stack(const struct ruby_context *context, uint64_t c
     for (const struct ruby_frame *frame = context->frame; frame < end; frame = ruby_caller(frame)) {
         uintptr_t code = frame->pc ? (uintptr_t)frame->pc ^ (uintptr_t)frame->iseq << 16
                                    : (uintptr_t)ruby_frame_c_method(frame);
-        identity = hash_pair(identity ^ code, 0);
+        // A sum, so that no frame's hash waits for another's.
+        identity += hash_pair(code, (uintptr_t)end - (uintptr_t)frame);
     }
     return identity;
 }
