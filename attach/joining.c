@@ -167,11 +167,25 @@ bool joining_answer_exec(const struct applicant *applicant, struct error *error)
     return allowed;
 }
 
+static const char gave_up[] =
+    "we did not answer it in time, so it went on unrecorded; the machine may be overloaded";
+
+bool joining_has_given_up(const struct applicant *applicant, struct error *error)
+{
+    int32_t result = 0;
+    recv(applicant->socket, &result, sizeof result, MSG_PEEK | MSG_DONTWAIT);
+    if (result == -EPROTO)
+        error_set(error, "%s", gave_up);
+    return result == -EPROTO;
+}
+
 // False, with the reason, unless the library reports success.
 static bool await_result(const struct applicant *applicant, struct error *error)
 {
     int32_t result = -ETIMEDOUT;
     receive_exactly(applicant->socket, &result, sizeof result);
+    if (result == -EPROTO)
+        return fail(error, "%s", gave_up);
     if (result == -ESTALE)
         return fail(error,
                     "its allocator's code is not as in its files; remove any breakpoint or uprobe from it");

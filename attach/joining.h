@@ -33,6 +33,9 @@ struct applicant {
 // who knows the secret is waiting.
 bool joining_next_applicant(struct joining *joining, struct applicant *applicant);
 
+// True, with the reason, if it has stopped waiting for our answer and gone on unrecorded.
+bool joining_has_given_up(const struct applicant *applicant, struct error *error);
+
 // Answers JOIN_ASK_EXEC. The error says why the next program cannot be recorded.
 bool joining_answer_exec(const struct applicant *applicant, struct error *error);
 

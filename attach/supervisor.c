@@ -90,18 +90,20 @@ static struct recording *recording_for(struct supervisor *supervisor, pid_t pid,
 static void admit(struct supervisor *supervisor, const struct applicant *applicant)
 {
     struct error warning = {""}, error;
-    struct recording *recording = recording_for(supervisor, applicant->pid, &error);
+    bool is_late = joining_has_given_up(applicant, &error);
+    struct recording *recording = is_late ? find_recording(supervisor, applicant->pid)
+                                          : recording_for(supervisor, applicant->pid, &error);
     bool is_new = recording && recording->state == RECORDING_WAITING;
-    if (!recording || !joining_admit(applicant, recording, supervisor->setup, &warning, &error) ||
+    if (is_late || !recording || !joining_admit(applicant, recording, supervisor->setup, &warning, &error) ||
         !recording_watch_faults(recording, &supervisor->setup->options, &error) ||
         !output_publish(&recording->output, &error)) {
         // A child that was killed as it joined has nothing to record.
-        if (applicant->pid == supervisor->program || proc_live_thread(applicant->pid)) {
+        if (is_late || applicant->pid == supervisor->program || proc_live_thread(applicant->pid)) {
             console_say("cannot record %d: %s", applicant->pid, error.text);
             supervisor->failed = true;
         }
         // None of its own code has run yet, and it was started only to be recorded.
-        if (is_new && applicant->pid == supervisor->program)
+        if (is_new && !is_late && applicant->pid == supervisor->program)
             supervisor->is_refused = kill(applicant->pid, SIGKILL) == 0;
         if (recording)
             recording_finish(recording, END_EXEC, 0);

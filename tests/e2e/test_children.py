@@ -1,5 +1,6 @@
 """Children are left alone, unless -f follows them; and -p takes several processes."""
 import re
+import signal
 
 import harness
 from harness import cost_under, folded, program, report
@@ -47,6 +48,14 @@ class Children(harness.Test):
         target.work()
         target.finish(3)
         self.assertEqual(self.leaks_by_trace("leak_plain"), [123456])
+
+    def test_a_child_that_could_not_wait_is_named(self):
+        target = self.record(self.family(), "followed", "fork", options=["-f"])
+        target.child.send_signal(signal.SIGSTOP)
+        target.work()
+        target.child.send_signal(signal.SIGCONT)
+        target.expect(r"cannot record \d+: we did not answer it in time")
+        target.finish(harness.REFUSED)
 
     def test_children_that_are_killed_at_once_are_no_failure(self):
         script = "for i in $(seq 30); do sleep 100 & kill -9 $!; wait; done 2>/dev/null"
