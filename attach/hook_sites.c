@@ -17,6 +17,9 @@ struct known_function {
 
 // An allocator has some of these, all with one prefix, which may be empty.
 enum { ESSENTIAL_FUNCTIONS = 4 };
+// For the first of those below, in libc under --sample.
+static const enum hook_kind sampled_kinds[ESSENTIAL_FUNCTIONS] = {HOOK_SAMPLED_MALLOC, HOOK_SAMPLED_FREE,
+                                                                  HOOK_SAMPLED_CALLOC, HOOK_SAMPLED_REALLOC};
 static const struct known_function allocator_functions[] = {
     {"malloc", HOOK_MALLOC},
     {"free", HOOK_FREE},
@@ -92,6 +95,7 @@ static const char *const usual_prefixes[] = {ALLOCATOR_PREFIXES};
 struct search {
     struct hook_sites *sites;
     struct function_table table;
+    bool is_sampled_libc;
 };
 
 static bool is_among(const char *name, const struct known_function *functions, size_t count)
@@ -140,7 +144,10 @@ static bool add_allocator(struct search *search, const char *prefix)
     for (size_t i = 0; i < LENGTH(allocator_functions); i++) {
         if (!is_mimalloc && text_equal(allocator_functions[i].name, "zalloc"))
             break;
-        add_site(search, prefix, &allocator_functions[i], i < ESSENTIAL_FUNCTIONS);
+        struct known_function function = allocator_functions[i];
+        if (search->is_sampled_libc && i < ESSENTIAL_FUNCTIONS)
+            function.kind = sampled_kinds[i];
+        add_site(search, prefix, &function, i < ESSENTIAL_FUNCTIONS);
     }
     return true;
 }
@@ -181,7 +188,7 @@ static void add_runtimes(struct search *search, uint32_t wanted)
 void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, const struct module *module,
                            const struct options *options)
 {
-    struct search search = {sites, {modules, module}};
+    struct search search = {sites, {modules, module}, options->sample_interval && module->role == ROLE_LIBC};
     if (module->role == ROLE_LOADER)
         add_site(&search, "", &(struct known_function){"_dl_debug_state", HOOK_LOADER}, true);
     if (module->role == ROLE_LOADER || module->role == ROLE_OURS)

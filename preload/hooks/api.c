@@ -90,7 +90,7 @@ static void record_request(struct recorder *recorder, uintptr_t frame, int reque
         if (block->address)
             record_free(recorder, layer, block->address);
     } else if (block->address) {
-        block->stack = record_stack(recorder, frame, old_block);
+        block->stack = record_stack_for(recorder, frame, old_block, block->size);
         if (old_block)
             record_resize(recorder, layer, old_block, block);
         else

@@ -49,7 +49,7 @@ static void record_outcome(struct recorder *recorder, uintptr_t frame, const str
     bool old_is_live = old && inner.freed != tagged(hook, old);
     bool is_new = block.address && inner.made != tagged(hook, block.address);
     if (is_new) {
-        block.stack = record_stack(recorder, frame, old);
+        block.stack = record_stack_for(recorder, frame, old, block.size);
         block.pool = hook.can_be_reset && (hook.pool_at || !old) ? pool_in(call, hook) : 0;
     }
     if (is_new && old_is_live)

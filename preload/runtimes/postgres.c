@@ -57,9 +57,12 @@ static void record_block(uintptr_t frame, const struct context *context, uintptr
     struct recorder *recorder = thread_enter(frame);
     if (!recorder)
         return;
-    context = context ? context : server.context_of(address);
-    struct new_block block = {address, size, record_stack(recorder, frame, old), (uintptr_t)context,
-                              group_of(recorder, context)};
+    struct new_block block = {address, size, record_stack_for(recorder, frame, old, size)};
+    if (block.stack != STACK_NOT_WANTED) {
+        context = context ? context : server.context_of(address);
+        block.pool = (uintptr_t)context;
+        block.group = group_of(recorder, context);
+    }
     if (old)
         record_resize(recorder, layer, old, &block);
     else

@@ -37,6 +37,12 @@ class Pools(harness.Test):
         self.assertRegex(said, r"pool odd: 1,234 calls of take\n.*0 calls of absent\n.*0 calls of never_called\n.*inlined")
         self.assertEqual(report(self.trace)["totals"]["allocations"], 0)
 
+    def test_sampling_estimates_bytes_and_shows_no_partial_counts(self):
+        done = harness.run("memattach", "run", "-o", self.trace, "--sample=64", "--pool", SPEC, self.program)
+        self.assertIn("counted only without --sample", done.stderr)
+        # About 180 samples: the margin is over 5 standard deviations.
+        self.assertAlmostEqual(report(self.trace, "--source=odd")["totals"]["leaked_bytes"] / 12340, 1, delta=0.4)
+
     def test_files_as_people_save_them(self):
         for content in (FILE.encode(), FILE.encode("latin-1"), FILE.encode("utf-16"), FILE.replace("\n", "\r").encode(),
                         FILE.replace("\n", "\r\n").encode("utf-8-sig"), FILE.replace("    ", "\t\u00a0").strip().encode(),

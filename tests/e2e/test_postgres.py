@@ -12,6 +12,7 @@ from harness import cost_under, folded, output_of, report, wait_until
 
 PREPARES = 2000
 LONG_STATEMENT = f"select '{'x' * 10000}'::text"
+PREPARE_MANY = f"select format('prepare p%s as %s', g, $${LONG_STATEMENT}$$) from generate_series(1, {PREPARES}) g \\gexec"
 SORT = "select count(*) from (select md5(g::text) from generate_series(1, 100000) g order by 1 offset 0) sorted;"
 
 cluster_of = functools.cache(postgres.Cluster)
@@ -65,8 +66,7 @@ class Contexts:
         session.query(f"prepare first as {LONG_STATEMENT}; deallocate first;")
         self.assertNotIn("CachedPlanSource", view())
         memattach = self.attach(session.backend)
-        session.query(f"select format('prepare p%s as %s', g, $${LONG_STATEMENT}$$) "
-                      f"from generate_series(1, {PREPARES}) g \\gexec")
+        session.query(PREPARE_MANY)
         memattach.detach()
         leaked, blocks, held = by_context(self.trace), by_context(self.trace, "allocations"), view()
         for name in ("CachedPlanSource", "CachedPlanQuery"):
@@ -97,6 +97,17 @@ class Contexts:
         self.assertGreater(by_context(self.trace, "peak")["Caller tuples"], 100000 * 32)
         self.assertLessEqual(set(by_context(self.trace)), {"MessageContext"})
         self.assertLess(totals["leaked_bytes"], 2000)
+
+    def test_sampling_estimates_the_same_contexts(self):
+        session = self.serve()
+        memattach = self.attach(session.backend, "--sample=32K")
+        session.query(f"{SORT} {PREPARE_MANY}")
+        memattach.detach()
+        leaked = by_context(self.trace)
+        # Two copies of the text, and one of the constant. The margins are over 5 standard deviations.
+        self.assertAlmostEqual(leaked["CachedPlanSource"] / (PREPARES * 20900), 1, delta=0.15)
+        self.assertAlmostEqual(leaked["CachedPlanQuery"] / (PREPARES * 10600), 1, delta=0.2)
+        self.assertFalse({"ExecutorState", "Caller tuples"} & set(leaked))
 
     def test_slab_and_generation_contexts_of_logical_decoding(self):
         session = self.serve()

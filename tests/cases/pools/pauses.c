@@ -12,11 +12,13 @@
 
 static pthread_barrier_t barrier;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it defines a function
 #define ALLOCATES(name, size) \
-    FRAME void *(name)(void) \
+    FRAME void *name(void) \
     { \
         return keep(malloc(size)); \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 
 ALLOCATES(hidden_from_the_start, 10)
 ALLOCATES(hidden_on_a_thread, 20)
