@@ -36,6 +36,7 @@ class ScriptTest(harness.Test):
     def setUp(self):
         harness.need(self.interpreter)
         super().setUp()
+        self.known_stacks = {}
 
     def command(self, script, *arguments):
         self.script = self.programs / script
@@ -58,9 +59,16 @@ class ScriptTest(harness.Test):
         target.finish()
         return target
 
+    def stacks(self, cost, *options):
+        """Reads each trace once for these options."""
+        key = (self.trace.read_bytes(), cost, options)
+        if key not in self.known_stacks:
+            self.known_stacks[key] = folded(self.trace, cost, *options)
+        return self.known_stacks[key]
+
     def stack_of(self, size, *options):
         """The one stack that holds a block of this size, with its header."""
-        stacks = folded(self.trace, "leaked", *options)
+        stacks = self.stacks("leaked", *options)
         found = [stack for stack, cost in stacks.items() if size <= cost < size + 200]
         self.assertEqual(len(found), 1, {stack: cost for stack, cost in stacks.items() if cost > size / 2})
         return found[0]
@@ -68,9 +76,9 @@ class ScriptTest(harness.Test):
     def script_frames(self, stack):
         return [frame for frame in stack if f"({self.script}:" in frame]
 
-    def cost_at(self, mark, *options, cost="leaked"):
+    def cost_at(self, mark, *options):
         place = f"({self.script}:{self.line(mark)})"
-        return sum(value for stack, value in folded(self.trace, cost, *options).items()
+        return sum(cost for stack, cost in self.stacks("leaked", *options).items()
                    if any(frame.endswith(place) for frame in stack))
 
     def assert_left_alone(self, reason, kept):

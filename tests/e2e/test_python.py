@@ -46,7 +46,7 @@ class Python(scripts.ScriptTest):
         self.assertTrue(in_order(self.stack_of(1400000, source, "--interpreter-frames"), evaluation, outer, evaluation, inner))
         self.assertNotIn(evaluation, self.stack_of(1400000, source))
 
-        snippets = {stack[-2]: cost for stack, cost in folded(self.trace, "leaked", source).items()
+        snippets = {stack[-2]: cost for stack, cost in self.stacks("leaked", source).items()
                     if stack[-1] == leaf and "snippet" in stack[-2]}
         for number in range(300):
             # The list of kept objects grows on the same line.

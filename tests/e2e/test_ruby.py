@@ -29,7 +29,7 @@ class Ruby(scripts.ScriptTest):
         self.assertTrue(in_order(self.stack_of(1700000), r"\[no GVL\]$", "ffi_call"))
 
         snippets = {}
-        for stack, cost in folded(self.trace).items():
+        for stack, cost in self.stacks("leaked").items():
             if len(stack) > 3 and list(stack[-2:]) == leaf and (found := re.search(r"\(snippet(\d+).rb:(\d+)", stack[-3])):
                 snippets[int(found[1]), int(found[2])] = cost
         self.assertEqual(snippets, {(n, n + 1): 1001 + n for n in range(300)})
@@ -44,7 +44,7 @@ class Ruby(scripts.ScriptTest):
         outer, inner = frames(("through_a_block", "each"), ("block in through_a_block", "block"))
         self.assertTrue(in_order(stack, "ruby_run_node", outer, "rb_vm_exec", inner, "rb_str_times"), stack)
         self.assertNotIn("rb_str_times", self.stack_of(1100000))
-        (stack,) = (stack for stack, cost in folded(self.trace).items() if cost > 10**6 and stack[-1].startswith("push "))
+        (stack,) = (stack for stack, cost in self.stacks("leaked").items() if cost > 10**6 and stack[-1].startswith("push "))
         self.assertNotRegex(stack[-2], r":\d+\)")
 
     def test_stacks_after_an_attach(self):
