@@ -1,5 +1,6 @@
 #include "reader/report/html_source.h"
 
+#include "reader/analysis/estimates.h"
 #include "reader/report/html_cells.h"
 
 enum { CELLS_PER_NODE = 4 };
@@ -179,15 +180,24 @@ static void put_account(struct packed_json *json, const struct report *report)
     packed_close(json, '}');
 }
 
+static bool has_cost(const struct profile *profile, enum cost_kind kind)
+{
+    if (kind == COST_UNREACHABLE)
+        return profile->was_scanned;
+    if (profile->traces.items[0].snapshot.count)
+        return kind == COST_LEAKED;
+    return kind != COST_TEMPORARY || !estimates_interval(profile);
+}
+
 static void put_traits(struct packed_json *json, const struct report *report)
 {
     static const enum cost_kind shown_order[COST_KINDS] = {COST_LEAKED,    COST_UNREACHABLE, COST_PEAK,
                                                            COST_ALLOCATED, COST_ALLOCATIONS, COST_TEMPORARY};
     const struct profile *profile = report->profile;
-    bool is_snapshot = profile->traces.items[0].snapshot.count;
     caveat_list caveats = report_caveats(report);
     packed_text(json, "name", profile_text(profile, profile->source));
-    packed_flag(json, "isSnapshot", is_snapshot);
+    packed_flag(json, "isSnapshot", profile->traces.items[0].snapshot.count);
+    packed_number(json, "sampleInterval", (int64_t)estimates_interval(profile));
     packed_flag(json, "hasBase", profile->has_base);
     packed_flag(json, "hasCollections", profile->has_collections);
     packed_flag(json, "canTellGrowth", profile->sample_count >= TREND_FEWEST_SAMPLES);
@@ -197,8 +207,7 @@ static void put_traits(struct packed_json *json, const struct report *report)
     packed_close(json, ']');
     packed_open(json, "costs", '[');
     for (size_t i = 0; i < COST_KINDS; i++) {
-        if (shown_order[i] == COST_UNREACHABLE ? profile->was_scanned
-                                               : shown_order[i] == COST_LEAKED || !is_snapshot)
+        if (has_cost(profile, shown_order[i]))
             packed_text(json, NULL, cost_names[shown_order[i]]);
     }
     packed_close(json, ']');

@@ -42,6 +42,7 @@
  * @property {Cost[]} costs
  * @property {boolean} hasBase
  * @property {boolean} isSnapshot
+ * @property {number} sampleInterval the mean bytes between samples; 0 where every block was recorded
  * @property {boolean} hasCollections so that lifetimes are also known in runs of a collector
  * @property {boolean} canTellGrowth
  * @property {number} peakTime

@@ -1,7 +1,7 @@
 // Small parts that several sections of the page show.
 import {placeOf, remembered} from './data.js';
 import {html, svg} from './dom.js';
-import {amountText, bytesText, changeText, exactText, shortName, whereText} from './format.js';
+import {amountText, bytesText, changeText, exactText, isCount, shortName, whereText} from './format.js';
 import {state} from './state.js';
 import {curveOf, highestStep, sitesOf, wholeSpan} from './sums.js';
 
@@ -64,6 +64,20 @@ export function changeLabel(cost, difference) {
   const direction = difference > 0 ? 'more' : difference < 0 ? 'less' : 'zero';
   return html('data', {value: difference, title: exactText(cost, difference), class: `change ${direction}`},
     difference ? changeText(cost, difference) : 'same');
+}
+
+/**
+ * How far a sampled figure may be off, as in reader/analysis/estimates.c. False where it is exact.
+ * @param {Source} source
+ * @param {import('./sums.js').Costs} costs
+ * @param {Cost} cost
+ */
+export function errorLabel({sampleInterval}, costs, cost) {
+  if (!sampleInterval || isCount(cost) || !costs[cost]) return false;
+  const size = Math.max(2 ** costs.smallestClass / 2, 1);
+  const error = Math.floor(2 * Math.sqrt(costs[cost] * size / Math.expm1(size / sampleInterval)));
+  return html('data', {value: error, class: 'note error', title: '19 in 20 estimates lie within this'},
+    ` ± ${bytesText(error)}`);
 }
 
 /** @param {Site} site */

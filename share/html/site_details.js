@@ -2,7 +2,7 @@
 import {OTHER, childrenOf, placeOf} from './data.js';
 import {html, part} from './dom.js';
 import {bytesText, countText, durationText, plural, shareText, whereText} from './format.js';
-import {amountLabel, changeLabel, placeLabel} from './pieces.js';
+import {amountLabel, changeLabel, errorLabel, placeLabel} from './pieces.js';
 import {change, state} from './state.js';
 import {weigh} from './sums.js';
 
@@ -153,11 +153,13 @@ export function siteDetails(sums, {site, costs, base}) {
   const place = placeOf(sums.source, site.location);
   const cost = costs[state.cost] || base[state.cost] ? state.cost : 'allocations';
   const weights = weigh(sums, sums.source.up, cost);
+  const error = errorLabel(sums.source, costs, cost);
   /** @type {(name: string, title: string, content: Element[]) => Element} */
   const pane = (name, title, content) => html('section', {class: name}, html('h3', {}, title),
     html('div', {tabindex: 0}, ...content.length ? content : [html('p', {class: 'note'}, 'None to show.')]));
   return html('div', {class: 'details'},
     html('p', {class: 'whole-name'}, place.bareName, ' ', html('span', {class: 'where'}, whereText(place, true))),
+    error && html('p', {}, `Estimated ${cost}: `, amountLabel(cost, costs[cost]), error),
     html('p', {}, sizesAndLifetimes(costs, sums.source.hasCollections), ' ',
       html('button', {class: 'link', click: () => findInFlame(place.name)}, 'Find in the flame graph')),
     html('div', {class: 'panes'},

@@ -1,7 +1,7 @@
 // The top of the page: what was recorded, what to beware of, the totals, and the sites that are growing.
 import {fill, html, part} from './dom.js';
 import {COST_WORDS, bytesText, countText, durationText, plural, shareText} from './format.js';
-import {amountLabel, changeLabel, placeLabel, sparkline, trendLabel} from './pieces.js';
+import {amountLabel, changeLabel, errorLabel, placeLabel, sparkline, trendLabel} from './pieces.js';
 import {openSite} from './sites.js';
 
 /** @typedef {import('./sums.js').Sums} Sums */
@@ -75,7 +75,8 @@ function totalTile(sums, cost) {
   const {source, totals, baseTotals} = sums;
   return html('div', {id: `total-${cost}`},
     html('dt', {title: COST_WORDS[cost].meaning}, COST_WORDS[cost].title),
-    html('dd', {}, amountLabel(cost, totals[cost]), source.hasBase && changeLabel(cost, totals[cost] - baseTotals[cost])),
+    html('dd', {}, amountLabel(cost, totals[cost]), errorLabel(source, totals, cost),
+      source.hasBase && changeLabel(cost, totals[cost] - baseTotals[cost])),
     html('dd', {class: 'note'}, totalNote(sums, cost)));
 }
 

@@ -227,6 +227,15 @@ scenarios.snapshot = async (report, page) => {
   assert.ok(totals.unreachable_bytes > 0 && !await page.isVisible('#timeline'));
 };
 
+scenarios.sampled = async (report, page) => {
+  const {totals} = JSON.parse(await report.memreport('--format=json'));
+  assert.match(await report.text('#caveats'), /estimates/);
+  assert.equal(await report.figure('#total-leaked'), totals.leaked_bytes);
+  const error = Number(await page.getAttribute('#total-leaked .error', 'value'));
+  assert.ok(error > 0 && Math.abs(error - totals.leaked_bytes_error) <= 1);
+  assert.equal(await page.locator('#cost-temporary').count(), 0);
+};
+
 scenarios.nothing = async (report) => {
   assert.equal(await report.text('#headline'), 'Nothing was allocated');
   await report.drag(0.2, 0.8);

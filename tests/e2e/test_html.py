@@ -63,6 +63,10 @@ class Page(harness.Test):
         output_of("memattach", "snapshot", "-p", target.pid, "-o", self.trace)
         self.browse("snapshot", self.trace)
 
+    def test_a_sampled_trace_says_how_far_it_may_be_off(self):
+        self.attach_for_its_work(self.start(program("programs/many_paths.c")), options=["--sample=2K"])
+        self.browse("sampled", self.trace)
+
     def test_keys_reach_everything_and_the_fragment_keeps_the_view(self):
         writer = TraceWriter(self.trace)
         writer.churn(forty_sites(writer), 60, 10, seed=1)
