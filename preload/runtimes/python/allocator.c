@@ -147,6 +147,13 @@ static bool may_lead_to_ours(const struct wrapping *wrapping, const struct alloc
            (now->context || !code_range_has(code_range_of(module), (uintptr_t)now->functions[MALLOC]));
 }
 
+static void link_wrappers(enum domain domain)
+{
+    const struct wrapping *wrapping = &wrappings[domain];
+    for (enum function function = 0; function < FUNCTIONS; function++)
+        swap(wrapping->live, function, wrapping->original.functions[function], wrappers[domain][function]);
+}
+
 static bool wrap(const struct exports *module, enum domain domain, allocator_getter *get)
 {
     struct wrapping *wrapping = &wrappings[domain];
@@ -157,8 +164,8 @@ static bool wrap(const struct exports *module, enum domain domain, allocator_get
     wrapping->original = now;
     wrapping->live = wrapping->live ? wrapping->live : find_live(&module->image, domain, get);
     wrapping->may_be_linked = wrapping->live != NULL;
-    for (enum function function = 0; wrapping->live && function < FUNCTIONS; function++)
-        swap(wrapping->live, function, now.functions[function], wrappers[domain][function]);
+    if (wrapping->live)
+        link_wrappers(domain);
     return wrapping->live != NULL;
 }
 
@@ -205,11 +212,22 @@ void python_allocator_unwrap(bool module_is_gone)
     }
 }
 
+RARELY_CALLED static void handle_change(struct recorder *recorder)
+{
+    // From 3.12, a Python that is started anew goes back to its first allocator.
+    const struct wrapping *objects = &wrappings[DOMAIN_OBJECT];
+    if (!objects->live->context && memcmp(objects->live, &objects->original, sizeof objects->original) == 0) {
+        link_wrappers(DOMAIN_MEM);
+        link_wrappers(DOMAIN_OBJECT);
+    } else if (atomic_exchange(&should_check, false)) {
+        record_note(recorder, "the program changed Python's allocator, as tracemalloc does, so the source "
+                              "'python' may miss allocations and frees");
+    }
+}
+
 void python_allocator_check(struct recorder *recorder)
 {
     if (atomic_load_explicit(&should_check, memory_order_acquire) &&
-        unlikely(wrappings[DOMAIN_OBJECT].live->functions[FREE] != object_free) &&
-        atomic_exchange(&should_check, false))
-        record_note(recorder, "the program changed Python's allocator, as tracemalloc does, so the source "
-                              "'python' may miss allocations and frees");
+        unlikely(wrappings[DOMAIN_OBJECT].live->functions[FREE] != object_free))
+        handle_change(recorder);
 }

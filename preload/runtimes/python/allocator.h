@@ -8,5 +8,5 @@ void python_allocator_wrap(struct recorder *recorder, const struct exports *modu
 // Only stores.
 void python_allocator_unwrap(bool module_is_gone);
 
-// Tells the user, once, if the program has put another allocator in the place of ours.
+// If ours has been replaced, wraps the same allocator again, or tells the user once of another.
 void python_allocator_check(struct recorder *recorder);
