@@ -18,6 +18,7 @@ static struct {
     int (*is_finalizing)(void);
     _Atomic enum { UNCHECKED, BEING_CHECKED, CHECKED, LEFT_ALONE } state;
     _Atomic bool visitors_are_out, has_tried_allocator;
+    bool code_type_fits;
     unsigned failed_checks;
 } python;
 
@@ -45,7 +46,8 @@ RARELY_CALLED static bool check_layout(struct recorder *recorder, uintptr_t thre
         return state == CHECKED;
     // A program that links to libpython may use a copy of the exported type. Frames name the real one.
     uintptr_t code_type = 0;
-    enum python_verdict verdict = python_layout_fits_code_type(python.exported_code_type)
+    python.code_type_fits = python.code_type_fits || python_layout_fits_code_type(python.exported_code_type);
+    enum python_verdict verdict = python.code_type_fits
                                       ? python_frames_check(thread, &recorder->unwinder, &code_type)
                                       : PYTHON_LAYOUT_DIFFERS;
     if (verdict == PYTHON_LAYOUT_FITS) {
