@@ -88,7 +88,8 @@ static void start(struct recorder *recorder, const struct exports *module, enum 
 
 static void stop(bool module_is_gone)
 {
-    waiting_session = lua_ready_session = 0;
+    waiting_session = 0;
+    lua_ready_session = 0;
     for (enum hooked function = 0; function < HOOKED_COUNT; function++)
         thunks[function] = 0;
     // A script that never allocates again should get its compiler back too.
@@ -217,6 +218,8 @@ static void walk(struct recorder *recorder, struct script_stack *stack)
         struct lua_slot *slot = lua_user.recent[i];
         if (lua_slot_visit(slot)) {
             is_found = walk_state(recorder, slot, stack);
+            if (is_found && lua_vm.is_luajit && recorder->session->settings.no_jit)
+                no_jit_enforce(slot);
             lua_slot_end_visit(slot);
         }
     }

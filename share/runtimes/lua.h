@@ -8,8 +8,10 @@
 #define LUA_HOOKED(X) \
     X(lua_newstate) \
     X(luaL_newstate) \
-    X(lua_close) X(lua_getallocf) X(lua_setallocf) X(luaJIT_setmode) X(lua_call) X(lua_callk) X(lua_pcall) \
-        X(lua_pcallk) X(lua_cpcall) X(lua_resume)
+    X(lua_close) \
+    X(lua_getallocf) \
+    X(lua_setallocf) \
+    X(luaJIT_setmode) X(lua_call) X(lua_callk) X(lua_pcall) X(lua_pcallk) X(lua_cpcall) X(lua_resume)
 
 // Ends the name of a frame that runs as compiled code. Its line is where that trace starts.
 #define LUA_TRACE_MARK " [trace]"

@@ -92,7 +92,7 @@ ALWAYS_INLINE void *allocate(struct recorder *recorder, struct lua_request *requ
         if (unlikely(recorder->session->settings.no_jit))
             no_jit_enforce(slot);
     }
-    uint64_t stack = record_stack(recorder, native_frame, old);
+    uint64_t stack = record_stack_for(recorder, native_frame, old, size);
     if (old)
         record_resize_begin(recorder, layer, old);
     thread_leave();

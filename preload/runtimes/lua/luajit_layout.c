@@ -4,6 +4,7 @@
 
 // Both lie well inside the one block that holds the main thread, the global state and the compiler.
 enum { GLOBAL_SIZE = 576, SEARCHED_SIZE = 2048 };
+enum { NO_TRACES = 1 }; // as an offset
 
 struct luajit_layout luajit;
 
@@ -58,20 +59,26 @@ static uintptr_t trace_place(const struct luajit_offsets *at, uintptr_t array_pl
     return is_inside ? word_at(array_place) + (uintptr_t)number * at->reference_size : 0;
 }
 
-uintptr_t luajit_trace(uintptr_t global, uint32_t number)
+RARELY_CALLED static size_t find_traces(const struct luajit_offsets *at, uintptr_t global, uint32_t number)
 {
-    enum { NOT_FOUND = 1 };
-    const struct luajit_offsets *at = luajit_offsets(!lua_vm.has_short_references);
-    size_t found = atomic_load_explicit(&luajit.traces_at, memory_order_relaxed);
-    for (size_t offset = ROUND_UP(luajit.current_at, 8); !found; offset += 8) {
+    for (size_t offset = ROUND_UP(luajit.current_at, 8); offset < SEARCHED_SIZE; offset += 8) {
         uintptr_t place = trace_place(at, global + offset, number);
         if (place % 4 == 0 && is_readable(place, at->reference_size) &&
             is_trace(at, luajit_reference(at, place), number))
-            found = luajit.traces_at = offset;
-        else if (offset >= SEARCHED_SIZE)
-            found = luajit.traces_at = NOT_FOUND;
+            return offset;
     }
-    uintptr_t place = found == NOT_FOUND ? 0 : trace_place(at, global + found, number);
+    return NO_TRACES;
+}
+
+uintptr_t luajit_trace(uintptr_t global, uint32_t number)
+{
+    const struct luajit_offsets *at = luajit_offsets(!lua_vm.has_short_references);
+    size_t offset = atomic_load_explicit(&luajit.traces_at, memory_order_relaxed);
+    if (unlikely(!offset)) {
+        offset = find_traces(at, global, number);
+        luajit.traces_at = offset;
+    }
+    uintptr_t place = offset == NO_TRACES ? 0 : trace_place(at, global + offset, number);
     return place ? luajit_reference(at, place) : 0;
 }
 
@@ -163,18 +170,21 @@ static int probe(uintptr_t thread)
     return 0;
 }
 
-// The one word whose lowest bit goes out with the compiler.
-static size_t find_flags(uintptr_t main)
+// The one byte that changes when the compiler is turned off.
+static size_t find_mode(uintptr_t main)
 {
-    uint32_t were_odd[SEARCHED_SIZE / 4 / 32] = {0};
+    uint8_t before[GLOBAL_SIZE];
     uintptr_t global = lua_global_of(main);
-    size_t found = 0;
-    for (size_t i = 0; i < SEARCHED_SIZE / 4; i++)
-        were_odd[i / 32] |= (u32_at(global + 4 * i) & 1) << i % 32;
+    size_t found = 0, count = 0;
+    memcpy(before, (const void *)global, sizeof before);
     lua_vm.api.set_mode(main, 0, 0);
-    for (size_t i = luajit.current_at / 4; i < SEARCHED_SIZE / 4 && !found; i++)
-        found = were_odd[i / 32] >> i % 32 & ~u32_at(global + 4 * i) & 1 ? 4 * i : 0;
-    return found;
+    for (size_t offset = 0; offset < luajit.current_at; offset++) {
+        if (before[offset] == LUAJIT_COMPILER_ON && !byte_at(global + offset)) {
+            found = offset;
+            count++;
+        }
+    }
+    return count == 1 ? found : 0;
 }
 
 // It follows the collector's two settings, which start as 200, and is made for the first light userdata.
@@ -197,7 +207,8 @@ static bool learn_from(uintptr_t main)
     lua_vm.has_short_references = !is_main_thread(luajit_offsets(true), main);
     const struct luajit_offsets *at = luajit_offsets(!lua_vm.has_short_references);
     lua_vm.global_at = at->global;
-    passed_probes = luajit.traces_at = 0;
+    passed_probes = 0;
+    luajit.traces_at = 0;
     if (!is_main_thread(at, main) || !lua_vm_learn_state(main, GLOBAL_SIZE))
         return false;
     size_t segments_at = find_segments(lua_global_of(main));
@@ -205,7 +216,7 @@ static bool learn_from(uintptr_t main)
         api->protected_c_call(main, api->open_jit, NULL) != 0 || !lua_vm_run(main, script, probe) ||
         passed_probes != LENGTH(luajit.after_resume))
         return false;
-    luajit.flags_at = find_flags(main);
+    luajit.mode_at = find_mode(main);
     luajit.segments_at = luajit_reference(at, lua_global_of(main) + segments_at) ? segments_at : 0;
     return true;
 }

@@ -6,6 +6,7 @@
 
 enum { LUAJIT_STRING = 4, LUAJIT_THREAD = 6, LUAJIT_PROTOTYPE, LUAJIT_FUNCTION, LUAJIT_TRACE };
 enum { LUAJIT_LUA_FUNCTION, LUAJIT_C_FUNCTION }; // the others are built in
+enum { LUAJIT_COMPILER_ON = 0x10, LUAJIT_COMPILING = 0x20 }; // in the dispatch mode
 enum { LUAJIT_SLOT = 8, LUAJIT_INSTRUCTION = 4 };
 
 struct luajit_offsets {
@@ -31,7 +32,7 @@ ALWAYS_INLINE const struct luajit_offsets *luajit_offsets(bool is_gc64)
 
 struct luajit_layout {
     size_t activity_at, current_at; // vmstate and cur_L
-    size_t flags_at; // the compiler's; 0 if it was built without one
+    size_t mode_at; // the dispatch mode; 0 if it was built without a compiler
     size_t segments_at; // the table of light userdata's segments; 0 in builds without one
     _Atomic size_t traces_at; // 0 until a trace has been seen
     size_t string_header, c_frame_size;

@@ -5,9 +5,9 @@
 enum { MODE_OFF = 0, MODE_ON = 0x100, MODE_FLUSH = 0x200 };
 enum { COUNT_EVENT = 3, COUNT_MASK = 1 << COUNT_EVENT };
 
-static bool is_on(const struct lua_slot *slot)
+static uint8_t mode_of(const struct lua_slot *slot)
 {
-    return luajit.flags_at && u32_at(slot->main + lua_vm.main_to_global + luajit.flags_at) & 1;
+    return byte_at(slot->main + lua_vm.main_to_global + luajit.mode_at);
 }
 
 static bool is_wanted_off(void)
@@ -35,12 +35,15 @@ static void switch_jit(uintptr_t thread, union lua_record *record)
         return;
     }
     jit->is_busy = true;
-    lua_vm.api.set_hook(thread, jit->hook, jit->mask, jit->count);
-    bool off = is_wanted_off(), was_on = jit->must_restore || is_on(slot);
+    bool off = is_wanted_off(), was_on = jit->must_restore || mode_of(slot) & LUAJIT_COMPILER_ON;
     lua_vm.api.set_mode(thread, 0, was_on && !off ? MODE_ON : MODE_OFF);
-    if (off)
-        lua_vm.api.set_mode(thread, 0, MODE_FLUSH);
     jit->must_restore = off && was_on;
+    // The compiler gives up at the next instruction, and then still needs the trace that it started from.
+    if (!off || !(mode_of(slot) & LUAJIT_COMPILING)) {
+        if (off)
+            lua_vm.api.set_mode(thread, 0, MODE_FLUSH);
+        lua_vm.api.set_hook(thread, jit->hook, jit->mask, jit->count);
+    }
     jit->is_busy = false;
 }
 
@@ -64,7 +67,7 @@ void no_jit_enforce(struct lua_slot *slot)
 {
     int32_t activity = luajit_activity(slot->main + lua_vm.main_to_global);
     // Traces outlive jit.off().
-    if (activity >= luajit.in_c && (activity > 0 || is_on(slot)))
+    if (luajit.mode_at && activity >= luajit.in_c && (activity > 0 || mode_of(slot) & LUAJIT_COMPILER_ON))
         request_switch(slot);
 }
 

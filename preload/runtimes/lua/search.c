@@ -72,11 +72,16 @@ static struct lua_slot *adopt(const struct search *search, uintptr_t global)
     return slot;
 }
 
-// lua_close runs finalizers, and may have begun before it was hooked.
-static bool is_closing(const struct search *search, const struct luajit_offsets *at, uintptr_t main)
+static uintptr_t fetch_c_frame(const struct search *search, uintptr_t place)
 {
-    for (uintptr_t inner = 0, c_frame = fetch(search, main + at->c_frame, 8) & ~(uintptr_t)3; c_frame > inner;
-         inner = c_frame, c_frame = fetch(search, c_frame + at->outer, 8) & ~(uintptr_t)3) {
+    return fetch(search, place, sizeof place) & ~(uintptr_t)3;
+}
+
+// lua_close runs finalizers, and may have begun before it was hooked.
+static bool is_inside_close(const struct search *search, const struct luajit_offsets *at, uintptr_t c_frame)
+{
+    for (uintptr_t inner = 0; c_frame > inner;
+         inner = c_frame, c_frame = fetch_c_frame(search, c_frame + at->outer)) {
         if (fetch(search, luajit_return_place(c_frame), 8) - lua_vm.close.address < lua_vm.close.size)
             return true;
     }
@@ -87,17 +92,22 @@ static bool is_closing(const struct search *search, const struct luajit_offsets 
 static void consider_luajit(const struct search *search, uintptr_t place, uintptr_t word)
 {
     const struct luajit_offsets *at = luajit_offsets(!lua_vm.has_short_references);
-    if (!lua_is_in_module(word))
+    if (!lua_is_in_module(word) || word - lua_vm.close.address < lua_vm.close.size)
         return;
     uintptr_t c_frame = place + sizeof word - luajit.c_frame_size;
     uintptr_t thread = fetch(search, c_frame + at->thread, at->reference_size);
-    if ((fetch(search, thread + at->c_frame, 8) & ~(uintptr_t)3) != c_frame)
+    if (fetch_c_frame(search, thread + at->c_frame) != c_frame)
         return;
     uintptr_t global = global_of(search, thread, at->type, LUAJIT_THREAD);
-    if (!global || is_closing(search, at, global - lua_vm.main_to_global))
-        return;
-    struct lua_slot *slot = adopt(search, global);
-    if (slot && search->is_own && search->recorder->session->settings.no_jit)
+    uintptr_t main = global - lua_vm.main_to_global;
+    struct lua_slot *slot = NULL;
+    // The last look shows that it was running all the while.
+    if (global && !is_inside_close(search, at, fetch_c_frame(search, main + at->c_frame)) &&
+        fetch_c_frame(search, thread + at->c_frame) == c_frame)
+        slot = adopt(search, global);
+    // This thread may have been stopped anywhere. In a C function, the VM is at rest.
+    if (slot && search->is_own && search->recorder->session->settings.no_jit &&
+        luajit_activity(global) == luajit.in_c)
         no_jit_enforce(slot);
 }
 

@@ -108,7 +108,7 @@ void lua_slot_end_visit(struct lua_slot *slot)
 
 void lua_slot_tell_total(struct recorder *recorder, struct lua_slot *slot, uint64_t total)
 {
-    uint64_t sum = sum_of_totals += total - slot->total;
+    uint64_t gained = total - slot->total, sum = atomic_fetch_add(&sum_of_totals, gained) + gained;
     slot->total = total;
     slot->untold = 0;
     if (recorder) {

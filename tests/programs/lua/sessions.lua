@@ -1,9 +1,9 @@
 -- For nginx: remembers each request for good.
-local seen, count = {}, 0
+local sessions, count = {}, 0
 
-return function()
+return function() -- handler
   count = count + 1
-  local reply = { "request ", count }
-  seen[ngx.var.request_id] = count -- leak
+  local reply = "request " .. count
+  sessions["session " .. count] = { number = count, reply_size = #reply, started = ngx.now() } -- leak
   ngx.say(reply)
 end
