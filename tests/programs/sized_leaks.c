@@ -6,8 +6,10 @@
 
 enum { LEAKED = 100000000 };
 
+typedef void *pointer;
+
 #define DEFINE_LEAK(name, size, call) \
-    FRAME void *name(void *unused) \
+    FRAME pointer name(pointer unused) \
     { \
         for (size_t bytes = 0; bytes < LEAKED; bytes += (size)) \
             keep(call); \
