@@ -28,6 +28,8 @@ class Lint(harness.Test):
         includes += [f"-I{part}/arch/x86_64" for part in ("share", "attach", "preload")]
         common = ["-D_GNU_SOURCE", "-include", harness.BUILD / "config.h", '-DBINDIR="/b"', '-DHELPERDIR="/h"',
                   '-DSOURCEDIR="."', *includes]
+        # The analyzer's own budget of 225,000 states for each function would take several times as long.
+        common += ["-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={os.environ.get('MEMATTACH_ANALYZER_STATES', 25000)}"]
 
         def findings(name):
             first_build = re.search("^// build: .*", (TOP / name).read_text(), re.M)
