@@ -167,6 +167,8 @@ static void limit_self(void)
 int symbol_worker_main(int socket)
 {
     static known_modules modules;
+    // It was started as /proc/self/exe.
+    prctl(PR_SET_NAME, "memattach-names");
     limit_self();
     while (serve_request(socket, &modules))
         continue;

@@ -8,23 +8,41 @@ from harness import children_of, output_of, report, wait_until
 
 
 class Servers(harness.Test):
-    def test_redis_leaks_what_it_says_it_uses(self):
+    def start_redis(self):
         harness.need("redis-server", "redis-cli")
         address = self.folder / "redis.sock"
         server = self.spawn("redis-server", "--port", "0", "--unixsocket", address, "--save", "")
         server.expect("(?i)ready to accept connections")
+        return server, address
+
+    def fill_redis(self, address):
+        commands = "".join(f"SET key:{number} {'v' * 1000}\r\n" for number in range(50000))
+        self.assertIn("errors: 0, replies: 50000", output_of("redis-cli", "-s", address, "--pipe", input=commands))
+
+    def test_redis_leaks_what_it_says_it_uses(self):
+        server, address = self.start_redis()
 
         def used_memory():
             return int(re.search(r"used_memory:(\d+)", output_of("redis-cli", "-s", address, "info", "memory"))[1])
 
         before = used_memory()
         memattach = self.attach(server.pid)
-        commands = "".join(f"SET key:{number} {'v' * 1000}\r\n" for number in range(50000))
-        self.assertIn("errors: 0, replies: 50000", output_of("redis-cli", "-s", address, "--pipe", input=commands))
+        self.fill_redis(address)
         growth = used_memory() - before
         memattach.detach()
         self.assertAlmostEqual(report(self.trace)["totals"]["leaked_bytes"] / growth, 1, delta=0.1)
         self.assertEqual(output_of("redis-cli", "-s", address, "dbsize").strip(), "50000")
+
+    def test_redis_faults_what_its_rss_grows_by(self):
+        server, address = self.start_redis()
+        memattach = self.attach(server.pid, "--track=faults")
+        before = int(harness.status_field(server.pid, "RssAnon"))
+        self.fill_redis(address)
+        growth = (int(harness.status_field(server.pid, "RssAnon")) - before) * 1024
+        memattach.detach()
+        summary = report(self.trace)
+        (anonymous,) = (group["leaked_bytes"] for group in summary["groups"] if group["name"] == "[anonymous]")
+        self.assertAlmostEqual((anonymous + summary["lost_faults"] * 4096) / growth, 1, delta=0.05)
 
     def start_nginx(self):
         with socket.create_server(("127.0.0.1", 0)) as probe:
