@@ -72,6 +72,15 @@ static bool has_source(const struct profile *profile, const char *name)
     return false;
 }
 
+static const char *where_to_look(const struct page *page)
+{
+    if (has_source(page->profile, "faults"))
+        return report_is_of(page->report, "faults") ? "" : " --source=faults shows who touched it.";
+    if (has_source(page->profile, "mmap"))
+        return " --source=mmap shows who mapped it; to see who touches it, record with --track=faults.";
+    return " To see whose it is, record with --track=mmap,faults.";
+}
+
 static void put_verdict(const struct page *page)
 {
     enum { NOTABLE_BYTES = 8 << 20 };
@@ -86,11 +95,8 @@ static void put_verdict(const struct page *page)
                 "malloc_trim(0) after a burst of frees.\n",
                 style->warning, style->plain);
     else if (anonymous > NOTABLE_BYTES && anonymous > account_rss_growth(account) / 2)
-        fprintf(page->out, "Most of the growth is not malloc's. %s\n",
-                has_source(profile, "faults") ? "--source=faults shows who touched it."
-                : has_source(profile, "mmap")
-                    ? "--source=mmap shows who mapped it; to see who touches it, record with --track=faults."
-                    : "To see whose it is, record with --track=mmap,faults.");
+        fprintf(page->out, "Most of the growth is %s.%s\n",
+                has_source(profile, "heap") ? "not malloc's" : "outside glibc's heaps", where_to_look(page));
     fputs(style->dim, page->out);
     if (profile->traces.items[0].attached && has_source(profile, "heap"))
         fputs("Blocks older than the attach count as the allocator's.\n", page->out);

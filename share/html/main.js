@@ -70,7 +70,7 @@ function showFailure(problem) {
   document.body.setAttribute('aria-busy', 'false');
   fill(part('caveats'), html('p', {}, 'DecompressionStream' in window ?
     `This report cannot be shown (${problem}). If the file was cut off, copy it again.` :
-    'This browser is too old for the report. Use Chrome 90, Firefox 113, Safari 16.4 or later.'));
+    'This browser is too old for the report, which needs DecompressionStream. Use a newer one.'));
 }
 
 /** @type {Map<string, unknown[]>} */
