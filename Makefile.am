@@ -16,31 +16,37 @@ WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
 
 libshare_a_SOURCES = \
-	share/arch/x86_64/frames.h share/arch/x86_64/machine.h share/arch/x86_64/thunk.c share/control.c \
-	share/control.h share/fault_events.c share/fault_events.h share/library.h share/mapping_calls.h \
-	share/patch/elf_image.c share/patch/elf_image.h share/patch/plan.c share/patch/plan.h \
-	share/patch/thunk.h share/pools.h share/runtimes/lua.h share/runtimes/markers.h \
-	share/runtimes/postgres.h share/runtimes/python.h share/runtimes/ruby.h share/sources.h \
-	share/unwind/eh_frame.c share/unwind/eh_frame.h share/unwind/rule.h share/util/build_id.h \
-	share/util/compiler.h share/util/cursor.h share/util/error.c share/util/error.h share/util/files.c \
-	share/util/files.h share/util/getopt_error.h share/util/hash.h share/util/id_map.c \
-	share/util/id_map.h share/util/memory.c share/util/memory.h share/util/proc.c share/util/proc.h \
+	share/arch/x86_64/frames.h share/arch/x86_64/machine.h share/arch/x86_64/registers.h \
+	share/arch/x86_64/thunk.c share/control.c share/control.h share/fault_events.c share/fault_events.h \
+	share/frozen.h share/library.h share/live_host.h share/mapping_calls.h share/patch/elf_image.c \
+	share/patch/elf_image.h share/patch/plan.c share/patch/plan.h share/patch/thunk.h share/pools.h \
+	share/runtimes/lua.h share/runtimes/markers.h share/runtimes/postgres.h share/runtimes/python.h \
+	share/runtimes/ruby.h share/snapshot.h share/sources.h share/unwind/eh_frame.c \
+	share/unwind/eh_frame.h share/unwind/rule.h share/util/build_id.h share/util/compiler.h \
+	share/util/cursor.h share/util/error.c share/util/error.h share/util/files.c share/util/files.h \
+	share/util/getopt_error.h share/util/hash.h share/util/id_map.c share/util/id_map.h \
+	share/util/memory.c share/util/memory.h share/util/proc.c share/util/proc.h \
 	share/util/string_pool.c share/util/string_pool.h share/util/text.c share/util/text.h \
 	share/util/units.c share/util/units.h share/wire.h
 
 libattach_a_SOURCES = \
 	attach/activity.c attach/activity.h attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/bpf.c \
-	attach/bpf.h attach/channel.c attach/channel.h attach/console.c attach/console.h attach/helpers.c \
+	attach/bpf.h attach/channel.c attach/channel.h attach/console.c attach/console.h attach/freeze.c \
+	attach/freeze.h attach/freeze_copy.c attach/freeze_copy.h attach/freeze_description.c \
+	attach/freeze_description.h attach/freeze_map.c attach/freeze_map.h attach/freeze_room.c \
+	attach/freeze_room.h attach/function_table.c attach/function_table.h attach/helpers.c \
 	attach/helpers.h attach/hook_sites.c attach/hook_sites.h attach/hooking.c attach/hooking.h \
 	attach/joining.c attach/joining.h attach/jumps.c attach/jumps.h attach/launch.c attach/launch.h \
 	attach/leak_scan.c attach/leak_scan.h attach/live.c attach/live.h attach/load_library.c \
 	attach/load_library.h attach/modules.c attach/modules.h attach/options.c attach/options.h \
-	attach/output.c attach/output.h attach/pools.c attach/pools.h attach/program_check.c \
-	attach/program_check.h attach/recording.c attach/recording.h attach/remote.c attach/remote.h \
-	attach/remote_stack.c attach/remote_stack.h attach/safe_point.c attach/safe_point.h \
-	attach/seccomp.c attach/seccomp.h attach/signals.c attach/signals.h attach/snapshot.c \
-	attach/snapshot.h attach/supervisor.c attach/supervisor.h attach/target.c attach/target.h \
-	attach/tracee.c attach/tracee.h attach/world.c attach/world.h
+	attach/output.c attach/output.h attach/pool_files.c attach/pool_files.h attach/pool_spec.c \
+	attach/pool_spec.h attach/pools.c attach/pools.h attach/program_check.c attach/program_check.h \
+	attach/recording.c attach/recording.h attach/remote.c attach/remote.h attach/remote_stack.c \
+	attach/remote_stack.h attach/safe_point.c attach/safe_point.h attach/seccomp.c attach/seccomp.h \
+	attach/signals.c attach/signals.h attach/snapshot.c attach/snapshot.h attach/snapshot_options.c \
+	attach/snapshot_options.h attach/snapshot_reader.c attach/snapshot_reader.h attach/supervisor.c \
+	attach/supervisor.h attach/target.c attach/target.h attach/tracee.c attach/tracee.h attach/world.c \
+	attach/world.h
 ATTACH_LIBS = libattach.a libshare.a $(UNWIND_LIBS) $(ELF_LIBS) $(ZYDIS_LIBS)
 memattach_SOURCES = attach/main.c
 memattach_LDADD = $(ATTACH_LIBS)
@@ -55,15 +61,29 @@ libreader_a_SOURCES = \
 	reader/analysis/selection.c reader/analysis/selection.h reader/analysis/sites.c \
 	reader/analysis/sites.h reader/analysis/suppressions.c reader/analysis/suppressions.h \
 	reader/analysis/tallies.c reader/analysis/tallies.h reader/analysis/timeline.c \
-	reader/analysis/timeline.h reader/analysis/trend.c reader/analysis/trend.h reader/heapwalk/main.c \
-	reader/heapwalk/main.h reader/live/follow.c reader/live/follow.h reader/record/blocks.c \
-	reader/record/blocks.h reader/record/catalogue.c reader/record/catalogue.h reader/record/events.c \
-	reader/record/events.h reader/record/faults/faults.c reader/record/faults/faults.h \
-	reader/record/faults/files.c reader/record/faults/files.h reader/record/faults/rings.c \
-	reader/record/faults/rings.h reader/record/faults/sampled_stack.c \
-	reader/record/faults/sampled_stack.h reader/record/faults/unwind_tables.c \
-	reader/record/faults/unwind_tables.h reader/record/gauges.c reader/record/gauges.h \
-	reader/record/intake.c reader/record/intake.h reader/record/layer_events.c \
+	reader/analysis/timeline.h reader/analysis/trend.c reader/analysis/trend.h \
+	reader/heapwalk/arch/x86_64/stacks.c reader/heapwalk/arenas.c reader/heapwalk/arenas.h \
+	reader/heapwalk/block_index.c reader/heapwalk/block_index.h reader/heapwalk/census.c \
+	reader/heapwalk/census.h reader/heapwalk/chunks.c reader/heapwalk/chunks.h reader/heapwalk/core.c \
+	reader/heapwalk/core.h reader/heapwalk/explain.c reader/heapwalk/explain.h \
+	reader/heapwalk/free_lists.c reader/heapwalk/free_lists.h reader/heapwalk/graph.c \
+	reader/heapwalk/graph.h reader/heapwalk/heap.c reader/heapwalk/heap.h reader/heapwalk/jemalloc.c \
+	reader/heapwalk/jemalloc.h reader/heapwalk/live.c reader/heapwalk/live.h reader/heapwalk/main.c \
+	reader/heapwalk/main.h reader/heapwalk/mapped_chunks.c reader/heapwalk/mapped_chunks.h \
+	reader/heapwalk/modules.c reader/heapwalk/modules.h reader/heapwalk/reach.c reader/heapwalk/reach.h \
+	reader/heapwalk/segments.c reader/heapwalk/segments.h reader/heapwalk/space.c \
+	reader/heapwalk/space.h reader/heapwalk/spans.c reader/heapwalk/spans.h reader/heapwalk/stacks.h \
+	reader/heapwalk/trace.c reader/heapwalk/trace.h reader/heapwalk/types.c reader/heapwalk/types.h \
+	reader/heapwalk/variables.c reader/heapwalk/variables.h reader/live/book.c reader/live/book.h \
+	reader/live/feed.c reader/live/feed.h reader/live/follow.c reader/live/follow.h reader/live/keys.c \
+	reader/live/screen.c reader/live/survey.c reader/live/survey.h reader/live/terminal.c \
+	reader/live/terminal.h reader/live/view.h reader/record/blocks.c reader/record/blocks.h \
+	reader/record/catalogue.c reader/record/catalogue.h reader/record/events.c reader/record/events.h \
+	reader/record/faults/faults.c reader/record/faults/faults.h reader/record/faults/files.c \
+	reader/record/faults/files.h reader/record/faults/rings.c reader/record/faults/rings.h \
+	reader/record/faults/sampled_stack.c reader/record/faults/sampled_stack.h \
+	reader/record/faults/unwind_tables.c reader/record/faults/unwind_tables.h reader/record/gauges.c \
+	reader/record/gauges.h reader/record/intake.c reader/record/intake.h reader/record/layer_events.c \
 	reader/record/layer_events.h reader/record/layers.c reader/record/layers.h reader/record/ledger.c \
 	reader/record/ledger.h reader/record/lost_blocks.c reader/record/lost_blocks.h \
 	reader/record/mappings.c reader/record/mappings.h reader/record/merge.c reader/record/merge.h \
@@ -71,21 +91,25 @@ libreader_a_SOURCES = \
 	reader/record/pools.h reader/record/readings.c reader/record/readings.h reader/record/recorder.c \
 	reader/record/recorder.h reader/record/scribe.c reader/record/scribe.h reader/record/spans.c \
 	reader/record/spans.h reader/record/survey.c reader/record/survey.h reader/record/surveyor.c \
-	reader/record/surveyor.h reader/report/folded.c reader/report/html.c reader/report/json.c \
-	reader/report/lines.c reader/report/massif.c reader/report/options.c reader/report/options.h \
-	reader/report/page.c reader/report/page.h reader/report/pprof.c reader/report/report.c \
-	reader/report/report.h reader/report/snapshot.c reader/report/snapshot.h reader/report/style.c \
-	reader/report/style.h reader/report/svg.c reader/report/text.c reader/report/text_account.c \
-	reader/report/text_sites.c reader/report/text_tree.c reader/symbols/afterwards.c \
-	reader/symbols/afterwards.h reader/symbols/client.c reader/symbols/client.h \
-	reader/symbols/debug_info.c reader/symbols/debug_info.h reader/symbols/elf_file.c \
-	reader/symbols/elf_file.h reader/symbols/exports.c reader/symbols/exports.h reader/symbols/names.c \
-	reader/symbols/names.h reader/symbols/perf_map.c reader/symbols/perf_map.h reader/symbols/ranges.c \
-	reader/symbols/ranges.h reader/symbols/request.h reader/symbols/resolver.c \
-	reader/symbols/resolver.h reader/symbols/worker.c reader/symbols/worker.h reader/trace/buffer.c \
-	reader/trace/buffer.h reader/trace/chunk_reader.c reader/trace/chunk_reader.h \
-	reader/trace/file_reader.c reader/trace/file_reader.h reader/trace/file_writer.c \
-	reader/trace/file_writer.h reader/trace/format.h reader/trace/table_reader.h
+	reader/record/surveyor.h reader/report/folded.c reader/report/html.c reader/report/html_cells.c \
+	reader/report/html_cells.h reader/report/html_json.c reader/report/html_json.h \
+	reader/report/html_source.c reader/report/html_source.h reader/report/html_trees.c \
+	reader/report/html_trees.h reader/report/json.c reader/report/lines.c reader/report/massif.c \
+	reader/report/options.c reader/report/options.h reader/report/page.c reader/report/page.h \
+	reader/report/pprof.c reader/report/report.c reader/report/report.h reader/report/snapshot.c \
+	reader/report/snapshot.h reader/report/snapshot_json.c reader/report/snapshot_summary.c \
+	reader/report/snapshot_summary.h reader/report/style.c reader/report/style.h reader/report/svg.c \
+	reader/report/text.c reader/report/text_account.c reader/report/text_sites.c \
+	reader/report/text_tree.c reader/symbols/afterwards.c reader/symbols/afterwards.h \
+	reader/symbols/client.c reader/symbols/client.h reader/symbols/debug_info.c \
+	reader/symbols/debug_info.h reader/symbols/elf_file.c reader/symbols/elf_file.h \
+	reader/symbols/exports.c reader/symbols/exports.h reader/symbols/names.c reader/symbols/names.h \
+	reader/symbols/perf_map.c reader/symbols/perf_map.h reader/symbols/ranges.c reader/symbols/ranges.h \
+	reader/symbols/request.h reader/symbols/resolver.c reader/symbols/resolver.h \
+	reader/symbols/worker.c reader/symbols/worker.h reader/trace/buffer.c reader/trace/buffer.h \
+	reader/trace/chunk_reader.c reader/trace/chunk_reader.h reader/trace/file_reader.c \
+	reader/trace/file_reader.h reader/trace/file_writer.c reader/trace/file_writer.h \
+	reader/trace/format.h reader/trace/snapshot_format.h reader/trace/table_reader.h
 READER_LIBS = libreader.a libshare.a $(ZSTD_LIBS) $(DW_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(IBERTY_LIBS) -lm
 memattach_reader_SOURCES = reader/record/main.c
 memattach_reader_LDADD = $(READER_LIBS)
@@ -98,19 +122,27 @@ libmemattach_preload_so_SOURCES = \
 	preload/arch/x86_64/any_call.c preload/arch/x86_64/guard.c preload/arch/x86_64/guest.h \
 	preload/call.h preload/channel.c preload/channel.h preload/environment.c preload/environment.h \
 	preload/exports.c preload/exports.h preload/follow.c preload/follow.h preload/gate.c preload/gate.h \
-	preload/hooks/exec.c preload/hooks/exec.h preload/hooks/exit.c preload/hooks/exit.h \
-	preload/hooks/heap.c preload/hooks/heap.h preload/hooks/mappings.c preload/hooks/mappings.h \
-	preload/hooks/pools.c preload/hooks/pools.h preload/hooks/sampled.c preload/hooks/sampled.h \
-	preload/interface.c preload/interface.h preload/join.c preload/join.h preload/loader.c \
-	preload/loader.h preload/module_layout.c preload/module_layout.h preload/new_modules.c \
-	preload/new_modules.h preload/patching.c preload/patching.h preload/record.c preload/record.h \
-	preload/runtimes/lua.c preload/runtimes/postgres.c preload/runtimes/python.c \
-	preload/runtimes/ruby.c preload/runtimes/runtime.h preload/runtimes/runtimes.c \
+	preload/hooks/api.c preload/hooks/api.h preload/hooks/exec.c preload/hooks/exec.h \
+	preload/hooks/exit.c preload/hooks/exit.h preload/hooks/heap.c preload/hooks/heap.h \
+	preload/hooks/mappings.c preload/hooks/mappings.h preload/hooks/pools.c preload/hooks/pools.h \
+	preload/hooks/sampled.c preload/hooks/sampled.h preload/interface.c preload/interface.h \
+	preload/join.c preload/join.h preload/loader.c preload/loader.h preload/module_layout.c \
+	preload/module_layout.h preload/new_modules.c preload/new_modules.h preload/patching.c \
+	preload/patching.h preload/record.c preload/record.h preload/runtimes/callers.h \
+	preload/runtimes/key_cache.h preload/runtimes/lua.c preload/runtimes/postgres.c \
+	preload/runtimes/python.c preload/runtimes/python/allocator.c preload/runtimes/python/allocator.h \
+	preload/runtimes/python/code.c preload/runtimes/python/code.h preload/runtimes/python/frames.c \
+	preload/runtimes/python/frames.h preload/runtimes/python/layout.c preload/runtimes/python/layout.h \
+	preload/runtimes/ruby.c preload/runtimes/ruby/api.c preload/runtimes/ruby/api.h \
+	preload/runtimes/ruby/context.c preload/runtimes/ruby/context.h preload/runtimes/ruby/frames.c \
+	preload/runtimes/ruby/frames.h preload/runtimes/ruby/layout.h preload/runtimes/ruby/placement.c \
+	preload/runtimes/ruby/placement.h preload/runtimes/runtime.h preload/runtimes/runtimes.c \
 	preload/runtimes/runtimes.h preload/runtimes/script_stack.c preload/runtimes/script_stack.h \
-	preload/sampling.c preload/sampling.h preload/sent_stacks.c preload/sent_stacks.h preload/session.c \
-	preload/session.h preload/startup.c preload/stream.c preload/stream.h preload/system.h \
-	preload/thread.c preload/thread.h preload/unwind/code_map.c preload/unwind/code_map.h \
-	preload/unwind/unwinder.c preload/unwind/unwinder.h share/patch/elf_image.c share/unwind/eh_frame.c
+	preload/runtimes/visitors.c preload/runtimes/visitors.h preload/sampling.c preload/sampling.h \
+	preload/segments.h preload/sent_stacks.c preload/sent_stacks.h preload/session.c preload/session.h \
+	preload/startup.c preload/stream.c preload/stream.h preload/system.h preload/thread.c \
+	preload/thread.h preload/unwind/code_map.c preload/unwind/code_map.h preload/unwind/unwinder.c \
+	preload/unwind/unwinder.h share/patch/elf_image.c share/unwind/eh_frame.c
 # The stack protector and fortified functions abort, which a guest must not.
 # initial-exec: with any other model, the first use of a thread-local could call malloc.
 libmemattach_preload_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden \
@@ -121,12 +153,57 @@ libmemattach_preload_so_LDFLAGS = -shared -Wl,-z,now,-z,nodelete,-z,initfirst,-z
 	-Wl,--version-script=$(srcdir)/preload/library.map
 EXTRA_libmemattach_preload_so_DEPENDENCIES = preload/library.map
 
+PAGE_FILES = \
+	share/html/account.js share/html/body.html share/html/data.js share/html/dom.js share/html/flame.js \
+	share/html/flame_layout.js share/html/format.js share/html/main.js share/html/page.css \
+	share/html/pieces.js share/html/site_details.js share/html/sites.js share/html/state.js \
+	share/html/sums.js share/html/timeline.js share/html/verdict.js
+PAGE_OBJECT = reader/report/html.$(OBJEXT)
+$(PAGE_OBJECT): $(PAGE_FILES)
+
+# Built into memattach, and installed as examples.
+poolsdir = $(pkgdatadir)/pools
+dist_pools_DATA = share/pools/apr.pool share/pools/nginx.pool share/pools/palloc.pool
+READY_SPECS_OBJECT = attach/pool_files.$(OBJEXT)
+$(READY_SPECS_OBJECT): $(dist_pools_DATA)
+
+include_HEADERS = share/include/memattach.h
+
+# A "program" in the library folder, as the project does without libtool. It is loaded into other
+# programs, so it is never built with sanitizers. nodelete: a recording outlives a dlclose.
+apidir = $(libdir)
+api_PROGRAMS = libmemattach.so.0
+libmemattach_so_0_SOURCES = share/api/calls.c share/api/control.c share/api/spawn.c share/api/spawn.h
+libmemattach_so_0_CFLAGS = -std=gnu11 -pthread $(WARNINGS) -fPIC -ftls-model=initial-exec \
+	-fasynchronous-unwind-tables
+libmemattach_so_0_LDFLAGS = -shared -Wl,-soname,libmemattach.so.0,-z,now,-z,nodelete,-z,defs \
+	-Wl,--version-script=$(srcdir)/share/api/library.map
+libmemattach_so_0_LDADD = -ldl
+EXTRA_libmemattach_so_0_DEPENDENCIES = share/api/library.map
+
+noinst_DATA = libmemattach.so
+libmemattach.so:
+	$(AM_V_GEN)ln -sf libmemattach.so.0 $@
+install-data-hook:
+	ln -sf libmemattach.so.0 '$(DESTDIR)$(libdir)/libmemattach.so'
+uninstall-hook:
+	rm -f '$(DESTDIR)$(libdir)/libmemattach.so'
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = memattach.pc libmemattach.pc
+$(pkgconfig_DATA): share/api/memattach.pc.in share/api/libmemattach.pc.in Makefile
+	$(AM_V_GEN)sed -e 's|[@]includedir@|$(includedir)|' -e 's|[@]libdir@|$(libdir)|' \
+		-e 's|[@]VERSION@|$(VERSION)|' $(srcdir)/share/api/$@.in >$@
+
+MOSTLYCLEANFILES = libmemattach.so $(pkgconfig_DATA)
+
 leaky_SOURCES = share/example/leaky.c
 leaky_CFLAGS = -std=gnu11 $(WARNINGS) -g
 
 check_PROGRAMS =
 if HAVE_CMOCKA
-check_PROGRAMS += test_accounting test_layers test_guards test_analysis test_patching test_unwinder test_utilities
+check_PROGRAMS += test_reachability test_accounting test_layers test_guards test_analysis \
+	test_patching test_unwinder test_utilities
 endif
 UNIT_LIBS = libattach.a $(READER_LIBS) $(UNWIND_LIBS) $(ZYDIS_LIBS) $(CMOCKA_LIBS)
 test_accounting_SOURCES = tests/unit/test_accounting.c tests/unit/load_profile.h \
@@ -140,6 +217,8 @@ test_guards_SOURCES = tests/unit/test_guards.c
 test_guards_LDADD = $(UNIT_LIBS)
 test_patching_SOURCES = tests/unit/test_patching.c
 test_patching_LDADD = $(UNIT_LIBS)
+test_reachability_SOURCES = tests/unit/test_reachability.c
+test_reachability_LDADD = $(UNIT_LIBS)
 test_utilities_SOURCES = tests/unit/test_utilities.c
 test_utilities_LDADD = $(UNIT_LIBS)
 # Never with sanitizers, which would take an unwinder's reads for overflows.
@@ -156,19 +235,19 @@ check-programs: all
 check-local:
 	$(srcdir)/tests/run --build . $(SUITES)
 
-dist_man_MANS = man/memattach.1 man/memreport.1 man/memattach-trace.5 man/memattach.7
+dist_man_MANS = man/memattach.1 man/memreport.1 man/memattach-trace.5 man/memattach.7 \
+	man/memattach-snapshot.1 man/memattach.3 man/memattach-pools.7 man/memattach-python.7 \
+	man/memattach-ruby.7
 
 completiondir = $(datadir)/bash-completion/completions
 dist_completion_DATA = share/completion/memattach share/completion/memreport
 dist_doc_DATA = share/example/leaky.c
 
 EXTRA_DIST = README.md HACKING.md quickstart .clang-format .clang-tidy .eslintrc.json \
-	preload/library.map share/flamegraph.js tests/.clang-tidy \
-	tests/run tests/bench tests/cases tests/e2e tests/fuzz tests/programs tests/traces
+	preload/library.map share/flamegraph.js tests/.clang-tidy tests/run tests/bench tests/cases \
+	tests/e2e tests/fuzz tests/programs tests/traces $(PAGE_FILES) share/screenshot.png package.json \
+	package-lock.json tests/browser share/api/library.map share/api/memattach.pc.in \
+	share/api/libmemattach.pc.in
 
-include $(srcdir)/parts/views.am
-include $(srcdir)/parts/heapwalk.am
-include $(srcdir)/parts/pools.am
 include $(srcdir)/parts/lua.am
-include $(srcdir)/parts/scripts.am
 include $(srcdir)/parts/scale.am
