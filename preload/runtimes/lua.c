@@ -84,6 +84,10 @@ static void start(struct recorder *recorder, const struct exports *module, enum 
     lua_search_own_stack(recorder, moment == FOUND_RUNNING ? request->borrowed_stack : THIS_FRAME());
     if (moment == FOUND_RUNNING && lua_vm.is_luajit)
         lua_search_other_stacks(recorder, request->stack_pointers, LENGTH(request->stack_pointers));
+    // Its scripts wait on the stacks of fibers, which no thread is on. It never closes this state.
+    uintptr_t tarantool = exports_find(module, "tarantool_L").address;
+    if (tarantool && lua_vm.is_luajit)
+        lua_search_consider(recorder, word_at(tarantool));
 }
 
 static void stop(bool module_is_gone)

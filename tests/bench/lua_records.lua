@@ -21,7 +21,7 @@ local function layer(inner)
 end
 local serve = layer(layer(layer(layer(handle))))
 local total = 0
-for id = 1, tonumber(arg[1] or 1000000) do
+for id = 1, 300000 do
   total = total + serve(id .. ",user" .. id % 5000 .. ",red" .. id % 7 .. ",blue")
 end
 print(total)

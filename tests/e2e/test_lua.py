@@ -25,6 +25,11 @@ def is_luajit(interpreter):
     return output_of(interpreter, "-e", "print(jit ~= nil) os.exit(0)").strip() == "true"
 
 
+def runs_on_the_main_stack(interpreter):
+    """Tarantool runs scripts on fibers, where its only thread cannot be borrowed."""
+    return Path(interpreter).name != "tarantool"
+
+
 def environment(modules=None):
     native = harness.program("programs/lua/native.c", "gcc -O2 -g -shared -fPIC -pthread")
     return os.environ | {"LUA_PATH": f"{SCRIPTS}/?.lua;;", "LUA_CPATH": f"{modules or native.parent}/?{'.so' if modules else ''}"}
@@ -260,7 +265,7 @@ class Hosts(LuaTest):
         self.assertNotIn("lua", [source["name"] for source in report(self.trace)["sources"]])
         self.assertEqual(list(by_places(folded(self.trace))), [()])
 
-    @for_each()
+    @for_each(runs_on_the_main_stack)
     def test_the_installed_module(self, interpreter):
         version = output_of(interpreter, "-e", "print(_VERSION) os.exit(0)").split()[1]
         prefix = harness.installed_copy(harness.BUILD).parent
@@ -368,7 +373,8 @@ class Stress(LuaTest):
         self.attach_a_hundred_times(self.chosen(False))
 
     def chosen(self, luajit):
-        names = [name for name in INTERPRETERS if shutil.which(name) and is_luajit(name) == luajit]
+        names = [name for name in INTERPRETERS
+                 if shutil.which(name) and is_luajit(name) == luajit and runs_on_the_main_stack(name)]
         if not names:
             raise unittest.SkipTest("no such interpreter is installed")
         return names

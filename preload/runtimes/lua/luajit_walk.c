@@ -14,6 +14,9 @@ enum { DETAIL_TRACE_BIT = 32, DETAIL_SLOT_SHIFT };
 
 enum { HIDDEN = 0 }; // the key of a built-in that is written in Lua
 
+// The keys are random, so a polynomial will do as their hash.
+#define HASH_FACTOR 0x9e3779b97f4a7c15
+
 struct walk {
     struct script_stack *stack;
     uint64_t hash;
@@ -58,8 +61,7 @@ ALWAYS_INLINE void add_frame(const struct luajit_offsets *at, bool pushes, struc
         script_stack_push(
             walk->stack, (struct script_frame){key, walk->c_frame, frame ? walk->thread : prototype, detail});
     }
-    // The keys are random, so this will do.
-    walk->hash = walk->hash * 0x9e3779b97f4a7c15 + key;
+    walk->hash = walk->hash * HASH_FACTOR + key;
     walk->is_trace = false;
     walk->room--;
 }
@@ -92,12 +94,37 @@ ALWAYS_INLINE uintptr_t skip_frameless(const struct luajit_offsets *at, uintptr_
     return c_frame;
 }
 
+// The common case, kept in registers: Lua functions that Lua has called, at instructions seen before.
+ALWAYS_INLINE void add_known_frames(const struct luajit_offsets *at, struct walk *walk,
+                                    uintptr_t *frame_place, uintptr_t *next_place)
+{
+    const struct frame_key *keys = walk->stack->keys.entries;
+    uintptr_t frame = *frame_place, next = *next_place, first = walk->bottom + at->frame_size;
+    uint64_t hash = walk->hash;
+    size_t room = walk->room;
+    for (uintptr_t link; room > 1 && (link = luajit_link(at, frame)) % 4 == 0 && link; room--) {
+        const struct frame_key *known = &keys[next / LUAJIT_INSTRUCTION % FRAME_KEYS];
+        uintptr_t caller = luajit_calling_frame(at, frame, link);
+        if (unlikely(known->code != next || known->key == HIDDEN || caller < first))
+            break;
+        hash = hash * HASH_FACTOR + known->key;
+        frame = caller;
+        next = link;
+    }
+    *frame_place = frame;
+    *next_place = next;
+    walk->hash = hash;
+    walk->room = room;
+}
+
 // Leaves the thread's outermost C frame in `walk`.
 ALWAYS_INLINE void walk_thread(const struct luajit_offsets *at, bool pushes, struct walk *walk,
                                uintptr_t frame, uintptr_t next)
 {
     uintptr_t first = walk->bottom + at->frame_size;
     while (frame >= first && walk->room) {
+        if (!pushes && next && !walk->is_trace)
+            add_known_frames(at, walk, &frame, &next);
         uintptr_t link = luajit_link(at, frame), distance = link & ~(uintptr_t)LINK_KIND;
         if (next && (link & LINK_KIND) != LINK_VARARG)
             add_frame(at, pushes, walk, frame, 0, next);
@@ -201,7 +228,8 @@ ALWAYS_INLINE uint64_t walk_from(const struct luajit_offsets *at, bool pushes, s
                                     : checked(at, frame, luajit_reference(at, c_frame + at->instruction));
         walk_thread(at, pushes, &walk, frame, next);
         last = walk.c_frame;
-        thread = resumer_of(at, &recorder->unwinder, global, last);
+        thread =
+            thread == global - lua_vm.main_to_global ? 0 : resumer_of(at, &recorder->unwinder, global, last);
     }
     if (!walk.hash && lua_request()) {
         walk.c_frame = 1;

@@ -168,6 +168,18 @@ void lua_search_other_stacks(struct recorder *recorder, const uint64_t *stack_po
     search_deinit(&search);
 }
 
+void lua_search_consider(struct recorder *recorder, uintptr_t thread)
+{
+    struct search search;
+    if (!search_init(&search, recorder, false))
+        return;
+    uintptr_t global =
+        global_of(&search, thread, luajit_offsets(!lua_vm.has_short_references)->type, LUAJIT_THREAD);
+    if (global)
+        adopt(&search, global);
+    search_deinit(&search);
+}
+
 void lua_search_await_end(void)
 {
     uint64_t session_id = gate.session_id;

@@ -28,8 +28,7 @@ take(5000) -- take
 fill(5000) -- fill
 print("while recording:", (jit.status()))
 if arg[1] == "off" then jit.off() end
-print("done")
-io.stdout:flush()
+steps.say_and_wait("done")
 -- Nothing is allocated from here on.
 io.read(1)
 print("afterwards:", (jit.status()), debug.gethook() == (arg[1] == "hook" and count_call or nil))

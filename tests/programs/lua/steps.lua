@@ -1,9 +1,15 @@
 -- The steps of tests/cases/target.h, and strings whose size is known.
 local steps = { native = require("native") }
 
-local function wait(word)
+-- Tarantool waits in its event loop, as a server does.
+function steps.say_and_wait(word)
   io.write(word, "\n")
   io.stdout:flush()
+  if rawget(_G, "_TARANTOOL") then require("socket").iowait(0, "R") end
+end
+
+local function wait(word)
+  steps.say_and_wait(word)
   io.read()
 end
 
