@@ -1,5 +1,6 @@
 """Lua and LuaJIT. MEMATTACH_TEST_LUA names other interpreters to test, in place of the distribution's."""
 import functools
+import math
 import os
 import random
 import re
@@ -239,7 +240,7 @@ class Hosts(LuaTest):
     def test_a_luajit_that_is_loaded_later_and_twice(self):
         harness.need("luajit")
         for mode in ("run", "attach"):
-            program = harness.program("programs/lua/late.c", "gcc -O0 -g -ldl")
+            program = harness.program("programs/lua/late.c", "gcc -O0 -g")
             if mode == "run":
                 target = self.record(program)
                 target.work()
@@ -343,28 +344,28 @@ class Nginx(LuaTest):
 
 
 class Stress(LuaTest):
-    def attach_a_hundred_times(self, interpreters):
-        harness.need(*interpreters)
-        bare = [output_of(name, SCRIPTS / "stress.lua", env=environment()) for name in interpreters]
-        targets = [self.start_script(name, "stress.lua", jit=True) for name in interpreters]
-        chance, recorded = random.Random(8), set()
-        for number in range(100):
-            target = targets[number % len(targets)]
+    def attach_repeatedly(self, interpreter, times):
+        expected = output_of(interpreter, SCRIPTS / "stress.lua", env=environment())
+        target = self.start_script(interpreter, "stress.lua", jit=True)
+        chance, has_lines = random.Random(8), False
+        for _ in range(times):
             options = chance.choice([[], [], ["--no-jit"], ["--free-stacks"], ["-f"]])
             time.sleep(chance.random() / 100)
             memattach = self.spawn("memattach", "-p", target.pid, "-o", "trace.%p.zst", *options)
             if not memattach.find(r"memattach: attached.*\n"):
                 self.fail(f"{memattach.output}the script ended with {target.status()}:\n{target.output}")
-            time.sleep(chance.random() / 30)
+            time.sleep(chance.random() / 50)
             memattach.detach()
             self.assertNotIn("Lua", memattach.output)
-            if target not in recorded and "stress.lua" in harness.run("memreport", self.folder / f"trace.{target.pid}.zst",
-                                                                      "--source=lua", "--cost=allocations").stdout:
-                recorded.add(target)
-        for target, expected in zip(targets, bare):
-            target.finish()
-            self.assertEqual(target.output, expected)
-        self.assertEqual(recorded, set(targets))
+            has_lines = has_lines or "stress.lua" in harness.run("memreport", "--source=lua", "--cost=allocations",
+                                                                 self.folder / f"trace.{target.pid}.zst").stdout
+        target.finish()
+        self.assertEqual(target.output, expected)
+        self.assertTrue(has_lines)
+
+    def attach_a_hundred_times(self, interpreters):
+        for interpreter in interpreters:
+            self.attach_repeatedly(interpreter, math.ceil(100 / len(interpreters)))
 
     def test_luajit_gives_the_same_output(self):
         self.attach_a_hundred_times(self.chosen(True))
