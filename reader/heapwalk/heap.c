@@ -41,7 +41,7 @@ static void put_in_order(struct heap *heap, const block_list *found)
             continue;
         }
         end = end_with_blocks(segment, found);
-        if (segment->block_count)
+        if (segment->block_count && found->items)
             memcpy(heap->blocks + heap->block_count, found->items + segment->first_block,
                    segment->block_count * sizeof *heap->blocks);
         segment->first_block = heap->block_count;

@@ -47,7 +47,8 @@ static int find_storage(struct dl_phdr_info *module, size_t size, void *unused)
 bool ruby_context_init(const struct exports *module, const struct session *session, bool is_forked)
 {
     memset(stacks_inside, 0, sizeof stacks_inside);
-    context_word = failed_searches = 0;
+    context_word = 0;
+    failed_searches = 0;
     starting_vm = NULL;
     // In a child, the loader's lock may belong to a thread that is gone, and the parent's answers hold.
     struct exports loader;
@@ -100,8 +101,10 @@ RARELY_CALLED static size_t search_storage(void)
             starting_vm = vm;
             return 0;
         }
-        if (vm && vm_fits(vm))
-            return context_word = i + 1;
+        if (vm && vm_fits(vm)) {
+            context_word = i + 1;
+            return i + 1;
+        }
     }
     failed_searches += ruby.is_ruby_thread() != 0;
     return 0;
