@@ -120,8 +120,9 @@ $(FLAME_GRAPH_OBJECT): share/flamegraph.js
 
 libmemattach_preload_so_SOURCES = \
 	preload/arch/x86_64/any_call.c preload/arch/x86_64/guard.c preload/arch/x86_64/guest.h \
-	preload/call.h preload/channel.c preload/channel.h preload/environment.c preload/environment.h \
-	preload/exports.c preload/exports.h preload/follow.c preload/follow.h preload/gate.c preload/gate.h \
+	preload/arch/x86_64/lua_entries.c preload/arch/x86_64/lua_entries.h preload/call.h \
+	preload/channel.c preload/channel.h preload/environment.c preload/environment.h preload/exports.c \
+	preload/exports.h preload/follow.c preload/follow.h preload/gate.c preload/gate.h \
 	preload/hooks/api.c preload/hooks/api.h preload/hooks/exec.c preload/hooks/exec.h \
 	preload/hooks/exit.c preload/hooks/exit.h preload/hooks/heap.c preload/hooks/heap.h \
 	preload/hooks/mappings.c preload/hooks/mappings.h preload/hooks/pools.c preload/hooks/pools.h \
@@ -129,8 +130,15 @@ libmemattach_preload_so_SOURCES = \
 	preload/join.c preload/join.h preload/loader.c preload/loader.h preload/module_layout.c \
 	preload/module_layout.h preload/new_modules.c preload/new_modules.h preload/patching.c \
 	preload/patching.h preload/record.c preload/record.h preload/runtimes/callers.h \
-	preload/runtimes/key_cache.h preload/runtimes/lua.c preload/runtimes/postgres.c \
-	preload/runtimes/python.c preload/runtimes/python/allocator.c preload/runtimes/python/allocator.h \
+	preload/runtimes/key_cache.h preload/runtimes/lua.c preload/runtimes/lua/allocator.c \
+	preload/runtimes/lua/luajit.h preload/runtimes/lua/luajit_layout.c \
+	preload/runtimes/lua/luajit_layout.h preload/runtimes/lua/luajit_walk.c \
+	preload/runtimes/lua/names.c preload/runtimes/lua/names.h preload/runtimes/lua/no_jit.c \
+	preload/runtimes/lua/no_jit.h preload/runtimes/lua/puc.h preload/runtimes/lua/puc_layout.c \
+	preload/runtimes/lua/puc_walk.c preload/runtimes/lua/search.c preload/runtimes/lua/search.h \
+	preload/runtimes/lua/states.c preload/runtimes/lua/states.h preload/runtimes/lua/vm.c \
+	preload/runtimes/lua/vm.h preload/runtimes/postgres.c preload/runtimes/python.c \
+	preload/runtimes/python/allocator.c preload/runtimes/python/allocator.h \
 	preload/runtimes/python/code.c preload/runtimes/python/code.h preload/runtimes/python/frames.c \
 	preload/runtimes/python/frames.h preload/runtimes/python/layout.c preload/runtimes/python/layout.h \
 	preload/runtimes/ruby.c preload/runtimes/ruby/api.c preload/runtimes/ruby/api.h \
@@ -197,6 +205,24 @@ $(pkgconfig_DATA): share/api/memattach.pc.in share/api/libmemattach.pc.in Makefi
 
 MOSTLYCLEANFILES = libmemattach.so $(pkgconfig_DATA)
 
+# The module for scripts. Lua looks for it by version; LuaJIT counts as 5.1. Never with sanitizers, as
+# it is loaded into other programs. It finds libmemattach two folders up, in the build folder too.
+luamoduledir = $(libdir)/lua/5.1
+LATER_LUA_VERSIONS = 5.2 5.3 5.4 5.5
+luamodule_PROGRAMS = lua/5.1/memattach.so
+lua_5_1_memattach_so_SOURCES = share/lua/memattach.c
+lua_5_1_memattach_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden -DMEMATTACH_DISABLE
+lua_5_1_memattach_so_LDFLAGS = -shared -Wl,-rpath,'$$ORIGIN/../..'
+lua_5_1_memattach_so_LDADD = libmemattach.so.0
+
+install-data-local:
+	for version in $(LATER_LUA_VERSIONS); do \
+		$(MKDIR_P) '$(DESTDIR)$(libdir)/lua/'$$version && \
+		ln -sf ../5.1/memattach.so '$(DESTDIR)$(libdir)/lua/'$$version/memattach.so || exit; \
+	done
+uninstall-local:
+	for version in $(LATER_LUA_VERSIONS); do rm -f '$(DESTDIR)$(libdir)/lua/'$$version/memattach.so; done
+
 leaky_SOURCES = share/example/leaky.c
 leaky_CFLAGS = -std=gnu11 $(WARNINGS) -g
 
@@ -237,7 +263,7 @@ check-local:
 
 dist_man_MANS = man/memattach.1 man/memreport.1 man/memattach-trace.5 man/memattach.7 \
 	man/memattach-snapshot.1 man/memattach.3 man/memattach-pools.7 man/memattach-python.7 \
-	man/memattach-ruby.7
+	man/memattach-ruby.7 man/memattach-lua.7
 
 completiondir = $(datadir)/bash-completion/completions
 dist_completion_DATA = share/completion/memattach share/completion/memreport
@@ -249,5 +275,4 @@ EXTRA_DIST = README.md HACKING.md quickstart .clang-format .clang-tidy .eslintrc
 	package-lock.json tests/browser share/api/library.map share/api/memattach.pc.in \
 	share/api/libmemattach.pc.in
 
-include $(srcdir)/parts/lua.am
 include $(srcdir)/parts/scale.am
