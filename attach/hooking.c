@@ -229,11 +229,15 @@ static bool install(struct hooking *hooking, const struct session_settings *sett
         if (!read_library(hooking))
             return fail(error, "it ended, or called exec, meanwhile");
         world_await_quiet(hooking->target->pid);
-        if (!make_plan(hooking, warning, error) ||
+        if ((plan == 0 && !make_plan(hooking, warning, error)) ||
             !borrow_thread(hooking, SAFE_FOR_LIBC, ATTACH_PATIENCE_US, error))
             return false;
+        // So may the borrowed thread, for its stack. Later plans are therefore made while it is held.
+        if (plan > 0)
+            modules_refresh(&hooking->modules);
         result = 0;
-        bool started = start_session(hooking, settings, &result, error);
+        bool started = (plan == 0 || make_plan(hooking, warning, error)) &&
+                       start_session(hooking, settings, &result, error);
         remote_deinit(&hooking->remote);
         if (started)
             return true;

@@ -54,7 +54,7 @@ static bool attach_once(struct supervisor *supervisor, pid_t pid, bool *has_new_
     bool attached =
         (listens || !setup->options.follow_forks) &&
         (!needs_library || hooking_attach(recording, setup, listens ? join_address : "", &warning, error)) &&
-        recording_watch_faults(recording, &setup->options, error);
+        recording_begin(recording, &setup->options, error);
     if (!attached)
         error_set(error, "cannot attach to %d (%s): %s", pid, target.name, error->text);
     if (!attached || !output_publish(&recording->output, error)) {
@@ -120,7 +120,7 @@ static bool start_program(struct supervisor *supervisor, struct launch *launch, 
     recording->is_started_by_us = true;
     if (needs_library)
         return launch_go(launch, setup, error);
-    if (!recording_watch_faults(recording, &setup->options, error) || !launch_go(launch, setup, error))
+    if (!recording_begin(recording, &setup->options, error) || !launch_go(launch, setup, error))
         return false;
     // The program runs by now, and is left to.
     recording->state = RECORDING_ACTIVE;

@@ -108,7 +108,7 @@ bool recording_send_image(struct recording *recording, struct channel *channel,
     return sent || fail(error, "the reader has ended");
 }
 
-bool recording_watch_faults(struct recording *recording, const struct options *options, struct error *error)
+bool recording_begin(struct recording *recording, const struct options *options, struct error *error)
 {
     bool is_before_exec = !options_need_library(options) && options->command;
     if (!options_need_library(options)) {
@@ -122,9 +122,10 @@ bool recording_watch_faults(struct recording *recording, const struct options *o
         }
         send_with_fds(recording->control, &message, sizeof message, &root, root >= 0);
     }
-    return !(options->track & TRACK_FAULTS) ||
-           recording_ask(recording, &(struct control_message){CONTROL_WATCH_FAULTS, .detail = is_before_exec},
-                         NULL, 0, error);
+    // A program that we start has no mappings of its own yet, and is not kept waiting without need.
+    return (options->command && !(options->track & TRACK_FAULTS)) ||
+           recording_ask(recording, &(struct control_message){CONTROL_BEGIN, .detail = is_before_exec}, NULL,
+                         0, error);
 }
 
 void recording_finish(struct recording *recording, enum end_reason reason, uint32_t detail)

@@ -48,9 +48,9 @@ void recording_free(struct recording *recording);
 bool recording_send_image(struct recording *recording, struct channel *channel,
                           const struct session_settings *settings, struct error *error);
 
-// Does nothing unless they are tracked. Where they alone are, this stands in for the image, and under
-// run comes before the exec.
-bool recording_watch_faults(struct recording *recording, const struct options *options, struct error *error);
+// After the image: waits until the reader watches all that is tracked. Where that is faults alone, this
+// stands in for the image, and under run comes before the exec.
+bool recording_begin(struct recording *recording, const struct options *options, struct error *error);
 
 // Only the first reason counts.
 void recording_finish(struct recording *recording, enum end_reason reason, uint32_t detail);

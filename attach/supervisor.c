@@ -95,7 +95,7 @@ static void admit(struct supervisor *supervisor, const struct applicant *applica
                                           : recording_for(supervisor, applicant->pid, &error);
     bool is_new = recording && recording->state == RECORDING_WAITING;
     if (is_late || !recording || !joining_admit(applicant, recording, supervisor->setup, &warning, &error) ||
-        !recording_watch_faults(recording, &supervisor->setup->options, &error) ||
+        !recording_begin(recording, &supervisor->setup->options, &error) ||
         !output_publish(&recording->output, &error)) {
         // A child that was killed as it joined has nothing to record.
         if (is_late || applicant->pid == supervisor->program || proc_live_thread(applicant->pid)) {

@@ -40,7 +40,9 @@ enum control_kind {
     CONTROL_PIPE_NAME,
     CONTROL_SCAN_CUT, // to the reader: take the events so far, and no more
     CONTROL_SCAN, // to the reader, after that: find the lost blocks
-    CONTROL_WATCH_FAULTS, // to the reader, after an image; `detail`: only from the next exec on
+    // To the reader, after an image: watch faults if they are tracked, with `detail` only from the next exec
+    // on. Its answer also shows that the reader has seen the program's mappings.
+    CONTROL_BEGIN,
     CONTROL_ANSWER, // from the reader, for each of those three: `command` is empty, or says what failed
     CONTROL_NOTE, // from the reader: `command` is for the user
     CONTROL_READY, // from the reader, once it runs

@@ -176,11 +176,12 @@ static void unlink_pipe(struct recorder *recorder)
     recorder->pipe_name = NULL;
 }
 
-static void watch_faults(struct recorder *recorder, bool from_exec)
+static void begin(struct recorder *recorder, bool from_exec)
 {
     struct error error = {""};
-    recorder->faults =
-        faults_new(&recorder->scribe.events, &recorder->scribe.gauges, recorder->start_us, from_exec, &error);
+    if (recorder->scribe.track & TRACK_FAULTS)
+        recorder->faults = faults_new(&recorder->scribe.events, &recorder->scribe.gauges, recorder->start_us,
+                                      from_exec, &error);
     control_send_text(recorder->scribe.control, CONTROL_ANSWER, error.text);
     if (recorder->faults && recorder->faults->rings.attributes.exclude_kernel)
         scribe_note(&recorder->scribe,
@@ -223,8 +224,8 @@ static void take_command(struct recorder *recorder)
         scan(recorder, &message, fds);
         return;
     }
-    if (message.kind == CONTROL_WATCH_FAULTS) {
-        watch_faults(recorder, message.detail);
+    if (message.kind == CONTROL_BEGIN) {
+        begin(recorder, message.detail);
         return;
     }
     if (message.kind == CONTROL_IMAGE) {

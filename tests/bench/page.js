@@ -32,15 +32,17 @@ async function timeFragment(fragment) {
 
 async function main(file) {
   const browser = await launchChromium();
-  let page;
+  const pages = [];
   const opening = await medianOf(async () => {
-    if (page) await page.close();
-    page = await browser.newPage({viewport: {width: 1400, height: 1400}});
+    if (pages.length) await pages.pop().close();
+    const page = await browser.newPage({viewport: {width: 1400, height: 1400}});
+    pages.push(page);
     await page.goto(pathToFileURL(file).href);
     await page.waitForSelector('#total');
     await page.evaluate(timeFragment, '');
     return page.evaluate(() => performance.now());
   });
+  const [page] = pages;
   console.log(`${(statSync(file).size / 1e6).toFixed(1)} MB, opens in ${opening.toFixed(0)} ms`);
   const idle = await medianOf(() => page.evaluate(timeFragment, ''));
   for (const [name, fragment] of Object.entries(ACTIONS)) {

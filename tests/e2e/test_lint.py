@@ -43,7 +43,7 @@ class Lint(harness.Test):
         self.assertFalse(problems, problems)
 
     def test_the_three_parts_include_only_share(self):
-        for name in files("attach", "preload", "reader", "share"):
+        for name in files("attach/*.[ch]", "preload/*.[ch]", "reader/*.[ch]", "share/*.[ch]"):
             for part in re.findall(r'#include "(\w+)/', (TOP / name).read_text()):
                 self.assertIn(part, ("share", name.partition("/")[0]), name)
 

@@ -74,12 +74,14 @@ static inline void put_heaps(struct small_core *core)
     PUT(core, HELD + 24, (MAIN_HEAP + PAGE - HELD - 16) | 1);
     PUT(core, THREAD_HEAP, THREAD_HEAP + 48, 0, PAGE, PAGE);
     put_arena(core, THREAD_HEAP + 48, RING + 80, DATA);
-    PUT(core, RING - 8, 37, RING + 32, 0, 0, 37, RING, 0, 0, 37, 0, 0, 0, (THREAD_HEAP + PAGE - RING - 80) | 1);
+    PUT(core, RING - 8, 37, RING + 32, 0, 0, 37, RING, 0, 0, 37, 0, 0, 0,
+        (THREAD_HEAP + PAGE - RING - 80) | 1);
     PUT(core, MAPPED, 0, PAGE | 2);
     PUT(core, STACK + 512, RING + 64);
     PUT(core, CONTROL - 8, CACHE, CONTROL, 0, CONTROL, STACK, PAGE, 0);
     // A vtable, its type_info, the same for that one's own class, and the two names.
-    PUT(core, CONSTANTS, 0, CONSTANTS + 24, 0, CONSTANTS + 56, CONSTANTS + 80, 0, CONSTANTS + 64, 0, 0, CONSTANTS + 96);
+    PUT(core, CONSTANTS, 0, CONSTANTS + 24, 0, CONSTANTS + 56, CONSTANTS + 80, 0, CONSTANTS + 64, 0, 0,
+        CONSTANTS + 96);
     stpcpy((char *)word_at(core, CONSTANTS + 80), "N2ui6WidgetIiEE");
     stpcpy((char *)word_at(core, CONSTANTS + 96), "N10__cxxabiv117__class_type_infoE");
 }
@@ -87,20 +89,31 @@ static inline void put_heaps(struct small_core *core)
 static inline void small_core_init(struct small_core *core)
 {
     *core = (struct small_core){
-        .header = {{ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64}, ET_CORE, MACHINE_ELF,
-                   .e_phoff = sizeof core->header, .e_phentsize = sizeof(Elf64_Phdr), .e_phnum = LENGTH(core->segments)},
+        .header = {{ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64},
+                   ET_CORE,
+                   MACHINE_ELF,
+                   .e_phoff = sizeof core->header,
+                   .e_phentsize = sizeof(Elf64_Phdr),
+                   .e_phnum = LENGTH(core->segments)},
         .segments = {{PT_NOTE, .p_offset = offsetof(struct small_core, thread),
                       .p_filesz = sizeof core->thread + sizeof core->process + sizeof core->files}},
         .thread = {{5, sizeof(struct elf_prstatus), NT_PRSTATUS}, "CORE"},
         .process = {{5, sizeof(struct elf_prpsinfo), NT_PRPSINFO}, "CORE", {.pr_fname = "small"}},
-        .files = {{5, sizeof(struct file_note), NT_FILE}, "CORE",
+        .files = {{5, sizeof(struct file_note), NT_FILE},
+                  "CORE",
                   {2, PAGE, {{CONSTANTS, DATA, 0}, {DATA, DATA + PAGE, 1}}, "/lib.so\0/lib.so"}},
     };
     struct user_regs_struct registers = {.rsp = STACK + 256, .fs_base = CONTROL};
-    memcpy((char *)&core->thread + offsetof(__typeof__(core->thread), content.pr_reg), &registers, sizeof registers);
+    memcpy((char *)&core->thread + offsetof(__typeof__(core->thread), content.pr_reg), &registers,
+           sizeof registers);
     for (size_t i = 0; i < LENGTH(page_addresses); i++)
-        core->segments[1 + i] = (Elf64_Phdr){PT_LOAD, i ? PF_R | PF_W : PF_R, offsetof(struct small_core, pages[i]),
-                                             page_addresses[i], 0, PAGE, PAGE};
+        core->segments[1 + i] = (Elf64_Phdr){PT_LOAD,
+                                             i ? PF_R | PF_W : PF_R,
+                                             offsetof(struct small_core, pages[i]),
+                                             page_addresses[i],
+                                             0,
+                                             PAGE,
+                                             PAGE};
     put_heaps(core);
 }
 
@@ -122,7 +135,8 @@ static inline void check_census(const struct census *census, bool intact)
         lost += fate_is_lost(group->fate) ? group->count : 0;
     }
     if (blocks != heap->block_count || (lost && heap->damage.text[0]) ||
-        (intact && (blocks != SMALL_CORE_BLOCKS || lost != SMALL_CORE_LOST || census->types.names.strings.count != 2)))
+        (intact &&
+         (blocks != SMALL_CORE_BLOCKS || lost != SMALL_CORE_LOST || census->types.names.strings.count != 2)))
         abort();
 }
 
@@ -141,8 +155,9 @@ static inline void examine(const void *bytes, size_t size, bool intact)
         census_scan(&census, true, &error)) {
         check_census(&census, intact);
         explain_list(&census, "used", nowhere, &error);
-        explain_why(&census, (const char *[]){"anchored", "stack only", "unreachable", "24"}[census.groups.count % 4], -1, nowhere,
-                    &error);
+        explain_why(&census,
+                    (const char *[]){"anchored", "stack only", "unreachable", "24"}[census.groups.count % 4],
+                    -1, nowhere, &error);
         if (intact || census.groups.count % 8 == 0)
             snapshot_trace_write(&census, &request, 0, fileno(nowhere));
     } else if (intact) {

@@ -39,7 +39,8 @@ FRAME void fail_to_resize(void)
 
 int main(void)
 {
-    void *(*const leaks[])(void *) = {leak_small, leak_large, leak_huge, leak_aligned, leak_from_nothing, leak_resized};
+    void *(*const leaks[])(void *) = {leak_small,   leak_large,        leak_huge,
+                                      leak_aligned, leak_from_nothing, leak_resized};
     pthread_t thread;
     begin();
     for (size_t i = 0; i < sizeof leaks / sizeof *leaks; i++)
