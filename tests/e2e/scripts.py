@@ -122,7 +122,8 @@ class ScriptTest(harness.Test):
         choices = [[], [], [], ["--free-stacks"], [], ["--free-stacks"], ["--follow-forks"]]
         for turn in range(100):
             time.sleep(dice.random() / 200)
-            memattach = self.attach(target.pid, *choices[turn % len(choices)])
+            # The traces that are read must have their usual name, which --follow-forks would change.
+            memattach = self.attach(target.pid, *choices[turn % len(choices) if turn % 20 else 0])
             if turn % 20:
                 time.sleep(dice.random() / 100)
             else:
