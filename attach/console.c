@@ -110,7 +110,7 @@ bool console_summarise(const struct recording *recording, const struct options *
                                                           "page fault"};
     console_say("%s%s %s%s in %s; %s not freed, peak %s",
                 options->sample_interval && options->track & TRACK_HEAP ? "estimated from samples: " : "",
-                human_count(totals->allocations).text, events[__builtin_ctz(options->track)],
+                human_count(totals->allocations).text, events[totals->source % TRACKABLE_SOURCES],
                 totals->allocations == 1 ? "" : "s", human_duration(totals->elapsed_us).text,
                 human_bytes(totals->live_bytes).text, human_bytes(totals->peak_bytes).text);
     if (totals->lost_events)

@@ -193,12 +193,13 @@ void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, co
         add_site(&search, "", &(struct known_function){"_dl_debug_state", HOOK_LOADER}, true);
     if (module->role == ROLE_LOADER || module->role == ROLE_OURS)
         return;
-    if (module->role != ROLE_LIBC)
+    // Even where it is not hooked, an attach's search for a safe point must know of an allocator.
+    bool seeks_allocator = options->track & TRACK_HEAP || !options->command;
+    if (module->role != ROLE_LIBC && (seeks_allocator || options->pools.settings.count))
         function_table_read(&search.table, may_be_hooked, &options->pools);
     size_t earlier = sites->list.count;
-    if (add_allocators(&search) && module->role == ROLE_APPLICATION)
+    if (seeks_allocator && add_allocators(&search) && module->role == ROLE_APPLICATION)
         sites->allocator_in_application = true;
-    // It is looked for even so, since the search for a safe point must know of it.
     if (!(options->track & TRACK_HEAP))
         sites->list.count = earlier;
     add_runtimes(&search, options->runtimes);

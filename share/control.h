@@ -54,8 +54,8 @@ enum control_kind {
 // Where no library records, there is only the first.
 enum { IMAGE_ROOT, IMAGE_MEMORY, IMAGE_PIPE, IMAGE_PROGRAM, IMAGE_FD_COUNT };
 
-// Of the first source that is tracked.
 struct control_totals {
+    uint64_t source; // that the sums are of: the first tracked one that has had anything
     uint64_t elapsed_us, allocations, live_bytes, peak_bytes, lost_events, lost_faults, first_rss, rss;
     uint64_t hook_hits[MAX_COUNTED_HOOKS];
 };

@@ -14,9 +14,15 @@ enum {
 static void update_totals(struct scribe *scribe)
 {
     struct control_totals *totals = &scribe->totals;
-    const struct layer *first =
-        scribe->track ? scribe->events.layers.by_id[__builtin_ctz(scribe->track)] : NULL;
-    const struct ledger *ledger = first ? &first->ledger : &scribe->events.ledger;
+    const struct ledger *ledger = &scribe->events.ledger;
+    totals->source = SOURCE_HEAP;
+    for (unsigned id = SOURCE_MMAP;
+         id < TRACKABLE_SOURCES && !(scribe->track & TRACK_HEAP) && !ledger->allocations; id++) {
+        if (scribe->track >> id & 1) {
+            totals->source = id;
+            ledger = &scribe->events.layers.by_id[id]->ledger;
+        }
+    }
     uint64_t rss = gauges_rss(&scribe->gauges);
     totals->rss = rss ? rss : totals->rss;
     totals->first_rss = totals->first_rss ? totals->first_rss : rss;
