@@ -274,5 +274,3 @@ EXTRA_DIST = README.md HACKING.md quickstart .clang-format .clang-tidy .eslintrc
 	tests/e2e tests/fuzz tests/programs tests/traces $(PAGE_FILES) share/screenshot.png package.json \
 	package-lock.json tests/browser share/api/library.map share/api/memattach.pc.in \
 	share/api/libmemattach.pc.in
-
-include $(srcdir)/parts/scale.am
