@@ -79,37 +79,38 @@ libreader_a_SOURCES = \
 	reader/live/screen.c reader/live/survey.c reader/live/survey.h reader/live/terminal.c \
 	reader/live/terminal.h reader/live/view.h reader/record/blocks.c reader/record/blocks.h \
 	reader/record/catalogue.c reader/record/catalogue.h reader/record/events.c reader/record/events.h \
-	reader/record/faults/faults.c reader/record/faults/faults.h reader/record/faults/files.c \
-	reader/record/faults/files.h reader/record/faults/rings.c reader/record/faults/rings.h \
-	reader/record/faults/sampled_stack.c reader/record/faults/sampled_stack.h \
-	reader/record/faults/unwind_tables.c reader/record/faults/unwind_tables.h reader/record/gauges.c \
-	reader/record/gauges.h reader/record/intake.c reader/record/intake.h reader/record/layer_events.c \
+	reader/record/extents.c reader/record/extents.h reader/record/faults/faults.c \
+	reader/record/faults/faults.h reader/record/faults/files.c reader/record/faults/files.h \
+	reader/record/faults/rings.c reader/record/faults/rings.h reader/record/faults/sampled_stack.c \
+	reader/record/faults/sampled_stack.h reader/record/faults/unwind_tables.c \
+	reader/record/faults/unwind_tables.h reader/record/gauges.c reader/record/gauges.h \
+	reader/record/intake.c reader/record/intake.h reader/record/layer_events.c \
 	reader/record/layer_events.h reader/record/layers.c reader/record/layers.h reader/record/ledger.c \
 	reader/record/ledger.h reader/record/lost_blocks.c reader/record/lost_blocks.h \
 	reader/record/mappings.c reader/record/mappings.h reader/record/merge.c reader/record/merge.h \
 	reader/record/origins.c reader/record/origins.h reader/record/pagemap.h reader/record/pools.c \
 	reader/record/pools.h reader/record/readings.c reader/record/readings.h reader/record/recorder.c \
-	reader/record/recorder.h reader/record/scribe.c reader/record/scribe.h reader/record/spans.c \
-	reader/record/spans.h reader/record/survey.c reader/record/survey.h reader/record/surveyor.c \
-	reader/record/surveyor.h reader/report/folded.c reader/report/html.c reader/report/html_cells.c \
-	reader/report/html_cells.h reader/report/html_json.c reader/report/html_json.h \
-	reader/report/html_source.c reader/report/html_source.h reader/report/html_trees.c \
-	reader/report/html_trees.h reader/report/json.c reader/report/lines.c reader/report/massif.c \
-	reader/report/options.c reader/report/options.h reader/report/page.c reader/report/page.h \
-	reader/report/pprof.c reader/report/report.c reader/report/report.h reader/report/snapshot.c \
-	reader/report/snapshot.h reader/report/snapshot_json.c reader/report/snapshot_summary.c \
-	reader/report/snapshot_summary.h reader/report/style.c reader/report/style.h reader/report/svg.c \
-	reader/report/text.c reader/report/text_account.c reader/report/text_sites.c \
-	reader/report/text_tree.c reader/symbols/afterwards.c reader/symbols/afterwards.h \
-	reader/symbols/client.c reader/symbols/client.h reader/symbols/debug_info.c \
-	reader/symbols/debug_info.h reader/symbols/elf_file.c reader/symbols/elf_file.h \
-	reader/symbols/exports.c reader/symbols/exports.h reader/symbols/names.c reader/symbols/names.h \
-	reader/symbols/perf_map.c reader/symbols/perf_map.h reader/symbols/ranges.c reader/symbols/ranges.h \
-	reader/symbols/request.h reader/symbols/resolver.c reader/symbols/resolver.h \
-	reader/symbols/worker.c reader/symbols/worker.h reader/trace/buffer.c reader/trace/buffer.h \
-	reader/trace/chunk_reader.c reader/trace/chunk_reader.h reader/trace/file_reader.c \
-	reader/trace/file_reader.h reader/trace/file_writer.c reader/trace/file_writer.h \
-	reader/trace/format.h reader/trace/snapshot_format.h reader/trace/table_reader.h
+	reader/record/recorder.h reader/record/scribe.c reader/record/scribe.h reader/record/survey.c \
+	reader/record/survey.h reader/record/surveyor.c reader/record/surveyor.h reader/report/folded.c \
+	reader/report/html.c reader/report/html_cells.c reader/report/html_cells.h \
+	reader/report/html_json.c reader/report/html_json.h reader/report/html_source.c \
+	reader/report/html_source.h reader/report/html_trees.c reader/report/html_trees.h \
+	reader/report/json.c reader/report/lines.c reader/report/massif.c reader/report/options.c \
+	reader/report/options.h reader/report/page.c reader/report/page.h reader/report/pprof.c \
+	reader/report/report.c reader/report/report.h reader/report/snapshot.c reader/report/snapshot.h \
+	reader/report/snapshot_json.c reader/report/snapshot_summary.c reader/report/snapshot_summary.h \
+	reader/report/style.c reader/report/style.h reader/report/svg.c reader/report/text.c \
+	reader/report/text_account.c reader/report/text_sites.c reader/report/text_tree.c \
+	reader/symbols/afterwards.c reader/symbols/afterwards.h reader/symbols/client.c \
+	reader/symbols/client.h reader/symbols/debug_info.c reader/symbols/debug_info.h \
+	reader/symbols/elf_file.c reader/symbols/elf_file.h reader/symbols/exports.c \
+	reader/symbols/exports.h reader/symbols/names.c reader/symbols/names.h reader/symbols/perf_map.c \
+	reader/symbols/perf_map.h reader/symbols/ranges.c reader/symbols/ranges.h reader/symbols/request.h \
+	reader/symbols/resolver.c reader/symbols/resolver.h reader/symbols/worker.c reader/symbols/worker.h \
+	reader/trace/buffer.c reader/trace/buffer.h reader/trace/chunk_reader.c reader/trace/chunk_reader.h \
+	reader/trace/file_reader.c reader/trace/file_reader.h reader/trace/file_writer.c \
+	reader/trace/file_writer.h reader/trace/format.h reader/trace/snapshot_format.h \
+	reader/trace/table_reader.h
 READER_LIBS = libreader.a libshare.a $(ZSTD_LIBS) $(DW_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(IBERTY_LIBS) -lm
 memattach_reader_SOURCES = reader/record/main.c
 memattach_reader_LDADD = $(READER_LIBS)

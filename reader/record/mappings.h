@@ -2,25 +2,25 @@
 #pragma once
 
 #include "reader/record/catalogue.h"
+#include "reader/record/extents.h"
 #include "reader/record/layers.h"
-#include "reader/record/spans.h"
 #include "share/util/proc.h"
 
-// The flags of a span in `mapped`.
+// The flags of an extent in `mapped`.
 enum {
-    SPAN_RESERVED = 1, // PROT_NONE
-    SPAN_FILE = 2,
-    SPAN_SHARED = 4,
-    SPAN_STACK = 8,
-    SPAN_ALLOCATOR = 16,
-    SPAN_OLDER = 32, // than the recording, so that its purpose is not known
+    EXTENT_RESERVED = 1, // PROT_NONE
+    EXTENT_FILE = 2,
+    EXTENT_SHARED = 4,
+    EXTENT_STACK = 8,
+    EXTENT_ALLOCATOR = 16,
+    EXTENT_OLDER = 32, // than the recording, so that its purpose is not known
 };
 
-// Starts zeroed. A span that is not counted has the origin ID_NONE.
+// Starts zeroed. An extent that is not counted has the origin ID_NONE.
 struct mappings {
-    struct spans mapped;
-    struct spans heaps; // what the allocator's heaps grew by
-    struct spans given_back; // of an arena, which can take it back without a system call
+    struct extents mapped;
+    struct extents heaps; // what the allocator's heaps grew by
+    struct extents given_back; // of an arena, which can take it back without a system call
 };
 
 // What a record is taken with. A layer is NULL where it is not tracked.

@@ -108,7 +108,7 @@ static bool has_begun(const struct recorder *recorder)
 {
     if (recorder->intake.memory)
         return recorder->intake.memory->header.session_start != 0;
-    return recorder->faults && (recorder->faults->files.spans.tree || recorder->faults->samples);
+    return recorder->faults && (recorder->faults->files.extents.tree || recorder->faults->samples);
 }
 
 static void run_round(struct recorder *recorder)

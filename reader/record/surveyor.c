@@ -20,18 +20,18 @@ bool surveyor_is_due(const struct surveyor *surveyor)
     return !surveyor->is_running && monotonic_us() >= surveyor->due_us;
 }
 
-static void list_known(range_list *known, const struct spans *mapped)
+static void list_known(range_list *known, const struct extents *mapped)
 {
-    span_list spans = spans_list(mapped);
+    extent_list extents = extents_list(mapped);
     known->count = 0;
-    vector_for_each(span, &spans) {
-        enum account_part part = span->flags & SPAN_STACK       ? ACCOUNT_STACKS
-                                 : span->flags & SPAN_ALLOCATOR ? ACCOUNT_ALLOCATOR
-                                                                : ACCOUNT_ANONYMOUS;
-        if (!(span->flags & SPAN_OLDER))
-            vector_push(known, (struct range){span->start, span->end, part});
+    vector_for_each(extent, &extents) {
+        enum account_part part = extent->flags & EXTENT_STACK       ? ACCOUNT_STACKS
+                                 : extent->flags & EXTENT_ALLOCATOR ? ACCOUNT_ALLOCATOR
+                                                                    : ACCOUNT_ANONYMOUS;
+        if (!(extent->flags & EXTENT_OLDER))
+            vector_push(known, (struct range){extent->start, extent->end, part});
     }
-    vector_deinit(&spans);
+    vector_deinit(&extents);
 }
 
 // An older mapping is the allocator's if it has served a block. The table's order is as good as random.

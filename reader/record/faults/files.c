@@ -19,7 +19,7 @@ void mapped_files_deinit(struct mapped_files *files)
         unwind_tables_deinit(&file->tables);
     }
     close_fd_at(&files->root);
-    spans_deinit(&files->spans);
+    extents_deinit(&files->extents);
     vector_deinit(&files->code);
     vector_deinit(&files->sites);
     id_map_deinit(&files->code_ids);
@@ -41,15 +41,15 @@ void mapped_files_note(struct mapped_files *files, const struct mapping *mapping
     // Shared anonymous memory is a file to the kernel.
     bool is_file = mapping->inode && mapping->path[0] == '/' && !text_starts_with(mapping->path, "/dev/zero");
     bool changes_code = is_file && mapping->executable;
-    const span_list *replaced = spans_cut(&files->spans, mapping->start, mapping->end);
+    const extent_list *replaced = extents_cut(&files->extents, mapping->start, mapping->end);
     vector_for_each(piece, replaced) {
         changes_code |= piece->origin != ID_NONE;
-        span_drop(piece);
+        extent_drop(piece);
     }
     if (is_file && mapping->start < mapping->end)
-        spans_put(&files->spans,
-                  (struct span){mapping->start, mapping->end,
-                                .origin = mapping->executable ? code_file_for(files, mapping) : ID_NONE});
+        extents_put(&files->extents,
+                    (struct extent){mapping->start, mapping->end,
+                                    .origin = mapping->executable ? code_file_for(files, mapping) : ID_NONE});
     if (changes_code) {
         id_map_clear(&files->site_ids);
         files->sites.count = 0;
@@ -67,7 +67,7 @@ void mapped_files_note_present(struct mapped_files *files)
 
 bool mapped_files_contain(const struct mapped_files *files, uint64_t address)
 {
-    return spans_find(&files->spans, address) != NULL;
+    return extents_find(&files->extents, address) != NULL;
 }
 
 static int open_code(const struct mapped_files *files, struct code_file *file)
@@ -99,8 +99,8 @@ struct call_site mapped_files_call_site(struct mapped_files *files, uint64_t ret
     if (index < files->sites.count)
         return files->sites.items[index];
     uint64_t pc = return_address - 1;
-    const struct span *span = spans_find(&files->spans, pc);
-    struct code_file *file = span && span->origin != ID_NONE ? &files->code.items[span->origin] : NULL;
+    const struct extent *extent = extents_find(&files->extents, pc);
+    struct code_file *file = extent && extent->origin != ID_NONE ? &files->code.items[extent->origin] : NULL;
     if (file && file->state == CODE_UNREAD)
         read_code(files, file);
     struct call_site site = {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "reader/record/catalogue.h"
+#include "reader/record/extents.h"
 #include "reader/record/faults/unwind_tables.h"
-#include "reader/record/spans.h"
 #include "share/util/proc.h"
 
 struct code_file {
@@ -24,7 +24,7 @@ struct mapped_files {
     struct catalogue *catalogue;
     pid_t pid;
     int root;
-    struct spans spans; // the origin is an index into `code`, or ID_NONE
+    struct extents extents; // the origin is an index into `code`, or ID_NONE
     VECTOR(struct code_file) code;
     struct id_map code_ids, site_ids;
     VECTOR(struct call_site) sites;
