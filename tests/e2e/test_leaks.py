@@ -113,10 +113,16 @@ class Memcheck(harness.Test):
                             for kind in ("definitely", "indirectly"))
         if not direct[0]:
             self.skipTest(f"this {argv[0]} loses nothing")
-        output_of("memattach", "run", "--find-leaks", "-o", self.trace, *argv, env=environment)
-        totals = report(self.trace, "--cost=unreachable")["totals"]
-        self.assertEqual([totals[key] for key in ("unreachable_bytes", "unreachable_blocks", "indirectly_unreachable_bytes")],
-                         [direct[0] + indirect[0], direct[1] + indirect[1], indirect[0]])
+        expected = [direct[0] + indirect[0], direct[1] + indirect[1], indirect[0]]
+
+        def lost():
+            output_of("memattach", "run", "--find-leaks", "-o", self.trace, *argv, env=environment)
+            totals = report(self.trace, "--cost=unreachable")["totals"]
+            return [totals[key] for key in ("unreachable_bytes", "unreachable_blocks", "indirectly_unreachable_bytes")]
+
+        # In about one of six random layouts of perl's heap, a word of its data happens to point into a lost
+        # block. That can only hide blocks, so no run may find more, and the best must find all.
+        self.assertEqual(max(lost() for _ in range(10)), expected)
 
     def test_perl(self):
         self.check("perl", "-e", "1")
