@@ -68,7 +68,6 @@ class Mappings(Kernel):
         # With -D the server keeps the pid that memattach started.
         self.spawn("memattach", "run", "--track=mmap,brk", "-o", self.trace, "--", "strace", "-D", "-ff", "-k", "-o", log,
                    "-e", "trace=mmap,munmap,mremap,mprotect,brk", "memcached", "-s", address, "-t", "2", "-m", "512", *user)
-        wait_until(address.exists, "it listens")
         self.assertEqual(store(address, range(1000, 200000, 500)), 398)
 
         def both_figures():
@@ -91,7 +90,7 @@ class Mappings(Kernel):
 def store(address, sizes):
     """Stores a value of each size in memcached, and counts the successes."""
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(str(address))
+        wait_until(lambda: connection.connect_ex(str(address)) == 0, "it listens")
         answers = connection.makefile("rb")
         stored = 0
         for number, size in enumerate(sizes):

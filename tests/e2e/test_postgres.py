@@ -111,7 +111,8 @@ class Contexts:
 
     def test_slab_and_generation_contexts_of_logical_decoding(self):
         session = self.serve()
-        session.query("""create table changes (number int);
+        session.query("""drop publication if exists everything; drop table if exists changes;
+                         create table changes (number int);
                          select from pg_create_logical_replication_slot('slot', 'pgoutput', true);
                          create publication everything for table changes;
                          insert into changes select generate_series(1, 3000);""")
