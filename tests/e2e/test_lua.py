@@ -205,6 +205,13 @@ class Compiler(LuaTest):
                          rf"^HEAP SUMMARY:\n\S*{self.at('loop')} \[trace\] holds")
 
     @for_each(is_luajit)
+    def test_nothing_else_passes_for_the_table_of_traces(self, interpreter):
+        loops = {line("decoys.lua", remark) for remark in ("first", "second", "third")}
+        for first_number in range(17, 22):
+            output_of("memattach", "run", "-o", self.trace, interpreter, SCRIPTS / "decoys.lua", first_number)
+            self.assertEqual({place_of(stack[-1]) for stack in self.objects("allocations") if "[trace]" in stack[-1]}, loops)
+
+    @for_each(is_luajit)
     def test_the_ffi_takes_heap_with_its_lua_stack_also_in_a_trace(self, interpreter):
         self.record_script(interpreter, "compiled.lua", jit=True)
         stacks = {stack: cost for stack, cost in folded(self.trace).items() if self.at("take") in map(place_of, stack)}

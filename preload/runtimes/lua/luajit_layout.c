@@ -43,31 +43,61 @@ static bool is_object(const struct luajit_offsets *at, uintptr_t object, uint8_t
     return object % 8 == 0 && is_readable(object, size) && byte_at(object + at->type) == type;
 }
 
+static bool has_number(const struct luajit_offsets *at, uintptr_t trace, uint32_t number)
+{
+    return is_object(at, trace, LUAJIT_TRACE, at->root + 2) && (uint16_t)u32_at(trace + at->number) == number;
+}
+
 static bool is_trace(const struct luajit_offsets *at, uintptr_t trace, uint32_t number)
 {
-    if (!is_object(at, trace, LUAJIT_TRACE, at->root + 2) || (uint16_t)u32_at(trace + at->number) != number)
+    if (!has_number(at, trace, number))
         return false;
     uintptr_t prototype = luajit_reference(at, trace + at->prototype);
     return is_object(at, prototype, LUAJIT_PROTOTYPE, at->code) &&
            luajit_holds(at, prototype, luajit_reference(at, trace + at->start) + LUAJIT_INSTRUCTION);
 }
 
-// The array of traces is followed by the next free number and its size.
-static uintptr_t trace_place(const struct luajit_offsets *at, uintptr_t array_place, uint32_t number)
+// The compiler's table of traces, as it lies in the global state.
+struct trace_table {
+    uintptr_t array;
+    uint32_t next_free, size;
+};
+
+static uintptr_t table_entry(const struct luajit_offsets *at, const struct trace_table *table,
+                             uint32_t number)
 {
-    bool is_inside = number < u32_at(array_place + 12);
-    return is_inside ? word_at(array_place) + (uintptr_t)number * at->reference_size : 0;
+    return number < table->size ? luajit_reference(at, table->array + (uintptr_t)number * at->reference_size)
+                                : 0;
 }
 
-RARELY_CALLED static size_t find_traces(const struct luajit_offsets *at, uintptr_t global, uint32_t number)
+// Lists of the collector point to traces too, so one entry in the right place proves nothing.
+static bool is_trace_table(const struct luajit_offsets *at, const struct trace_table *table, uint32_t running)
 {
-    for (size_t offset = ROUND_UP(luajit.current_at, 8); offset < SEARCHED_SIZE; offset += 8) {
-        uintptr_t place = trace_place(at, global + offset, number);
-        if (place % 4 == 0 && is_readable(place, at->reference_size) &&
-            is_trace(at, luajit_reference(at, place), number))
-            return offset;
+    enum { CHECKED_ENTRIES = 64 };
+    uint32_t checked = MINIMUM(table->size, CHECKED_ENTRIES);
+    if (running >= table->size || table->size > UINT16_MAX || table->next_free > table->size ||
+        table->array % 8 || !is_readable(table->array, (size_t)checked * at->reference_size) ||
+        !is_readable(table->array + (uintptr_t)running * at->reference_size, at->reference_size) ||
+        table_entry(at, table, 0))
+        return false;
+    for (uint32_t number = 1; number < checked; number++) {
+        uintptr_t trace = table_entry(at, table, number);
+        if (trace && !has_number(at, trace, number))
+            return false;
     }
-    return NO_TRACES;
+    return is_trace(at, table_entry(at, table, running), running);
+}
+
+RARELY_CALLED static size_t find_traces(const struct luajit_offsets *at, uintptr_t global, uint32_t running)
+{
+    size_t found = 0, count = 0;
+    for (size_t offset = ROUND_UP(luajit.current_at, 8); offset < SEARCHED_SIZE; offset += 8) {
+        if (is_trace_table(at, (const struct trace_table *)(global + offset), running)) {
+            found = offset;
+            count++;
+        }
+    }
+    return count == 1 ? found : NO_TRACES;
 }
 
 uintptr_t luajit_trace(uintptr_t global, uint32_t number)
@@ -78,8 +108,7 @@ uintptr_t luajit_trace(uintptr_t global, uint32_t number)
         offset = find_traces(at, global, number);
         luajit.traces_at = offset;
     }
-    uintptr_t place = offset == NO_TRACES ? 0 : trace_place(at, global + offset, number);
-    return place ? luajit_reference(at, place) : 0;
+    return offset == NO_TRACES ? 0 : table_entry(at, (const struct trace_table *)(global + offset), number);
 }
 
 // The offset of the only field with this value, or 0.

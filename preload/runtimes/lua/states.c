@@ -66,8 +66,9 @@ void lua_slot_release(struct lua_slot *slot)
     lua_allocator *entry = lua_entry_of(slot);
     bool was_in_place = atomic_compare_exchange_strong(slot->allocator, &entry, slot->original);
     lua_slot_tell_total(NULL, slot, 0);
-    slot->main = 0;
+    // In this order, since memattach may borrow the thread in between, and have it visit the slot.
     slot->owner = NULL;
+    slot->main = 0;
     // An allocator that the program has put around ours will call this entry for good.
     slot->is_taken = !was_in_place;
 }
