@@ -77,7 +77,7 @@ libreader_a_SOURCES = \
 	reader/heapwalk/variables.c reader/heapwalk/variables.h reader/live/book.c reader/live/book.h \
 	reader/live/feed.c reader/live/feed.h reader/live/follow.c reader/live/follow.h reader/live/keys.c \
 	reader/live/screen.c reader/live/survey.c reader/live/survey.h reader/live/terminal.c \
-	reader/live/terminal.h reader/live/view.h reader/record/blocks.c reader/record/blocks.h \
+	reader/live/terminal.h reader/live/view.h reader/record/batch.c reader/record/batch.h reader/record/blocks.c reader/record/blocks.h \
 	reader/record/catalogue.c reader/record/catalogue.h reader/record/events.c reader/record/events.h \
 	reader/record/extents.c reader/record/extents.h reader/record/faults/faults.c \
 	reader/record/faults/faults.h reader/record/faults/files.c reader/record/faults/files.h \
@@ -86,7 +86,7 @@ libreader_a_SOURCES = \
 	reader/record/faults/unwind_tables.h reader/record/gauges.c reader/record/gauges.h \
 	reader/record/intake.c reader/record/intake.h reader/record/layer_events.c \
 	reader/record/layer_events.h reader/record/layers.c reader/record/layers.h reader/record/ledger.c \
-	reader/record/ledger.h reader/record/lost_blocks.c reader/record/lost_blocks.h \
+	reader/record/ledger.h reader/record/sums.c reader/record/sums.h reader/record/lost_blocks.c reader/record/lost_blocks.h \
 	reader/record/mappings.c reader/record/mappings.h reader/record/merge.c reader/record/merge.h \
 	reader/record/origins.c reader/record/origins.h reader/record/pagemap.h reader/record/pools.c \
 	reader/record/pools.h reader/record/readings.c reader/record/readings.h reader/record/recorder.c \

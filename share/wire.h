@@ -209,3 +209,40 @@ struct wire_module {
 };
 
 #define WIRE_WORDS(type) (sizeof(type) / sizeof(uint64_t))
+
+// The record's length in words, or 0 if it is not one or does not fit.
+static inline size_t wire_record_length(const uint64_t *at, size_t available)
+{
+    size_t length;
+    switch (at[0] & WIRE_KIND_MASK) {
+    case WIRE_ALLOCATE:
+    case WIRE_RESIZE_DONE:
+        length = WIRE_WORDS(struct wire_allocate);
+        break;
+    case WIRE_FREE_WITH_STACK:
+        length = WIRE_WORDS(struct wire_free_with_stack);
+        break;
+    case WIRE_STACK:
+        length = available > 1 && at[1] < WIRE_PACKET_WORDS
+                     ? WIRE_WORDS(struct wire_stack) + at[1] * WIRE_WORDS(struct wire_frame)
+                     : SIZE_MAX;
+        break;
+    case WIRE_MODULE:
+        length = available > 1 && at[1] <= WIRE_MAX_PATH ? WIRE_WORDS(struct wire_module) + (at[1] + 7) / 8
+                                                         : SIZE_MAX;
+        break;
+    case WIRE_MAPPING:
+        length = WIRE_WORDS(struct wire_mapping);
+        break;
+    case WIRE_NAMED_FRAME ... WIRE_NOTE:
+        length = available > 1 && at[1] <= WIRE_MAX_PATH ? WIRE_WORDS(struct wire_text) + (at[1] + 7) / 8
+                                                         : SIZE_MAX;
+        break;
+    case WIRE_LAYER_ALLOCATE ... WIRE_LAYER_RESIZE:
+        length = wire_layer_block_words(at[0] & WIRE_KIND_MASK);
+        break;
+    default:
+        length = WIRE_WORDS(struct wire_free);
+    }
+    return length <= available ? length : 0;
+}

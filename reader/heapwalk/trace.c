@@ -1,8 +1,8 @@
 #include "reader/heapwalk/trace.h"
 
 #include "reader/record/catalogue.h"
-#include "reader/record/ledger.h"
 #include "reader/record/origins.h"
+#include "reader/record/sums.h"
 #include "reader/trace/file_writer.h"
 #include "reader/trace/snapshot_format.h"
 
@@ -84,18 +84,16 @@ static uint32_t stack_for(struct writing *writing, const struct census *census, 
 static void put_groups(struct writing *writing, const struct census *census, uint64_t rss)
 {
     struct origins origins = {0};
-    struct ledger ledger;
-    ledger_init(&ledger);
+    struct sums sums;
+    sums_init(&sums);
     vector_for_each(group, &census->groups) {
         struct origin_facts facts = {stack_for(writing, census, group),
                                      .size_class = size_class_of(group->size)};
         uint32_t origin = origins_intern(&origins, &facts);
-        struct block block = {
-            .size = group->size, .origin_low = (uint16_t)origin, .origin_high = origin >> 16};
-        ledger_count_birth(&ledger, origin, group->count, group->count * group->size, 0);
+        sums_add_birth(&sums, origin, group->count, group->count * group->size, 0);
         for (uint64_t i = 0; i < group->count && fate_is_lost(group->fate); i++)
-            ledger_mark_lost(&ledger, &block,
-                             group->fate == FATE_LOST_INDIRECTLY ? MANNER_LOST_INDIRECTLY : MANNER_LOST);
+            sums_add_lost(&sums, origin, group->size, 0,
+                          group->fate == FATE_LOST_INDIRECTLY ? MANNER_LOST_INDIRECTLY : MANNER_LOST);
     }
     catalogue_flush(&writing->catalogue, &writing->records);
     put_table_record(&writing->records, RECORD_STACKS, &writing->stacks);
@@ -106,9 +104,9 @@ static void put_groups(struct writing *writing, const struct census *census, uin
     if (!census->is_partial)
         table_add_row(&writing->table, (uint64_t[]){READING_SCANNED, true}, READING_COLUMNS);
     put_table(&writing->payload, &writing->table);
-    ledger_end_chunk(&ledger, SOURCE_HEAP, &writing->payload, END_US);
+    sums_end_chunk(&sums, SOURCE_HEAP, &writing->payload, END_US);
     put_record(&writing->records, RECORD_CHUNK, &writing->payload);
-    ledger_deinit(&ledger);
+    sums_deinit(&sums);
     origins_deinit(&origins);
 }
 

@@ -1,4 +1,5 @@
-// The table of live blocks, by address.
+// The table of live blocks, by address. A byte of each block's hash stands in a small array, so a search
+// compares a whole group at once and touches only the block that it wants. Blocks never move but to grow.
 #pragma once
 
 #include "machine.h"
@@ -10,7 +11,7 @@
 
 // 48 bits hold any size that an allocator can serve, and 8 years in microseconds.
 struct block {
-    uint64_t address; // 0 in an empty place
+    uint64_t address;
     uint64_t size : 48, origin_low : 16;
     uint64_t born_us : 48, origin_high : 16;
 };
@@ -23,12 +24,17 @@ static inline uint32_t block_origin(const struct block *block)
 }
 
 // Each shard grows by itself, so no growth pauses the reader for long or needs twice the memory.
-enum { BLOCK_SHARD_BITS = 4 };
+enum { BLOCK_SHARD_BITS = 4, GROUP_PLACES = MACHINE_COMPARED_BYTES - 1 };
+
+struct block_group {
+    uint8_t tags[GROUP_PLACES]; // 0 for an empty place
+    uint8_t passers; // blocks that found it full and went on; stays at UINT8_MAX once it gets there
+};
 
 struct block_shard {
-    struct block *places;
-    size_t count, mask;
-    unsigned shift;
+    struct block_group *groups;
+    struct block *places; // GROUP_PLACES for each group
+    size_t group_count, room;
 };
 
 struct blocks {
@@ -37,79 +43,95 @@ struct blocks {
 
 void blocks_init(struct blocks *blocks);
 void blocks_deinit(struct blocks *blocks);
-void block_shard_grow(struct block_shard *shard);
 
-static inline uint64_t block_hash(uint64_t address)
+// The first block at or after `*position`, which starts as 0 and is moved past it. NULL after the last.
+// The order is as good as random.
+struct block *blocks_next(const struct blocks *blocks, uint64_t *position);
+
+// Where the search for an address starts.
+struct block_home {
+    struct block_shard *shard;
+    size_t group;
+    uint8_t tag;
+};
+
+ALWAYS_INLINE struct block_home block_home(struct blocks *blocks, uint64_t address)
 {
-    return hash_pair(address, 0) * 0x9e3779b97f4a7c15;
+    uint64_t hash = hash_pair(address, 0) * 0x9e3779b97f4a7c15;
+    struct block_shard *shard = &blocks->shards[hash >> (64 - BLOCK_SHARD_BITS)];
+    uint8_t tag = (uint8_t)(hash >> 20);
+    return (struct block_home){shard, (uint32_t)(hash >> (32 - BLOCK_SHARD_BITS)) * shard->group_count >> 32,
+                               tag + !tag};
 }
 
-static inline struct block_shard *blocks_shard(struct blocks *blocks, uint64_t address)
+// A bit for each of the group's places that has this tag.
+ALWAYS_INLINE unsigned block_group_match(const struct block_group *group, uint8_t tag)
 {
-    return &blocks->shards[block_hash(address) >> (64 - BLOCK_SHARD_BITS)];
+    return machine_match_bytes(group, tag) & ((1U << GROUP_PLACES) - 1);
 }
 
-static inline size_t block_home(const struct block_shard *shard, uint64_t address)
-{
-    return block_hash(address) >> shard->shift & shard->mask;
-}
+// For the functions below, which settle the common cases themselves.
+bool blocks_put_slowly(struct blocks *blocks, const struct block *block, struct block *replaced);
+bool blocks_take_slowly(struct blocks *blocks, uint64_t address, struct block *taken);
 
-// The block at this address, or the empty place where it belongs.
-static inline struct block *block_shard_find(const struct block_shard *shard, uint64_t address)
-{
-    size_t at = block_home(shard, address);
-    while (shard->places[at].address && shard->places[at].address != address)
-        at = (at + 1) & shard->mask;
-    return &shard->places[at];
-}
+// NULL if there is none. Lasts until a block is next put.
+struct block *blocks_find(struct blocks *blocks, uint64_t address);
 
-// NULL if there is none. Lasts until the table next changes.
-static inline struct block *blocks_find(struct blocks *blocks, uint64_t address)
+// True if it replaced a block, which is then in `replaced`.
+ALWAYS_INLINE bool blocks_put(struct blocks *blocks, struct block block, struct block *replaced)
 {
-    struct block *place = block_shard_find(blocks_shard(blocks, address), address);
-    return place->address ? place : NULL;
-}
-
-// `address` is not 0. True if it replaced a block, which is then in `replaced`.
-static inline bool blocks_put(struct blocks *blocks, const struct block *block, struct block *replaced)
-{
-    struct block_shard *shard = blocks_shard(blocks, block->address);
-    if (unlikely(shard->count * 8 >= shard->mask * 5))
-        block_shard_grow(shard);
-    struct block *place = block_shard_find(shard, block->address);
-    bool was_taken = place->address != 0;
-    if (unlikely(was_taken))
-        *replaced = *place;
-    *place = *block;
-    shard->count += !was_taken;
-    return was_taken;
-}
-
-static inline bool blocks_take(struct blocks *blocks, uint64_t address, struct block *taken)
-{
-    struct block_shard *shard = blocks_shard(blocks, address);
-    struct block *places = shard->places;
-    size_t hole = (size_t)(block_shard_find(shard, address) - places), mask = shard->mask;
-    if (!places[hole].address)
-        return false;
-    *taken = places[hole];
-    // Moves up the blocks that had been pushed past this one, so that no search needs a tombstone.
-    for (size_t at = (hole + 1) & mask; places[at].address; at = (at + 1) & mask) {
-        if (((at - block_home(shard, places[at].address)) & mask) >= ((at - hole) & mask)) {
-            places[hole] = places[at];
-            hole = at;
-        }
+    struct block_home home = block_home(blocks, block.address);
+    struct block_group *group = &home.shard->groups[home.group];
+    unsigned empty = block_group_match(group, 0);
+    if (unlikely(block_group_match(group, home.tag) | group->passers || !empty || !home.shard->room)) {
+        struct block copy = block;
+        return blocks_put_slowly(blocks, &copy, replaced);
     }
-    places[hole].address = 0;
-    shard->count--;
+    unsigned place = (unsigned)__builtin_ctz(empty);
+    home.shard->room--;
+    home.shard->places[home.group * GROUP_PLACES + place] = block;
+    group->tags[place] = home.tag;
+    return false;
+}
+
+ALWAYS_INLINE bool blocks_take(struct blocks *blocks, uint64_t address, struct block *taken)
+{
+    struct block_home home = block_home(blocks, address);
+    struct block_group *group = &home.shard->groups[home.group];
+    unsigned matches = block_group_match(group, home.tag);
+    unsigned place = (unsigned)__builtin_ctz(matches | 1U << GROUP_PLACES);
+    const struct block *block = &home.shard->places[home.group * GROUP_PLACES + place];
+    if (unlikely(!matches || block->address != address))
+        return blocks_take_slowly(blocks, address, taken);
+    *taken = *block;
+    home.shard->room++;
+    group->tags[place] = 0;
     return true;
 }
 
-static inline void blocks_prefetch(struct blocks *blocks, uint64_t address)
+// Whether it is likely to outgrow the processor's nearer caches.
+static inline bool blocks_are_many(const struct blocks *blocks)
 {
-    struct block_shard *shard = blocks_shard(blocks, address);
-    const char *home = (const char *)&shard->places[block_home(shard, address)];
-    machine_prefetch(home);
-    // A search or a removal usually goes on into the next cache line.
-    machine_prefetch(home + 64);
+    enum { CACHED_GROUPS = 1024 };
+    return blocks->shards[0].group_count > CACHED_GROUPS >> BLOCK_SHARD_BITS;
+}
+
+// Prefetching takes two steps, since the group says where the block is.
+ALWAYS_INLINE void blocks_prefetch_group(struct blocks *blocks, uint64_t address)
+{
+    struct block_home home = block_home(blocks, address);
+    machine_prefetch(&home.shard->groups[home.group]);
+}
+
+ALWAYS_INLINE void blocks_prefetch_place(struct blocks *blocks, uint64_t address)
+{
+    struct block_home home = block_home(blocks, address);
+    const struct block_group *group = &home.shard->groups[home.group];
+    unsigned matches = block_group_match(group, home.tag), empty = block_group_match(group, 0);
+    unsigned place = (unsigned)__builtin_ctz(matches | empty << GROUP_PLACES | 1U << 2 * GROUP_PLACES);
+    const struct block *block =
+        &home.shard
+             ->places[home.group * GROUP_PLACES + (place < GROUP_PLACES ? place : place - GROUP_PLACES)];
+    machine_prefetch(block);
+    machine_prefetch((const char *)(block + 1) - 1);
 }

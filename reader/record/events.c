@@ -63,56 +63,11 @@ void events_start_image(struct events *events, char *program_path, uint64_t now_
     events->program_path = program_path;
 }
 
-static void break_off(struct events *events, enum end_reason reason)
+void events_break_off(struct events *events, enum end_reason reason)
 {
     if (!events->broken)
         events->breakage = reason;
     events->broken = true;
-}
-
-// The record's length in words, or 0 if it is not one or does not fit.
-ALWAYS_INLINE size_t record_length(const uint64_t *at, size_t available)
-{
-    size_t length;
-    switch (at[0] & WIRE_KIND_MASK) {
-    case WIRE_ALLOCATE:
-    case WIRE_RESIZE_DONE:
-        length = WIRE_WORDS(struct wire_allocate);
-        break;
-    case WIRE_FREE_WITH_STACK:
-        length = WIRE_WORDS(struct wire_free_with_stack);
-        break;
-    case WIRE_STACK:
-        length = available > 1 && at[1] < WIRE_PACKET_WORDS
-                     ? WIRE_WORDS(struct wire_stack) + at[1] * WIRE_WORDS(struct wire_frame)
-                     : SIZE_MAX;
-        break;
-    case WIRE_MODULE:
-        length = available > 1 && at[1] <= WIRE_MAX_PATH ? WIRE_WORDS(struct wire_module) + (at[1] + 7) / 8
-                                                         : SIZE_MAX;
-        break;
-    case WIRE_MAPPING:
-        length = WIRE_WORDS(struct wire_mapping);
-        break;
-    case WIRE_NAMED_FRAME ... WIRE_NOTE:
-        length = available > 1 && at[1] <= WIRE_MAX_PATH ? WIRE_WORDS(struct wire_text) + (at[1] + 7) / 8
-                                                         : SIZE_MAX;
-        break;
-    case WIRE_LAYER_ALLOCATE ... WIRE_LAYER_RESIZE:
-        length = wire_layer_block_words(at[0] & WIRE_KIND_MASK);
-        break;
-    default:
-        length = WIRE_WORDS(struct wire_free);
-    }
-    return length <= available ? length : 0;
-}
-
-// The stack's hash is already random, and the rest is spread over all its bits.
-ALWAYS_INLINE uint64_t origin_key(const struct wire_allocate *record, uint32_t thread)
-{
-    uint64_t rest =
-        (uint64_t)thread << 16 | size_class_of(record->size) << 8 | (record->stamp & WIRE_KIND_MASK);
-    return record->stack + rest * 0xc2b2ae3d27d4eb4f;
 }
 
 __attribute__((noinline)) static uint32_t define_origin(struct events *events,
@@ -121,7 +76,8 @@ __attribute__((noinline)) static uint32_t define_origin(struct events *events,
     uint32_t stack = catalogue_stack(&events->catalogue, record->stack);
     if (stack == ID_NONE || thread == ID_NONE)
         return ID_NONE;
-    return origins_define(&events->origins, origin_key(record, thread),
+    return origins_define(&events->origins,
+                          origin_key(record->stack, thread, record->size, record->stamp & WIRE_KIND_MASK),
                           &(struct origin_facts){stack, thread, size_class_of(record->size), SOURCE_HEAP,
                                                  (record->stamp & WIRE_KIND_MASK) == WIRE_RESIZE_DONE});
 }
@@ -129,11 +85,14 @@ __attribute__((noinline)) static uint32_t define_origin(struct events *events,
 ALWAYS_INLINE void take_allocation(struct events *events, struct event_stream *stream,
                                    const struct wire_allocate *record)
 {
-    uint32_t origin = id_map_find(&events->origins.ids, origin_key(record, stream->thread));
+    uint32_t origin =
+        id_map_find(&events->origins.ids,
+                    origin_key(record->stack, stream->thread, record->size, record->stamp & WIRE_KIND_MASK));
     if (unlikely(origin == ID_NONE))
         origin = define_origin(events, record, stream->thread);
     if (unlikely(origin == ID_NONE || !record->address || record->size >> BLOCK_FIELD_BITS)) {
-        break_off(events, events->origins.count >= TRACE_MAX_ITEMS ? END_READER_LIMIT : END_BAD_EVENTS);
+        events_break_off(events,
+                         events->origins.count >= TRACE_MAX_ITEMS ? END_READER_LIMIT : END_BAD_EVENTS);
         return;
     }
     ledger_allocate(&events->ledger, origin, record->address, record->size, events->now_us);
@@ -241,8 +200,6 @@ static bool take_other_record(struct events *events, struct event_stream *stream
         return mappings_take(&events->mappings, &books, (const struct wire_mapping *)at);
     case WIRE_NAMED_FRAME ... WIRE_NOTE:
         return take_text(events, (const struct wire_text *)at);
-    case WIRE_LAYER_ALLOCATE ... WIRE_COLLECTIONS:
-        return layer_events_take(events, stream, at);
     default:
         return false;
     }
@@ -252,7 +209,7 @@ bool events_have_room(struct events *events)
 {
     if (!catalogue_has_room(&events->catalogue) ||
         MAXIMUM(events->origins.count, events->threads.count) >= TRACE_MAX_ITEMS)
-        break_off(events, END_READER_LIMIT);
+        events_break_off(events, END_READER_LIMIT);
     return !events->broken;
 }
 
@@ -280,34 +237,21 @@ __attribute__((noinline)) static void take_rare_record(struct events *events, st
         break;
     default:
         if (!take_other_record(events, stream, at))
-            break_off(events, END_BAD_EVENTS);
+            events_break_off(events, END_BAD_EVENTS);
         events_have_room(events);
     }
 }
 
-static struct event_stream *stream_at(struct events *events, uint32_t index)
+void events_have_streams(struct events *events, size_t count)
 {
-    while (events->streams.count <= index)
+    while (events->streams.count < count)
         vector_push(&events->streams, (struct event_stream){ID_NONE});
-    return &events->streams.items[index];
 }
 
-void events_prefetch(struct events *events, uint32_t stream, const uint64_t *at, const uint64_t *end)
+static void note_stream_activity(struct events *events, struct event_stream *stream)
 {
-    uint32_t thread = stream_at(events, stream)->thread;
-    for (size_t length; at < end && (length = record_length(at, (size_t)(end - at))); at += length) {
-        enum wire_kind kind = at[0] & WIRE_KIND_MASK;
-        const struct wire_stack *stacks = (const struct wire_stack *)at;
-        uint64_t source = at[1] >> (WIRE_VALUE_BITS + 8);
-        if (likely(kind < WIRE_STACK))
-            blocks_prefetch(&events->ledger.blocks, at[1]);
-        else if (kind >= WIRE_LAYER_ALLOCATE && source < MAX_SOURCES && events->layers.by_number[source])
-            blocks_prefetch(&events->layers.by_number[source]->ledger.blocks, wire_untagged(at[1]));
-        if (kind == WIRE_ALLOCATE)
-            id_map_prefetch(&events->origins.ids, origin_key((const struct wire_allocate *)at, thread));
-        for (uint64_t i = 0; kind == WIRE_STACK && i <= stacks->count; i++)
-            id_map_prefetch(&events->catalogue.stack_ids, i ? stacks->frames[i - 1].stack : stacks->parent);
-    }
+    events_note_activity(events, stream->thread);
+    stream->is_active = true;
 }
 
 // A record that was published late is concurrent with all that came since, so it may count as now.
@@ -319,29 +263,26 @@ ALWAYS_INLINE void advance_time(struct events *events, uint64_t stamp)
     events->now_us = (uint64_t)MAXIMUM(time_us, (int64_t)events->now_us);
 }
 
-const uint64_t *events_take(struct events *events, uint32_t index, const uint64_t *at, const uint64_t *end,
-                            uint64_t limit)
+void events_take(struct events *events, const struct due_record *records, size_t count)
 {
-    struct event_stream *stream = stream_at(events, index);
-    events_note_activity(events, stream->thread);
-    do {
-        size_t length = record_length(at, (size_t)(end - at));
-        if (unlikely(!length || events->broken)) {
-            break_off(events, END_BAD_EVENTS);
-            return end;
-        }
+    struct event_stream *streams = events->streams.items;
+    for (const struct due_record *due = records; due < records + count && likely(!events->broken); due++) {
+        struct event_stream *stream = &streams[due->stream];
+        const uint64_t *at = due->words;
         enum wire_kind kind = at[0] & WIRE_KIND_MASK;
+        if (unlikely(!stream->is_active))
+            note_stream_activity(events, stream);
         advance_time(events, at[0]);
-        if (kind == WIRE_ALLOCATE) {
+        if (kind == WIRE_ALLOCATE)
             take_allocation(events, stream, (const struct wire_allocate *)at);
-        } else if (kind == WIRE_FREE) {
+        else if (kind == WIRE_FREE)
             take_free(events, stream, at[1], STACK_EMPTY);
-        } else {
+        else if (kind < WIRE_LAYER_ALLOCATE)
             take_rare_record(events, stream, at);
-        }
-        at += length;
-    } while (at < end && wire_before(at[0], limit));
-    return at;
+        else if (unlikely(!layer_events_take(events, stream, at)))
+            events_break_off(events,
+                             events->origins.count >= TRACE_MAX_ITEMS ? END_READER_LIMIT : END_BAD_EVENTS);
+    }
 }
 
 // A thread is defined in its first chunk, and again whenever its name has changed.
@@ -363,14 +304,16 @@ static void put_threads(struct events *events, buffer *out, buffer *payload)
         *thread = (struct event_thread){thread->tid, name_hash};
     }
     events->active_threads.count = 0;
+    vector_for_each(stream, &events->streams)
+        stream->is_active = false;
     events->written_threads = (uint32_t)events->threads.count;
 }
 
 bool events_are_pending(const struct events *events)
 {
-    bool pending = events->ledger.births.count;
+    bool pending = sums_are_pending(&events->ledger.sums);
     for (enum source id = 0; id < MAX_SOURCES; id++)
-        pending |= events->layers.by_id[id] && events->layers.by_id[id]->ledger.births.count;
+        pending |= events->layers.by_id[id] && sums_are_pending(&events->layers.by_id[id]->ledger.sums);
     return pending;
 }
 
@@ -385,7 +328,7 @@ void events_end_chunk(struct events *events, buffer *out, uint64_t end_us, struc
     events->now_us = MAXIMUM(events->now_us, end_us) + 1;
     put_varint(&payload, events->now_us);
     put_table(&payload, readings);
-    ledger_end_chunk(&events->ledger, SOURCE_HEAP, &payload, events->now_us);
+    sums_end_chunk(&events->ledger.sums, SOURCE_HEAP, &payload, events->now_us);
     layers_end_chunk(&events->layers, &payload, events->now_us);
     put_record(out, RECORD_CHUNK, &payload);
     vector_deinit(&payload);

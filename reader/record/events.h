@@ -8,6 +8,7 @@
 // What is remembered of each stream's current thread.
 struct event_stream {
     uint32_t thread; // ID_NONE until its first record
+    bool is_active; // in the current chunk
     uint64_t last_block; // if its last event allocated one; else 0
     struct block resizing; // address 0 unless a realloc of a known block is under way
     bool resizing_older, resizing_is_temporary;
@@ -69,11 +70,19 @@ void events_note_activity(struct events *events, uint32_t thread);
 // False, and broken, once an id is about to outgrow its limit.
 bool events_have_room(struct events *events);
 
-void events_prefetch(struct events *events, uint32_t stream, const uint64_t *at, const uint64_t *end);
+// No further record is taken.
+void events_break_off(struct events *events, enum end_reason reason);
 
-// Takes the first record, and those after it whose stamps are before `limit`. Returns where it stopped.
-const uint64_t *events_take(struct events *events, uint32_t stream, const uint64_t *at, const uint64_t *end,
-                            uint64_t limit);
+// Makes the streams with lower numbers known.
+void events_have_streams(struct events *events, size_t count);
+
+// A whole record of a known stream.
+struct due_record {
+    const uint64_t *words;
+    uint32_t stream;
+};
+
+void events_take(struct events *events, const struct due_record *records, size_t count);
 
 // Whether the current chunk has anything in it.
 bool events_are_pending(const struct events *events);

@@ -73,7 +73,6 @@ static void enqueue(struct intake *intake, struct intake_stream *stream, struct 
     piece->next = NULL;
     piece->from = stream->words;
     piece->to = wire_words_used(state);
-    piece->prefetched = false;
     intake->corrupt |= piece->to < piece->from || piece->to > WIRE_PACKET_WORDS;
     stream->sequence += (state & WIRE_SEALED) != 0;
     stream->words = state & WIRE_SEALED ? 0 : piece->to;

@@ -11,7 +11,6 @@
 struct piece {
     struct piece *next;
     uint32_t from, to; // in words
-    bool prefetched;
     struct wire_packet packet;
 };
 
@@ -37,6 +36,7 @@ void intake_deinit(struct intake *intake);
 // Afterwards the queues hold every record that was published before the call.
 void intake_gather(struct intake *intake);
 
+// Its words stay as they are until the next gathering.
 void intake_drop_first(struct intake *intake, struct intake_stream *stream);
 
 // Where the library says that its private mappings are.

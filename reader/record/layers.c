@@ -81,7 +81,7 @@ void layers_put_definitions(struct layers *layers, buffer *out)
 void layers_end_chunk(struct layers *layers, buffer *out, uint64_t next_start_us)
 {
     layers_for_each(layer, layers)
-        ledger_end_chunk(&layer->ledger, layer->id, out, next_start_us);
+        sums_end_chunk(&layer->ledger.sums, layer->id, out, next_start_us);
 }
 
 void layer_allocate(struct layer *layer, uint32_t origin, uint64_t address, uint64_t size, uint64_t pool,

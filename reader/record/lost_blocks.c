@@ -20,12 +20,10 @@ static uint64_t end_of(const struct heap_block *block)
 // Blocks that overlap show a free that went unseen. Neither is judged, and both stay roots.
 static void list_recorded(const struct ledger *ledger, block_list *recorded)
 {
-    for (size_t i = 0; i < LENGTH(ledger->blocks.shards); i++) {
-        const struct block_shard *shard = &ledger->blocks.shards[i];
-        for (const struct block *block = shard->places; block <= shard->places + shard->mask; block++) {
-            if (block->address && block->address < SPACE_END)
-                vector_push(recorded, (struct heap_block){block->address, block->size});
-        }
+    uint64_t position = 0;
+    for (const struct block *block; (block = blocks_next(&ledger->blocks, &position));) {
+        if (block->address < SPACE_END)
+            vector_push(recorded, (struct heap_block){block->address, block->size});
     }
     vector_sort(recorded, compare_blocks);
     size_t kept = 0;
@@ -85,10 +83,11 @@ static void merge(block_list *blocks, const block_list *recorded, const struct h
 static void mark_lost(struct ledger *ledger, const block_list *blocks, const uint8_t *fates)
 {
     for (size_t i = 0; i < blocks->count; i++) {
-        uint64_t address = blocks->items[i].start;
-        if (fate_is_lost(fates[i]))
-            ledger_mark_lost(ledger, block_shard_find(blocks_shard(&ledger->blocks, address), address),
-                             fates[i] == FATE_LOST_INDIRECTLY ? MANNER_LOST_INDIRECTLY : MANNER_LOST);
+        const struct block *block =
+            fate_is_lost(fates[i]) ? blocks_find(&ledger->blocks, blocks->items[i].start) : NULL;
+        if (block)
+            sums_add_lost(&ledger->sums, block_origin(block), block->size, block->born_us,
+                          fates[i] == FATE_LOST_INDIRECTLY ? MANNER_LOST_INDIRECTLY : MANNER_LOST);
     }
 }
 

@@ -52,7 +52,7 @@ static void count_in(const struct change *change, struct extents *extents, struc
     extent.born_us = change->books->now_us;
     extent.pieces = NULL;
     if (extent.origin != ID_NONE)
-        ledger_count_birth(&layer->ledger, extent.origin, 1, extent.end - extent.start, extent.born_us);
+        sums_add_birth(&layer->ledger.sums, extent.origin, 1, extent.end - extent.start, extent.born_us);
     extents_put(extents, extent);
 }
 
@@ -79,11 +79,9 @@ static void release(const struct change *change, struct layer *layer, struct ext
     bool is_last = extent_drop(piece);
     if (piece->origin == ID_NONE || !layer)
         return;
-    struct block block = {piece->start, piece->end - piece->start, (uint16_t)piece->origin, piece->born_us,
-                          piece->origin >> 16};
     uint32_t releaser = manner == MANNER_REALLOC ? change->stack : STACK_EMPTY;
-    ledger_count_death(&layer->ledger, &block, is_last,
-                       (struct release){change->books->now_us, releaser, manner});
+    sums_add_death(&layer->ledger.sums, piece->origin, is_last, piece->end - piece->start, piece->born_us,
+                   (struct release){change->books->now_us, releaser, manner});
 }
 
 // Calls are recorded once they are done. By then another thread may have mapped what one gave up.

@@ -1,7 +1,11 @@
 #include "reader/record/merge.h"
 
+#include "reader/record/batch.h"
+
+// What is left of a stream's first piece.
 struct head {
     uint64_t stamp;
+    const uint64_t *at, *end;
     uint32_t stream;
 };
 
@@ -20,13 +24,20 @@ static void sift_down(head_heap *heap, size_t at)
     heads[at] = moving;
 }
 
-// False if the stream has nothing that is due.
-static bool read_head(const struct intake_stream *stream, uint64_t horizon, uint64_t latest, uint64_t *stamp)
+// False if the stream has nothing left.
+static bool read_head(const struct intake_stream *stream, struct head *head)
 {
     if (!stream->first)
         return false;
-    *stamp = stream->first->packet.words[stream->first->from];
-    return wire_before(*stamp, horizon) || wire_before(latest, *stamp);
+    head->at = stream->first->packet.words + stream->first->from;
+    head->end = stream->first->packet.words + stream->first->to;
+    head->stamp = *head->at;
+    return true;
+}
+
+static bool is_due(uint64_t stamp, uint64_t horizon, uint64_t latest)
+{
+    return wire_before(stamp, horizon) || wire_before(latest, stamp);
 }
 
 static uint64_t second_earliest(const head_heap *heap, uint64_t horizon)
@@ -39,12 +50,30 @@ static uint64_t second_earliest(const head_heap *heap, uint64_t horizon)
     return limit;
 }
 
+// Moves on to the next piece where one is used up. False if the stream has no more that is due.
+static bool advance(struct intake *intake, struct head *head, uint64_t horizon, uint64_t latest)
+{
+    struct intake_stream *stream = &intake->streams.items[head->stream];
+    if (head->at == head->end) {
+        intake_drop_first(intake, stream);
+        intake_beat(intake);
+        return read_head(stream, head) && is_due(head->stamp, horizon, latest);
+    }
+    head->stamp = *head->at;
+    if (likely(is_due(head->stamp, horizon, latest)))
+        return true;
+    stream->first->from = (uint32_t)(head->at - stream->first->packet.words);
+    return false;
+}
+
 void merge_streams(struct intake *intake, struct events *events, uint64_t horizon, uint64_t latest)
 {
     head_heap heap = {0};
+    struct batch batch = {events};
+    events_have_streams(events, intake->streams.count);
     for (uint32_t index = 0; index < intake->streams.count; index++) {
         struct head head = {.stream = index};
-        if (read_head(&intake->streams.items[index], horizon, latest, &head.stamp))
+        if (read_head(&intake->streams.items[index], &head) && is_due(head.stamp, horizon, latest))
             vector_push(&heap, head);
     }
     for (size_t at = heap.count / 2; at-- > 0;)
@@ -52,21 +81,11 @@ void merge_streams(struct intake *intake, struct events *events, uint64_t horizo
 
     while (heap.count) {
         struct head *head = &heap.items[0];
-        struct intake_stream *stream = &intake->streams.items[head->stream];
-        struct piece *piece = stream->first;
-        const uint64_t *words = piece->packet.words, *from = words + piece->from, *to = words + piece->to;
-        if (!piece->prefetched)
-            events_prefetch(events, head->stream, from, to);
-        piece->prefetched = true;
-        piece->from =
-            (uint32_t)(events_take(events, head->stream, from, to, second_earliest(&heap, horizon)) - words);
-        if (piece->from == piece->to) {
-            intake_drop_first(intake, stream);
-            intake_beat(intake);
-        }
-        if (!read_head(stream, horizon, latest, &head->stamp))
+        head->at = batch_add(&batch, head->stream, head->at, head->end, second_earliest(&heap, horizon));
+        if (!advance(intake, head, horizon, latest))
             *head = heap.items[--heap.count];
         sift_down(&heap, 0);
     }
+    batch_flush(&batch);
     vector_deinit(&heap);
 }

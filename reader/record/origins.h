@@ -18,6 +18,12 @@ struct origins {
 
 void origins_deinit(struct origins *origins);
 
+// The stack's hash is already random, and the rest is spread over all its bits. `variety` has 16 bits.
+static inline uint64_t origin_key(uint64_t stack_hash, uint32_t thread, uint64_t size, uint64_t variety)
+{
+    return stack_hash + ((uint64_t)thread << 24 | variety << 8 | size_class_of(size)) * 0xc2b2ae3d27d4eb4f;
+}
+
 // `key` is not known yet. ID_NONE at the limit.
 uint32_t origins_define(struct origins *origins, uint64_t key, const struct origin_facts *facts);
 

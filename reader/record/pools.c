@@ -20,7 +20,7 @@ void pools_deinit(struct pools *pools)
 static void put_entry(struct blocks *table, uint64_t address, uint32_t index, uint64_t place)
 {
     struct block replaced;
-    blocks_put(table, &(struct block){address, place, (uint16_t)index, 0, index >> 16}, &replaced);
+    blocks_put(table, (struct block){address, place, (uint16_t)index, 0, index >> 16}, &replaced);
 }
 
 void pools_enter(struct pools *pools, uint64_t address, uint64_t block)

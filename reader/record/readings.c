@@ -12,12 +12,12 @@ void readings_take_from(struct readings *readings, const struct events *events)
     const struct ledger *heap = &events->ledger;
     readings_set(readings, READING_OLDER_FREES, heap->older_frees);
     readings_set(readings, READING_COLLECTIONS,
-                 heap->collections.count ? vector_last(&heap->collections)->runs : 0);
-    readings_set(readings, READING_LIVE_BYTES + SOURCE_HEAP, heap->live_bytes);
+                 heap->sums.collections.count ? vector_last(&heap->sums.collections)->runs : 0);
+    readings_set(readings, READING_LIVE_BYTES + SOURCE_HEAP, heap->sums.live_bytes);
     for (enum source id = 0; id < MAX_SOURCES; id++) {
         const struct layer *layer = events->layers.by_id[id];
         if (layer) {
-            readings_set(readings, READING_LIVE_BYTES + id, layer->ledger.live_bytes);
+            readings_set(readings, READING_LIVE_BYTES + id, layer->ledger.sums.live_bytes);
             readings_set(readings, READING_OWN_TOTAL + id, layer->own_total);
         }
     }

@@ -17,7 +17,7 @@ static void update_totals(struct scribe *scribe)
     const struct ledger *ledger = &scribe->events.ledger;
     totals->source = SOURCE_HEAP;
     for (unsigned id = SOURCE_MMAP;
-         id < TRACKABLE_SOURCES && !(scribe->track & TRACK_HEAP) && !ledger->allocations; id++) {
+         id < TRACKABLE_SOURCES && !(scribe->track & TRACK_HEAP) && !ledger->sums.allocations; id++) {
         if (scribe->track >> id & 1) {
             totals->source = id;
             ledger = &scribe->events.layers.by_id[id]->ledger;
@@ -26,9 +26,9 @@ static void update_totals(struct scribe *scribe)
     uint64_t rss = gauges_rss(&scribe->gauges);
     totals->rss = rss ? rss : totals->rss;
     totals->first_rss = totals->first_rss ? totals->first_rss : rss;
-    totals->allocations = ledger->allocations;
-    totals->live_bytes = ledger->live_bytes;
-    totals->peak_bytes = ledger->peak_bytes;
+    totals->allocations = ledger->sums.allocations;
+    totals->live_bytes = ledger->sums.live_bytes;
+    totals->peak_bytes = ledger->sums.peak_bytes;
     memcpy(totals->hook_hits, scribe->events.hook_hits, sizeof totals->hook_hits);
 }
 

@@ -37,17 +37,15 @@ static void list_known(range_list *known, const struct extents *mapped)
 // An older mapping is the allocator's if it has served a block. The table's order is as good as random.
 static void sample_blocks(struct surveyor *surveyor, const struct blocks *blocks)
 {
-    enum { PLACES_PER_SHARD = 256, MOST_KEPT = 1 << 16 };
+    enum { LOOKED_AT = 2048, MOST_KEPT = 1 << 16 };
     range_list *kept = &surveyor->survey.blocks;
-    for (const struct block_shard *shard = blocks->shards; shard < blocks->shards + LENGTH(blocks->shards);
-         shard++) {
-        for (size_t i = 0; i <= MINIMUM(shard->mask, PLACES_PER_SHARD) && kept->count < MOST_KEPT; i++) {
-            uint64_t address = shard->places[i].address;
-            uint32_t fresh = (uint32_t)kept->count;
-            if (address &&
-                id_map_intern(&surveyor->block_windows, address / PAGEMAP_WINDOW_SIZE, fresh) == fresh)
-                vector_push(kept, (struct range){address, address + 1});
-        }
+    uint64_t position = 0;
+    const struct block *block;
+    for (size_t i = 0; i < LOOKED_AT && kept->count < MOST_KEPT && (block = blocks_next(blocks, &position));
+         i++) {
+        uint32_t fresh = (uint32_t)kept->count;
+        if (id_map_intern(&surveyor->block_windows, block->address / PAGEMAP_WINDOW_SIZE, fresh) == fresh)
+            vector_push(kept, (struct range){block->address, block->address + 1});
     }
 }
 
@@ -76,7 +74,7 @@ void surveyor_start(struct surveyor *surveyor, pid_t pid, const struct events *e
     list_known(&survey->known, &events->mappings.mapped);
     sample_blocks(surveyor, &events->ledger.blocks);
     memset(survey->account, 0, sizeof survey->account);
-    survey->account[ACCOUNT_LIVE] = events->ledger.live_bytes;
+    survey->account[ACCOUNT_LIVE] = events->ledger.sums.live_bytes;
     surveyor->started_us = monotonic_us();
     surveyor->is_done = false;
     surveyor->is_running = pthread_create(&surveyor->thread, NULL, run, surveyor) == 0;

@@ -58,8 +58,8 @@ static void check_trace(buffer *records, const struct ledger *ledger)
     file_writer_deinit(&writer);
     if (!load_profile(&profile, &(struct query){0}, file) ||
         profile.traces.items[0].file_state != FILE_SOUND ||
-        profile.totals.of[COST_LEAKED] != ledger->live_bytes ||
-        profile.totals.of[COST_PEAK] != ledger->peak_bytes)
+        profile.totals.of[COST_LEAKED] != ledger->sums.live_bytes ||
+        profile.totals.of[COST_PEAK] != ledger->sums.peak_bytes)
         abort();
     profile_deinit(&profile);
 }

@@ -45,7 +45,8 @@ static void feed(struct run *run, uint32_t thread, enum wire_kind kind, const ui
 {
     uint64_t record[32] = {run->model.now_us * STAMPS_PER_US | kind};
     memcpy(record + 1, words, count * sizeof *words);
-    assert_ptr_equal(events_take(&run->events, thread, record, record + 1 + count, 0), record + 1 + count);
+    assert_int_equal(wire_record_length(record, 1 + count), 1 + count);
+    events_take(&run->events, &(struct due_record){record, thread}, 1);
     assert_false(run->events.broken);
 }
 
@@ -159,6 +160,7 @@ static void run_init(struct run *run, uint64_t seed, int event_count)
     *run = (struct run){{seed << 32}, .file = memfd_create("trace", 0)};
     assert_int_equal(file_writer_init(&run->writer, run->file), 0);
     events_init(&run->events, silent_listener());
+    events_have_streams(&run->events, THREADS);
     run->events.scale =
         (struct time_scale){latest_us * STAMPS_PER_US + WIRE_KIND_MASK, latest_us, 1.0 / STAMPS_PER_US};
     vector_push(&run->history, run->model);

@@ -36,7 +36,7 @@ static void feed(struct run *run, enum wire_kind kind, const uint64_t *words, si
 {
     uint64_t record[16] = {++run->stamp << WIRE_KIND_BITS | kind};
     memcpy(record + 1, words, count * sizeof *words);
-    events_take(&run->events, 0, record, record + 1 + count, 0);
+    events_take(&run->events, &(struct due_record){record}, 1);
     assert_false(run->events.broken);
 }
 
@@ -49,6 +49,7 @@ static void run_init(struct run *run, uint64_t seed)
 {
     *run = (struct run){{seed << 32}};
     events_init(&run->events, silent_listener());
+    events_have_streams(&run->events, 1);
     layers_find(&run->events.layers, SOURCE_MMAP);
     feed(run, WIRE_THREAD, &(uint64_t){1}, 1);
     for (uint64_t stack = 0; stack < STACKS; stack++)

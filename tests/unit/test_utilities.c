@@ -110,7 +110,7 @@ UNIT_TEST(the_block_table_agrees_with_an_array)
         uint64_t place = random_below(&random, PLACES), address = 0x7f0000000000 + place * 48;
         struct block old = {0};
         bool puts = random_below(&random, STEPS) > step;
-        bool found = puts ? blocks_put(&blocks, &(struct block){address, step}, &old)
+        bool found = puts ? blocks_put(&blocks, (struct block){address, step}, &old)
                           : blocks_take(&blocks, address, &old);
         assert_int_equal(found, sizes[place] != 0);
         assert_int_equal(old.size, sizes[place]);

@@ -10,6 +10,7 @@ enum {
     MACHINE_HUGE_PAGE_SIZE = 2 << 20,
     MACHINE_RED_ZONE = 128,
     MACHINE_JUMP_SIZE = 5,
+    MACHINE_COMPARED_BYTES = 16,
     // How far from a function its thunk may lie: half of a jump's reach, which leaves the other
     // half for the operands of the instructions that move into the thunk.
     MACHINE_THUNK_REACH = 1 << 30,
@@ -37,4 +38,11 @@ static inline void machine_fence(void)
 static inline void machine_prefetch(const void *address)
 {
     __asm__ volatile("prefetcht0 (%0)" : : "r"(address));
+}
+
+// A bit for each of MACHINE_COMPARED_BYTES bytes that equals `value`. They are aligned to that size.
+static inline unsigned machine_match_bytes(const void *bytes, uint8_t value)
+{
+    typedef char vector __attribute__((vector_size(MACHINE_COMPARED_BYTES), may_alias));
+    return (unsigned)__builtin_ia32_pmovmskb128((vector)(*(const vector *)bytes == (char)value));
 }
