@@ -14,16 +14,8 @@ static uintptr_t start_recording(void)
 
 uint64_t record_stack(struct recorder *recorder, uintptr_t frame, uintptr_t old_block)
 {
-    if (this_thread.pauses)
-        return STACK_NOT_WANTED;
-    struct registers caller = guest_registers_above((const uintptr_t *)frame);
-    struct sent_stacks *sent = &recorder->session->sent;
     uintptr_t outer = start_recording();
-    uint64_t stack = unwinder_capture(&recorder->unwinder, caller.ip, caller.sp, caller.bp);
-    if (runtimes_walking())
-        stack = script_stack_capture(recorder, stack, false, old_block);
-    if (!sent_stacks_contain(sent, stack))
-        sent_stacks_send(sent, &recorder->stream, &recorder->unwinder, stack);
+    uint64_t stack = stack_take(recorder, frame, false, old_block);
     thread_set_busy(outer);
     return stack;
 }
@@ -102,8 +94,9 @@ void record_free(struct recorder *recorder, struct layer layer, uintptr_t block)
 
 void record_resize_begin(struct recorder *recorder, struct layer layer, uintptr_t old_block)
 {
-    if (!sampling_is_on() || sampling_may_have(LAYER_SAMPLES, old_block))
-        put_word(recorder, WIRE_LAYER_RESIZE_BEGIN, wire_tag(layer.source, 0, old_block));
+    uint64_t address = wire_tag(layer.source, 0, old_block);
+    if (!sampling_is_on() || sampling_may_have(LAYER_SAMPLES, address))
+        put_word(recorder, WIRE_LAYER_RESIZE_BEGIN, address);
 }
 
 void record_resize(struct recorder *recorder, struct layer layer, uintptr_t old_block,

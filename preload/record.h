@@ -6,6 +6,7 @@
 #pragma once
 
 #include "preload/sampling.h"
+#include "preload/stacks.h"
 
 // Stands for the stack of a block that is not to be recorded: the thread is paused, or it is no sample.
 enum { STACK_NOT_WANTED = WIRE_ROOT_UNFINISHED + 1 };
@@ -64,8 +65,3 @@ void record_note(struct recorder *recorder, const char *text);
 
 void record_named_frame(struct recorder *recorder, uint64_t name, enum frame_kind kind,
                         const struct frame_text *text);
-
-static inline uint32_t runtimes_walking(void)
-{
-    return atomic_load_explicit(&gate.walking_runtimes, memory_order_acquire);
-}

@@ -1,14 +1,40 @@
 #include "preload/sent_stacks.h"
 
-enum { FRAMES_PER_RECORD = 32 };
+enum { FRAMES_PER_RECORD = 32, FETCHED_AHEAD = 8 };
+
+// Whatever races with this can only make it forget a stack.
+RARELY_CALLED static void double_size(struct sent_stacks *sent, uint64_t size)
+{
+    for (uint64_t at = 0; at < size; at++) {
+        uint64_t hash = atomic_load_explicit(&sent->hashes[at], memory_order_acquire);
+        uint64_t moved = hash & size ? hash : 0;
+        atomic_store_explicit(&sent->hashes[at + size], moved, memory_order_release);
+        atomic_store_explicit(&sent->hashes[at], hash ^ moved, memory_order_release);
+    }
+    atomic_store(&sent->set_mask, 2 * size - SENT_STACKS_WAYS);
+    atomic_store(&sent->noticed_losses, 0);
+}
+
+// Only one loss in many is counted, so that threads rarely write the same line.
+static void notice_loss(struct sent_stacks *sent, uint64_t lost)
+{
+    enum { RARITY_BITS = 3, PLACES_PER_LOSS = 32 };
+    uint64_t size = atomic_load_explicit(&sent->set_mask, memory_order_relaxed) + SENT_STACKS_WAYS;
+    if (size < SENT_STACKS_MAX_SIZE && lost >> (64 - RARITY_BITS) == 0 &&
+        atomic_fetch_add(&sent->noticed_losses, 1) == size / PLACES_PER_LOSS >> RARITY_BITS)
+        double_size(sent, size);
+}
 
 void sent_stacks_insert(struct sent_stacks *sent, uint64_t hash)
 {
-    uint64_t index = hash % SENT_STACKS_SIZE;
-    uint64_t displaced = atomic_load_explicit(&sent->hashes[index], memory_order_acquire);
-    if (displaced)
-        atomic_store_explicit(&sent->hashes[index ^ 1], displaced, memory_order_release);
-    atomic_store_explicit(&sent->hashes[index], hash, memory_order_release);
+    _Atomic uint64_t *set = sent_stacks_set(sent, hash);
+    for (unsigned way = 0; way < SENT_STACKS_WAYS && hash; way++) {
+        uint64_t older = atomic_load_explicit(&set[way], memory_order_acquire);
+        atomic_store_explicit(&set[way], hash, memory_order_release);
+        hash = older;
+    }
+    if (hash)
+        notice_loss(sent, hash);
 }
 
 // Sends the frames among the words from `first` up to `end`.
@@ -33,12 +59,13 @@ static bool send_part(struct sent_stacks *sent, struct stream *stream, const str
     return true;
 }
 
-bool sent_stacks_send(struct sent_stacks *sent, struct stream *stream, const struct unwinder *unwinder,
-                      uint64_t stack)
+bool sent_stacks_send(struct sent_stacks *sent, struct stream *stream, const struct unwinder *unwinder)
 {
-    if (unwinder->leaf->hash != stack)
-        return true;
     const struct stack_word *known = unwinder->leaf, *end = unwinder->leaf + 1;
+    // The search stops at each miss, so its places are fetched ahead.
+    for (const struct stack_word *word = known; word > unwinder->words && word > known - FETCHED_AHEAD;
+         word--)
+        machine_prefetch(sent_stacks_set(sent, word->hash));
     while (known > unwinder->words && !sent_stacks_contain(sent, known->hash))
         known--;
     for (const struct stack_word *first = known + 1; first < end;) {

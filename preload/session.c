@@ -48,6 +48,8 @@ int session_create(const struct session_settings *settings, int memory_fd, int w
     current->pid = (int32_t)SYSCALL(getpid);
     libc_malloc = settings->libc_malloc ? settings->libc_malloc : libc_malloc;
     code_map_init(&current->code);
+    fingerprints_init(&current->fingerprints);
+    sent_stacks_init(&current->sent);
     result = channel_init(&current->channel, settings, memory_fd, write_fd, read_fd);
     if (result == 0)
         result = follow_watch_forks();

@@ -4,7 +4,7 @@
 #include "preload/channel.h"
 #include "preload/runtimes/script_stack.h"
 #include "preload/sent_stacks.h"
-#include "preload/unwind/code_map.h"
+#include "preload/unwind/shortcuts.h"
 
 // A stream and an unwinder. When a thread has ended, a new one takes its recorder over.
 struct recorder {
@@ -15,6 +15,7 @@ struct recorder {
     // How many blocks it has seen, and the last: a hook can tell whether one inside it saw its block.
     uint64_t allocations;
     uintptr_t last_block;
+    struct shortcuts shortcuts;
     struct unwinder unwinder;
     struct script_stack scripts;
 };
@@ -25,14 +26,15 @@ struct recorder_slot {
 };
 
 struct session {
-    struct sent_stacks sent;
     struct code_map code;
+    _Alignas(64) struct fingerprints fingerprints;
     struct channel channel;
     struct session_settings settings;
     int32_t pid;
     uint32_t module_scans;
     _Atomic uint32_t recorder_count, next_to_probe, seeded_threads;
     struct recorder_slot slots[WIRE_MAX_STREAMS];
+    struct sent_stacks sent; // last, since most of it often stays untouched
 };
 
 // These three run outside malloc, on one thread at a time. The first two return 0 or a negative errno.

@@ -61,6 +61,7 @@ struct recorder *thread_claim_recorder(struct session *session)
     if (!recorder)
         return NULL;
     unwinder_init(&recorder->unwinder, &session->code, tid == session->pid);
+    shortcuts_forget(&recorder->shortcuts);
     stream_put_word(&recorder->stream, WIRE_THREAD, (uint64_t)tid);
     this_thread.recorder = recorder;
     this_thread.session_id = session->settings.id;

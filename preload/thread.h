@@ -29,8 +29,9 @@ struct recorder *thread_enter_slowly(uintptr_t frame);
 // one. Otherwise thread_leave must follow.
 ALWAYS_INLINE struct recorder *thread_enter(uintptr_t frame)
 {
-    if (unlikely(this_thread.busy))
-        return thread_enter_slowly(frame);
+    uintptr_t busy = this_thread.busy;
+    if (unlikely(busy))
+        return frame < busy && !(busy & BUSY_RECORDING) ? NULL : thread_enter_slowly(frame);
     this_thread.busy = frame;
     atomic_signal_fence(memory_order_seq_cst);
     uint64_t open_id = atomic_load_explicit(&gate.session_id, memory_order_acquire);

@@ -8,13 +8,8 @@
 ALWAYS_INLINE uint64_t capture_stack(struct recorder *recorder, uintptr_t frame, bool is_free,
                                      uintptr_t old_block)
 {
-    struct registers caller = guest_registers_above((const uintptr_t *)frame);
     thread_set_busy(frame + BUSY_RECORDING);
-    uint64_t stack = unwinder_capture(&recorder->unwinder, caller.ip, caller.sp, caller.bp);
-    if (unlikely(runtimes_walking()))
-        stack = script_stack_capture(recorder, stack, is_free, old_block);
-    // The common hooks come here before the allocator, whose work then hides this cache miss.
-    sent_stacks_prefetch(&recorder->session->sent, stack);
+    uint64_t stack = stack_take(recorder, frame, is_free, old_block);
     thread_set_busy(frame);
     return stack;
 }
@@ -23,16 +18,6 @@ ALWAYS_INLINE uint64_t stack_if_wanted(struct recorder *recorder, uintptr_t fram
                                        uintptr_t old_block)
 {
     return block_is_wanted(size) ? capture_stack(recorder, frame, false, old_block) : STACK_NOT_WANTED;
-}
-
-// Room for a record that names the stack just captured, or NULL if recording is over.
-ALWAYS_INLINE void *reserve_for_stack(struct recorder *recorder, uint64_t stack, uint32_t words)
-{
-    struct sent_stacks *sent = &recorder->session->sent;
-    if (unlikely(!sent_stacks_contain(sent, stack)) &&
-        !sent_stacks_send(sent, &recorder->stream, &recorder->unwinder, stack))
-        return NULL;
-    return stream_reserve(&recorder->stream, words);
 }
 
 ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
@@ -44,7 +29,7 @@ ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame,
     if (unlikely(stack == STACK_NOT_WANTED))
         return;
     thread_set_busy(frame + BUSY_RECORDING);
-    struct wire_allocate *record = reserve_for_stack(recorder, stack, WIRE_WORDS(*record));
+    struct wire_allocate *record = stream_reserve(&recorder->stream, WIRE_WORDS(*record));
     if (unlikely(!record))
         return;
     *record = (struct wire_allocate){stream_stamp(stream, kind), block, size, stack};
@@ -71,7 +56,7 @@ __attribute__((noinline)) static void record_free_with_stack(struct recorder *re
 {
     uint64_t stack = capture_stack(recorder, frame, true, block);
     thread_set_busy(frame + BUSY_RECORDING);
-    struct wire_free_with_stack *record = reserve_for_stack(recorder, stack, WIRE_WORDS(*record));
+    struct wire_free_with_stack *record = stream_reserve(&recorder->stream, WIRE_WORDS(*record));
     if (record) {
         *record = (struct wire_free_with_stack){stream_stamp(&recorder->stream, WIRE_FREE_WITH_STACK), block,
                                                 stack};

@@ -21,20 +21,6 @@ static struct recorder *enter(uintptr_t frame, uintptr_t outer)
     return recorder;
 }
 
-// Native frames only: a runtime that asks for memory may be in any state.
-static uint64_t capture_stack(struct recorder *recorder, uintptr_t frame, bool is_nested)
-{
-    struct unwinder *unwinder = &recorder->unwinder;
-    struct sent_stacks *sent = &recorder->session->sent;
-    struct registers caller = guest_registers_above((const uintptr_t *)frame);
-    // The hook around this one has yet to record the stack that it took.
-    if (is_nested && unwinder->leaf)
-        sent_stacks_send(sent, &recorder->stream, unwinder, unwinder->leaf->hash);
-    uint64_t stack = unwinder_capture(unwinder, caller.ip, caller.sp, caller.bp);
-    sent_stacks_send(sent, &recorder->stream, unwinder, stack);
-    return stack;
-}
-
 // A thread that ends gives up its stack so. It may never have needed a recorder.
 static bool is_own_stack(uintptr_t frame, uintptr_t end)
 {
@@ -68,8 +54,9 @@ void hook_mapping(struct call *call)
     recorder = enter(frame, outer);
     if (!recorder)
         return;
+    // Native frames only: a runtime that asks for memory may be in any state.
     bool needs_stack = call->datum != CALL_MUNMAP && call->datum != CALL_MADVISE;
-    uint64_t stack = needs_stack ? capture_stack(recorder, frame, outer) : WIRE_ROOT_WHOLE;
+    uint64_t stack = needs_stack ? stack_walk_native(recorder, frame) : WIRE_ROOT_WHOLE;
     struct wire_mapping *record =
         session_id == this_thread.session_id ? stream_reserve(&recorder->stream, WIRE_WORDS(*record)) : NULL;
     if (record) {

@@ -1,6 +1,7 @@
 #include "preload/unwind/code_map.h"
 
 #include "preload/system.h"
+#include "share/util/hash.h"
 
 enum { CACHE_WAYS = 4 };
 
@@ -15,12 +16,6 @@ void code_map_init(struct code_map *map)
     makecontext(&context, never_run, 0);
     map->generation = 1;
     map->coroutine_exit = guest_context_return_address(&context);
-}
-
-static uintptr_t cached_address(struct cached_rule *cached, unwind_rule *rule)
-{
-    *rule = atomic_load_explicit(&cached->rule, memory_order_relaxed);
-    return atomic_load_explicit(&cached->key, memory_order_relaxed) ^ *rule;
 }
 
 static void cache_store(struct cached_rule *cached, uintptr_t address, unwind_rule rule)
@@ -79,6 +74,7 @@ struct code_module *code_map_add(struct code_map *map, uintptr_t start, uintptr_
     module->tables = *tables;
     module->identity = identity;
     atomic_store_explicit(&module->end, end, memory_order_release);
+    map->loaded_modules ^= hash_pair(hash_pair(module->tag, 0), 0);
     // Generated code may have been here.
     if (atomic_load(&map->has_rules))
         forget_rules(map, start, end);
@@ -87,6 +83,7 @@ struct code_module *code_map_add(struct code_map *map, uintptr_t start, uintptr_
 
 void code_map_remove(struct code_map *map, struct code_module *module)
 {
+    map->loaded_modules ^= hash_pair(hash_pair(module->tag, 0), 0);
     forget_rules(map, module->start, atomic_exchange(&module->end, 0));
 }
 

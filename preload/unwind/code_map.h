@@ -16,6 +16,12 @@ struct cached_rule {
     _Atomic unwind_rule rule;
 };
 
+ALWAYS_INLINE uintptr_t cached_address(struct cached_rule *cached, unwind_rule *rule)
+{
+    *rule = atomic_load_explicit(&cached->rule, memory_order_relaxed);
+    return atomic_load_explicit(&cached->key, memory_order_relaxed) ^ *rule;
+}
+
 struct code_module {
     _Atomic uintptr_t end; // stored last, with release; 0 once the module is gone
     uintptr_t start;
@@ -32,6 +38,7 @@ struct code_map {
     struct cached_rule rules[RULE_CACHE_SIZE];
     _Atomic uint32_t generation; // counts changes, from 1; a remembered stack is void after one
     _Atomic uint32_t module_count;
+    _Atomic uint64_t loaded_modules; // a hash of the set of them; changes before the generation
     uint32_t last_tag;
     uintptr_t coroutine_exit; // what makecontext puts below a coroutine's first frame
     _Atomic bool has_rules, unloading;
@@ -53,12 +60,18 @@ void code_map_end_unloading(struct code_map *map);
 
 unwind_rule code_map_find_rule(struct code_map *map, uintptr_t return_address, bool doubtful);
 
+// Looks only where most rules are.
+ALWAYS_INLINE bool code_map_has_rule(struct code_map *map, uintptr_t return_address, unwind_rule *rule)
+{
+    return likely(cached_address(&map->rules[return_address % RULE_CACHE_SIZE], rule) == return_address) ||
+           cached_address(&map->rules[(return_address % RULE_CACHE_SIZE) ^ 1], rule) == return_address;
+}
+
 // `doubtful` says that the address was reached by a guess.
 ALWAYS_INLINE unwind_rule code_map_rule(struct code_map *map, uintptr_t return_address, bool doubtful)
 {
-    struct cached_rule *cached = &map->rules[return_address % RULE_CACHE_SIZE];
-    unwind_rule rule = atomic_load_explicit(&cached->rule, memory_order_relaxed);
-    if (likely((atomic_load_explicit(&cached->key, memory_order_relaxed) ^ rule) == return_address))
-        return rule;
-    return code_map_find_rule(map, return_address, doubtful);
+    unwind_rule rule;
+    return likely(code_map_has_rule(map, return_address, &rule))
+               ? rule
+               : code_map_find_rule(map, return_address, doubtful);
 }

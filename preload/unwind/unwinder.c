@@ -119,19 +119,25 @@ ALWAYS_INLINE struct stack_word *unchanged_part(struct unwinder *unwinder)
     return word - 1;
 }
 
+// Whether a walk from these registers would go on as the earlier one did from `word`.
+ALWAYS_INLINE bool continues_as(const struct stack_word *word, uintptr_t ip, uintptr_t sp, uintptr_t bp)
+{
+    return (uintptr_t)word->slot == sp - 8 && word->value == ip &&
+           (!word->needed_bp || word->needed_bp == bp);
+}
+
 // Walks until it meets `known` or a word before it, which it returns; words[0] if it meets none.
 ALWAYS_INLINE struct stack_word *walk_frames(struct unwinder *unwinder, struct walk *walk,
                                              struct stack_word *known)
 {
     struct code_map *code = unwinder->code;
-    struct walked_frame *next = unwinder->walked;
+    struct walked_frame *next = walk->next;
     uintptr_t ip = walk->at.ip, sp = walk->at.sp, bp = walk->at.bp;
     bool doubtful = false;
     for (;;) {
         while ((uintptr_t)known->slot < sp - 8)
             known--;
-        if ((uintptr_t)known->slot == sp - 8 && known->value == ip &&
-            (!known->needed_bp || known->needed_bp == bp) && known != unwinder->words)
+        if (continues_as(known, ip, sp, bp) && known != unwinder->words)
             break;
         if (unlikely(!ip || next == unwinder->walked + UNWIND_MAX_DEPTH)) {
             // A null return address is how some thread and coroutine libraries end a stack.
@@ -143,7 +149,7 @@ ALWAYS_INLINE struct stack_word *walk_frames(struct unwinder *unwinder, struct w
         unwind_rule rule = code_map_rule(code, ip, doubtful);
         *next++ = (struct walked_frame){{ip, sp, bp}, rule};
 
-        uintptr_t caller_sp = (rule & RULE_FROM_BP ? bp : sp) + rule_offset(rule);
+        uintptr_t caller_sp = (rule & RULE_USES_BP ? bp : sp) + rule_offset(rule);
         uintptr_t bp_slot = caller_sp - rule_bp_depth(rule);
         if (likely(rule_kind(rule) <= RULE_FROM_BP && caller_sp >= sp + 8 && caller_sp <= walk->high &&
                    bp_slot >= sp && sp >= walk->low)) {
@@ -166,47 +172,87 @@ ALWAYS_INLINE struct stack_word *walk_frames(struct unwinder *unwinder, struct w
     return known;
 }
 
-// Appends the frames just walked to the part that was kept, outermost first.
-ALWAYS_INLINE struct stack_word *remember(struct unwinder *unwinder, struct stack_word *word,
-                                          const struct walked_frame *frame)
+// Appends the frames just walked to the part that was kept, outermost first. Returns the hash.
+ALWAYS_INLINE uint64_t remember(struct unwinder *unwinder, struct stack_word *word,
+                                const struct walked_frame *frame)
 {
+    static const uintptr_t never_zero = 1;
     uint64_t hash = word->hash;
     uintptr_t needed_bp = word->needed_bp;
     while (frame-- != unwinder->walked) {
         const struct registers *at = &frame->registers;
-        if (needed_bp && rule_bp_depth(frame->rule)) {
+        if (unlikely(needed_bp) && rule_bp_depth(frame->rule)) {
             uintptr_t slot = (uintptr_t)word->slot + 8 - rule_bp_depth(frame->rule);
             *++word = (struct stack_word){(const uintptr_t *)slot, needed_bp, hash, 0};
             needed_bp = 0;
         }
-        if (rule_kind(frame->rule) == RULE_FROM_BP || rule_kind(frame->rule) == RULE_GUESSED)
-            needed_bp = at->bp;
+        needed_bp = frame->rule & RULE_USES_BP ? at->bp : needed_bp;
         hash = hash_pair(hash ^ at->ip, frame->rule);
         *++word = (struct stack_word){(const uintptr_t *)(at->sp - 8), at->ip, hash, needed_bp};
     }
-    return word;
+    word[1].slot = &never_zero;
+    word[1].value = 0;
+    unwinder->leaf = word;
+    return hash;
 }
 
-uint64_t unwinder_capture(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t bp)
+static bool fits(const struct unwinder *unwinder, const struct stack_word *known,
+                 const struct walked_frame *next)
 {
-    static const uintptr_t never_zero = 1;
-    uint32_t generation = atomic_load_explicit(&unwinder->code->generation, memory_order_acquire);
-    struct walk walk = {{ip, sp, bp}, unwinder->stack_low, unwinder->stack_high, .reusable = true};
-    struct stack_word *known =
-        unwinder->generation == generation ? unchanged_part(unwinder) : unwinder->words;
-    known = walk_frames(unwinder, &walk, known);
+    return known - unwinder->words + 2 * (next - unwinder->walked) <= 2L * UNWIND_MAX_DEPTH;
+}
 
-    if (unlikely(known - unwinder->words + 2 * (walk.next - unwinder->walked) > 2L * UNWIND_MAX_DEPTH)) {
-        // The two parts do not fit together; a walk from scratch always fits.
-        unwinder->generation = 0;
-        return unwinder_capture(unwinder, ip, sp, bp);
+// Goes on from anywhere. `known` is words[0] for a walk that reuses nothing.
+__attribute__((noinline)) static uint64_t capture_rest(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp,
+                                                       uintptr_t bp, struct stack_word *known,
+                                                       struct walked_frame *next)
+{
+    struct walk walk = {{ip, sp, bp}, unwinder->stack_low, unwinder->stack_high, next, .reusable = true};
+    known = walk_frames(unwinder, &walk, known);
+    if (unlikely(!fits(unwinder, known, walk.next))) {
+        // A walk from scratch always does.
+        const struct registers *first = &unwinder->walked->registers;
+        return capture_rest(unwinder, first->ip, first->sp, first->bp, unwinder->words, unwinder->walked);
     }
     if (known == unwinder->words)
         known->hash = walk.root;
-    struct stack_word *leaf = remember(unwinder, known, walk.next);
-    leaf[1].slot = &never_zero;
-    leaf[1].value = 0;
-    unwinder->leaf = leaf;
-    unwinder->generation = walk.reusable ? generation : 0;
-    return leaf->hash;
+    if (!walk.reusable)
+        unwinder->generation = 0;
+    return remember(unwinder, known, walk.next);
+}
+
+// Takes only plain steps on the thread's own stack, and calls nothing, so that it stays in registers.
+uint64_t unwinder_capture(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t bp)
+{
+    struct code_map *code = unwinder->code;
+    struct walked_frame *next = unwinder->walked;
+    uint32_t generation = atomic_load_explicit(&code->generation, memory_order_acquire);
+    if (unlikely(unwinder->generation != generation)) {
+        unwinder->generation = generation;
+        return capture_rest(unwinder, ip, sp, bp, unwinder->words, next);
+    }
+    struct stack_word *known = unchanged_part(unwinder);
+    // A frame takes at least a word, so this also bounds their number.
+    uintptr_t high = MINIMUM(unwinder->stack_high, sp + UNWIND_MAX_DEPTH * sizeof sp);
+    if (unlikely(sp < unwinder->stack_low))
+        return capture_rest(unwinder, ip, sp, bp, known, next);
+    for (uintptr_t meeting = (uintptr_t)known->slot; sp - 8 < meeting;) {
+        unwind_rule rule;
+        // A null address matches an empty entry, whose rule makes no step.
+        if (unlikely(!code_map_has_rule(code, ip, &rule) || rule_kind(rule) > RULE_FROM_BP))
+            break;
+        uintptr_t caller_sp = (rule & RULE_USES_BP ? bp : sp) + rule_offset(rule);
+        uintptr_t bp_slot = caller_sp - rule_bp_depth(rule);
+        if (unlikely(caller_sp < sp + 8 || caller_sp > high || bp_slot < sp))
+            break;
+        *next++ = (struct walked_frame){{ip, sp, bp}, rule};
+        uintptr_t saved_bp = *(const volatile uintptr_t *)bp_slot; // read anyway, to spare a branch
+        bp = rule_bp_depth(rule) ? saved_bp : bp;
+        ip = word_at(caller_sp - 8);
+        sp = caller_sp;
+    }
+    if (unlikely(!continues_as(known, ip, sp, bp) || known == unwinder->words ||
+                 !fits(unwinder, known, next)))
+        return capture_rest(unwinder, ip, sp, bp, known, next);
+    return remember(unwinder, known, next);
 }

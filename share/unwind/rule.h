@@ -5,15 +5,18 @@
 
 enum rule_kind {
     // The caller's stack pointer is sp + offset, or bp + offset. These come first: the hot path
-    // takes them, and picks the register by the lowest bit.
+    // takes them.
     RULE_FROM_SP = 0,
     RULE_FROM_BP = 1,
     RULE_GUESSED = 3, // no unwind data: as RULE_FROM_BP, hoping for a frame pointer
-    RULE_OUTERMOST,
-    RULE_SIGNAL,
-    RULE_REALIGNED, // the caller's stack pointer is stored at bp - offset, and its bp at bp
-    RULE_UNSUPPORTED,
+    RULE_OUTERMOST = 4,
+    RULE_SIGNAL = 6,
+    RULE_REALIGNED = 8, // the caller's stack pointer is stored at bp - offset, and its bp at bp
+    RULE_UNSUPPORTED = 10,
 };
+
+// The bit that RULE_FROM_BP and RULE_GUESSED have, and no other kind.
+enum { RULE_USES_BP = 1 };
 
 enum { RULE_MAX_OFFSET = (1 << 24) - 1, RULE_MAX_BP_DEPTH = 255 * 8 };
 

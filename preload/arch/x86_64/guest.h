@@ -32,9 +32,12 @@ static inline uintptr_t guest_thread_pointer(void)
 // The registers of the calling function's caller.
 #define CALLER_REGISTERS() guest_registers_above(__builtin_frame_address(0))
 
+enum { GUEST_FRAME_BP, GUEST_FRAME_IP };
+
 static inline struct registers guest_registers_above(const uintptr_t *frame)
 {
-    return (struct registers){.ip = frame[1], .sp = (uintptr_t)(frame + 2), .bp = frame[0]};
+    return (struct registers){
+        .ip = frame[GUEST_FRAME_IP], .sp = (uintptr_t)(frame + 2), .bp = frame[GUEST_FRAME_BP]};
 }
 
 static inline uintptr_t guest_context_return_address(const ucontext_t *context)

@@ -1,0 +1,93 @@
+#include "preload/unwind/shortcuts.h"
+
+#include "machine.h"
+#include "share/util/hash.h"
+
+// A failure costs about as much as a success saves.
+enum { FAILURE_COST = 1, FRESH_CREDIT = 2048, RESTING_WALKS = 16 * FRESH_CREDIT };
+
+void fingerprints_init(struct fingerprints *fingerprints)
+{
+    for (size_t i = 0; i < LAYOUT_WORDS; i++)
+        fingerprints->factors[i] = hash_pair(hash_pair(i, 0), 1) | 1;
+}
+
+static bool has_layout(const struct unwinder *unwinder, const uintptr_t *frame)
+{
+    // Only a whole walk on the thread's own stack has a generation.
+    return unwinder->generation && unwinder->leaf - unwinder->words <= LAYOUT_WORDS - LAYOUT_STEP &&
+           unwinder->words[1].slot - frame <= UINT16_MAX;
+}
+
+static void fill_layout(struct layout *layout, const struct fingerprints *fingerprints,
+                        const struct unwinder *unwinder, const uintptr_t *frame)
+{
+    const struct stack_word *leaf = unwinder->leaf;
+    size_t count = 0;
+    uint64_t places = 0;
+    uintptr_t any_bp = 0;
+    for (const struct stack_word *word = leaf; word > unwinder->words; word--, count++) {
+        size_t place = (size_t)(word->slot - frame);
+        layout->places[count] = (uint16_t)place;
+        places += place * fingerprints->factors[count];
+        any_bp |= word->needed_bp;
+    }
+    layout->places[count] = GUEST_FRAME_BP;
+    count += leaf->needed_bp != 0;
+    for (size_t i = 0; i < LAYOUT_STEP - 1; i++)
+        layout->places[count + i] = GUEST_FRAME_IP;
+    layout->count = (uint32_t)ROUND_UP(count, LAYOUT_STEP);
+    // Without frame pointers, where the stack lies does not matter, and threads share their fingerprints.
+    uint64_t position = any_bp ? (uintptr_t)frame + !leaf->needed_bp : 0;
+    layout->seed = hash_pair(hash_pair(places, position), unwinder->code->loaded_modules);
+}
+
+static void store(struct fingerprint *place, uint64_t key, uint64_t stack)
+{
+    atomic_store_explicit(&place->key, key, memory_order_relaxed);
+    atomic_store_explicit(&place->stack, stack, memory_order_release);
+}
+
+void fingerprints_enter(struct fingerprints *fingerprints, uint64_t fingerprint, uint64_t stack)
+{
+    struct fingerprint *set = fingerprint_set(fingerprints, fingerprint);
+    uint64_t newer = atomic_load_explicit(&set[0].stack, memory_order_acquire);
+    uint64_t key = atomic_load_explicit(&set[0].key, memory_order_relaxed);
+    // Often only the layout was missing, and the line can stay shared.
+    if (key == (fingerprint ^ stack) ||
+        atomic_load_explicit(&set[1].key, memory_order_relaxed) == (fingerprint ^ stack))
+        return;
+    store(&set[1], key, newer);
+    store(&set[0], fingerprint ^ stack, stack);
+}
+
+uint64_t shortcuts_learn(struct shortcuts *shortcuts, struct fingerprints *fingerprints,
+                         const struct unwinder *unwinder, const uintptr_t *frame)
+{
+    if (shortcuts->credit <= 0) {
+        shortcuts->credit = shortcuts->credit == 0 ? FRESH_CREDIT : shortcuts->credit + 1;
+        return 0;
+    }
+    if ((shortcuts->credit -= FAILURE_COST) <= 0)
+        shortcuts->credit = -RESTING_WALKS;
+    if (!has_layout(unwinder, frame))
+        return 0;
+    if (shortcuts->generation != unwinder->generation) {
+        shortcuts->generation = unwinder->generation;
+        shortcuts->epoch++;
+    }
+    struct layout *layout = shortcuts_layout(shortcuts, frame);
+    // In this order, since a signal handler may leave by longjmp.
+    layout->frame = 0;
+    atomic_signal_fence(memory_order_seq_cst);
+    fill_layout(layout, fingerprints, unwinder, frame);
+    // The modules must have been the same from the walk until their hash was read.
+    if (atomic_load(&unwinder->code->generation) != unwinder->generation)
+        return 0;
+    layout->epoch = shortcuts->epoch;
+    atomic_signal_fence(memory_order_seq_cst);
+    layout->frame = (uintptr_t)frame;
+    uint64_t fingerprint = fingerprint_of(fingerprints, layout, frame);
+    machine_prefetch(fingerprint_set(fingerprints, fingerprint));
+    return fingerprint;
+}

@@ -1,0 +1,93 @@
+// Names a stack that was seen before without walking it. A walk is slow because each step waits for the
+// last; but the stack pointer nearly always tells which words the walk would read. So a thread remembers
+// their places, reads them all at once, and looks their fingerprint up among those of earlier walks. A
+// walk depends on nothing else, so where the words are the same, so is the stack.
+#pragma once
+
+#include "preload/unwind/unwinder.h"
+
+enum { LAYOUT_BITS = 8, LAYOUT_WORDS = 116, LAYOUT_STEP = 4, FINGERPRINT_SETS = 1 << 14 };
+
+// The places of the words on which a walk from `frame` depended.
+struct layout {
+    uintptr_t frame;
+    uint64_t seed; // of the fingerprint: stands for the places, and for the modules that are loaded
+    uint32_t epoch, count; // a multiple of LAYOUT_STEP
+    uint16_t places[LAYOUT_WORDS]; // in words above the frame
+};
+
+// Shared by all threads without a lock, and written only after a walk.
+struct fingerprints {
+    struct fingerprint {
+        // The fingerprint ^ the stack, so that halves from two racing writers match nothing.
+        _Atomic uint64_t key;
+        _Atomic uint64_t stack;
+    } sets[FINGERPRINT_SETS][2];
+    uint64_t factors[LAYOUT_WORDS];
+};
+
+// One for each thread. Starts zeroed.
+struct shortcuts {
+    uint32_t generation, epoch; // a layout is void once the code map, or the thread, has changed
+    int32_t credit; // below 0, shortcuts do not pay, and rest until it is back
+    _Alignas(64) struct layout layouts[1 << LAYOUT_BITS];
+};
+
+void fingerprints_init(struct fingerprints *fingerprints);
+
+static inline void shortcuts_forget(struct shortcuts *shortcuts)
+{
+    shortcuts->generation = 0;
+}
+
+ALWAYS_INLINE struct layout *shortcuts_layout(struct shortcuts *shortcuts, const uintptr_t *frame)
+{
+    uint64_t key = (uintptr_t)frame + (guest_registers_above(frame).ip << 16);
+    return &shortcuts->layouts[key * 0x9e3779b97f4a7c15 >> (64 - LAYOUT_BITS)];
+}
+
+// The factors are random and odd, so that words which differ give sums which differ.
+ALWAYS_INLINE uint64_t fingerprint_of(const struct fingerprints *fingerprints, const struct layout *layout,
+                                      const uintptr_t *frame)
+{
+    uint64_t sum = layout->seed;
+    for (size_t first = 0; first < layout->count; first += LAYOUT_STEP) {
+#pragma GCC unroll 4
+        for (size_t i = first; i < first + LAYOUT_STEP; i++)
+            sum += frame[layout->places[i]] * fingerprints->factors[i];
+    }
+    return sum;
+}
+
+ALWAYS_INLINE struct fingerprint *fingerprint_set(struct fingerprints *fingerprints, uint64_t fingerprint)
+{
+    return fingerprints->sets[fingerprint / (UINT64_MAX / FINGERPRINT_SETS + 1)];
+}
+
+// The stack above `frame`, as it was entered; or 0.
+ALWAYS_INLINE uint64_t shortcuts_find(struct shortcuts *shortcuts, struct fingerprints *fingerprints,
+                                      const struct code_map *code, const uintptr_t *frame)
+{
+    const struct layout *layout = shortcuts_layout(shortcuts, frame);
+    if (shortcuts->credit < 0 || layout->frame != (uintptr_t)frame || layout->epoch != shortcuts->epoch ||
+        shortcuts->generation != atomic_load_explicit(&code->generation, memory_order_acquire))
+        return 0;
+    uint64_t fingerprint = fingerprint_of(fingerprints, layout, frame), found = 0;
+    struct fingerprint *set = fingerprint_set(fingerprints, fingerprint);
+#pragma GCC unroll 2
+    for (size_t way = 0; way < 2; way++) {
+        // Acquire: whatever came before it was entered has been published.
+        uint64_t stack = atomic_load_explicit(&set[way].stack, memory_order_acquire);
+        uint64_t key = atomic_load_explicit(&set[way].key, memory_order_relaxed);
+        stack &= -(uint64_t)((key ^ stack) == fingerprint);
+        found = MAXIMUM(found, stack);
+    }
+    shortcuts->credit += found && shortcuts->credit < INT16_MAX;
+    return found;
+}
+
+// After shortcuts_find has failed, and the unwinder has walked from `frame`. Returns the fingerprint, or 0.
+uint64_t shortcuts_learn(struct shortcuts *shortcuts, struct fingerprints *fingerprints,
+                         const struct unwinder *unwinder, const uintptr_t *frame);
+
+void fingerprints_enter(struct fingerprints *fingerprints, uint64_t fingerprint, uint64_t stack);
