@@ -13,19 +13,34 @@ uint64_t stack_walk_native(struct recorder *recorder, uintptr_t frame);
 uint64_t stack_walk_with_scripts(struct recorder *recorder, uintptr_t frame, bool is_free,
                                  uintptr_t old_block);
 
-ALWAYS_INLINE uint64_t stack_take_native(struct recorder *recorder, uintptr_t frame)
+// A stack that is known, or else what there is to go by.
+struct pending_stack {
+    uint64_t stack, fingerprint;
+};
+
+// Taking a stack has two steps, so that the allocator's work between them can hide a cache miss. Script
+// frames are read in the first. `old_block` is the one about to be freed or resized, or 0.
+ALWAYS_INLINE struct pending_stack stack_begin(struct recorder *recorder, uintptr_t frame, bool is_free,
+                                               uintptr_t old_block)
 {
     struct session *session = recorder->session;
-    uint64_t stack = shortcuts_find(&recorder->shortcuts, &session->fingerprints, &session->code,
-                                    (const uintptr_t *)frame);
+    if (unlikely(runtimes_walking()))
+        return (struct pending_stack){stack_walk_with_scripts(recorder, frame, is_free, old_block)};
+    return (struct pending_stack){.fingerprint = shortcuts_guess(&recorder->shortcuts, &session->fingerprints,
+                                                                 &session->code, (const uintptr_t *)frame)};
+}
+
+ALWAYS_INLINE uint64_t stack_finish(struct recorder *recorder, uintptr_t frame, struct pending_stack pending)
+{
+    if (unlikely(pending.stack))
+        return pending.stack;
+    uint64_t stack =
+        shortcuts_find(&recorder->shortcuts, &recorder->session->fingerprints, pending.fingerprint);
     return likely(stack) ? stack : stack_walk_native(recorder, frame);
 }
 
-// With script frames. `old_block` is the one about to be freed or resized, or 0.
 ALWAYS_INLINE uint64_t stack_take(struct recorder *recorder, uintptr_t frame, bool is_free,
                                   uintptr_t old_block)
 {
-    if (unlikely(runtimes_walking()))
-        return stack_walk_with_scripts(recorder, frame, is_free, old_block);
-    return stack_take_native(recorder, frame);
+    return stack_finish(recorder, frame, stack_begin(recorder, frame, is_free, old_block));
 }

@@ -5,30 +5,27 @@
 
 #include <string.h>
 
-ALWAYS_INLINE uint64_t capture_stack(struct recorder *recorder, uintptr_t frame, bool is_free,
-                                     uintptr_t old_block)
+ALWAYS_INLINE struct pending_stack stack_if_wanted(struct recorder *recorder, uintptr_t frame, uint64_t size,
+                                                   uintptr_t old_block)
 {
+    if (unlikely(!block_is_wanted(size)))
+        return (struct pending_stack){STACK_NOT_WANTED};
     thread_set_busy(frame + BUSY_RECORDING);
-    uint64_t stack = stack_take(recorder, frame, is_free, old_block);
+    struct pending_stack pending = stack_begin(recorder, frame, false, old_block);
     thread_set_busy(frame);
-    return stack;
-}
-
-ALWAYS_INLINE uint64_t stack_if_wanted(struct recorder *recorder, uintptr_t frame, uint64_t size,
-                                       uintptr_t old_block)
-{
-    return block_is_wanted(size) ? capture_stack(recorder, frame, false, old_block) : STACK_NOT_WANTED;
+    return pending;
 }
 
 ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
-                                     uintptr_t block, uint64_t size, uint64_t stack)
+                                     uintptr_t block, uint64_t size, struct pending_stack pending)
 {
     struct stream *stream = &recorder->stream;
     recorder->allocations++;
     recorder->last_block = block;
-    if (unlikely(stack == STACK_NOT_WANTED))
+    if (unlikely(pending.stack == STACK_NOT_WANTED))
         return;
     thread_set_busy(frame + BUSY_RECORDING);
+    uint64_t stack = stack_finish(recorder, frame, pending);
     struct wire_allocate *record = stream_reserve(&recorder->stream, WIRE_WORDS(*record));
     if (unlikely(!record))
         return;
@@ -54,8 +51,8 @@ ALWAYS_INLINE void record_release(struct recorder *recorder, uintptr_t frame, en
 __attribute__((noinline)) static void record_free_with_stack(struct recorder *recorder, uintptr_t frame,
                                                              uintptr_t block)
 {
-    uint64_t stack = capture_stack(recorder, frame, true, block);
     thread_set_busy(frame + BUSY_RECORDING);
+    uint64_t stack = stack_take(recorder, frame, true, block);
     struct wire_free_with_stack *record = stream_reserve(&recorder->stream, WIRE_WORDS(*record));
     if (record) {
         *record = (struct wire_free_with_stack){stream_stamp(&recorder->stream, WIRE_FREE_WITH_STACK), block,
@@ -77,7 +74,7 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, ui
     struct recorder *recorder = thread_enter(frame);
     if (!recorder)
         return original(a, b, c, d);
-    uint64_t stack = stack_if_wanted(recorder, frame, size, 0);
+    struct pending_stack stack = stack_if_wanted(recorder, frame, size, 0);
     uintptr_t block = original(a, b, c, d);
     if (likely(block) && still_ours())
         record_with_stack(recorder, frame, WIRE_ALLOCATE, block, size, stack);
@@ -96,13 +93,12 @@ ALWAYS_INLINE bool begin_resize(struct recorder *recorder, uintptr_t frame, uint
 }
 
 ALWAYS_INLINE void end_resize(struct recorder *recorder, uintptr_t frame, uintptr_t old, bool is_announced,
-                              const struct new_block *block)
+                              uintptr_t block, uint64_t size, struct pending_stack pending)
 {
-    bool has_failed = !block->address && block->size;
-    if (likely(block->address))
-        record_with_stack(recorder, frame, old ? WIRE_RESIZE_DONE : WIRE_ALLOCATE, block->address,
-                          block->size, block->stack);
-    if (unlikely(is_announced && (!block->address || block->stack == STACK_NOT_WANTED)))
+    bool has_failed = !block && size;
+    if (likely(block))
+        record_with_stack(recorder, frame, old ? WIRE_RESIZE_DONE : WIRE_ALLOCATE, block, size, pending);
+    if (unlikely(is_announced && (!block || pending.stack == STACK_NOT_WANTED)))
         record_release(recorder, frame, has_failed ? WIRE_RESIZE_FAILED : WIRE_RESIZE_FREED, old);
     if (unlikely(is_announced && has_failed && sampling_is_on()))
         sampling_remember(HEAP_SAMPLES, old);
@@ -114,11 +110,11 @@ ALWAYS_INLINE uintptr_t resize(uintptr_t frame, uint64_t size, uintptr_t old, ui
     struct recorder *recorder = thread_enter(frame);
     if (!recorder)
         return original(old, b, c, d);
-    uint64_t stack = stack_if_wanted(recorder, frame, size, old);
+    struct pending_stack stack = stack_if_wanted(recorder, frame, size, old);
     bool is_announced = begin_resize(recorder, frame, old);
     uintptr_t block = original(old, b, c, d);
     if (still_ours())
-        end_resize(recorder, frame, old, is_announced, &(struct new_block){block, size, stack});
+        end_resize(recorder, frame, old, is_announced, block, size, stack);
     thread_leave();
     return block;
 }
@@ -175,8 +171,9 @@ uintptr_t hook_resize_in_place(uintptr_t block, uintptr_t size, uintptr_t extra,
         return usable;
     if (usable >= size && still_ours()) {
         size += MINIMUM(usable - size, extra);
-        struct new_block resized = {block, size, stack_if_wanted(recorder, THIS_FRAME(), size, 0)};
-        end_resize(recorder, THIS_FRAME(), block, begin_resize(recorder, THIS_FRAME(), block), &resized);
+        struct pending_stack stack = stack_if_wanted(recorder, THIS_FRAME(), size, 0);
+        end_resize(recorder, THIS_FRAME(), block, begin_resize(recorder, THIS_FRAME(), block), block, size,
+                   stack);
     }
     thread_leave();
     return usable;

@@ -1,6 +1,5 @@
 #include "preload/unwind/shortcuts.h"
 
-#include "machine.h"
 #include "share/util/hash.h"
 
 // A failure costs about as much as a success saves.

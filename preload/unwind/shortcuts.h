@@ -4,6 +4,7 @@
 // walk depends on nothing else, so where the words are the same, so is the stack.
 #pragma once
 
+#include "machine.h"
 #include "preload/unwind/unwinder.h"
 
 enum { LAYOUT_BITS = 8, LAYOUT_WORDS = 116, LAYOUT_STEP = 4, FINGERPRINT_SETS = 1 << 14 };
@@ -25,6 +26,8 @@ struct fingerprints {
     } sets[FINGERPRINT_SETS][2];
     uint64_t factors[LAYOUT_WORDS];
 };
+
+enum { MOST_CREDIT = 1 << 15 };
 
 // One for each thread. Starts zeroed.
 struct shortcuts {
@@ -64,16 +67,26 @@ ALWAYS_INLINE struct fingerprint *fingerprint_set(struct fingerprints *fingerpri
     return fingerprints->sets[fingerprint / (UINT64_MAX / FINGERPRINT_SETS + 1)];
 }
 
-// The stack above `frame`, as it was entered; or 0.
-ALWAYS_INLINE uint64_t shortcuts_find(struct shortcuts *shortcuts, struct fingerprints *fingerprints,
-                                      const struct code_map *code, const uintptr_t *frame)
+// The fingerprint of the stack above `frame`, or 0 where its layout is not known.
+ALWAYS_INLINE uint64_t shortcuts_guess(struct shortcuts *shortcuts, struct fingerprints *fingerprints,
+                                       const struct code_map *code, const uintptr_t *frame)
 {
     const struct layout *layout = shortcuts_layout(shortcuts, frame);
-    if (shortcuts->credit < 0 || layout->frame != (uintptr_t)frame || layout->epoch != shortcuts->epoch ||
-        shortcuts->generation != atomic_load_explicit(&code->generation, memory_order_acquire))
+    if (unlikely(shortcuts->credit < 0 || layout->frame != (uintptr_t)frame ||
+                 layout->epoch != shortcuts->epoch ||
+                 shortcuts->generation != atomic_load_explicit(&code->generation, memory_order_acquire)))
         return 0;
-    uint64_t fingerprint = fingerprint_of(fingerprints, layout, frame), found = 0;
+    uint64_t fingerprint = fingerprint_of(fingerprints, layout, frame);
+    machine_prefetch(fingerprint_set(fingerprints, fingerprint));
+    return fingerprint;
+}
+
+// The stack that was entered with it, or 0. None is entered with 0.
+ALWAYS_INLINE uint64_t shortcuts_find(struct shortcuts *shortcuts, struct fingerprints *fingerprints,
+                                      uint64_t fingerprint)
+{
     struct fingerprint *set = fingerprint_set(fingerprints, fingerprint);
+    uint64_t found = 0;
 #pragma GCC unroll 2
     for (size_t way = 0; way < 2; way++) {
         // Acquire: whatever came before it was entered has been published.
@@ -82,7 +95,8 @@ ALWAYS_INLINE uint64_t shortcuts_find(struct shortcuts *shortcuts, struct finger
         stack &= -(uint64_t)((key ^ stack) == fingerprint);
         found = MAXIMUM(found, stack);
     }
-    shortcuts->credit += found && shortcuts->credit < INT16_MAX;
+    if (likely(found) && unlikely(shortcuts->credit < MOST_CREDIT))
+        shortcuts->credit++;
     return found;
 }
 
