@@ -103,6 +103,11 @@ unsigned channel_send(struct channel *channel, const struct iovec *parts, unsign
 
 void channel_pause(struct channel *channel)
 {
+    // A crowd that woke every millisecond, and at each read of the pipe, would leave the reader no processor.
+    enum { WAKINGS_PER_MS = 8, LONGEST_PAUSE_MS = 100 };
+    uint32_t extra_ms = atomic_fetch_add(&channel->pausing_threads, 1) / WAKINGS_PER_MS;
+    bool watches_pipe = !extra_ms && !atomic_load_explicit(&channel->pipe_lost, memory_order_relaxed);
     struct pollfd room = {channel->write_fd, POLLOUT, 0};
-    SYSCALL(poll, &room, !atomic_load_explicit(&channel->pipe_lost, memory_order_relaxed), 1);
+    SYSCALL(poll, &room, watches_pipe, MINIMUM(1 + extra_ms, LONGEST_PAUSE_MS));
+    atomic_fetch_sub(&channel->pausing_threads, 1);
 }

@@ -19,6 +19,7 @@ struct channel {
     uint64_t pipe_device, pipe_inode;
     _Atomic bool pipe_lost, has_several_streams;
     _Atomic(struct wire_ring *) groups[RING_GROUPS];
+    _Atomic uint32_t pausing_threads; // last, far from what the hot path reads
 };
 
 // Takes over the pipe's descriptors, also when it fails, but not `memory_fd`. 0 or a negative errno.
@@ -32,7 +33,7 @@ struct wire_ring *channel_ring(struct channel *channel, uint32_t stream);
 // Never blocks. Returns how many whole packets the pipe took.
 unsigned channel_send(struct channel *channel, const struct iovec *parts, unsigned part_count);
 
-// Waits for about a millisecond, or until the pipe has room.
+// Waits for about a millisecond, or until the pipe has room; longer where many threads wait.
 void channel_pause(struct channel *channel);
 
 static inline void channel_count_lost_event(struct channel *channel)
