@@ -92,7 +92,7 @@ static struct wire_frame *merge(struct recorder *recorder, struct script_stack *
     struct wire_frame *last = stack->merged;
     last->stack = stack->is_cut ? WIRE_ROOT_CUT : native->words[0].hash;
     for (const struct stack_word *word = native->words + 1; word <= native->leaf; word++) {
-        if (!stack_word_is_frame(word) || last == stack->merged + UNWIND_MAX_DEPTH)
+        if (!stack_word_is_frame(word))
             continue;
         last = append_native(last, word->value, present);
         while (script > stack->frames && script[-1].native_address > (uintptr_t)word->slot)

@@ -47,7 +47,8 @@ struct script_stack {
     struct frame_keys keys;
     uintptr_t bridged[BRIDGED_MAX_DEPTH]; // the native frames inside generated code, innermost first
     struct script_frame frames[SCRIPT_MAX_DEPTH];
-    struct wire_frame merged[SCRIPT_MAX_DEPTH + 2 * UNWIND_MAX_DEPTH];
+    // A root, and then every frame: each of the unwinder's words may be one.
+    struct wire_frame merged[1 + 2 * UNWIND_MAX_DEPTH + SCRIPT_MAX_DEPTH + BRIDGED_MAX_DEPTH];
 };
 
 // False once it is full.
