@@ -78,15 +78,19 @@ ALWAYS_INLINE void put_block(struct recorder *recorder, enum wire_kind kind, str
 }
 
 // A pool that a program describes may hand out anything.
-static bool is_recordable(const struct new_block *block)
+static bool admit_block(struct recorder *recorder, const struct new_block *block)
 {
-    return block->stack != STACK_NOT_WANTED && wire_untagged(block->address) &&
-           !(block->size >> WIRE_VALUE_BITS);
+    if (block->stack == STACK_NOT_WANTED || !wire_untagged(block->address))
+        return false;
+    bool fits = !(block->size >> WIRE_VALUE_BITS);
+    if (unlikely(!fits))
+        channel_count_lost_event(recorder->stream.channel);
+    return fits;
 }
 
 void record_allocation(struct recorder *recorder, struct layer layer, const struct new_block *block)
 {
-    if (!is_recordable(block))
+    if (!admit_block(recorder, block))
         return;
     if (block->pool || block->group)
         put_block(recorder, WIRE_POOL_ALLOCATE, layer, block, 0);
@@ -109,7 +113,7 @@ void record_resize_begin(struct recorder *recorder, struct layer layer, uintptr_
 void record_resize(struct recorder *recorder, struct layer layer, uintptr_t old_block,
                    const struct new_block *block)
 {
-    if (is_recordable(block))
+    if (admit_block(recorder, block))
         put_block(recorder, WIRE_LAYER_RESIZE, layer, block,
                   release_is_wanted(LAYER_SAMPLES, wire_tag(layer.source, 0, old_block)) ? old_block : 0);
     else
