@@ -244,8 +244,9 @@ static bool install(struct hooking *hooking, const struct session_settings *sett
     }
     if (result != 0)
         error_set(error, "the tracking library cannot start in it: %s; %s", strerror((int)-result),
-                  result == -EINVAL ? "it needs Linux 4.14 or later"
-                                    : "check its limits on memory and descriptors");
+                  result == -EINVAL   ? "it needs Linux 4.14 or later"
+                  : result == -ENOMEM ? "check its limit on memory, and that it has at most 4096 modules"
+                                      : "check its limits on memory and descriptors");
     return false;
 }
 

@@ -27,7 +27,8 @@ char *end_reason_text(uint64_t reason, uint64_t detail)
     case END_READER_STALLED:
         return must_strdup("the reader stalled, and the program was not kept waiting for it");
     case END_LIBRARY_FAILED:
-        return must_strdup("the tracking library ran out of memory or of room for modules");
+        return must_strdup(
+            "the tracking library ran out of memory, or met more than 16384 threads or 4096 modules");
     case END_BAD_EVENTS:
         return must_strdup("the program overwrote its event buffers or wrote into the pipe");
     case END_READER_LIMIT:
