@@ -40,15 +40,15 @@ def workloads(folder):
 
 def system_program(name):
     """The distribution's build, not a version manager's wrapper script."""
-    return shutil.which(name, path=os.defpath) or sys.exit(f"compare.py: install {name}")
+    return shutil.which(name, path=f"{os.defpath}:/usr/sbin") or sys.exit(f"install {name}")
 
 
-def timed(argv):
+def timed(argv, timeout=None):
     start = time.perf_counter()
     done = subprocess.run(argv, env=ENVIRONMENT, stdin=subprocess.DEVNULL, capture_output=True,
-                          text=True, errors="replace")
+                          text=True, errors="replace", timeout=timeout)
     if done.returncode != 0:
-        sys.exit(f"compare.py: {argv[0]} exited with {done.returncode}: {done.stderr[-300:]}")
+        sys.exit(f"{argv[0]} exited with {done.returncode}: {done.stderr[-300:]}")
     return time.perf_counter() - start, done.stdout + done.stderr
 
 
