@@ -1,0 +1,184 @@
+"""Goes past each limit in memattach(1): the program is unharmed, and the figures are right or say that they are not."""
+import re
+import resource
+import shutil
+from pathlib import Path
+
+import harness
+import trace_writer
+from harness import REFUSED, TOP, children_of, cost_under, folded, output_of, program, report
+
+KIB, MIB = 1 << 10, 1 << 20
+MOST_FRAMES, MOST_SCRIPT_FRAMES, MOST_THREADS, MOST_MODULES, MOST_POOL_NAMES = 4096, 1024, 16384, 4096, 32
+
+
+def size_in(pid, file, field):
+    return int(re.search(rf"^{field}:\s*(\d+) kB", Path(f"/proc/{pid}/{file}").read_text(), re.M)[1]) * KIB
+
+
+def zstd_frame_of_zeros(size):
+    block, repeats_a_byte = 128 * KIB, 1 << 1
+    blocks = [(block << 3 | repeats_a_byte | (left == 1)).to_bytes(4, "little") for left in range(size // block, 0, -1)]
+    return trace_writer.zstd_frame(b"") + b"".join(blocks)
+
+
+class LimitTest(harness.Test):
+    def record_work(self, *argv):
+        return self.attach_for_its_work(self.start(*argv)).output
+
+    def assert_whole(self):
+        summary = report(self.trace, "--top=1")
+        self.assertEqual((summary["complete"], summary["lost_events"]), (True, 0))
+
+    def assert_cut_short(self, memattach, reason):
+        self.assertEqual(memattach.status(), REFUSED, memattach.output)
+        self.assertRegex(memattach.output, f"cut short because .*{reason}")
+        summary = report(self.trace, "--top=1")
+        self.assertFalse(summary["complete"])
+        self.assertRegex(summary["end_reason"], reason)
+
+    def only_stack_under(self, function, *options):
+        stacks = folded(self.trace, "leaked", *options)
+        (found,) = ((stack, cost) for stack, cost in stacks.items() if cost_under({stack: cost}, function))
+        return found
+
+
+class Footprint(LimitTest):
+    def added(self, threads, stacks, depth, kept=0, options=()):
+        """What the program has more than its bare twin: all pages while recording, and its own after the detach."""
+        def sizes(pid):
+            return size_in(pid, "smaps_rollup", "Rss"), size_in(pid, "smaps_rollup", "Anonymous")
+
+        twin, target = (self.start(program("bench/footprint.c"), threads, stacks, depth, kept) for _ in range(2))
+        memattach = self.attach(target.pid, *options)
+        for process in (twin, target):
+            process.work()
+        recording = sizes(target.pid)[0] - sizes(twin.pid)[0]
+        memattach.detach()
+        self.assertNotIn(" rw-s ", Path(f"/proc/{target.pid}/maps").read_text())
+        return recording, sizes(target.pid)[1] - sizes(twin.pid)[1]
+
+    def check(self, threads, stacks, depth, **recording):
+        added, left = self.added(threads, stacks, depth, **recording)
+        self.assertTrue(2 * MIB < added <= 16 * MIB + 256 * KIB * threads + 32 * (stacks + depth), added)
+        self.assertLess(left, MIB)
+
+    def test_many_deep_threads(self):
+        self.check(300, 1, 200)
+
+    def test_full_tables_of_samples(self):
+        self.check(1, 1, 0, kept=500000, options=["--sample=64"])
+
+    def test_more_stacks_than_the_library_remembers_cost_nothing_and_stay_exact(self):
+        stacks = 300000
+        self.assertLess(self.added(1, stacks, 0)[0], 16 * MIB)
+        self.assert_whole()
+        lines = output_of("memreport", "--format=folded", "--cost=allocations", "--focus=descend", self.trace).splitlines()
+        self.assertEqual(sum(int(line.rpartition(" ")[2]) for line in lines), stacks)
+        self.assertEqual(len(lines), stacks)
+
+
+class Stacks(LimitTest):
+    def test_a_deep_stack_keeps_its_innermost_frames(self):
+        for flags in ("", "-fno-omit-frame-pointer"):
+            self.record_work(program("cases/heap/deep_recursion.c", f"gcc -O2 -DDEPTH={MOST_FRAMES + 1} {flags}"))
+            stack, cost = self.only_stack_under("leak_at_bottom")
+            self.assertEqual((stack[0], stack[-1], len(stack), cost), ("[stack cut]", "leak_at_bottom", 1 + MOST_FRAMES, 30000))
+            self.assert_whole()
+
+    def test_a_deep_script_keeps_its_innermost_frames(self):
+        harness.need("/usr/bin/python3")
+        for calls in ("python", "native"):
+            self.record_work("/usr/bin/python3", harness.TESTS / "programs/limits/deep.py", MOST_SCRIPT_FRAMES + 100, calls)
+            self.assert_whole()
+            stack, cost = self.only_stack_under("innermost")
+            self.assertEqual(cost, 1000000)
+            self.assertIn("strdup", stack[-1])
+            self.assertEqual((stack[0], sum("deep.py:" in frame for frame in stack)), ("[stack cut]", MOST_SCRIPT_FRAMES))
+
+    def test_a_huge_block_is_exact_and_a_huge_frame_is_marked(self):
+        self.record_work(program("programs/limits/huge.c"))
+        self.assert_leaked("leak_huge_block", (4 << 30) + 1)
+        self.assertEqual(self.only_stack_under("leak_below_huge_frame"),
+                         (("[unwinding failed]", "huge_frame", "leak_below_huge_frame"), 100))
+
+
+class Threads(LimitTest):
+    def test_one_thread_too_many_ends_the_recording(self):
+        target = self.start(program("programs/limits/threads.c"), MOST_THREADS + 10)
+        memattach = self.attach(target.pid)
+        target.send()
+        if target.expect("done|refused")[0] == "refused":
+            self.skipTest("the system allows too few threads")
+        self.assert_cut_short(memattach, f"{MOST_THREADS} threads")
+        target.finish()
+        # The main thread is one of them.
+        self.assert_leaked("leak_and_stay", 100 * (MOST_THREADS - 1))
+
+    def test_a_crowd_that_waits_for_the_reader_lets_it_work(self):
+        self.record_work(program("programs/limits/crowd.c"))
+        self.assert_whole()
+        self.assertEqual(cost_under(folded(self.trace, "allocations"), "allocate_in_crowd"), 1000 * 5000)
+
+
+class Modules(LimitTest):
+    def test_one_module_too_many_ends_the_recording_and_refuses_the_next(self):
+        library = program("programs/limits/modules.c", "gcc -O2 -DMODULE -shared -fPIC")
+        copies = [shutil.copy(library, self.folder / f"{number}.so") for number in range(MOST_MODULES)]
+        target = self.start(program("programs/limits/modules.c"), *copies)
+        memattach = self.attach(target.pid)
+        target.work()
+        self.assert_cut_short(memattach, f"{MOST_MODULES} modules")
+        # The rest are the program's own and the tracking library.
+        self.assertIn(cost_under(folded(self.trace), "leak_in_module") / 100, range(MOST_MODULES - 8, MOST_MODULES))
+        self.assert_refused(["memattach", "-p", target.pid, "-o", self.trace], f"cannot attach .*{MOST_MODULES} modules")
+        target.finish()
+
+
+class Reported(LimitTest):
+    def reporter(self, what, count):
+        return program("programs/limits/reports.c", f"gcc -O2 -g -I{TOP}/share/include"), what, count
+
+    def test_further_pools_are_left_out_with_a_note(self):
+        words, note = self.record_work(*self.reporter("pools", MOST_POOL_NAMES + 1)), f"more than {MOST_POOL_NAMES} names"
+        self.assertIn(note, words)
+        summary = report(self.trace, f"--source=pool{MOST_POOL_NAMES - 1}")
+        self.assertEqual(summary["totals"]["leaked_bytes"], 100)
+        self.assertIn(note, summary["notes"][0])
+
+    def test_blocks_of_an_impossible_size_are_counted_as_lost(self):
+        self.assertIn("3 events could not be recorded", self.record_work(*self.reporter("impossible", 3)))
+        self.assertEqual(report(self.trace)["lost_events"], 3)
+
+    def test_a_flood_of_long_marks_is_kept_with_their_names_cut(self):
+        self.record_work(*self.reporter("marks", 1000))
+        self.assertEqual([mark["name"] for mark in report(self.trace)["marks"]], ["x" * 1024] * 1000)
+        self.assert_leaked("main", 100)
+
+
+class Reader(LimitTest):
+    def test_a_reader_without_memory_leaves_a_sound_trace(self):
+        target = self.start(program("bench/live_blocks.c"))
+        memattach = self.attach(target.pid)
+        (reader,) = children_of(memattach.pid)
+        target.send("1000\n")
+        target.expect("done")
+        harness.wait_until(lambda: report(self.trace)["totals"]["allocations"] == 1000, "the first blocks are in the trace")
+        resource.prlimit(reader, resource.RLIMIT_AS, (MIB, MIB))
+        target.send("5000000\n")
+        target.expect("done")
+        self.assertEqual(memattach.status(), REFUSED)
+        self.assertRegex(memattach.output, "(?s)out of memory.*cut short")
+        summary = report(self.trace)
+        self.assertFalse(summary["complete"])
+        self.assertEqual(summary["totals"]["leaked_bytes"], 16 * summary["totals"]["allocations"])
+        target.work()
+
+    def test_a_chunk_of_over_a_gibibyte_is_not_unpacked(self):
+        trace = trace_writer.TraceWriter(self.trace)
+        trace.allocate(trace.origin(["main"], 100), 7)
+        trace.end_chunk()
+        trace.append()
+        # Zeros are empty records of an unknown type, so only their number is wrong.
+        trace.append(zstd_frame_of_zeros(1025 * MIB))
+        self.assertRegex(output_of("memreport", self.trace), "(?s)damaged after byte.*700 B")
