@@ -23,7 +23,8 @@ def attached(pid, trace, options=()):
 
 
 def totals(trace, *options):
-    return json.loads(subprocess.check_output(["memreport", "--format=json", "--top=1", *options, trace]))["totals"]
+    done = subprocess.run(["memreport", "--format=json", "--top=1", *options, trace], capture_output=True, text=True)
+    return json.loads(done.stdout)["totals"] if done.returncode == 0 else fail(done.stderr)
 
 
 def fail(message):
