@@ -12,9 +12,13 @@ struct id_map_entry {
     uint32_t id; // + 1, so that 0 is empty
 } __attribute__((packed, aligned(4)));
 
+// A large map splits into parts that each grow by themselves, so that no growth pauses the reader for long.
+enum { ID_MAP_PART_BITS = 4 };
+
 // Starts zeroed.
 struct id_map {
     struct id_map_entry *entries;
+    struct id_map *parts; // in place of the entries, once it has split
     size_t count, capacity;
     unsigned shift;
 };
@@ -23,7 +27,16 @@ enum { ID_NONE = -1U };
 
 void id_map_deinit(struct id_map *map);
 void id_map_clear(struct id_map *map);
-void id_map_grow(struct id_map *map);
+// Makes room in the part that the key belongs to, and returns that.
+struct id_map *id_map_grow(struct id_map *map, uint64_t key);
+
+// The map itself, unless it has split. Home places come from another hash, so a part fills evenly.
+static inline struct id_map *id_map_part(const struct id_map *map, uint64_t key)
+{
+    for (uint64_t path = key * 0xff51afd7ed558ccd; unlikely(map->parts); path <<= ID_MAP_PART_BITS)
+        map = &map->parts[path >> (64 - ID_MAP_PART_BITS)];
+    return (struct id_map *)map;
+}
 
 static inline size_t id_map_home(const struct id_map *map, uint64_t key)
 {
@@ -40,24 +53,28 @@ static inline struct id_map_entry *id_map_slot(const struct id_map *map, uint64_
 
 static inline uint32_t id_map_find(const struct id_map *map, uint64_t key)
 {
-    return map->capacity ? id_map_slot(map, key)->id - 1 : ID_NONE;
+    const struct id_map *part = id_map_part(map, key);
+    return part->capacity ? id_map_slot(part, key)->id - 1 : ID_NONE;
 }
 
 // Returns the key's id. A key that is new gets `fresh_id`.
 static inline uint32_t id_map_intern(struct id_map *map, uint64_t key, uint32_t fresh_id)
 {
-    if (unlikely(map->count * 4 >= map->capacity * 3))
-        id_map_grow(map);
-    struct id_map_entry *entry = id_map_slot(map, key);
+    struct id_map *part = id_map_part(map, key);
+    if (unlikely(part->count * 4 >= part->capacity * 3))
+        part = id_map_grow(map, key);
+    struct id_map_entry *entry = id_map_slot(part, key);
     if (!entry->id) {
         *entry = (struct id_map_entry){key, fresh_id + 1};
-        map->count++;
+        part->count++;
+        map->count += part != map;
     }
     return entry->id - 1;
 }
 
 static inline void id_map_prefetch(const struct id_map *map, uint64_t key)
 {
-    if (map->capacity)
-        machine_prefetch(&map->entries[id_map_home(map, key)]);
+    const struct id_map *part = id_map_part(map, key);
+    if (part->capacity)
+        machine_prefetch(&part->entries[id_map_home(part, key)]);
 }

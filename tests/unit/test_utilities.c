@@ -2,6 +2,7 @@
 #include "reader/report/style.h"
 #include "reader/symbols/names.h"
 #include "share/util/cursor.h"
+#include "share/util/id_map.h"
 #include "share/util/string_pool.h"
 #include "share/util/text.h"
 #include "share/util/units.h"
@@ -119,6 +120,32 @@ UNIT_TEST(the_block_table_agrees_with_an_array)
     blocks_deinit(&blocks);
 }
 
+// Keys are `step` apart.
+static void check_large_map(uint64_t step)
+{
+    enum { KEYS = 3300000 };
+    struct id_map map = {0};
+    uint32_t right = 0;
+    for (uint32_t id = 0; id < KEYS; id++)
+        right += id_map_intern(&map, id * step, id) == id;
+    assert_non_null(map.parts);
+    for (uint32_t id = 0; id < KEYS; id++)
+        right += id_map_find(&map, id * step) == id && id_map_intern(&map, id * step, KEYS) == id;
+    assert_int_equal(right, 2 * KEYS);
+    assert_int_equal(map.count, KEYS);
+    assert_int_equal(id_map_find(&map, KEYS * step), ID_NONE);
+    id_map_clear(&map);
+    assert_int_equal(id_map_find(&map, step), ID_NONE);
+    id_map_deinit(&map);
+}
+
+UNIT_TEST(a_map_that_has_split_keeps_every_key)
+{
+    check_large_map(1);
+    // The inverse of the factor that chooses the part, so that all keys fall into the first.
+    check_large_map(0x4f74430c22a54005);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -129,6 +156,7 @@ int main(void)
         cmocka_unit_test(a_cursor_stops_at_its_end),
         cmocka_unit_test(equal_strings_share_an_id),
         cmocka_unit_test(the_block_table_agrees_with_an_array),
+        cmocka_unit_test(a_map_that_has_split_keeps_every_key),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
