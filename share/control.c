@@ -32,7 +32,7 @@ char *end_reason_text(uint64_t reason, uint64_t detail)
     case END_BAD_EVENTS:
         return must_strdup("the program overwrote its event buffers or wrote into the pipe");
     case END_READER_LIMIT:
-        return must_strdup("the reader reached its limit of memory or of distinct stacks");
+        return must_strdup("the reader reached its limit of memory, of distinct stacks or of modules");
     case END_WRITE_FAILED:
         return must_asprintf("the trace could not be written (%s)", strerror((int)detail));
     case END_SNAPSHOT_PARTIAL:
