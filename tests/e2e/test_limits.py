@@ -9,7 +9,8 @@ import trace_writer
 from harness import REFUSED, TOP, children_of, cost_under, folded, output_of, program, report
 
 KIB, MIB = 1 << 10, 1 << 20
-MOST_FRAMES, MOST_SCRIPT_FRAMES, MOST_THREADS, MOST_MODULES, MOST_POOL_NAMES = 4096, 1024, 16384, 4096, 32
+MOST_FRAMES, MOST_SCRIPT_FRAMES = 4096, 1024
+MOST_THREADS, MOST_MODULES, MOST_POOL_NAMES, MOST_LUA_STATES = 16384, 4096, 32, 4096
 
 
 def size_in(pid, file, field):
@@ -133,6 +134,13 @@ class Modules(LimitTest):
         self.assertIn(cost_under(folded(self.trace), "leak_in_module") / 100, range(MOST_MODULES - 8, MOST_MODULES))
         self.assert_refused(["memattach", "-p", target.pid, "-o", self.trace], f"cannot attach .*{MOST_MODULES} modules")
         target.finish()
+
+
+class Lua(LimitTest):
+    def test_further_states_are_left_out_with_a_note(self):
+        states = program("programs/limits/lua_states.c", "gcc -O2 -g -l:libluajit-5.1.so.2")
+        self.assertIn(f"more than {MOST_LUA_STATES} Lua states", self.record_work(states, MOST_LUA_STATES + 1))
+        self.assertEqual(cost_under(folded(self.trace, "allocations", "--source=lua"), "keep_in_state"), MOST_LUA_STATES)
 
 
 class Reported(LimitTest):
