@@ -3,7 +3,8 @@
 #include "preload/gate.h"
 
 enum {
-    BATCH_PACKETS = WIRE_RING_PACKETS / 2,
+    // Late, since what the reader collects meanwhile costs the program no system call.
+    BATCH_PACKETS = WIRE_RING_PACKETS - 2,
     // How long a thread waits for a reader that shows no sign of life.
     STALL_LIMIT_US = 750000,
     // A longer pause means that we were frozen too, which is not the reader's fault.

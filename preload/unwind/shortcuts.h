@@ -7,7 +7,7 @@
 #include "machine.h"
 #include "preload/unwind/unwinder.h"
 
-enum { LAYOUT_BITS = 8, LAYOUT_WORDS = 116, LAYOUT_STEP = 4, FINGERPRINT_SETS = 1 << 14 };
+enum { LAYOUT_BITS = 7, LAYOUT_WORDS = 116, LAYOUT_STEP = 4, FINGERPRINT_SETS = 1 << 14 };
 
 // The places of the words on which a walk from `frame` depended.
 struct layout {

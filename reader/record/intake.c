@@ -83,6 +83,7 @@ static void enqueue(struct intake *intake, struct intake_stream *stream, struct 
     *(stream->first ? &stream->last->next : &stream->first) = piece;
     stream->last = piece;
     intake->gathered_pieces++;
+    stream->gathered_pieces++;
 }
 
 static void accept_from_pipe(struct intake *intake, struct piece *piece)
@@ -174,13 +175,16 @@ void intake_gather(struct intake *intake)
 {
     // Every ring full twice over: more than an honest program can have in flight.
     const size_t most_pieces = 2UL * WIRE_MAX_STREAMS * WIRE_RING_PACKETS;
-    intake->gathered_pieces = 0;
+    intake->gathered_pieces = intake->most_of_one_stream = 0;
     intake_beat(intake);
     drain_pipe(intake);
     uint32_t count = atomic_load(&intake->memory->header.stream_count);
     have_streams(intake, MINIMUM(count, WIRE_MAX_STREAMS));
     for (size_t index = 0; index < intake->streams.count && !intake->corrupt; index++) {
         collect_ring(intake, index);
+        struct intake_stream *stream = &intake->streams.items[index];
+        intake->most_of_one_stream = MAXIMUM(intake->most_of_one_stream, stream->gathered_pieces);
+        stream->gathered_pieces = 0;
         intake->corrupt |= intake->gathered_pieces > most_pieces;
     }
 }

@@ -18,6 +18,7 @@ struct intake_stream {
     struct piece *first, *last;
     uint64_t sequence; // how far the stream has been received
     uint32_t words;
+    uint32_t gathered_pieces;
 };
 
 struct intake {
@@ -25,7 +26,7 @@ struct intake {
     int pipe;
     VECTOR(struct intake_stream) streams;
     struct piece *spare;
-    size_t gathered_pieces; // by the last intake_gather
+    size_t gathered_pieces, most_of_one_stream; // by the last intake_gather
     bool corrupt;
 };
 

@@ -15,7 +15,8 @@ enum {
     // While nothing is allocated, only the time and the RSS need keeping up to date.
     IDLE_CHUNK_US = 750000,
     IDLE_WAIT_MS = 50,
-    BUSY_WAIT_US = 500,
+    SHORTEST_WAIT_US = 30,
+    LONGEST_BUSY_WAIT_US = 1000,
     STAYS_BUSY_US = 20000,
 };
 
@@ -30,6 +31,7 @@ struct recorder {
 
     // On the monotonic clock. The counter is calibrated against it from `first_stamp` on.
     uint64_t created_us, first_stamp, start_us, chunk_us, busy_us;
+    uint64_t busy_wait_us;
     uint64_t earlier_lost_events, earlier_lost_faults;
     bool awaits_first_survey, is_cut, was_scanned, finished;
     uint32_t reason, detail;
@@ -236,21 +238,28 @@ static void take_command(struct recorder *recorder)
     finish(recorder, message.reason, message.detail);
 }
 
-// While the program is busy we come back by the clock: a wake-up through the pipe would cost the
-// program far more than its write.
+// While the program is busy we come back by the clock, before a ring is full: a write to the pipe, and a
+// wake-up through it still more, would cost the program time.
+static uint64_t next_busy_wait_us(struct recorder *recorder)
+{
+    size_t fullest = recorder->intake.most_of_one_stream;
+    uint64_t wait_us = recorder->busy_wait_us;
+    wait_us = fullest > WIRE_RING_PACKETS / 3 ? wait_us / 2 : wait_us + wait_us / 8;
+    recorder->busy_wait_us = MINIMUM(MAXIMUM(wait_us, SHORTEST_WAIT_US), LONGEST_BUSY_WAIT_US);
+    return fullest > WIRE_RING_PACKETS / 2 ? 0 : recorder->busy_wait_us;
+}
+
 static bool wait_for_work(struct recorder *recorder)
 {
     const struct intake *intake = &recorder->intake;
-    enum { BUSY_PIECES = WIRE_RING_PACKETS / 2, BEHIND_PIECES = WIRE_PIPE_SIZE / WIRE_PACKET_SIZE / 4 };
     bool lost_pipe =
         intake->memory && atomic_load_explicit(&intake->memory->header.pipe_lost, memory_order_relaxed);
-    if (intake->gathered_pieces >= BUSY_PIECES)
+    if (intake->most_of_one_stream >= WIRE_RING_PACKETS / 4)
         recorder->busy_us = monotonic_us();
     bool busy = !recorder->is_cut && monotonic_us() - recorder->busy_us < STAYS_BUSY_US;
     struct timespec timeout = {0, (lost_pipe || recorder->awaits_first_survey ? 1 : IDLE_WAIT_MS) * 1000000L};
     if (busy)
-        timeout.tv_nsec =
-            intake->gathered_pieces >= (lost_pipe ? BUSY_PIECES : BEHIND_PIECES) ? 0 : BUSY_WAIT_US * 1000L;
+        timeout.tv_nsec = (long)next_busy_wait_us(recorder) * 1000;
     struct pollfd watched[] = {
         {recorder->scribe.control, POLLIN, 0},
         {busy || recorder->is_cut ? -1 : intake->pipe, POLLIN, 0},
