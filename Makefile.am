@@ -151,7 +151,8 @@ libmemattach_preload_so_SOURCES = \
 	preload/segments.h preload/sent_stacks.c preload/sent_stacks.h preload/session.c preload/session.h \
 	preload/startup.c preload/stream.c preload/stream.h preload/system.h preload/thread.c \
 	preload/thread.h preload/unwind/code_map.c preload/unwind/code_map.h preload/unwind/unwinder.c \
-	preload/unwind/unwinder.h preload/unwind/shortcuts.c preload/unwind/shortcuts.h preload/stacks.c preload/stacks.h share/patch/elf_image.c share/unwind/eh_frame.c
+	preload/unwind/unwinder.h preload/unwind/shortcuts.c preload/unwind/shortcuts.h preload/stacks.c \
+	preload/stacks.h share/patch/elf_image.c share/unwind/eh_frame.c
 # The stack protector and fortified functions abort, which a guest must not.
 # initial-exec: with any other model, the first use of a thread-local could call malloc.
 libmemattach_preload_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden \
@@ -250,7 +251,7 @@ test_utilities_SOURCES = tests/unit/test_utilities.c
 test_utilities_LDADD = $(UNIT_LIBS)
 # Never with sanitizers, which would take an unwinder's reads for overflows.
 test_unwinder_SOURCES = tests/unit/test_unwinder.c preload/module_layout.c preload/unwind/code_map.c \
-	share/unwind/eh_frame.c preload/unwind/unwinder.c
+	share/unwind/eh_frame.c preload/unwind/shortcuts.c preload/unwind/unwinder.c
 test_unwinder_CFLAGS = -std=gnu11 -pthread $(WARNINGS) -fomit-frame-pointer
 test_unwinder_LDADD = $(UNWIND_LIBS) $(ZSTD_LIBS) $(ZLIB_LIBS) $(CMOCKA_LIBS)
 

@@ -1,6 +1,6 @@
-// The library's unwinder against libunwind, on random call paths that lead through real libraries.
+// The library's unwinder and its shortcuts against libunwind, on random call paths through real libraries.
 #include "preload/module_layout.h"
-#include "preload/unwind/unwinder.h"
+#include "preload/unwind/shortcuts.h"
 #include "share/wire.h"
 #include "tests/unit/unit.h"
 
@@ -23,18 +23,22 @@ enum { PAGE = 4096 };
 
 static struct code_map code;
 static struct unwinder unwinder, forgetful_unwinder;
+static struct shortcuts shortcuts;
+static struct fingerprints fingerprints;
 static struct random choices;
-static size_t comparisons, frames_walked, frames_seen;
+static size_t comparisons, frames_walked, frames_seen, shortcuts_taken, guesses_refused;
 
 static void start_thread_state(bool main_thread)
 {
     unwinder_init(&unwinder, &code, main_thread);
     unwinder_init(&forgetful_unwinder, &code, main_thread);
+    shortcuts_forget(&shortcuts);
 }
 
 static int map_modules(void **state __attribute__((unused)))
 {
     code_map_init(&code);
+    fingerprints_init(&fingerprints);
     for (const struct link_map *link = _r_debug.r_map; link; link = link->l_next) {
         struct module_layout layout;
         if (!module_layout_find(link, &layout) ||
@@ -52,6 +56,21 @@ static size_t frame_count(void)
     return count;
 }
 
+// The unwinder has just walked from `frame`.
+static void compare_shortcut(const uintptr_t *frame)
+{
+    shortcuts.credit = MOST_CREDIT;
+    uint64_t guess = shortcuts_guess(&shortcuts, &fingerprints, &code, frame);
+    uint64_t found = shortcuts_find(&shortcuts, &fingerprints, guess);
+    shortcuts_taken += found != 0;
+    guesses_refused += guess && !found;
+    uint64_t fingerprint = found ? 0 : shortcuts_learn(&shortcuts, &fingerprints, &unwinder, frame);
+    if (found)
+        assert_int_equal(found, unwinder.leaf->hash);
+    else if (fingerprint)
+        fingerprints_enter(&fingerprints, fingerprint, unwinder.leaf->hash);
+}
+
 FRAME void compare_with_libunwind(void)
 {
     struct registers caller = CALLER_REGISTERS();
@@ -62,6 +81,7 @@ FRAME void compare_with_libunwind(void)
     forgetful_unwinder.generation = 0;
     assert_int_equal(hash, unwinder_capture(&forgetful_unwinder, caller.ip, caller.sp, caller.bp));
     assert_int_equal(unwinder.words[0].hash, WIRE_ROOT_WHOLE);
+    compare_shortcut(__builtin_frame_address(0));
 
     unw_getcontext(&context);
     unw_init_local(&cursor, &context);
@@ -210,6 +230,45 @@ UNIT_TEST(random_paths_agree_and_are_mostly_not_walked)
     assert_true(frames_walked < frames_seen / 2);
 }
 
+// Short paths come back often, and many share a stack pointer, stale return addresses and all.
+UNIT_TEST(shortcuts_are_taken_only_where_they_are_right)
+{
+    start_thread_state(true);
+    shortcuts_taken = guesses_refused = 0;
+    choices.state = 1;
+    for (int round = 0; round < 4000; round++) {
+        depth_left = 5;
+        descend();
+    }
+    assert_true(shortcuts_taken > 5000);
+    assert_true(guesses_refused > 1000);
+}
+
+static uint64_t guess_and_learn(const uintptr_t *frame)
+{
+    struct registers caller = guest_registers_above(frame);
+    uint64_t guess = shortcuts_guess(&shortcuts, &fingerprints, &code, frame);
+    unwinder_capture(&unwinder, caller.ip, caller.sp, caller.bp);
+    uint64_t fingerprint = shortcuts_learn(&shortcuts, &fingerprints, &unwinder, frame);
+    assert_true(fingerprint && (!guess || guess == fingerprint));
+    return guess;
+}
+
+UNIT_TEST(fingerprints_follow_the_set_of_modules)
+{
+    const uintptr_t *frame = __builtin_frame_address(0);
+    start_thread_state(true);
+    shortcuts.credit = MOST_CREDIT;
+    assert_false(guess_and_learn(frame));
+    uint64_t before = guess_and_learn(frame);
+    struct code_module *module = code_map_add(&code, PAGE, 2L * PAGE, &(struct eh_frame_tables){0}, 1);
+    assert_false(guess_and_learn(frame));
+    assert_int_not_equal(guess_and_learn(frame), before);
+    code_map_remove(&code, module);
+    assert_false(guess_and_learn(frame));
+    assert_true(before && guess_and_learn(frame) == before);
+}
+
 static void *allocate_for_zstd(void *unused, size_t size)
 {
     (void)unused;
@@ -332,6 +391,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_paths_agree_and_are_mostly_not_walked),
+        cmocka_unit_test(shortcuts_are_taken_only_where_they_are_right),
+        cmocka_unit_test(fingerprints_follow_the_set_of_modules),
         cmocka_unit_test(allocations_inside_zstd_and_zlib_agree),
         cmocka_unit_test(interruptions_of_zlib_anywhere_agree),
         cmocka_unit_test(too_deep_a_stack_is_cut_and_marked),

@@ -121,6 +121,34 @@ UNIT_TEST(the_block_table_agrees_with_an_array)
 }
 
 // Keys are `step` apart.
+static size_t table_bytes(const struct blocks *blocks)
+{
+    size_t groups = 0;
+    for (size_t i = 0; i < LENGTH(blocks->shards); i++)
+        groups += blocks->shards[i].group_count;
+    return groups * (sizeof(struct block_group) + GROUP_PLACES * sizeof(struct block));
+}
+
+UNIT_TEST(a_large_block_table_is_thrifty_and_lists_each_block_once)
+{
+    enum { BLOCKS = 3400000, LARGE = 2200000, STRIDE = 48 };
+    struct blocks blocks;
+    struct block old;
+    blocks_init(&blocks);
+    for (uint64_t count = 1; count <= BLOCKS; count++) {
+        assert_false(blocks_put(&blocks, (struct block){count * STRIDE, count}, &old));
+        if (count >= LARGE && count % 1000 == 0)
+            assert_in_range(table_bytes(&blocks), 0, 48 * count);
+    }
+    uint64_t position = 0, listed = 0;
+    for (const struct block *block; (block = blocks_next(&blocks, &position)); listed++) {
+        assert_int_equal(block->address, (uint64_t)block->size * STRIDE);
+        assert_true(blocks_take(&blocks, block->address, &old));
+    }
+    assert_int_equal(listed, BLOCKS);
+    blocks_deinit(&blocks);
+}
+
 static void check_large_map(uint64_t step)
 {
     enum { KEYS = 3300000 };
@@ -156,6 +184,7 @@ int main(void)
         cmocka_unit_test(a_cursor_stops_at_its_end),
         cmocka_unit_test(equal_strings_share_an_id),
         cmocka_unit_test(the_block_table_agrees_with_an_array),
+        cmocka_unit_test(a_large_block_table_is_thrifty_and_lists_each_block_once),
         cmocka_unit_test(a_map_that_has_split_keeps_every_key),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
