@@ -158,7 +158,7 @@ static bool copy_program(struct freezing *freezing, struct error *error)
     resume(freeze);
     if (!copied)
         return false;
-    copy_settle(&freezing->copy, freezing->request->force);
+    copy_settle(&freezing->copy);
     read_map(&freezing->frozen, freeze->copy);
     return nothing_was_left_out(freezing, error);
 }

@@ -1,5 +1,6 @@
 #include "attach/freeze_copy.h"
 
+#include "attach/filters.h"
 #include "attach/freeze_room.h"
 #include "attach/safe_point.h"
 #include "attach/seccomp.h"
@@ -62,20 +63,17 @@ bool copy_make(struct freeze *freeze, struct remote *remote, struct remote *copy
                  strerror((int)-result)));
 }
 
-void copy_settle(struct remote *copy, bool force)
+void copy_settle(struct remote *copy)
 {
-    static const struct seccomp_call call = {
-        "close_range", SYS_close_range, MAY_FAIL, {0, ~0U, UNSHARE_FIRST}};
+    static const uint64_t all_descriptors[6] = {0, ~0U, UNSHARE_FIRST};
     static const char first_victim[] = "1000";
     struct error ignored;
     long result;
     AUTO_CLOSE int score = proc_open(copy->tracee.tid, "oom_score_adj", O_WRONLY);
     write_fully(score, first_victim, strlen(first_victim));
     // Else the program's files and sockets would stay open after it has ended. Linux 5.9 or later.
-    AUTO_FREE char *status = proc_read(copy->tracee.tid, "status", NULL);
-    if (proc_status_number(status, "Seccomp") <= 0 ||
-        seccomp_check_calls(copy->target, &call, 1, force, &ignored))
-        remote_syscall(copy, call.number, call.arguments, &result, &ignored);
+    if (filters_allow(copy->tracee.tid, SYS_close_range, all_descriptors))
+        remote_syscall(copy, SYS_close_range, all_descriptors, &result, &ignored);
 }
 
 static bool is_programs_child(const struct freeze *freeze, pid_t copy)

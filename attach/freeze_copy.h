@@ -14,7 +14,7 @@ bool copy_borrow_thread(struct remote *remote, struct modules *modules, struct e
 
 // With all threads stopped. `copy` is for copy_settle, which is best left until they run again.
 bool copy_make(struct freeze *freeze, struct remote *remote, struct remote *copy, struct error *error);
-void copy_settle(struct remote *copy, bool force);
+void copy_settle(struct remote *copy);
 
 // Kills it, and has the program collect it.
 bool copy_remove(struct freeze *freeze, struct error *error);

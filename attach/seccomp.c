@@ -1,13 +1,12 @@
 #include "attach/seccomp.h"
 
-#include "attach/bpf.h"
+#include "attach/filters.h"
 #include "attach/tracee.h"
 #include "share/util/units.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -79,17 +78,12 @@ struct question {
     struct seccomp_limits limits;
 };
 
-static bool check_filter(const struct sock_filter *code, size_t length, struct question *question,
-                         struct error *error)
+static bool check_filters(const struct filters *filters, struct question *question, struct error *error)
 {
     for (const struct seccomp_call *used = question->calls; used < question->calls + question->count;
          used++) {
-        struct seccomp_data call = {.nr = used->number, .arch = CPU_AUDIT_ARCH};
-        for (size_t i = 0; i < LENGTH(call.args); i++)
-            call.args[i] = used->arguments[i];
-        uint32_t action = bpf_run(code, length, &call) & SECCOMP_RET_ACTION_FULL;
-        if (action == SECCOMP_RET_ALLOW || action == SECCOMP_RET_LOG ||
-            (action == SECCOMP_RET_ERRNO && used->need != REQUIRED))
+        uint32_t action = filters_action(filters, used->number, used->arguments);
+        if (action == SECCOMP_RET_ALLOW || (action == SECCOMP_RET_ERRNO && used->need != REQUIRED))
             continue;
         question->limits.forbids_asking |= used->need == TO_ASK;
         question->limits.forbids_lua |= used->need == FOR_LUA;
@@ -102,60 +96,46 @@ static bool check_filter(const struct sock_filter *code, size_t length, struct q
     return true;
 }
 
-enum verdict { ALLOWED, FORBIDDEN, UNREADABLE };
+enum verdict { ALLOWED, UNREADABLE, FORBIDDEN };
 
 static enum verdict check_thread(pid_t tid, struct question *question, struct error *error)
 {
     enum { STOP_PATIENCE_US = 1000000 };
-    AUTO_FREE struct sock_filter *code = must_calloc(BPF_MAXINSNS, sizeof *code);
+    struct filters filters = {0};
     struct tracee tracee;
     if (!tracee_seize(&tracee, tid)) {
         target_explain_refusal(tid, error);
-        return FORBIDDEN;
+        return proc_has_address_space(tid) ? FORBIDDEN : ALLOWED;
     }
-    enum verdict verdict = tracee_halt(&tracee, monotonic_us() + STOP_PATIENCE_US) ? ALLOWED : UNREADABLE;
-    for (long index = 0; verdict == ALLOWED; index++) {
-        long length = ptrace(PTRACE_SECCOMP_GET_FILTER, tid, index, code);
-        if (length < 0 && errno == ENOENT)
-            break;
-        verdict = length < 0                                            ? UNREADABLE
-                  : check_filter(code, (size_t)length, question, error) ? ALLOWED
-                                                                        : FORBIDDEN;
-    }
+    bool is_read = tracee_halt(&tracee, monotonic_us() + STOP_PATIENCE_US) && filters_init(&filters, tid);
     tracee_release(&tracee);
+    enum verdict verdict = tracee.vanished ? ALLOWED : UNREADABLE;
+    if (is_read)
+        verdict = check_filters(&filters, question, error) ? ALLOWED : FORBIDDEN;
+    filters_deinit(&filters);
     return verdict;
 }
 
-struct confinement {
-    long mode, filter_count; // the count is -1 before Linux 5.9
-};
-
-static struct confinement confinement_of(pid_t tid)
-{
-    AUTO_FREE char *status = proc_read(tid, "status", NULL);
-    return (struct confinement){proc_status_number(status, "Seccomp"),
-                                proc_status_number(status, "Seccomp_filters")};
-}
-
+// Each thread may have filters of its own. One that must not be stopped goes by another that has as many.
 static bool check_threads(const struct target *target, struct question *question, struct error *error)
 {
-    // Filters are inherited, so as many as we have ourselves are the container's, as under docker exec.
-    struct confinement checked = confinement_of(getpid()), own = checked;
+    struct confinement checked = {0};
     thread_list threads = {0};
-    enum verdict verdict = ALLOWED;
+    enum verdict verdict = ALLOWED, refusal = question->force ? FORBIDDEN : UNREADABLE;
     proc_list_threads(target->pid, &threads);
-    for (size_t i = 0; i < threads.count && verdict == ALLOWED; i++) {
+    for (size_t i = 0; i < threads.count && verdict < refusal; i++) {
         pid_t tid = threads.items[i];
         struct confinement its = confinement_of(tid);
-        bool is_known = (its.mode == own.mode && its.filter_count == own.filter_count) ||
-                        (its.mode == checked.mode && its.filter_count == checked.filter_count);
         if (its.mode == SECCOMP_MODE_STRICT) {
             error_set(error, "it is in strict seccomp mode, where any call of ours would kill it");
             verdict = FORBIDDEN;
-        } else if (its.mode == SECCOMP_MODE_FILTER && !is_known && proc_has_address_space(tid)) {
-            verdict = thread_activity(tid).kind < ACTIVITY_TRANSFER ? check_thread(tid, question, error)
-                                                                    : UNREADABLE;
+        } else if (!confinement_has_own_filters(its) || !proc_has_address_space(tid)) {
+            continue;
+        } else if (thread_activity(tid).kind < ACTIVITY_TRANSFER) {
+            verdict = check_thread(tid, question, error);
             checked = its;
+        } else if (!confinement_equal(its, checked)) {
+            verdict = UNREADABLE;
         }
     }
     vector_deinit(&threads);

@@ -1,6 +1,7 @@
 #include "attach/tracee.h"
 
-#include "share/util/compiler.h"
+#include "attach/filters.h"
+#include "share/util/proc.h"
 #include "share/util/units.h"
 
 #include <errno.h>
@@ -83,6 +84,18 @@ static void hide_interruption(struct tracee *tracee)
     }
 }
 
+// After any stop, a sleep or a poll goes on as restart_syscall, for which a filter may kill the program.
+// With ERESTARTNOHAND the call itself starts again.
+static void avoid_forbidden_restart(struct tracee *tracee)
+{
+    struct cpu_registers *registers = &tracee->registers;
+    if (!tracee_was_waiting(tracee) || (long)CPU_SYSCALL_RESULT(registers) != -ERESTART_RESTARTBLOCK ||
+        filters_allow(tracee->tid, SYS_restart_syscall, (uint64_t[6]){0}))
+        return;
+    CPU_SYSCALL_RESULT(registers) = (uint64_t)-ERESTARTNOHAND;
+    cpu_set_registers(tracee->tid, registers);
+}
+
 static enum tracee_stop note_status(struct tracee *tracee, int status)
 {
     if (!WIFSTOPPED(status) || !cpu_get_registers(tracee->tid, &tracee->registers))
@@ -95,6 +108,7 @@ static enum tracee_stop note_status(struct tracee *tracee, int status)
             return STOP_SYSCALL_ENTRY;
     }
     hide_interruption(tracee);
+    avoid_forbidden_restart(tracee);
     if (WSTOPSIG(status) == SYSCALL_TRAP)
         return STOP_SYSCALL_EXIT;
     if (status >> 16 == PTRACE_EVENT_STOP) {

@@ -157,6 +157,23 @@ class Seccomp(harness.Test):
             target.work()
             target.finish()
 
+    def test_each_threads_own_filter_is_read(self):
+        harness.need_root()
+        target = self.start(program("programs/two_filters.c"))
+        self.assert_refused(["memattach", "-p", target.pid, "-d", "10ms"], "may kill it for writev")
+        target.work()
+        target.finish()
+
+    def test_a_stopped_sleep_goes_on_without_a_call_that_the_filter_kills_for(self):
+        sleeper = program("cases/heap/blocked_call.c", "gcc -O2 -g -pthread -DCALL=in_all")
+        # Under a filter of its own, memattach cannot read the program's.
+        for own in ([], self.confined("container")):
+            target = self.start(*own, *self.confined("no-restart"), sleeper)
+            harness.output_of(*own, "memattach", "snapshot", "--pause", "-p", target.pid, "-o", self.trace)
+            harness.output_of(*own, "memattach", "--force", "-p", target.pid, "-o", self.trace, "-d", "10ms")
+            target.work()
+            target.finish()
+
     def test_the_same_filter_on_both_goes_ahead(self):
         target = self.start(*self.confined("container"), program(LEAKER))
         memattach = self.spawn(*self.confined("container"), "memattach", "-p", target.pid, "-o", self.trace)

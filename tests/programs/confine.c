@@ -1,4 +1,4 @@
-// usage: confine container|no-write-exec|no-proc-mem|no-memfd|no-socket PROGRAM [ARGUMENT...]
+// usage: confine container|no-write-exec|no-proc-mem|no-memfd|no-socket|no-restart PROGRAM [ARGUMENT...]
 // Runs the program under a seccomp filter.
 #include "target.h"
 
@@ -47,6 +47,9 @@ int main(int argc, char **argv)
         PROFILE("no-memfd", LOAD(nr), UNLESS(SYS_memfd_create, 1), VERDICT(SECCOMP_RET_KILL_PROCESS),
                 ALLOWED),
         PROFILE("no-socket", LOAD(nr), UNLESS(SYS_socket, 1), VERDICT(SECCOMP_RET_TRAP), ALLOWED),
+        // Lists that are drawn up from a program's own calls lack this one.
+        PROFILE("no-restart", LOAD(nr), UNLESS(SYS_restart_syscall, 1), VERDICT(SECCOMP_RET_KILL_PROCESS),
+                ALLOWED),
     };
     CHECK(argc >= 3 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
     for (size_t i = 0; i < sizeof profiles / sizeof *profiles; i++) {
