@@ -38,15 +38,15 @@ libattach_a_SOURCES = \
 	attach/helpers.c attach/helpers.h attach/hook_sites.c attach/hook_sites.h attach/hooking.c \
 	attach/hooking.h attach/joining.c attach/joining.h attach/jumps.c attach/jumps.h attach/launch.c \
 	attach/launch.h attach/leak_scan.c attach/leak_scan.h attach/live.c attach/live.h \
-	attach/load_library.c attach/load_library.h attach/modules.c attach/modules.h attach/options.c \
-	attach/options.h attach/output.c attach/output.h attach/pool_files.c attach/pool_files.h \
-	attach/pool_spec.c attach/pool_spec.h attach/pools.c attach/pools.h attach/program_check.c \
-	attach/program_check.h attach/recording.c attach/recording.h attach/remote.c attach/remote.h \
-	attach/remote_stack.c attach/remote_stack.h attach/safe_point.c attach/safe_point.h attach/seccomp.c \
-	attach/seccomp.h attach/signals.c attach/signals.h attach/snapshot.c attach/snapshot.h \
-	attach/snapshot_options.c attach/snapshot_options.h attach/snapshot_reader.c \
-	attach/snapshot_reader.h attach/supervisor.c attach/supervisor.h attach/target.c attach/target.h \
-	attach/tracee.c attach/tracee.h attach/world.c attach/world.h
+	attach/load_library.c attach/load_library.h attach/loader_locks.c attach/loader_locks.h \
+	attach/modules.c attach/modules.h attach/options.c attach/options.h attach/output.c attach/output.h \
+	attach/pool_files.c attach/pool_files.h attach/pool_spec.c attach/pool_spec.h attach/pools.c \
+	attach/pools.h attach/program_check.c attach/program_check.h attach/recording.c attach/recording.h \
+	attach/remote.c attach/remote.h attach/remote_stack.c attach/remote_stack.h attach/safe_point.c \
+	attach/safe_point.h attach/seccomp.c attach/seccomp.h attach/signals.c attach/signals.h \
+	attach/snapshot.c attach/snapshot.h attach/snapshot_options.c attach/snapshot_options.h \
+	attach/snapshot_reader.c attach/snapshot_reader.h attach/supervisor.c attach/supervisor.h \
+	attach/target.c attach/target.h attach/tracee.c attach/tracee.h attach/world.c attach/world.h
 ATTACH_LIBS = libattach.a libshare.a $(UNWIND_LIBS) $(ELF_LIBS) $(ZYDIS_LIBS)
 memattach_SOURCES = attach/main.c
 memattach_LDADD = $(ATTACH_LIBS)

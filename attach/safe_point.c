@@ -1,5 +1,6 @@
 #include "attach/safe_point.h"
 
+#include "attach/loader_locks.h"
 #include "attach/remote_stack.h"
 #include "attach/signals.h"
 #include "share/util/units.h"
@@ -17,6 +18,8 @@ enum {
     LONGEST_REST_US = 20000,
 };
 
+static const char stopped_unsafely[] = "stopped by a signal at an unsafe point (continue it with SIGCONT)";
+
 struct search {
     struct modules *modules;
     enum safety safety;
@@ -24,6 +27,7 @@ struct search {
     VECTOR(uint64_t) refused_waits; // fingerprints; stopping them again would only restart their timeouts
     const char *obstacle; // the last one seen
     pid_t denied;
+    bool loader_was_locked;
 };
 
 static enum module_role role_at(const struct search *search, uint64_t pc)
@@ -137,6 +141,9 @@ static const char *find_obstacle(struct search *search, const struct tracee *tra
         depth++;
     if (depth > 0 && waits_for_libc_lock(search, registers, pcs[depth - 1]))
         return "waiting for one of libc's locks";
+    // It prints with an arena locked.
+    if (depth > 0 && is_libc_function(search, pcs[depth - 1], "malloc_stats"))
+        return obstacle_in(ROLE_LIBC);
     for (; depth < count; depth++) {
         enum module_role role = role_at(search, pcs[depth]);
         if (role != ROLE_APPLICATION)
@@ -213,7 +220,7 @@ static bool visit(struct search *search, struct tracee *tracee, pid_t tid, enum 
     if (try_repeatedly(search, tracee))
         return true;
     if (tracee->job_stopped)
-        search->obstacle = "stopped by a signal at an unsafe point (continue it with SIGCONT)";
+        search->obstacle = stopped_unsafely;
     if (tracee_is_stopped(tracee) && activity.fingerprint &&
         (tracee->job_stopped || tracee_was_waiting(tracee)))
         vector_push(&search->refused_waits, activity.fingerprint);
@@ -235,6 +242,23 @@ static bool others_are_safe(struct search *search, const thread_list *threads, p
     return safe;
 }
 
+static bool loader_is_free(struct search *search)
+{
+    search->loader_was_locked = !loader_locks_come_free(search->modules);
+    if (search->loader_was_locked)
+        search->obstacle = "holding the dynamic loader's lock";
+    return !search->loader_was_locked;
+}
+
+// Whether a call into libc by this thread would wait for no other.
+static bool is_unhindered(struct search *search, const thread_list *threads, const struct tracee *tracee)
+{
+    if (!tracee->job_stopped || others_are_safe(search, threads, tracee->tid))
+        return loader_is_free(search);
+    search->obstacle = stopped_unsafely;
+    return false;
+}
+
 // Waiting threads first: borrowing one delays nothing, and it is the least likely to hold a lock.
 static bool sweep(struct search *search, struct tracee *tracee)
 {
@@ -246,9 +270,7 @@ static bool sweep(struct search *search, struct tracee *tracee)
         for (size_t i = 0; i < threads.count && !found && !search->denied; i++)
             found = visit(search, tracee, threads.items[i], order[pass]);
     }
-    if (found && tracee->job_stopped && search->safety != SAFE_FOR_SYSCALLS &&
-        !others_are_safe(search, &threads, tracee->tid)) {
-        search->obstacle = "stopped by a signal at an unsafe point (continue it with SIGCONT)";
+    if (found && search->safety != SAFE_FOR_SYSCALLS && !is_unhindered(search, &threads, tracee)) {
         tracee_release(tracee);
         found = false;
     }
@@ -262,7 +284,8 @@ static bool search_until(struct search *search, struct tracee *tracee, uint64_t 
     const struct target *target = search->modules->target;
     uint64_t deadline = monotonic_us() + patience_us;
     for (uint64_t rest_us = 200;; rest_us = MINIMUM(2 * rest_us, LONGEST_REST_US)) {
-        bool found = sweep(search, tracee);
+        // No thread is stopped again in vain.
+        bool found = (!search->loader_was_locked || loader_is_free(search)) && sweep(search, tracee);
         if (!target_is_alive(target)) {
             if (found)
                 tracee_release(tracee);

@@ -144,7 +144,8 @@ class Attach(harness.Test):
 
     def test_without_a_safe_point_it_gives_up_and_says_why(self):
         places = {"handler": "inside a signal handler", "callback": "in a function that libc called",
-                  "coroutine": "coroutine", "write": "in the middle of a write"}
+                  "coroutine": "coroutine", "write": "in the middle of a write", "arena": "inside libc or the allocator",
+                  "loader": "holding the dynamic loader's lock"}
         targets = {place: self.start(program("programs/unsafe_place.c"), place) for place in places}
         for target in targets.values():
             wait_until(lambda: status_field(target.pid, "State") == "S", "it waits")

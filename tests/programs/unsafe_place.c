@@ -1,9 +1,12 @@
-// usage: unsafe_place handler|callback|coroutine|write [PROGRAM]
-// Until the first line, its only thread waits where it must not be borrowed.
+// usage: unsafe_place handler|callback|coroutine|write|arena|loader [PROGRAM]
+// Until the first line, it has no thread that may be borrowed.
 // With PROGRAM, it becomes that from within the handler.
 #include "target.h"
 
+#include <fcntl.h>
 #include <link.h>
+#include <malloc.h>
+#include <pthread.h>
 #include <signal.h>
 #include <ucontext.h>
 
@@ -35,9 +38,11 @@ static void wait_in_coroutine(void)
     CHECK(swapcontext(&caller, &coroutine) == 0);
 }
 
-static void wait_in_write(void)
+static char bytes[1 << 20];
+
+// Returns the end to write to. It is read only after the first line.
+static int slow_pipe(void)
 {
-    static char bytes[1 << 20];
     int ends[2];
     CHECK(pipe(ends) == 0);
     if (fork() == 0) {
@@ -49,7 +54,50 @@ static void wait_in_write(void)
             continue;
         _exit(0);
     }
-    CHECK(write(ends[1], bytes, sizeof bytes) == sizeof bytes);
+    return ends[1];
+}
+
+static void *do_nothing(void *unused)
+{
+    return unused;
+}
+
+// malloc heeds that lock only once there has been a second thread.
+static void wait_with_arena_locked(void)
+{
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, do_nothing, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    CHECK(dup2(slow_pipe(), STDERR_FILENO) == STDERR_FILENO);
+    CHECK(write(STDERR_FILENO, bytes, (size_t)fcntl(STDERR_FILENO, F_GETPIPE_SZ)) > 0);
+    malloc_stats();
+}
+
+static pthread_barrier_t meeting;
+
+static int meet_twice(struct dl_phdr_info *module, size_t size, void *unused)
+{
+    (void)module, (void)size, (void)unused;
+    pthread_barrier_wait(&meeting);
+    pthread_barrier_wait(&meeting);
+    return 1;
+}
+
+static void *meet_inside_loader(void *unused)
+{
+    dl_iterate_phdr(meet_twice, NULL);
+    return unused;
+}
+
+// Its own place is a good one, but a thread that has the loader's lock is waiting for it.
+static void wait_while_awaited(void)
+{
+    pthread_t thread;
+    CHECK(pthread_barrier_init(&meeting, NULL, 2) == 0);
+    CHECK(pthread_create(&thread, NULL, meet_inside_loader, NULL) == 0);
+    pthread_barrier_wait(&meeting);
+    begin();
+    pthread_barrier_wait(&meeting);
+    CHECK(pthread_join(thread, NULL) == 0);
 }
 
 int main(int argc, char **argv)
@@ -63,7 +111,11 @@ int main(int argc, char **argv)
         dl_iterate_phdr(wait_in_callback, NULL);
     else if (strcmp(argv[1], "coroutine") == 0)
         wait_in_coroutine();
+    else if (strcmp(argv[1], "arena") == 0)
+        wait_with_arena_locked();
+    else if (strcmp(argv[1], "loader") == 0)
+        wait_while_awaited();
     else
-        wait_in_write();
+        CHECK(write(slow_pipe(), bytes, sizeof bytes) == sizeof bytes);
     return finish();
 }
