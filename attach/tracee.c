@@ -119,8 +119,16 @@ static enum tracee_stop note_status(struct tracee *tracee, int status)
     return STOP_SIGNAL;
 }
 
-// As waitpid, but a signal that is about to be delivered stays with the thread. Once it has been
-// waited for, it would be lost if memattach died.
+// Under run the program is our child too, and how it ended is for the main loop to collect.
+static void collect_ended(pid_t tid)
+{
+    AUTO_FREE char *status = proc_read(tid, "status", NULL);
+    if (proc_status_number(status, "Tgid") != tid || proc_status_number(status, "PPid") != getpid())
+        waitpid(tid, NULL, __WALL | WNOHANG);
+}
+
+// As waitpid, but -1 for a thread that has ended. And a signal that is about to be delivered stays with
+// the thread: once it has been waited for, it would be lost if memattach died.
 static pid_t poll_status(pid_t tid, int *status)
 {
     siginfo_t info = {0};
@@ -128,8 +136,16 @@ static pid_t poll_status(pid_t tid, int *status)
         return -1;
     if (!info.si_pid)
         return 0;
-    if (info.si_code != CLD_TRAPPED || info.si_status >= NSIG)
-        return waitpid(tid, status, __WALL | WNOHANG);
+    if (info.si_code != CLD_TRAPPED && info.si_code != CLD_STOPPED) {
+        collect_ended(tid);
+        return -1;
+    }
+    // It may be killed at any moment, so nothing but a stop is taken.
+    if (info.si_code != CLD_TRAPPED || info.si_status >= NSIG) {
+        info.si_pid = 0;
+        if (waitid(P_PID, (id_t)tid, &info, WSTOPPED | WNOHANG | __WALL) != 0 || !info.si_pid)
+            return 0;
+    }
     *status = W_STOPCODE(info.si_status);
     return tid;
 }
@@ -197,7 +213,7 @@ void tracee_release(struct tracee *tracee)
         (tracee_is_stopped(tracee) && ptrace(PTRACE_DETACH, tracee->tid, NULL, (long)tracee->signal) != 0);
     // A thread that was killed meanwhile stays a zombie, and holds up an exec, until we wait for it.
     if (tracee->vanished)
-        waitpid(tracee->tid, NULL, __WALL | WNOHANG);
+        collect_ended(tracee->tid);
     tracee->stop = STOP_GONE;
 }
 
