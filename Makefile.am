@@ -30,23 +30,25 @@ libshare_a_SOURCES = \
 	share/util/units.c share/util/units.h share/wire.h
 
 libattach_a_SOURCES = \
-	attach/activity.c attach/activity.h attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/bpf.c \
-	attach/bpf.h attach/channel.c attach/channel.h attach/console.c attach/console.h attach/filters.c \
-	attach/filters.h attach/freeze.c attach/freeze.h attach/freeze_copy.c attach/freeze_copy.h \
-	attach/freeze_description.c attach/freeze_description.h attach/freeze_map.c attach/freeze_map.h \
-	attach/freeze_room.c attach/freeze_room.h attach/function_table.c attach/function_table.h \
-	attach/helpers.c attach/helpers.h attach/hook_sites.c attach/hook_sites.h attach/hooking.c \
-	attach/hooking.h attach/joining.c attach/joining.h attach/jumps.c attach/jumps.h attach/launch.c \
-	attach/launch.h attach/leak_scan.c attach/leak_scan.h attach/live.c attach/live.h \
-	attach/load_library.c attach/load_library.h attach/loader_locks.c attach/loader_locks.h \
-	attach/modules.c attach/modules.h attach/options.c attach/options.h attach/output.c attach/output.h \
-	attach/pool_files.c attach/pool_files.h attach/pool_spec.c attach/pool_spec.h attach/pools.c \
-	attach/pools.h attach/program_check.c attach/program_check.h attach/recording.c attach/recording.h \
-	attach/remote.c attach/remote.h attach/remote_stack.c attach/remote_stack.h attach/safe_point.c \
-	attach/safe_point.h attach/seccomp.c attach/seccomp.h attach/signals.c attach/signals.h \
-	attach/snapshot.c attach/snapshot.h attach/snapshot_options.c attach/snapshot_options.h \
-	attach/snapshot_reader.c attach/snapshot_reader.h attach/supervisor.c attach/supervisor.h \
-	attach/target.c attach/target.h attach/tracee.c attach/tracee.h attach/world.c attach/world.h
+	attach/activity.c attach/activity.h attach/admission.c attach/admission.h attach/arch/x86_64/cpu.c \
+	attach/arch/x86_64/cpu.h attach/bpf.c attach/bpf.h attach/channel.c attach/channel.h \
+	attach/console.c attach/console.h attach/filters.c attach/filters.h attach/freeze.c attach/freeze.h \
+	attach/freeze_copy.c attach/freeze_copy.h attach/freeze_description.c attach/freeze_description.h \
+	attach/freeze_map.c attach/freeze_map.h attach/freeze_room.c attach/freeze_room.h \
+	attach/function_table.c attach/function_table.h attach/helpers.c attach/helpers.h \
+	attach/hook_sites.c attach/hook_sites.h attach/hooking.c attach/hooking.h attach/joining.c \
+	attach/joining.h attach/jumps.c attach/jumps.h attach/launch.c attach/launch.h attach/leak_scan.c \
+	attach/leak_scan.h attach/live.c attach/live.h attach/load_library.c attach/load_library.h \
+	attach/loader_locks.c attach/loader_locks.h attach/modules.c attach/modules.h attach/options.c \
+	attach/options.h attach/output.c attach/output.h attach/pool_files.c attach/pool_files.h \
+	attach/pool_spec.c attach/pool_spec.h attach/pools.c attach/pools.h attach/program_check.c \
+	attach/program_check.h attach/reader_process.c attach/reader_process.h attach/recording.c \
+	attach/recording.h attach/remote.c attach/remote.h attach/remote_stack.c attach/remote_stack.h \
+	attach/safe_point.c attach/safe_point.h attach/seccomp.c attach/seccomp.h attach/signals.c \
+	attach/signals.h attach/snapshot.c attach/snapshot.h attach/snapshot_options.c \
+	attach/snapshot_options.h attach/snapshot_reader.c attach/snapshot_reader.h attach/supervisor.c \
+	attach/supervisor.h attach/target.c attach/target.h attach/tracee.c attach/tracee.h attach/world.c \
+	attach/world.h
 ATTACH_LIBS = libattach.a libshare.a $(UNWIND_LIBS) $(ELF_LIBS) $(ZYDIS_LIBS)
 memattach_SOURCES = attach/main.c
 memattach_LDADD = $(ATTACH_LIBS)

@@ -10,12 +10,16 @@
 static bool has_status_line, status_is_shown, is_held;
 static VECTOR(char *) held_lines;
 
-void console_init(bool shares_terminal_with_program)
+bool console_can_redraw(void)
 {
     const char *terminal = getenv("TERM");
+    return isatty(STDERR_FILENO) && !(terminal && text_equal(terminal, "dumb"));
+}
+
+void console_init(bool shares_terminal_with_program)
+{
     // Under run, a line that keeps rewriting itself would garble the program's output.
-    has_status_line = isatty(STDERR_FILENO) && !(terminal && text_equal(terminal, "dumb")) &&
-                      !(shares_terminal_with_program && isatty(STDOUT_FILENO));
+    has_status_line = console_can_redraw() && !(shares_terminal_with_program && isatty(STDOUT_FILENO));
 }
 
 // Each allocation with its free adds about a tenth of a microsecond, so this is a fifth of a processor.

@@ -3,6 +3,9 @@
 
 #include "attach/recording.h"
 
+// Whether stderr is a terminal on which a line can be rewritten.
+bool console_can_redraw(void);
+
 // Decides whether there is a status line. Call it while stdout is still the program's.
 void console_init(bool shares_terminal_with_program);
 

@@ -18,6 +18,8 @@
 #define NAME_FORMAT "memattach-%016" PRIx64
 #define SECRET_FORMAT ":%016" PRIx64
 
+enum { MAX_CALLERS = 256 };
+
 void joining_init(struct joining *joining)
 {
     *joining = (struct joining){.name = random_id(), .secret = random_id()};
@@ -92,10 +94,11 @@ static bool receive_exactly(int socket, void *bytes, size_t size)
     return TEMP_FAILURE_RETRY(recv(socket, bytes, size, 0)) == (ssize_t)size;
 }
 
-static void accept_callers(struct joining *joining)
+// One from each listener. False if there was none.
+static bool accept_callers(struct joining *joining)
 {
-    enum { MAX_CALLERS = 256 };
     const struct timeval patience = {2, 0};
+    bool accepted = false;
     vector_for_each(listener, &joining->listeners) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC);
         if (fd < 0)
@@ -103,11 +106,13 @@ static void accept_callers(struct joining *joining)
         setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
         setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
         vector_push(&joining->callers, fd);
+        accepted = true;
         if (joining->callers.count > MAX_CALLERS) {
             close(joining->callers.items[0]);
             vector_remove(&joining->callers, 0);
         }
     }
+    return accepted;
 }
 
 static bool identify(const struct joining *joining, struct applicant *applicant)
@@ -122,9 +127,8 @@ static bool identify(const struct joining *joining, struct applicant *applicant)
     return peer.pid && text_ends_with(request->address, secret);
 }
 
-bool joining_next_applicant(struct joining *joining, struct applicant *applicant)
+static bool hear_callers(struct joining *joining, struct applicant *applicant)
 {
-    accept_callers(joining);
     for (size_t i = 0; i < joining->callers.count;) {
         applicant->socket = joining->callers.items[i];
         ssize_t size = recv(applicant->socket, &applicant->request, sizeof applicant->request, MSG_DONTWAIT);
@@ -138,6 +142,15 @@ bool joining_next_applicant(struct joining *joining, struct applicant *applicant
         close(applicant->socket);
     }
     return false;
+}
+
+bool joining_next_applicant(struct joining *joining, struct applicant *applicant)
+{
+    for (int round = 0; !hear_callers(joining, applicant); round++) {
+        if (round == MAX_CALLERS || !accept_callers(joining))
+            return false;
+    }
+    return true;
 }
 
 // A relative path is made absolute by name, so that no link can lead out of the program's root.

@@ -3,6 +3,5 @@
 
 #include "attach/recording.h"
 
-// `exiting_thread` is 0, or the id, as the program sees it, of the thread that waits for us in _exit.
-bool leak_scan_run(struct recording *recording, const struct setup *setup, pid_t exiting_thread,
+bool leak_scan_run(struct recording *recording, const struct setup *setup, struct errand meanwhile,
                    struct error *error);

@@ -35,6 +35,16 @@ static void let_go_of_inherited_descriptors(void)
     }
 }
 
+static struct recording *recording_with_reader(const struct setup *setup, struct target *target,
+                                               struct error *error)
+{
+    struct recording *recording = recording_new(setup, target, error);
+    if (!recording || recording_start_reader(recording, setup, error))
+        return recording;
+    recording_free(recording);
+    return NULL;
+}
+
 // `has_new_image` tells that an exec is what made it fail.
 static bool attach_once(struct supervisor *supervisor, pid_t pid, bool *has_new_image, struct error *error)
 {
@@ -46,7 +56,7 @@ static bool attach_once(struct supervisor *supervisor, pid_t pid, bool *has_new_
     if (!target_init(&target, pid, needs_library, error))
         return fail(error, "cannot attach to %d%s%s%s: %s", pid, *target.name ? " (" : "", target.name,
                     *target.name ? ")" : "", error->text);
-    struct recording *recording = recording_new(setup, &target, error);
+    struct recording *recording = recording_with_reader(setup, &target, error);
     if (!recording)
         return false;
     bool listens =
@@ -113,7 +123,7 @@ static bool start_program(struct supervisor *supervisor, struct launch *launch, 
     // It is examined once the library in it asks to join.
     struct target target = {.pid = launch->pid, .memory = -1, .root = -1};
     snprintf(target.name, sizeof target.name, "%s", path_file_name(setup->options.command[0]));
-    struct recording *recording = recording_new(setup, &target, error);
+    struct recording *recording = recording_with_reader(setup, &target, error);
     if (!recording)
         return false;
     vector_push(&supervisor->recordings, recording);

@@ -1,80 +1,71 @@
 #include "attach/recording.h"
 
 #include "attach/console.h"
+#include "attach/reader_process.h"
 #include "share/util/units.h"
 
-#include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
-
-// In a process group of its own, so that Ctrl-C cannot cut a trace short.
-static int spawn_reader(const char *path, int control, int output, pid_t *pid)
-{
-    // Out of the way first, since either may have the number that the other needs.
-    AUTO_CLOSE int high_control = fcntl(control, F_DUPFD_CLOEXEC, READER_OUTPUT_FD + 1);
-    AUTO_CLOSE int high_output = fcntl(output, F_DUPFD_CLOEXEC, READER_OUTPUT_FD + 1);
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, high_control, READER_CONTROL_FD);
-    posix_spawn_file_actions_adddup2(&actions, high_output, READER_OUTPUT_FD);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-    // An LD_PRELOAD that is meant for the program has no business in the reader.
-    VECTOR(char *) environment = {0};
-    for (char **entry = environ; *entry; entry++) {
-        if (strncmp(*entry, "LD_PRELOAD=", strlen("LD_PRELOAD=")) != 0)
-            vector_push(&environment, *entry);
-    }
-    vector_push(&environment, NULL);
-    char *arguments[] = {(char *)path, "record", NULL};
-    int error = posix_spawn(pid, path, &actions, &attributes, arguments, environment.items);
-    vector_deinit(&environment);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    return error;
-}
-
-static bool start_reader(struct recording *recording, const char *path, struct error *error)
-{
-    int ends[2];
-    struct control_message message;
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
-        return fail(error, "cannot start the reader: %s; check ulimit -n", strerror(errno));
-    recording->control = ends[0];
-    int failure = spawn_reader(path, ends[1], recording->output.fd, &recording->reader);
-    close(ends[1]);
-    if (failure)
-        return fail(error, "cannot start %s: %s", path, strerror(failure));
-    if (!control_receive(recording->control, &message, NULL))
-        return fail(error, "%s ended as it started; install memattach again", path);
-    return message.kind == CONTROL_READY ||
-           fail(error, "cannot write the trace to %s: %s; choose another file with -o",
-                recording->output.path, strerror((int)message.detail));
-}
 
 struct recording *recording_new(const struct setup *setup, struct target *target, struct error *error)
 {
     const struct options *options = &setup->options;
     struct recording *recording = must_calloc(1, sizeof *recording);
-    *recording = (struct recording){.target = *target, .control = -1, .lock = -1};
+    *recording = (struct recording){.target = *target, .control = -1, .readers_end = -1, .lock = -1};
     char *path = output_name(options->output, target->name, target->pid,
                              options->follow_forks || options->pids.count > 1);
-    if (output_init(&recording->output, path, error) && start_reader(recording, setup->helpers.reader, error))
+    if (output_init(&recording->output, path, error) &&
+        reader_make_sockets(&recording->control, &recording->readers_end, error))
         return recording;
     recording_free(recording);
     return NULL;
+}
+
+// In a process group of its own, so that Ctrl-C cannot cut a trace short.
+bool recording_spawn_reader(struct recording *recording, const struct setup *setup, struct error *error)
+{
+    const int fds[] = {recording->readers_end, recording->output.fd};
+    if (recording->readers_end < 0)
+        return true;
+    recording->reader = reader_spawn(
+        &(struct reader_command){setup->helpers.reader, "record", fds, LENGTH(fds), true}, error);
+    if (recording->reader)
+        close_fd_at(&recording->readers_end);
+    return recording->reader != 0;
+}
+
+bool recording_start_reader(struct recording *recording, const struct setup *setup, struct error *error)
+{
+    struct control_message message;
+    if (recording->reader_is_ready)
+        return true;
+    if (!recording_spawn_reader(recording, setup, error))
+        return false;
+    if (!control_receive(recording->control, &message, NULL))
+        return fail(error, "%s ended as it started; install memattach again", setup->helpers.reader);
+    recording->reader_is_ready = message.kind == CONTROL_READY;
+    return recording->reader_is_ready ||
+           fail(error, "cannot write the trace to %s: %s; choose another file with -o",
+                recording->output.path, strerror((int)message.detail));
+}
+
+void recording_let_exit(struct recording *recording)
+{
+    vector_for_each(socket, &recording->exiting_threads)
+        close(*socket);
+    vector_deinit(&recording->exiting_threads);
 }
 
 void recording_free(struct recording *recording)
 {
     target_deinit(&recording->target);
     output_deinit(&recording->output);
+    recording_let_exit(recording);
     close_fd_at(&recording->control);
+    close_fd_at(&recording->readers_end);
     close_fd_at(&recording->lock);
     if (recording->reader)
         waitpid(recording->reader, NULL, 0);
@@ -125,7 +116,14 @@ bool recording_begin(struct recording *recording, const struct options *options,
     // A program that we start has no mappings of its own yet, and is not kept waiting without need.
     return (options->command && !(options->track & TRACK_FAULTS)) ||
            recording_ask(recording, &(struct control_message){CONTROL_BEGIN, .detail = is_before_exec}, NULL,
-                         0, error);
+                         0, NULL, error);
+}
+
+// One that someone stopped would be waited for for ever, perhaps with the program paused.
+static void wake_reader(const struct recording *recording)
+{
+    if (recording->reader)
+        kill(recording->reader, SIGCONT);
 }
 
 void recording_finish(struct recording *recording, enum end_reason reason, uint32_t detail)
@@ -136,9 +134,9 @@ void recording_finish(struct recording *recording, enum end_reason reason, uint3
     recording->state = RECORDING_FINISHING;
     recording->finish_asked_us = monotonic_us();
     send_with_fds(recording->control, &message, sizeof message, NULL, 0);
-    // A reader that someone stopped would otherwise be waited for for ever.
-    if (recording->reader)
-        kill(recording->reader, SIGCONT);
+    // With no reader, this is what ends the stream.
+    close_fd_at(&recording->readers_end);
+    wake_reader(recording);
 }
 
 static struct control_message receive(struct recording *recording)
@@ -176,10 +174,17 @@ void recording_receive(struct recording *recording)
 }
 
 bool recording_ask(struct recording *recording, const struct control_message *question, const int *fds,
-                   size_t fd_count, struct error *error)
+                   size_t fd_count, const struct errand *meanwhile, struct error *error)
 {
+    enum { TICK_MS = 10 };
     send_with_fds(recording->control, question, sizeof *question, fds, fd_count);
     while (!recording->reader_stopped) {
+        if (poll(&(struct pollfd){recording->control, POLLIN}, 1, TICK_MS) != 1) {
+            wake_reader(recording);
+            if (meanwhile)
+                meanwhile->run(meanwhile->context);
+            continue;
+        }
         struct control_message answer = receive(recording);
         if (answer.kind == CONTROL_ANSWER)
             return !answer.command[0] || fail(error, "%s", answer.command);

@@ -14,7 +14,7 @@ struct setup {
 };
 
 enum recording_state {
-    RECORDING_WAITING, // the reader runs, but no hook is in place yet
+    RECORDING_WAITING, // not every hook is in place yet, or the reader does not run
     RECORDING_ACTIVE,
     RECORDING_FINISHING, // the reader has been told to finish, or has stopped by itself
 };
@@ -25,6 +25,7 @@ struct recording {
     struct output output;
     pid_t reader;
     int control; // -1 once the reader is gone
+    int readers_end; // of that socket, until the reader is spawned; messages wait in it
     int lock; // keeps a second memattach out
 
     // The library in the program. `must_unhook` is false under run, which has no ptrace.
@@ -33,16 +34,25 @@ struct recording {
     bool expects_exec; // it asked to be followed, so the loss of its address space is not the end
     uint64_t new_image_us; // when it was first seen to have another, which has not joined yet
 
+    VECTOR(int) exiting_threads; // the sockets of those that wait in _exit for the scan
+
     uint64_t finish_asked_us;
     struct control_totals totals;
     uint64_t allocations_per_s;
-    bool was_scanned, reader_stopped, reader_finished;
+    bool was_scanned, reader_is_ready, reader_stopped, reader_finished;
     uint32_t reason, detail;
 };
 
-// Takes over `target`. Opens the output and starts the reader. NULL on failure.
+// Takes over `target`. Opens the output. NULL on failure.
 struct recording *recording_new(const struct setup *setup, struct target *target, struct error *error);
 void recording_free(struct recording *recording);
+
+// Each may be repeated. The second does the first, and waits until the reader runs.
+bool recording_spawn_reader(struct recording *recording, const struct setup *setup, struct error *error);
+bool recording_start_reader(struct recording *recording, const struct setup *setup, struct error *error);
+
+// Hangs up on its `exiting_threads`.
+void recording_let_exit(struct recording *recording);
 
 // Hands the reader the program's present image, and closes `channel`.
 bool recording_send_image(struct recording *recording, struct channel *channel,
@@ -58,6 +68,12 @@ void recording_finish(struct recording *recording, enum end_reason reason, uint3
 // Takes one message from the reader, or notes that it is gone.
 void recording_receive(struct recording *recording);
 
-// Sends a message that gets a CONTROL_ANSWER, and waits for that.
+// Something to be done now and then during a long wait.
+struct errand {
+    void (*run)(void *context);
+    void *context;
+};
+
+// Sends a message that gets a CONTROL_ANSWER, and waits for that. `meanwhile` may be NULL.
 bool recording_ask(struct recording *recording, const struct control_message *question, const int *fds,
-                   size_t fd_count, struct error *error);
+                   size_t fd_count, const struct errand *meanwhile, struct error *error);

@@ -1,19 +1,18 @@
 #include "attach/snapshot_reader.h"
 
+#include "attach/console.h"
+#include "attach/reader_process.h"
 #include "attach/signals.h"
-#include "share/util/text.h"
 #include "share/util/units.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-enum { TICK_MS = 10, SHOW_EVERY_US = 100000, FD_COUNT = 2 + FROZEN_FD_COUNT };
+enum { TICK_MS = 10, SHOW_EVERY_US = 100000 };
 
 struct progress {
     bool is_wanted, is_shown;
@@ -21,24 +20,15 @@ struct progress {
     struct snapshot_reply last;
 };
 
-// It inherits our blocked signals, and so leaves Ctrl-C to us.
-static int spawn_reader(const struct snapshot_job *job, int control, pid_t *pid)
+// It has our signals blocked, and so leaves Ctrl-C to us.
+static pid_t start_reader(const struct snapshot_job *job, int *control, struct error *error)
 {
-    int fds[FD_COUNT] = {control, job->trace}, count = 2 + (int)job->fd_count;
-    char *arguments[] = {(char *)job->reader, "snapshot", NULL};
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
+    AUTO_CLOSE int its = -1;
+    if (!reader_make_sockets(control, &its, error))
+        return 0;
+    int fds[2 + FROZEN_FD_COUNT] = {its, job->trace};
     memcpy(fds + 2, job->fds, job->fd_count * sizeof *fds);
-    // Out of the way first, since one may have the number that another needs.
-    for (int i = 0; i < count; i++) {
-        fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, READER_CONTROL_FD + FD_COUNT);
-        posix_spawn_file_actions_adddup2(&actions, fds[i], READER_CONTROL_FD + i);
-    }
-    int failure = posix_spawn(pid, job->reader, &actions, NULL, arguments, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    for (int i = 0; i < count; i++)
-        close_fd_at(&fds[i]);
-    return failure;
+    return reader_spawn(&(struct reader_command){job->reader, "snapshot", fds, 2 + job->fd_count}, error);
 }
 
 static void show_progress(struct progress *progress)
@@ -107,18 +97,11 @@ static bool await_reply(const struct snapshot_job *job, int control, struct prog
 
 bool snapshot_run_reader(const struct snapshot_job *job, struct snapshot_reply *reply, struct error *error)
 {
-    const char *terminal = getenv("TERM");
-    struct progress progress = {isatty(STDERR_FILENO) && !(terminal && text_equal(terminal, "dumb")), false,
-                                monotonic_us(), monotonic_us()};
-    int ends[2];
-    pid_t reader;
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
-        return fail(error, "cannot start the reader: %s; check ulimit -n", strerror(errno));
-    AUTO_CLOSE int control = ends[0];
-    int failure = spawn_reader(job, ends[1], &reader);
-    close(ends[1]);
-    if (failure)
-        return fail(error, "cannot start %s: %s", job->reader, strerror(failure));
+    struct progress progress = {console_can_redraw(), false, monotonic_us(), monotonic_us()};
+    AUTO_CLOSE int control = -1;
+    pid_t reader = start_reader(job, &control, error);
+    if (!reader)
+        return false;
     send_with_fds(control, &job->request, sizeof job->request, NULL, 0);
     bool replied = await_reply(job, control, &progress, reply, error);
     end_progress(&progress);

@@ -1,5 +1,6 @@
 #include "attach/supervisor.h"
 
+#include "attach/admission.h"
 #include "attach/console.h"
 #include "attach/hooking.h"
 #include "attach/leak_scan.h"
@@ -37,7 +38,7 @@ void supervisor_deinit(struct supervisor *supervisor)
     close_fd_at(&supervisor->signals);
 }
 
-static struct recording *find_recording(const struct supervisor *supervisor, pid_t pid)
+struct recording *supervisor_find(const struct supervisor *supervisor, pid_t pid)
 {
     vector_for_each(recording, &supervisor->recordings) {
         if ((*recording)->target.pid == pid)
@@ -46,17 +47,34 @@ static struct recording *find_recording(const struct supervisor *supervisor, pid
     return NULL;
 }
 
-static void find_leaks(struct supervisor *supervisor, struct recording *recording, pid_t exiting_thread)
+static void serve_applicants(void *supervisor)
+{
+    admission_serve(supervisor);
+}
+
+static void find_leaks(struct supervisor *supervisor, struct recording *recording)
 {
     struct error error;
-    if (!supervisor->setup->options.find_leaks || recording->state != RECORDING_ACTIVE ||
-        recording->was_scanned)
-        return;
-    recording->was_scanned = true;
-    if (leak_scan_run(recording, supervisor->setup, exiting_thread, &error))
-        return;
-    console_say("cannot look for lost blocks in %d: %s", recording->target.pid, error.text);
-    supervisor->failed = true;
+    if (supervisor->setup->options.find_leaks && recording->state == RECORDING_ACTIVE &&
+        !recording->was_scanned) {
+        recording->was_scanned = true;
+        if (!leak_scan_run(recording, supervisor->setup, (struct errand){serve_applicants, supervisor},
+                           &error)) {
+            console_say("cannot look for lost blocks in %d: %s", recording->target.pid, error.text);
+            supervisor->failed = true;
+        }
+    }
+    recording_let_exit(recording);
+}
+
+// The first that waits for its scan, or NULL.
+static struct recording *find_exiting(const struct supervisor *supervisor)
+{
+    vector_for_each(recording, &supervisor->recordings) {
+        if ((*recording)->exiting_threads.count)
+            return *recording;
+    }
+    return NULL;
 }
 
 static void stop_all(struct supervisor *supervisor, enum end_reason reason)
@@ -64,99 +82,14 @@ static void stop_all(struct supervisor *supervisor, enum end_reason reason)
     supervisor->stopping = true;
     joining_deinit(&supervisor->joining);
     vector_for_each(recording, &supervisor->recordings) {
-        find_leaks(supervisor, *recording, 0);
+        find_leaks(supervisor, *recording);
         recording_finish(*recording, reason, 0);
     }
 }
 
-// The recording that this applicant starts or, after an exec, continues.
-static struct recording *recording_for(struct supervisor *supervisor, pid_t pid, struct error *error)
-{
-    struct recording *recording = find_recording(supervisor, pid);
-    struct target target;
-    if (!target_init(&target, pid, false, error))
-        return NULL;
-    if (recording) {
-        target_deinit(&recording->target);
-        recording->target = target;
-        recording->expects_exec = false;
-        recording->new_image_us = 0;
-    } else if ((recording = recording_new(supervisor->setup, &target, error))) {
-        vector_push(&supervisor->recordings, recording);
-    }
-    return recording;
-}
-
-static void admit(struct supervisor *supervisor, const struct applicant *applicant)
-{
-    struct error warning = {""}, error;
-    bool is_late = joining_has_given_up(applicant, &error);
-    struct recording *recording = is_late ? find_recording(supervisor, applicant->pid)
-                                          : recording_for(supervisor, applicant->pid, &error);
-    bool is_new = recording && recording->state == RECORDING_WAITING;
-    if (is_late || !recording || !joining_admit(applicant, recording, supervisor->setup, &warning, &error) ||
-        !recording_begin(recording, &supervisor->setup->options, &error) ||
-        !output_publish(&recording->output, &error)) {
-        // A child that was killed as it joined has nothing to record.
-        if (is_late || applicant->pid == supervisor->program || proc_live_thread(applicant->pid)) {
-            console_say("cannot record %d: %s", applicant->pid, error.text);
-            supervisor->failed = true;
-        }
-        // None of its own code has run yet, and it was started only to be recorded.
-        if (is_new && !is_late && applicant->pid == supervisor->program)
-            supervisor->is_refused = kill(applicant->pid, SIGKILL) == 0;
-        if (recording)
-            recording_finish(recording, END_EXEC, 0);
-        return;
-    }
-    recording->state = RECORDING_ACTIVE;
-    if (warning.text[0])
-        console_say("in %d, %s", applicant->pid, warning.text);
-    if (is_new)
-        console_announce(recording, &supervisor->setup->options);
-}
-
-static void answer(struct supervisor *supervisor, const struct applicant *applicant,
-                   struct recording *recording)
-{
-    struct error problem = {""};
-    switch (applicant->request.kind) {
-    case JOIN_ASK_EXEC:
-        if (!joining_answer_exec(applicant, &problem))
-            console_say("cannot follow %d into %s: %s", applicant->pid, applicant->request.path,
-                        problem.text);
-        else if (recording)
-            recording->expects_exec = true;
-        break;
-    case JOIN_ASK_HOOKS:
-        if (recording)
-            joining_answer_hooks(applicant, &recording->target, &supervisor->setup->options, &problem);
-        if (problem.text[0])
-            console_say("in %d, %s", applicant->pid, problem.text);
-        break;
-    case JOIN_ASK_SCAN:
-        if (recording)
-            find_leaks(supervisor, recording, (pid_t)applicant->request.subject);
-        break;
-    default:
-        admit(supervisor, applicant);
-    }
-}
-
-static void serve_applicant(struct supervisor *supervisor)
-{
-    struct applicant applicant;
-    if (!joining_next_applicant(&supervisor->joining, &applicant))
-        return;
-    struct recording *recording = find_recording(supervisor, applicant.pid);
-    if (recording ? recording->state < RECORDING_FINISHING : supervisor->setup->options.follow_forks)
-        answer(supervisor, &applicant, recording);
-    close(applicant.socket);
-}
-
 static void note_program_end(struct supervisor *supervisor, int status)
 {
-    struct recording *recording = find_recording(supervisor, supervisor->program);
+    struct recording *recording = supervisor_find(supervisor, supervisor->program);
     supervisor->program = 0;
     supervisor->program_status = supervisor->is_refused ? 0 : status;
     if (recording && recording->state == RECORDING_WAITING) {
@@ -215,13 +148,17 @@ static void wait_for_news(struct supervisor *supervisor)
     vector_for_each(caller, &supervisor->joining.callers)
         vector_push(&watched, (struct pollfd){*caller, POLLIN});
     vector_push(&watched, (struct pollfd){supervisor->signals, POLLIN});
-    poll(watched.items, watched.count, TICK_MS);
+    poll(watched.items, watched.count, find_exiting(supervisor) ? 0 : TICK_MS);
     for (size_t i = 0; i < supervisor->recordings.count; i++) {
         if (watched.items[i].revents)
             recording_receive(supervisor->recordings.items[i]);
     }
     vector_deinit(&watched);
-    serve_applicant(supervisor);
+    admission_serve(supervisor);
+    // One on each turn, since others may come for as long as the scans take.
+    struct recording *exiting = find_exiting(supervisor);
+    if (exiting)
+        find_leaks(supervisor, exiting);
     reap_children(supervisor);
     take_signals(supervisor);
 }

@@ -1,4 +1,4 @@
-// The main loop: admits programs that ask to join, and ends each recording when its time has come.
+// The main loop: has programs admitted that ask to join, and ends each recording when its time has come.
 #pragma once
 
 #include "attach/joining.h"
@@ -20,6 +20,9 @@ struct supervisor {
 
 void supervisor_init(struct supervisor *supervisor, const struct setup *setup);
 void supervisor_deinit(struct supervisor *supervisor);
+
+// The recording of this process, or NULL.
+struct recording *supervisor_find(const struct supervisor *supervisor, pid_t pid);
 
 // Returns once every trace is complete and, under run, the program has ended.
 void supervisor_run(struct supervisor *supervisor);

@@ -1,13 +1,34 @@
 """--find-leaks, beyond the programs in tests/cases/reachability."""
+import contextlib
 import os
 import re
 import signal
+import unittest
+from pathlib import Path
 
 import harness
-from harness import children_of, cost_under, folded, output_of, program, report, run, wait_until
+from harness import children_of, cost_under, folded, output_of, program, report, run, status_field, wait_until
 
 STALE = "cases/reachability/stale_pointers.c"
 ALL_LOST = 303000 + 7000 + 50000 + 3000 + 4000 + 640000 + 96000 + 1000000 + 5000
+
+
+def child_named(parent, name):
+    return next(child for child in children_of(parent) if Path(f"/proc/{child}/comm").read_text().startswith(name))
+
+
+@contextlib.contextmanager
+def held(pid):
+    """Stopped in a way that SIGCONT does not end."""
+    seize, interrupt, detach = 0x4206, 0x4207, 17
+    if harness.LIBC.ptrace(seize, pid, None, None) != 0:
+        raise unittest.SkipTest("ptrace is not permitted")
+    try:
+        harness.LIBC.ptrace(interrupt, pid, None, None)
+        os.waitpid(pid, 0)
+        yield
+    finally:
+        harness.LIBC.ptrace(detach, pid, None, None)
 
 
 class Leaks(harness.Test):
@@ -71,6 +92,44 @@ class Leaks(harness.Test):
         memattach.status()
         self.assert_refused(["memreport", "--cost=unreachable", self.trace], "nothing is known of unreachable", status=2)
         self.assert_leaked("in_ring", 96000)
+
+    def test_a_program_that_is_killed_during_the_scan_ends_the_run(self):
+        target = self.record(program(STALE), options=["--find-leaks"])
+        pid = child_named(target.pid, "stale")
+        target.work()
+        with held(child_named(target.pid, "memattach")):
+            target.send()
+            wait_until(lambda: status_field(pid, "State") == "t", "it is paused for the scan")
+            os.kill(pid, signal.SIGKILL)
+            wait_until(lambda: harness.has_ended(pid), "it has ended")
+        self.assertEqual(target.status(), -signal.SIGKILL, target.output)
+
+    def test_a_stopped_reader_does_not_keep_the_program_paused(self):
+        target = self.record(program(STALE), options=["--find-leaks"])
+        target.work()
+        reader = child_named(target.pid, "memattach")
+        os.kill(reader, signal.SIGSTOP)
+        wait_until(lambda: status_field(reader, "State") == "T", "the reader has stopped")
+        target.finish()
+        self.assertEqual(self.totals()["unreachable_bytes"], ALL_LOST)
+
+    def test_children_are_followed_while_another_process_is_scanned(self):
+        scanned, parent = self.start(program(STALE)), self.start(program("programs/fork_burst.c"), 2)
+        memattach = self.attach(f"{scanned.pid},{parent.pid}", "-f", "--find-leaks")
+        scanned.work()
+        its_trace = self.folder / f"trace.{scanned.pid}.zst"
+        with held(next(pid for pid in children_of(memattach.pid) if its_trace.samefile(f"/proc/{pid}/fd/4"))):
+            scanned.send()
+            wait_until(lambda: status_field(scanned.pid, "State") == "t", "it is paused for the scan")
+            memattach.expect(f"attached to {parent.pid}")
+            parent.send()
+            for _ in range(2):
+                memattach.expect(r"attached to \d+ \(fork_burst")
+        parent.expect("done\n")
+        parent.finish()
+        self.assertEqual(memattach.status(), 0, memattach.output)
+        lost = [cost_under(folded(trace, "unreachable"), "in_ring") for trace in self.folder.glob("*.zst")]
+        self.assertEqual(sorted(lost), [0, 0, 0, 96000])
 
     def test_an_exit_is_not_held_up_by_a_dead_memattach(self):
         target = self.start(program(STALE))
