@@ -108,16 +108,10 @@ bool channel_create(struct channel *channel, int reader, int *program_pipe, stru
     return finish(channel, error);
 }
 
-static int locate_fd(pid_t tid, int fd)
-{
-    AUTO_FREE char *name = must_asprintf("fd/%d", fd);
-    return proc_open(tid, name, O_PATH);
-}
-
 // The program chooses what is behind the number, and we may be root: look before opening for writing.
 int channel_open_new_memfd(pid_t tid, int fd)
 {
-    AUTO_CLOSE int file = reopen_regular(locate_fd(tid, fd));
+    AUTO_CLOSE int file = reopen_regular(proc_locate_fd(tid, fd));
     struct stat status;
     struct statfs system;
     int seals = fcntl(file, F_GET_SEALS);
@@ -129,7 +123,7 @@ int channel_open_new_memfd(pid_t tid, int fd)
 bool channel_adopt(struct channel *channel, pid_t tid, const struct attach_request *request,
                    const struct named_pipe *pipe, struct error *error)
 {
-    AUTO_CLOSE int located = locate_fd(tid, request->pipe_fd);
+    AUTO_CLOSE int located = proc_locate_fd(tid, request->pipe_fd);
     struct statfs system;
     bool is_ours =
         same_file(located, pipe->fd) || (fstatfs(located, &system) == 0 && system.f_type == PIPEFS_MAGIC);

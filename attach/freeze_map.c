@@ -9,24 +9,17 @@ static bool is_device(const char *path)
             !text_starts_with(path, "/dev/shm/") && !text_starts_with(path, "/dev/hugepages/"));
 }
 
-// "START-END PERMISSIONS OFFSET DEVICE INODE PATH"
-static void add_mapping(struct freeze_map *map, char *line)
+static void add_mapping(struct freeze_map *map, const struct mapping *mapping)
 {
-    struct frozen_region region = {.start = strtoull(line, &line, 16)};
-    region.end = strtoull(line + 1, &line, 16);
-    if (strnlen(line, 6) < 6)
-        return;
-    region.flags = (line[1] == 'r' ? REGION_READABLE : 0) | (line[2] == 'w' ? REGION_WRITABLE : 0) |
-                   (line[3] == 'x' ? REGION_EXECUTABLE : 0) | (line[4] == 's' ? REGION_SHARED : 0);
-    region.file_offset = strtoull(line + 6, &line, 16);
-    line = strchrnul(line + (*line == ' '), ' ');
-    region.flags |= strtoull(line, &line, 10) ? REGION_FILE : 0;
-    const char *path = line + strspn(line, " ");
-    region.flags |= text_equal(path, "[stack]") ? REGION_MAIN_STACK : 0;
+    struct frozen_region region = {mapping->start, mapping->end, mapping->offset};
+    region.flags = (mapping->readable ? REGION_READABLE : 0) | (mapping->writable ? REGION_WRITABLE : 0) |
+                   (mapping->executable ? REGION_EXECUTABLE : 0) | (mapping->shared ? REGION_SHARED : 0) |
+                   (mapping->inode ? REGION_FILE : 0) |
+                   (text_equal(mapping->path, "[stack]") ? REGION_MAIN_STACK : 0);
     // A private mapping loses this once it is seen to have pages of its own.
-    if (!(region.flags & REGION_SHARED) || !(region.flags & REGION_WRITABLE) || is_device(path))
+    if (!mapping->shared || !mapping->writable || is_device(mapping->path))
         region.flags |= REGION_NO_POINTERS;
-    vector_push(&map->mappings, (struct freeze_mapping){region, path});
+    vector_push(&map->mappings, (struct freeze_mapping){region, mapping->path});
 }
 
 static void take_flags(struct freeze_mapping *mapping, const char *flags)
@@ -59,8 +52,9 @@ void freeze_map_init(struct freeze_map *map, pid_t id)
     *map = (struct freeze_map){.text = proc_read(id, "smaps", NULL)};
     for (char *rest = map->text; rest;) {
         char *line = strsep(&rest, "\n");
-        if (line[strspn(line, "0123456789abcdef")] == '-')
-            add_mapping(map, line);
+        struct mapping mapping;
+        if (mapping_parse(&mapping, line))
+            add_mapping(map, &mapping);
         else if (map->mappings.count)
             take_field(vector_last(&map->mappings), line);
     }

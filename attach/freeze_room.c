@@ -47,10 +47,9 @@ static uint64_t room_in_groups(const char *groups, const struct controller *cont
 bool freeze_has_room(const struct target *target, struct error *error)
 {
     enum { KIB = 1024 };
-    AUTO_FREE char *folder = must_asprintf("/proc/%d", target_view(target));
+    AUTO_FREE char *status = proc_read(target_view(target), "status", NULL);
     AUTO_FREE char *groups = proc_read(target_view(target), "cgroup", NULL);
-    uint64_t needed =
-        (number_in(folder, "status", "\nRssAnon:", 0) + number_in(folder, "status", "\nVmPTE:", 0)) * KIB;
+    uint64_t needed = proc_status_bytes(status, "RssAnon") + proc_status_bytes(status, "VmPTE");
     uint64_t room = number_in("/proc", "meminfo", "\nMemAvailable:", UINT64_MAX / KIB) * KIB;
     const char *whose = "the machine";
     for (size_t i = 0; i < LENGTH(controllers) && groups; i++) {

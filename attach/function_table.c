@@ -1,15 +1,11 @@
 #include "attach/function_table.h"
 
 #include "attach/program_check.h"
-#include "share/util/build_id.h"
-#include "share/util/files.h"
+#include "share/util/debug_files.h"
 #include "share/util/text.h"
 
-#include <fcntl.h>
 #include <gelf.h>
 #include <stdio.h>
-
-#define DEBUG_FOLDER "/usr/lib/debug"
 
 enum { MAX_LISTED = 4096, MAX_SMALL_SECTION = 4096 };
 
@@ -17,6 +13,7 @@ struct reading {
     struct function_table *table;
     name_filter *is_wanted;
     const void *context;
+    struct build_id build_id;
 };
 
 static bool is_code(const struct function_table *table, uint64_t address)
@@ -86,38 +83,26 @@ static Elf *open_elf(int fd)
 }
 
 // Its addresses will be patched, so nothing less than the same build-id will do.
-static bool list_debug_file(const struct reading *reading, int root, const char *path,
-                            const struct build_id *wanted)
+static bool list_debug_file(void *context, int fd)
 {
-    AUTO_CLOSE int fd = reopen_regular(locate_in_root(root, path));
+    const struct reading *reading = context;
     Elf *debug = open_elf(fd);
     struct build_id found = build_id_of(debug);
-    bool listed = build_id_equal(&found, wanted) && list_file(reading, debug);
+    bool listed = build_id_equal(&found, &reading->build_id) && list_file(reading, debug);
     elf_end(debug);
     return listed;
 }
 
-static bool list_by_build_id(const struct reading *reading, const struct build_id *id)
+static void list_separate_file(struct reading *reading, Elf *elf)
 {
-    char digits[2 * sizeof id->bytes + 1] = "";
-    for (size_t i = 0; i < id->size; i++)
-        sprintf(digits + 2 * i, "%02x", id->bytes[i]);
-    AUTO_FREE char *path = must_asprintf(DEBUG_FOLDER "/.build-id/%.2s/%s.debug", digits, digits + 2);
-    AUTO_CLOSE int own_root = open("/", O_PATH | O_CLOEXEC);
-    return list_debug_file(reading, reading->table->modules->target->root, path, id) ||
-           list_debug_file(reading, own_root, path, id);
-}
-
-static void list_by_link(const struct reading *reading, struct cursor link, const struct build_id *id)
-{
-    static const char *const places[][2] = {{"", ""}, {"", ".debug/"}, {DEBUG_FOLDER, ""}};
-    const char *own = reading->table->module->mapping->path;
-    for (size_t i = 0; cursor_left(&link) && i < LENGTH(places); i++) {
-        AUTO_FREE char *path = must_asprintf("%s%.*s%s%.*s", places[i][0], (int)(path_file_name(own) - own),
-                                             own, places[i][1], (int)cursor_left(&link), link.at);
-        if (list_debug_file(reading, reading->table->modules->target->root, path, id))
-            return;
-    }
+    int root = reading->table->modules->target->root;
+    reading->build_id = build_id_of(elf);
+    if (reading->build_id.size < 2 ||
+        debug_file_by_build_id(root, &reading->build_id, list_debug_file, reading))
+        return;
+    struct cursor section = small_section(elf, ".gnu_debuglink");
+    AUTO_FREE char *link = must_strndup(section.at ? (const char *)section.at : "", cursor_left(&section));
+    debug_file_by_link(root, reading->table->module->mapping->path, link, list_debug_file, reading);
 }
 
 // A file that was replaced since it was loaded would name the wrong addresses.
@@ -131,15 +116,12 @@ static bool is_loaded_file(const struct function_table *table, int fd)
 
 void function_table_read(struct function_table *table, name_filter *is_wanted, const void *context)
 {
-    const struct reading reading = {table, is_wanted, context};
+    struct reading reading = {table, is_wanted, context};
     AUTO_CLOSE int fd = target_open_mapped_file(table->modules->target, table->module->mapping);
     elf_version(EV_CURRENT);
     Elf *elf = fd >= 0 && is_loaded_file(table, fd) ? open_elf(fd) : NULL;
-    if (elf && !list_file(&reading, elf)) {
-        struct build_id id = build_id_of(elf);
-        if (id.size >= 2 && !list_by_build_id(&reading, &id))
-            list_by_link(&reading, small_section(elf, ".gnu_debuglink"), &id);
-    }
+    if (elf && !list_file(&reading, elf))
+        list_separate_file(&reading, elf);
     elf_end(elf);
 }
 

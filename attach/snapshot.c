@@ -50,13 +50,13 @@ static bool examine_once(struct snapshot *snapshot, const struct target *target,
 
 static bool examine_target(struct snapshot *snapshot, const struct target *target, struct error *error)
 {
-    enum { TRIES = 5, KIB = 1024 };
+    enum { TRIES = 5 };
     struct snapshot_request *request = &snapshot->job.request;
     AUTO_CLOSE int command = proc_open(target_view(target), "cmdline", O_RDONLY);
     AUTO_FREE char *status = proc_read(target_view(target), "status", NULL);
     ssize_t size = read(command, request->command, sizeof request->command);
     request->command_size = size > 0 ? (uint32_t)size : 0;
-    request->rss = strtoull(proc_status_field(status, "VmRSS"), NULL, 10) * KIB;
+    request->rss = proc_status_bytes(status, "VmRSS");
     request->pid = target->pid;
     snapshot->reply.kind = SNAPSHOT_RETRY;
     for (int try = 1; snapshot->reply.kind == SNAPSHOT_RETRY; try++) {

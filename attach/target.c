@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <linux/capability.h>
 #include <stdio.h>
 #include <sys/random.h>
@@ -130,8 +129,7 @@ static int if_mapped(int fd, const struct mapping *mapping)
 int target_open_mapped_file(const struct target *target, const struct mapping *mapping)
 {
     pid_t view = target_view(target);
-    AUTO_FREE char *link = must_asprintf("map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->end);
-    int fd = reopen_regular(proc_open(view, link, O_PATH));
+    int fd = reopen_regular(proc_locate_mapped_file(view, mapping));
     if (fd < 0)
         fd = if_mapped(reopen_regular(proc_open(view, "exe", O_PATH)), mapping);
     // Not checked by inode, which overlay file systems report differently in the two places.

@@ -5,6 +5,9 @@
 
 enum { FASTBIN_COUNT = 10 };
 
+// A thread's arena grows by heaps of this size and alignment.
+enum { ARENA_HEAP_SIZE = 64 << 20 };
+
 struct arena {
     struct span state; // the structure itself, whose pointers hold no block
     uint64_t top, next, system_bytes;

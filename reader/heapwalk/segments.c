@@ -2,8 +2,9 @@
 
 #include "reader/heapwalk/mapped_chunks.h"
 
-// A thread's arena grows by heaps of this size and alignment, each of which starts with a heap_info.
-enum { THREAD_HEAP_SIZE = 64 << 20, LARGEST_HEAP_INFO = 64, PAGE = MACHINE_PAGE_SIZE };
+enum { LARGEST_HEAP_INFO = 64, PAGE = MACHINE_PAGE_SIZE };
+
+// What each heap of a thread's arena starts with.
 struct heap_info {
     uint64_t arena, previous, size;
 };
@@ -69,13 +70,13 @@ static enum run_end walk_run(struct search *search, uint32_t index, struct span 
 static void walk_threads_arena(struct search *search, uint32_t index)
 {
     const struct arena *arena = &search->heap->arenas.items[index];
-    uint64_t first = ROUND_DOWN(arena->state.start, THREAD_HEAP_SIZE), info_size = arena->state.start - first;
+    uint64_t first = ROUND_DOWN(arena->state.start, ARENA_HEAP_SIZE), info_size = arena->state.start - first;
     struct heap_info info;
-    for (uint64_t at = ROUND_DOWN(arena->top, THREAD_HEAP_SIZE);; at = info.previous) {
+    for (uint64_t at = ROUND_DOWN(arena->top, ARENA_HEAP_SIZE);; at = info.previous) {
         uint32_t fresh = (uint32_t)search->seen_heaps.count;
-        if (info_size > LARGEST_HEAP_INFO || at % THREAD_HEAP_SIZE ||
+        if (info_size > LARGEST_HEAP_INFO || at % ARENA_HEAP_SIZE ||
             !space_read(search->space, at, &info, sizeof info) || info.arena != arena->state.start ||
-            info.size > THREAD_HEAP_SIZE || info.size < PAGE || info.size % PAGE ||
+            info.size > ARENA_HEAP_SIZE || info.size < PAGE || info.size % PAGE ||
             id_map_intern(&search->seen_heaps, at, fresh) != fresh) {
             heap_note_damage(search->heap, at, "the list of a thread's heaps is broken");
             return;

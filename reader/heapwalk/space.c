@@ -1,11 +1,13 @@
 #include "reader/heapwalk/space.h"
 
+#include "reader/record/pagemap.h"
+#include "share/util/search.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 enum { PAGE = MACHINE_PAGE_SIZE, CACHED_PAGES = 64, PAGEMAP_ENTRIES = 4096 };
-enum { BIT_OF_FILE = 61, BIT_SWAPPED = 62, BIT_PRESENT = 63 };
 
 struct space_caches {
     struct {
@@ -50,15 +52,8 @@ void space_note(struct space *space, const char *format, ...)
 
 const struct region *space_region_from(const struct space *space, uint64_t address)
 {
-    size_t low = 0, high = space->regions.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (space->regions.items[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < space->regions.count ? &space->regions.items[low] : NULL;
+    size_t index = vector_count_up_to(&space->regions, end, address);
+    return index < space->regions.count ? &space->regions.items[index] : NULL;
 }
 
 const struct region *space_region(const struct space *space, uint64_t address)
@@ -77,7 +72,7 @@ static uint64_t pagemap_entry(struct space *space, int pagemap, uint64_t address
         ssize_t size = pread(pagemap, caches->entries, sizeof caches->entries, (off_t)(page * WORD_SIZE));
         // What the kernel does not tell of has to be read.
         for (size_t i = size > 0 ? (size_t)size / WORD_SIZE : 0; i < PAGEMAP_ENTRIES; i++)
-            caches->entries[i] = (uint64_t)1 << BIT_SWAPPED;
+            caches->entries[i] = PAGEMAP_SWAPPED;
     }
     return caches->entries[page - caches->first_page];
 }
@@ -88,7 +83,8 @@ static bool is_touched(struct space *space, const struct region *region, uint64_
     if (region->pagemap < 0)
         return true;
     uint64_t entry = pagemap_entry(space, region->pagemap, address);
-    return entry >> BIT_SWAPPED && (region->flags & REGION_SHARED || !(entry >> BIT_OF_FILE & 1));
+    return entry & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) &&
+           (region->flags & REGION_SHARED || !(entry & PAGEMAP_FILE_OR_SHARED));
 }
 
 // How many bytes were read, in whole pages. A process has single pages that cannot be read, but
@@ -197,7 +193,7 @@ uint64_t space_resident(struct space *space, struct span span)
             break;
         for (uint64_t next; at < MINIMUM(span.end, region->end); at = next) {
             next = MINIMUM(ROUND_DOWN(at, PAGE) + PAGE, span.end);
-            if (region->pagemap < 0 || pagemap_entry(space, region->pagemap, at) >> BIT_PRESENT)
+            if (region->pagemap < 0 || pagemap_entry(space, region->pagemap, at) & PAGEMAP_PRESENT)
                 bytes += next - at;
         }
     }

@@ -1,5 +1,7 @@
 #include "reader/heapwalk/spans.h"
 
+#include "share/util/search.h"
+
 void spans_add(span_list *spans, uint64_t start, uint64_t end)
 {
     if (start < end)
@@ -27,13 +29,6 @@ void spans_settle(span_list *spans)
 
 const struct span *spans_from(const span_list *spans, uint64_t address)
 {
-    size_t low = 0, high = spans->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (spans->items[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < spans->count ? &spans->items[low] : NULL;
+    size_t index = vector_count_up_to(spans, end, address);
+    return index < spans->count ? &spans->items[index] : NULL;
 }

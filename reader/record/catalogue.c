@@ -1,6 +1,7 @@
 #include "reader/record/catalogue.h"
 
 #include "share/util/hash.h"
+#include "share/util/search.h"
 #include "share/util/text.h"
 
 // A frame's key is its module's id above its offset, below a bit for those in an interpreter.
@@ -41,20 +42,6 @@ void catalogue_deinit(struct catalogue *catalogue)
     table_writer_deinit(&catalogue->stacks);
 }
 
-// How many loaded modules start at or before this address.
-static size_t modules_up_to(const struct catalogue *catalogue, uint64_t address)
-{
-    size_t low = 0, high = catalogue->loaded.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (catalogue->loaded.items[middle].start <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 void catalogue_identify_module(struct catalogue *catalogue, struct placed_module *module, const char *path,
                                const struct build_id *build_id)
 {
@@ -88,7 +75,7 @@ void catalogue_load(struct catalogue *catalogue, const struct wire_module *modul
                                    .is_libc = text_starts_with(name, "libc.so") ||
                                               text_starts_with(name, "libc-2.")};
     catalogue_identify_module(catalogue, &placed, path, &build_id);
-    size_t at = modules_up_to(catalogue, placed.start);
+    size_t at = vector_count_up_to(&catalogue->loaded, start, placed.start);
     vector_push(&catalogue->loaded, placed);
     struct placed_module *items = catalogue->loaded.items;
     memmove(items + at + 1, items + at, (catalogue->loaded.count - 1 - at) * sizeof placed);
@@ -98,7 +85,7 @@ void catalogue_load(struct catalogue *catalogue, const struct wire_module *modul
 
 void catalogue_unload(struct catalogue *catalogue, uint64_t start)
 {
-    size_t after = modules_up_to(catalogue, start);
+    size_t after = vector_count_up_to(&catalogue->loaded, start, start);
     struct placed_module *items = catalogue->loaded.items;
     if (!after || items[after - 1].start != start)
         return;
@@ -139,7 +126,7 @@ uint32_t catalogue_frame_of_text(struct catalogue *catalogue, enum frame_kind ki
 
 static const struct placed_module *module_at(const struct catalogue *catalogue, uint64_t pc)
 {
-    size_t after = modules_up_to(catalogue, pc);
+    size_t after = vector_count_up_to(&catalogue->loaded, start, pc);
     return after && pc < catalogue->loaded.items[after - 1].end ? &catalogue->loaded.items[after - 1] : NULL;
 }
 

@@ -2,14 +2,12 @@
 #pragma once
 
 #include "reader/record/ledger.h"
-#include "reader/symbols/ranges.h"
 #include "share/control.h"
 #include "share/util/error.h"
 
 struct lost_blocks_request {
     const struct control_message *message; // the CONTROL_SCAN
     const int *fds; // its IMAGE_FD_COUNT descriptors or -1s, which the caller closes
-    range_list ours; // the library's private mappings in the program
     uint64_t now_us;
     // Told what the user must know before trusting the result. May be NULL.
     void (*note)(void *context, const char *text);

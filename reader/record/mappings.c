@@ -1,13 +1,12 @@
 #include "reader/record/mappings.h"
 
+#include "reader/heapwalk/arenas.h"
 #include "share/mapping_calls.h"
 
 #include <sys/mman.h>
 
 #define ADDRESS_LIMIT ((uint64_t)1 << BLOCK_FIELD_BITS)
 
-// glibc gives each thread's arena heaps of this size and alignment.
-enum { ARENA_HEAP_SIZE = 64 << 20 };
 // The flag of an extent in `heaps`.
 enum { HEAP_OF_ARENA = 1 };
 
@@ -29,7 +28,7 @@ void mappings_deinit(struct mappings *mappings)
 void mappings_seed(struct mappings *mappings, const struct memory_map *map)
 {
     vector_for_each(mapping, &map->mappings) {
-        if (mapping->end <= ADDRESS_LIMIT && !mapping->readable && !mapping->writable && !mapping->executable)
+        if (mapping->end <= ADDRESS_LIMIT && mapping_is_reserved(mapping))
             extents_put(&mappings->mapped, (struct extent){mapping->start, mapping->end, .origin = ID_NONE,
                                                            .flags = EXTENT_OLDER | EXTENT_RESERVED |
                                                                     (mapping->inode ? EXTENT_FILE : 0)});

@@ -1,5 +1,6 @@
 #include "reader/record/survey.h"
 
+#include "reader/heapwalk/arenas.h"
 #include "reader/record/pagemap.h"
 #include "share/util/hash.h"
 #include "share/util/proc.h"
@@ -10,7 +11,6 @@
 enum {
     // Past about 8 GiB of address space, windows are sampled.
     MOST_WINDOWS = 4096,
-    ARENA_HEAP_SIZE = 64 << 20,
     LARGEST_GUARD = 64 << 10,
     SMALL_MAPPING = 2 * PAGEMAP_WINDOW_SIZE,
 };
@@ -30,11 +30,6 @@ static const struct range *first_after(const range_list *ranges, size_t *next, u
     return *next < ranges->count ? &ranges->items[*next] : NULL;
 }
 
-static bool is_reserved(const struct mapping *mapping)
-{
-    return !mapping->readable && !mapping->writable && !mapping->executable;
-}
-
 // For what was mapped before the recording, or while mappings were not followed.
 static enum account_part guess_part(struct count *count, const struct memory_map *map,
                                     const struct mapping *mapping)
@@ -50,9 +45,9 @@ static enum account_part guess_part(struct count *count, const struct memory_map
         return ACCOUNT_ANONYMOUS;
     if (text_equal(mapping->path, "[heap]") || (block && block->start < mapping->end) ||
         (mapping->start % ARENA_HEAP_SIZE == 0 && above && above->start == mapping->end &&
-         is_reserved(above) && above->end == ROUND_UP(mapping->end, ARENA_HEAP_SIZE)))
+         mapping_is_reserved(above) && above->end == ROUND_UP(mapping->end, ARENA_HEAP_SIZE)))
         return ACCOUNT_ALLOCATOR;
-    bool has_guard = below && below->end == mapping->start && is_reserved(below) && !below->inode &&
+    bool has_guard = below && below->end == mapping->start && mapping_is_reserved(below) && !below->inode &&
                      below->end - below->start <= LARGEST_GUARD;
     return has_guard ? ACCOUNT_STACKS : ACCOUNT_ANONYMOUS;
 }
@@ -94,7 +89,7 @@ static void count_mapping(struct count *count, const struct mapping *mapping, en
 static uint64_t windows_in(const struct mapping *mapping)
 {
     uint64_t size = mapping->end - mapping->start;
-    if (is_reserved(mapping) ||
+    if (mapping_is_reserved(mapping) ||
         (mapping->inode && (mapping->shared || !mapping->writable) && size > SMALL_MAPPING))
         return 0;
     return size / PAGEMAP_WINDOW_SIZE + 1;
@@ -116,11 +111,6 @@ static void count_all(struct count *count, const struct memory_map *map)
     }
 }
 
-static uint64_t status_bytes(const char *status, const char *name)
-{
-    return strtoull(proc_status_field(status, name), NULL, 10) * 1024;
-}
-
 bool survey_run(struct survey *survey)
 {
     pid_t view = proc_live_thread(survey->pid);
@@ -133,8 +123,8 @@ bool survey_run(struct survey *survey)
         count_all(&count, &map);
     memory_map_deinit(&map);
     AUTO_FREE char *status = proc_read(view, "status", NULL);
-    uint64_t files = status_bytes(status, "RssFile"), shared = status_bytes(status, "RssShmem");
-    account[ACCOUNT_RSS] = status_bytes(status, "VmRSS");
+    uint64_t files = proc_status_bytes(status, "RssFile"), shared = proc_status_bytes(status, "RssShmem");
+    account[ACCOUNT_RSS] = proc_status_bytes(status, "VmRSS");
     account[ACCOUNT_FILES] = files - MINIMUM(count.our_files, files);
     account[ACCOUNT_SHARED] = shared - MINIMUM(count.our_shared, shared);
     account[ACCOUNT_PROFILER] += count.our_files + count.our_shared;

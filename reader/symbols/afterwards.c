@@ -1,6 +1,7 @@
 #include "reader/symbols/afterwards.h"
 
 #include "reader/symbols/resolver.h"
+#include "share/util/debug_files.h"
 #include "share/util/files.h"
 #include "share/util/hash.h"
 

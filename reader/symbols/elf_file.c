@@ -1,15 +1,12 @@
 #include "reader/symbols/elf_file.h"
 
+#include "share/util/debug_files.h"
 #include "share/util/files.h"
 #include "share/util/memory.h"
 #include "share/util/text.h"
 
 #include <elfutils/libdwelf.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <zlib.h>
-
-#define DEBUG_FOLDER "/usr/lib/debug"
 
 Elf *elf_file_open(int fd)
 {
@@ -67,52 +64,34 @@ bool elf_file_has_dwarf(Elf *elf)
     return elf_file_section(elf, ".debug_info", &header) || elf_file_section(elf, ".zdebug_info", &header);
 }
 
-// `checksum` is the debuglink's, and counts only where there is no build-id.
-static Elf *open_if_matching(int root, const char *path, const struct build_id *build_id, GElf_Word checksum)
+struct wanted_file {
+    const struct build_id *build_id;
+    GElf_Word checksum; // the debuglink's, which counts only where there is no build-id
+    Elf *found;
+};
+
+static bool take_if_matching(void *context, int fd)
 {
-    AUTO_CLOSE int fd = reopen_regular(locate_in_root(root, path));
+    struct wanted_file *wanted = context;
     Elf *elf = elf_file_open(fd);
     size_t size = 0;
-    const char *content = elf && !build_id->size ? elf_rawfile(elf, &size) : NULL;
-    if (elf && (build_id->size ? has_build_id(elf, build_id)
-                               : content && crc32_z(0, (const Bytef *)content, size) == checksum))
-        return elf;
-    elf_end(elf);
-    return NULL;
-}
-
-char *build_id_path(const char *folder, const struct build_id *build_id)
-{
-    char digits[2 * sizeof build_id->bytes + 3] = "";
-    for (size_t i = 0; i < build_id->size; i++)
-        sprintf(digits + 2 * i, "%02x", build_id->bytes[i]);
-    return must_asprintf("%s/.build-id/%.2s/%s.debug", folder, digits, digits + 2);
-}
-
-static Elf *find_by_build_id(int root, const struct build_id *build_id)
-{
-    if (build_id->size < 2)
-        return NULL;
-    AUTO_FREE char *path = build_id_path(DEBUG_FOLDER, build_id);
-    AUTO_CLOSE int own_root = open("/", O_PATH | O_CLOEXEC);
-    Elf *elf = open_if_matching(root, path, build_id, 0);
-    return elf ? elf : open_if_matching(own_root, path, build_id, 0);
+    const char *content = elf && !wanted->build_id->size ? elf_rawfile(elf, &size) : NULL;
+    if (elf &&
+        (wanted->build_id->size ? has_build_id(elf, wanted->build_id)
+                                : content && crc32_z(0, (const Bytef *)content, size) == wanted->checksum))
+        wanted->found = elf;
+    else
+        elf_end(elf);
+    return wanted->found != NULL;
 }
 
 Elf *elf_file_find_debug(Elf *elf, int root, const char *path, const struct build_id *build_id)
 {
-    static const char *const places[][2] = {{"", ""}, {"", ".debug/"}, {DEBUG_FOLDER, ""}};
-    GElf_Word checksum = 0;
-    Elf *debug = find_by_build_id(root, build_id);
-    const char *link = elf && !debug ? dwelf_elf_gnu_debuglink(elf, &checksum) : NULL;
-    int folder_length = (int)(path_file_name(path) - path);
-    for (size_t i = 0; link && !debug && i < LENGTH(places); i++) {
-        AUTO_FREE char *candidate =
-            must_asprintf("%s%.*s%s%s", places[i][0], folder_length, path, places[i][1], link);
-        if (!text_equal(candidate, path))
-            debug = open_if_matching(root, candidate, build_id, checksum);
-    }
-    return debug;
+    struct wanted_file wanted = {build_id};
+    const char *link = elf ? dwelf_elf_gnu_debuglink(elf, &wanted.checksum) : NULL;
+    if (!debug_file_by_build_id(root, build_id, take_if_matching, &wanted) && link)
+        debug_file_by_link(root, path, link, take_if_matching, &wanted);
+    return wanted.found;
 }
 
 Dwarf *elf_file_open_dwarf(Elf *elf, int root)
@@ -124,10 +103,10 @@ Dwarf *elf_file_open_dwarf(Elf *elf, int root)
     if (size <= 0)
         return dwarf;
     struct build_id build_id = build_id_from(cursor_over(bytes, (size_t)size));
-    Elf *shared_elf = find_by_build_id(root, &build_id);
-    if (!shared_elf && build_id.size)
-        shared_elf = open_if_matching(root, name, &build_id, 0);
-    Dwarf *shared = shared_elf ? dwarf_begin_elf(shared_elf, DWARF_C_READ, NULL) : NULL;
+    struct wanted_file wanted = {&build_id};
+    if (!debug_file_by_build_id(root, &build_id, take_if_matching, &wanted) && build_id.size)
+        debug_file_at(root, name, take_if_matching, &wanted);
+    Dwarf *shared = wanted.found ? dwarf_begin_elf(wanted.found, DWARF_C_READ, NULL) : NULL;
     // Left to itself, libdw would open that name outside the program's root.
     if (shared)
         dwarf_setalt(dwarf, shared);

@@ -12,9 +12,6 @@ Elf *elf_file_open(int fd);
 // `elf` may be NULL.
 struct build_id elf_file_build_id(Elf *elf);
 
-// Where a debug folder keeps the file for this build-id. The caller frees it.
-char *build_id_path(const char *folder, const struct build_id *build_id);
-
 // True if it is an ELF file with this build-id, or with none where `build_id` is empty.
 bool elf_file_matches(int fd, const struct build_id *build_id);
 

@@ -1,5 +1,7 @@
 #include "reader/symbols/ranges.h"
 
+#include "share/util/search.h"
+
 static int compare_ranges(const void *first, const void *second)
 {
     const struct range *a = first, *b = second;
@@ -17,17 +19,10 @@ const struct range *ranges_find(const range_list *ranges, uint64_t address)
 {
     // Ranges nest only rarely, as where assembly has a label inside a function.
     enum { LOOK_BACK = 8 };
-    size_t low = 0, high = ranges->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (ranges->items[middle].start <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    for (size_t back = 1; back <= MINIMUM(low, LOOK_BACK); back++) {
-        if (address < ranges->items[low - back].end)
-            return &ranges->items[low - back];
+    size_t started = vector_count_up_to(ranges, start, address);
+    for (size_t back = 1; back <= MINIMUM(started, LOOK_BACK); back++) {
+        if (address < ranges->items[started - back].end)
+            return &ranges->items[started - back];
     }
     return NULL;
 }

@@ -10,7 +10,6 @@
 #include "share/util/text.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -28,8 +27,7 @@ static struct perf_map perf_map;
 
 static int locate_readers_fd(int fd)
 {
-    AUTO_FREE char *name = must_asprintf("fd/%d", fd);
-    return proc_open(getppid(), name, O_PATH);
+    return proc_locate_fd(getppid(), fd);
 }
 
 // Finds a file that was deleted or replaced, or loaded by a relative name, while it is still mapped.
@@ -42,8 +40,7 @@ static int open_mapped_file(const struct module_reference *reference, int root)
     int fd = -1;
     // Without a build-id only the name shows that the address has not been reused since.
     if (mapping && (reference->build_id.size || strstr(mapping->path, path_file_name(reference->path)))) {
-        AUTO_FREE char *link = must_asprintf("map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->end);
-        fd = elf_file_if_matching(proc_open(view, link, O_PATH), &reference->build_id);
+        fd = elf_file_if_matching(proc_locate_mapped_file(view, mapping), &reference->build_id);
         if (fd < 0)
             fd = elf_file_if_matching(locate_in_root(root, mapping->path), &reference->build_id);
     }

@@ -1,10 +1,12 @@
 #include "share/util/proc.h"
 
 #include "share/util/files.h"
+#include "share/util/search.h"
 
 #include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -42,6 +44,11 @@ long proc_status_number(const char *status, const char *name)
     return number;
 }
 
+uint64_t proc_status_bytes(const char *status, const char *name)
+{
+    return strtoull(proc_status_field(status, name), NULL, 10) * 1024;
+}
+
 void proc_list_threads(pid_t pid, thread_list *threads)
 {
     AUTO_FREE char *path = must_asprintf("/proc/%d/task", pid);
@@ -77,13 +84,25 @@ pid_t proc_live_thread(pid_t pid)
     return live;
 }
 
+int proc_locate_fd(pid_t id, int fd)
+{
+    AUTO_FREE char *name = must_asprintf("fd/%d", fd);
+    return proc_open(id, name, O_PATH);
+}
+
+int proc_locate_mapped_file(pid_t id, const struct mapping *mapping)
+{
+    AUTO_FREE char *name = must_asprintf("map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->end);
+    return proc_open(id, name, O_PATH);
+}
+
 bool path_is_ours(const char *path)
 {
     return strstr(path, "libmemattach-preload.so") || strstr(path, "/memfd:memattach");
 }
 
 // "START-END PERMISSIONS OFFSET DEVICE INODE PATH"
-static bool parse_mapping(char *line, struct mapping *mapping)
+bool mapping_parse(struct mapping *mapping, char *line)
 {
     mapping->start = strtoull(line, &line, 16);
     if (*line != '-')
@@ -107,7 +126,7 @@ bool memory_map_init(struct memory_map *map, pid_t id)
     *map = (struct memory_map){.text = proc_read(id, "maps", NULL)};
     for (char *rest = map->text; rest;) {
         struct mapping mapping;
-        if (parse_mapping(strsep(&rest, "\n"), &mapping))
+        if (mapping_parse(&mapping, strsep(&rest, "\n")))
             vector_push(&map->mappings, mapping);
     }
     return map->mappings.count > 0;
@@ -120,17 +139,10 @@ void memory_map_deinit(struct memory_map *map)
     map->text = NULL;
 }
 
-static int compare_address(const void *key, const void *item)
-{
-    uint64_t address = *(const uint64_t *)key;
-    const struct mapping *mapping = item;
-    return (address >= mapping->end) - (address < mapping->start);
-}
-
 const struct mapping *memory_map_find(const struct memory_map *map, uint64_t address)
 {
-    if (!map->mappings.count)
-        return NULL;
-    return bsearch(&address, map->mappings.items, map->mappings.count, sizeof(struct mapping),
-                   compare_address);
+    size_t index = vector_count_up_to(&map->mappings, end, address);
+    return index < map->mappings.count && map->mappings.items[index].start <= address
+               ? &map->mappings.items[index]
+               : NULL;
 }

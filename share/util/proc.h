@@ -15,6 +15,8 @@ char *proc_read(pid_t id, const char *name, size_t *size);
 const char *proc_status_field(const char *status, const char *name);
 // The last number on that line: for NSpid, the id as the process itself sees it. -1 if absent.
 long proc_status_number(const char *status, const char *name);
+// For a line that is in kB. 0 if absent.
+uint64_t proc_status_bytes(const char *status, const char *name);
 
 typedef VECTOR(pid_t) thread_list;
 void proc_list_threads(pid_t pid, thread_list *threads);
@@ -31,6 +33,18 @@ struct mapping {
     bool readable, writable, executable, shared;
     const char *path;
 };
+
+// False for a line of maps or smaps that names no mapping. The path lies in `line`.
+bool mapping_parse(struct mapping *mapping, char *line);
+
+static inline bool mapping_is_reserved(const struct mapping *mapping)
+{
+    return !mapping->readable && !mapping->writable && !mapping->executable;
+}
+
+// O_PATH descriptors, or -1. The second takes CAP_SYS_ADMIN, and also finds a deleted file.
+int proc_locate_fd(pid_t id, int fd);
+int proc_locate_mapped_file(pid_t id, const struct mapping *mapping);
 
 // For a mapping's path: the tracking library, or the memory that it shares with the reader.
 bool path_is_ours(const char *path);

@@ -5,7 +5,6 @@
 #include "share/util/text.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 
 void mapped_files_init(struct mapped_files *files, struct catalogue *catalogue, pid_t pid)
 {
@@ -72,12 +71,10 @@ bool mapped_files_contain(const struct mapped_files *files, uint64_t address)
 
 static int open_code(const struct mapped_files *files, struct code_file *file)
 {
-    AUTO_FREE char *link =
-        must_asprintf("map_files/%" PRIx64 "-%" PRIx64, file->mapping.start, file->mapping.end);
     if (!text_ends_with(file->path, " (deleted)"))
         return reopen_regular(locate_in_root(files->root, file->path));
     file->path[strlen(file->path) - strlen(" (deleted)")] = '\0';
-    return reopen_regular(proc_open(proc_live_thread(files->pid), link, O_PATH));
+    return reopen_regular(proc_locate_mapped_file(proc_live_thread(files->pid), &file->mapping));
 }
 
 static void read_code(struct mapped_files *files, struct code_file *file)
