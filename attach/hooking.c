@@ -211,9 +211,9 @@ static bool start_session(struct hooking *hooking, const struct session_settings
         channel_adopt(&channel, remote->tracee.tid, &answer, &pipe, error);
     named_pipe_deinit(&pipe);
     return prepared && recording_send_image(recording, &channel, settings, error) &&
-           jumps_write(
-               hooking->target, &hooking->library.plan, remote->tracee.tid, hooking->libc.signal_return,
-               recording->interface + offsetof(struct library_interface, request.stack_pointers), error) &&
+           jumps_write(remote, &hooking->library.plan,
+                       recording->interface + offsetof(struct library_interface, request.stack_pointers),
+                       error) &&
            remote_call(remote, hooking->library.begin, 0, 0, result, error) && *result == 0;
 }
 

@@ -76,16 +76,20 @@ static void tell_stack_pointers(const struct target *target, const struct world 
         target_write(target, address, request.stack_pointers, count * sizeof *request.stack_pointers);
 }
 
-bool jumps_write(const struct target *target, const struct patch_plan *plan, pid_t borrowed,
-                 uint64_t signal_return, uint64_t stack_pointers, struct error *error)
+bool jumps_write(struct remote *borrowed, const struct patch_plan *plan, uint64_t stack_pointers,
+                 struct error *error)
 {
+    const struct target *target = borrowed->target;
+    uint64_t signal_return = borrowed->libc.signal_return, pc = CPU_PC(&borrowed->saved_registers);
     struct world world;
     if (!write_thunks(target, plan, error))
         return false;
-    bool written = world_stop(&world, target->pid, borrowed, error);
+    bool written = world_stop(&world, target->pid, borrowed->tracee.tid, error);
     if (written) {
         // Moved first: a thread in a thunk is safe with or without the jump, should we die now.
         size_t stopped = world.threads.count;
+        if (plan_moved_pc(plan, pc) != pc)
+            remote_move(borrowed, plan_moved_pc(plan, pc));
         move_threads(target, plan, &world, 0, signal_return);
         written = write_sites(target, plan, error);
         world_catch_sleepers(&world);

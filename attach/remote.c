@@ -138,6 +138,12 @@ bool remote_call(struct remote *remote, uint64_t function, uint64_t first, uint6
     return true;
 }
 
+void remote_move(struct remote *remote, uint64_t pc)
+{
+    CPU_PC(&remote->saved_registers) = pc;
+    target_write(remote->target, remote->frame + cpu_signal_frame_pc_offset, &pc, sizeof pc);
+}
+
 uint64_t remote_put_string(struct remote *remote, const char *text)
 {
     target_write(remote->target, remote->scratch + DATA_AT, text, strnlen(text, MACHINE_PAGE_SIZE - 2) + 1);

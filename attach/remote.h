@@ -52,5 +52,8 @@ bool remote_call(struct remote *remote, uint64_t function, uint64_t first, uint6
 // kill it. Should memattach die first, it exits without running any of the program's code.
 bool remote_fork(struct remote *remote, struct remote *copy, long *result, struct error *error);
 
+// Makes the thread go on elsewhere, also if memattach dies. Not for one that was in a system call.
+void remote_move(struct remote *remote, uint64_t pc);
+
 // Copies a string to the one place there is for it, and returns that address.
 uint64_t remote_put_string(struct remote *remote, const char *text);
