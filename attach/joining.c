@@ -174,7 +174,7 @@ bool joining_answer_exec(const struct applicant *applicant, struct error *error)
     pid_t view = proc_live_thread(applicant->pid);
     AUTO_CLOSE int root = proc_open(view, "root", O_PATH);
     AUTO_CLOSE int program = locate_next_program(applicant, view, root);
-    char allowed = (char)(program >= 0 ? program_check_start(program, root, error)
+    char allowed = (char)(program >= 0 ? program_check_start(view, program, root, error)
                                        : fail(error, "we cannot examine its file"));
     send_with_fds(applicant->socket, &allowed, sizeof allowed, NULL, 0);
     return allowed;

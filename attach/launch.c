@@ -96,7 +96,7 @@ bool launch_init(struct launch *launch, const struct setup *setup, const char *j
         return cannot_run(launch, name, cause, error);
     AUTO_CLOSE int program = open(path, O_PATH | O_CLOEXEC);
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
-    if (*join_address && !program_check_start(program, root, error))
+    if (*join_address && !program_check_start(getpid(), program, root, error))
         return fail(error, "cannot record %s: %s", name, error->text);
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0 || (launch->pid = fork()) < 0)

@@ -2,7 +2,7 @@
 
 #include "machine.h"
 #include "share/util/files.h"
-#include "share/util/memory.h"
+#include "share/util/proc.h"
 #include "share/util/text.h"
 
 #include <fcntl.h>
@@ -104,18 +104,29 @@ bool program_check_running(int fd, struct error *error)
     return fits;
 }
 
-static bool gains_privileges(int located, int fd)
+// The line has the real id, and then the effective one, for which a set-id file has `owner`.
+static bool ids_will_differ(const char *status, const char *name, bool is_set_id, unsigned long owner)
 {
-    struct stat file;
-    struct statvfs mount;
-    if (fstat(located, &file) != 0 || (fstatvfs(located, &mount) == 0 && mount.f_flag & ST_NOSUID))
-        return false;
-    return (file.st_mode & S_ISUID && file.st_uid != getuid()) ||
-           (file.st_mode & S_ISGID && file.st_gid != getgid()) ||
-           (getuid() != 0 && fgetxattr(fd, "security.capability", NULL, 0) > 0);
+    char *rest;
+    unsigned long real = strtoul(proc_status_field(status, name), &rest, 10);
+    return real != (is_set_id ? owner : strtoul(rest, NULL, 10));
 }
 
-bool program_check_start(int located, int root, struct error *error)
+static bool gains_privileges(pid_t starter, int located, int fd)
+{
+    AUTO_FREE char *status = proc_read(starter, "status", NULL);
+    struct stat file;
+    struct statvfs mount;
+    if (!status || fstat(located, &file) != 0)
+        return false;
+    bool may_gain = !(fstatvfs(located, &mount) == 0 && mount.f_flag & ST_NOSUID);
+    return ids_will_differ(status, "Uid", may_gain && file.st_mode & S_ISUID, file.st_uid) ||
+           ids_will_differ(status, "Gid", may_gain && file.st_mode & S_ISGID, file.st_gid) ||
+           (may_gain && strtoul(proc_status_field(status, "Uid"), NULL, 10) != 0 &&
+            fgetxattr(fd, "security.capability", NULL, 0) > 0);
+}
+
+bool program_check_start(pid_t starter, int located, int root, struct error *error)
 {
     enum { MAX_INTERPRETERS = 4 }; // as in the kernel
     AUTO_CLOSE int current = fcntl(located, F_DUPFD_CLOEXEC, 0);
@@ -123,7 +134,7 @@ bool program_check_start(int located, int root, struct error *error)
         char start[256] = "";
         AUTO_CLOSE int fd = reopen_regular(fcntl(current, F_DUPFD_CLOEXEC, 0));
         if (fd < 0 || pread(fd, start, sizeof start - 1, 0) < 2 || !text_starts_with(start, "#!")) {
-            if (gains_privileges(current, fd))
+            if (gains_privileges(starter, current, fd))
                 return fail(error,
                             "it is setuid, setgid or has capabilities, so the loader ignores LD_PRELOAD; "
                             "start it by itself and attach as root with -p");

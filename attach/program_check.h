@@ -11,6 +11,6 @@ bool elf_table_is_sane(Elf *elf, const GElf_Shdr *table);
 // For a running program. Passes a file that cannot be read (-1) or understood.
 bool program_check_running(int fd, struct error *error);
 
-// For one about to be started with LD_PRELOAD. `located` may be an O_PATH descriptor. A script's
-// interpreter is looked up below `root`.
-bool program_check_start(int located, int root, struct error *error);
+// For one that the process `starter` is about to exec with LD_PRELOAD. `located` may be an O_PATH
+// descriptor. A script's interpreter is looked up below `root`.
+bool program_check_start(pid_t starter, int located, int root, struct error *error);

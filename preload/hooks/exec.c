@@ -54,20 +54,28 @@ static uintptr_t environment_for(uintptr_t directory, uintptr_t path, uintptr_t 
     return environment;
 }
 
+// An exec that fails is tried again as the program asked for it: our two variables may be what took it
+// over the kernel's limit.
 int hook_execve(uintptr_t path, uintptr_t arguments, uintptr_t environment, uintptr_t d,
                 exec_function *original)
 {
-    return original(path, arguments, environment_for((uintptr_t)AT_FDCWD, path, environment), d, 0);
+    uintptr_t ours = environment_for((uintptr_t)AT_FDCWD, path, environment);
+    int result = original(path, arguments, ours, d, 0);
+    return ours == environment ? result : original(path, arguments, environment, d, 0);
 }
 
 int hook_fexecve(uintptr_t fd, uintptr_t arguments, uintptr_t environment, uintptr_t d,
                  exec_function *original)
 {
-    return original(fd, arguments, environment ? environment_for(fd, (uintptr_t) "", environment) : 0, d, 0);
+    uintptr_t ours = environment ? environment_for(fd, (uintptr_t) "", environment) : 0;
+    int result = original(fd, arguments, ours, d, 0);
+    return ours == environment ? result : original(fd, arguments, environment, d, 0);
 }
 
 int hook_execveat(uintptr_t directory, uintptr_t path, uintptr_t arguments, uintptr_t environment,
                   uintptr_t flags, exec_function *original)
 {
-    return original(directory, path, arguments, environment_for(directory, path, environment), flags);
+    uintptr_t ours = environment_for(directory, path, environment);
+    int result = original(directory, path, arguments, ours, flags);
+    return ours == environment ? result : original(directory, path, arguments, environment, flags);
 }

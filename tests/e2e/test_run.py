@@ -5,6 +5,7 @@ import select
 import shutil
 import signal
 import socket
+import sys
 
 import harness
 from harness import children_of, output_of, program, report, run
@@ -185,6 +186,24 @@ class Run(harness.Test):
         os.chown(copy, harness.NAMELESS_UID, -1)
         os.chmod(copy, 0o4755)
         self.assert_refused(["memattach", "run", copy], "setuid.*-p")
+
+    def test_an_exec_gains_privileges_by_its_callers_ids_not_by_ours(self):
+        harness.need_root()
+        memattach = harness.installed_copy(harness.BUILD) / "memattach"
+        done = run(memattach, "run", "-o", self.trace, "setpriv", f"--euid={harness.NAMELESS_UID}", "/usr/bin/env",
+                   env=harness.small_environment())
+        self.assertRegex(done.stderr, r"cannot follow \d+ into /usr/bin/env: .*ignores LD_PRELOAD")
+        self.assertIn("PATH=", done.stdout)
+        self.assertNotIn("MEMATTACH", done.stdout)
+
+    def test_an_exec_takes_as_many_arguments_as_without_us(self):
+        # With so small a stack, the kernel allows 128 KiB.
+        script = ("import os, resource\nresource.setrlimit(resource.RLIMIT_STACK, (1 << 19, 1 << 19))\n"
+                  "for size in range(1 << 17, 0, -8):\n"
+                  "    try: os.execve('/bin/sh', ['sh', '-c', 'echo ${#0}', 'x' * size], {})\n"
+                  "    except OSError: pass")
+        command = [sys.executable, "-c", script]
+        self.assertEqual(output_of("memattach", "run", "-o", self.trace, *command), output_of(*command))
 
     def test_wrong_command_lines(self):
         for argv, message in (([], "give -p PID"), (["run"], "needs a program"), (["--bogus"], "no option --bogus"),
