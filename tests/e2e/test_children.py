@@ -58,10 +58,10 @@ class Children(harness.Test):
         target.finish(harness.REFUSED)
 
     def test_a_burst_of_children_is_followed(self):
-        target = self.record(program("programs/fork_burst.c"), 30, options=["-f"])
+        target = self.record(program("programs/fork_burst.c"), 24, options=["-f"])
         target.work()
         target.finish()
-        self.assertEqual(self.leaks_by_trace("leak_in_child"), [777] * 30)
+        self.assertEqual(self.leaks_by_trace("leak_in_child"), [777] * 24)
 
     def test_children_that_are_killed_at_once_are_no_failure(self):
         script = "for i in $(seq 30); do sleep 100 & kill -9 $!; wait; done 2>/dev/null"

@@ -169,6 +169,7 @@ class Seccomp(harness.Test):
         # Under a filter of its own, memattach cannot read the program's.
         for own in ([], self.confined("container")):
             target = self.start(*own, *self.confined("no-restart"), sleeper)
+            harness.wait_until(lambda: harness.status_field(target.pid, "Threads") == "5", "its threads have started")
             harness.output_of(*own, "memattach", "snapshot", "--pause", "-p", target.pid, "-o", self.trace)
             harness.output_of(*own, "memattach", "--force", "-p", target.pid, "-o", self.trace, "-d", "10ms")
             target.work()
