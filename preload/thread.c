@@ -73,11 +73,11 @@ struct recorder *thread_claim_recorder(struct session *session)
 
 // A signal handler that leaves malloc by longjmp leaves the thread marked busy. A hook that starts
 // no deeper on the thread's own stack than the marked one cannot be inside it.
-static bool was_abandoned(const struct recorder *recorder, uintptr_t frame)
+static bool was_abandoned(struct recorder *recorder, uintptr_t frame)
 {
     uintptr_t marked = this_thread.busy & ~(uintptr_t)BUSY_RECORDING;
-    return frame >= marked && marked >= recorder->unwinder.stack_low &&
-           frame <= recorder->unwinder.stack_high;
+    return frame >= marked && frame <= recorder->unwinder.stack_high &&
+           unwinder_reach(&recorder->unwinder, marked);
 }
 
 static struct recorder *enter_while_busy(uintptr_t frame)

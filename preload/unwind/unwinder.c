@@ -29,8 +29,7 @@ void unwinder_init(struct unwinder *unwinder, struct code_map *code, bool main_t
     unwinder->words[0].slot = (const uintptr_t *)UINTPTR_MAX;
 }
 
-// Extends the known part of the thread's own stack down to `address`, unless a guard page is between.
-RARELY_CALLED static bool reach_down_to(struct unwinder *unwinder, uintptr_t address)
+RARELY_CALLED bool unwinder_reach(struct unwinder *unwinder, uintptr_t address)
 {
     if (address >= unwinder->stack_high)
         return false;
@@ -53,7 +52,7 @@ RARELY_CALLED static bool make_readable(struct unwinder *unwinder, struct walk *
         return false;
     if (first >= walk->low && last <= walk->high)
         return true;
-    if (last <= unwinder->stack_high && reach_down_to(unwinder, first)) {
+    if (last <= unwinder->stack_high && unwinder_reach(unwinder, first)) {
         walk->low = unwinder->stack_low;
         walk->high = unwinder->stack_high;
         return true;

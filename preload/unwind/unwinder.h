@@ -38,6 +38,9 @@ void unwinder_init(struct unwinder *unwinder, struct code_map *code, bool main_t
 
 uint64_t unwinder_capture(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t bp);
 
+// Whether the address is on the thread's own stack: no guard page lies between it and the known part.
+bool unwinder_reach(struct unwinder *unwinder, uintptr_t address);
+
 static inline bool stack_word_is_frame(const struct stack_word *word)
 {
     return word->hash != word[-1].hash;

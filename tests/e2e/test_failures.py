@@ -101,6 +101,11 @@ class Failures(harness.Test):
         target.work()
         self.assertIn("the reader was killed", target.output)
 
+    def test_a_thread_that_leaves_the_allocator_by_longjmp_is_still_recorded(self):
+        self.attach_for_its_work(self.start(program("programs/abandoned_call.c")))
+        self.assert_leaked("leak_afterwards", 1234)
+        self.assertEqual(report(self.trace)["lost_events"], 1)
+
     def test_reader_stopped(self):
         target = self.start(program("programs/churn.c"))
         memattach = self.attach(target.pid)

@@ -1,0 +1,37 @@
+// A signal handler leaves realloc by longjmp, on a part of the stack that no earlier call has reached.
+#include "target.h"
+
+#include <setjmp.h>
+#include <signal.h>
+#include <sys/mman.h>
+
+enum { PAGE = 4096 };
+
+static sigjmp_buf way_out;
+
+static void leave(int number)
+{
+    siglongjmp(way_out, number);
+}
+
+FRAME static void fault_far_down(void)
+{
+    char space[64 * PAGE];
+    keep(space);
+    keep(realloc((char *)mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + 16, 1));
+}
+
+FRAME static void leak_afterwards(void)
+{
+    keep(malloc(1234));
+}
+
+int main(void)
+{
+    signal(SIGSEGV, leave);
+    begin();
+    if (!sigsetjmp(way_out, 1))
+        fault_far_down();
+    leak_afterwards();
+    return finish();
+}
