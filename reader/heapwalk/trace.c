@@ -100,6 +100,8 @@ static void put_groups(struct writing *writing, const struct census *census, uin
     put_table_record(&writing->records, RECORD_ORIGINS, &origins.unwritten);
     put_varint(&writing->payload, END_US);
     table_add_row(&writing->table, (uint64_t[]){READING_RSS, rss}, READING_COLUMNS);
+    table_add_row(&writing->table, (uint64_t[]){READING_LIVE_BYTES + SOURCE_HEAP, sums.live_bytes},
+                  READING_COLUMNS);
     // Not for a partial heap, on which a gate must not pass.
     if (!census->is_partial)
         table_add_row(&writing->table, (uint64_t[]){READING_SCANNED, true}, READING_COLUMNS);

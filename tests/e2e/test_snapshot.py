@@ -454,6 +454,8 @@ class Answers(SnapshotTest):
             self.assertRegex(text, line)
         self.assertRegex(output_of("memreport", "--diff", base, self.trace), r"\+4.29 MiB +2,000 .* 3000 bytes\n")
         self.assertEqual(report(self.trace, base)["unreachable"]["blocks"], 5 * 740 + 2)
+        whole = report(self.trace)
+        self.assertEqual(whole["sources"][0]["live_bytes"], whole["used"]["bytes"])
         self.assertEqual(report(self.trace, "--focus", "stack only")["used"], amount(7, 2008))
         for name in ("svg", "massif", "folded"):
             self.assertIn("3000 bytes", output_of("memreport", f"--format={name}", self.trace))
