@@ -17,9 +17,6 @@ struct known_function {
 
 // An allocator has some of these, all with one prefix, which may be empty.
 enum { ESSENTIAL_FUNCTIONS = 4 };
-// For the first of those below, in libc under --sample.
-static const enum hook_kind sampled_kinds[ESSENTIAL_FUNCTIONS] = {HOOK_SAMPLED_MALLOC, HOOK_SAMPLED_FREE,
-                                                                  HOOK_SAMPLED_CALLOC, HOOK_SAMPLED_REALLOC};
 static const struct known_function allocator_functions[] = {
     {"malloc", HOOK_MALLOC},
     {"free", HOOK_FREE},
@@ -95,7 +92,7 @@ static const char *const usual_prefixes[] = {ALLOCATOR_PREFIXES};
 struct search {
     struct hook_sites *sites;
     struct function_table table;
-    bool is_sampled_libc;
+    bool is_sampled;
 };
 
 static bool is_among(const char *name, const struct known_function *functions, size_t count)
@@ -122,6 +119,23 @@ static struct symbol find_function(const struct search *search, const char *pref
     return function_table_find(&search->table, name);
 }
 
+// The hook that lets a call which is no sample pass most cheaply.
+static enum hook_kind sampled_kind(enum hook_kind kind, bool calls_no_other)
+{
+    switch (kind) {
+    case HOOK_MALLOC:
+        return calls_no_other ? HOOK_SAMPLED_LIBC_MALLOC : HOOK_SAMPLED_MALLOC;
+    case HOOK_CALLOC:
+        return calls_no_other ? HOOK_SAMPLED_LIBC_CALLOC : HOOK_SAMPLED_CALLOC;
+    case HOOK_REALLOC:
+        return calls_no_other ? HOOK_SAMPLED_LIBC_REALLOC : HOOK_SAMPLED_REALLOC;
+    case HOOK_FREE:
+        return HOOK_SAMPLED_FREE;
+    default:
+        return kind;
+    }
+}
+
 static void add_site(struct search *search, const char *prefix, const struct known_function *function,
                      bool essential)
 {
@@ -129,6 +143,8 @@ static void add_site(struct search *search, const char *prefix, const struct kno
                              .datum = function->datum,
                              .essential = essential,
                              .in_application = search->table.module->role == ROLE_APPLICATION};
+    if (search->is_sampled && !site.in_application)
+        site.kind = sampled_kind(site.kind, essential && search->table.module->role == ROLE_LIBC);
     site.symbol = find_function(search, prefix, function->name);
     snprintf(site.name, sizeof site.name, "%s%s", prefix, function->name);
     if (site.symbol.address)
@@ -144,10 +160,7 @@ static bool add_allocator(struct search *search, const char *prefix)
     for (size_t i = 0; i < LENGTH(allocator_functions); i++) {
         if (!is_mimalloc && text_equal(allocator_functions[i].name, "zalloc"))
             break;
-        struct known_function function = allocator_functions[i];
-        if (search->is_sampled_libc && i < ESSENTIAL_FUNCTIONS)
-            function.kind = sampled_kinds[i];
-        add_site(search, prefix, &function, i < ESSENTIAL_FUNCTIONS);
+        add_site(search, prefix, &allocator_functions[i], i < ESSENTIAL_FUNCTIONS);
     }
     return true;
 }
@@ -188,7 +201,7 @@ static void add_runtimes(struct search *search, uint32_t wanted)
 void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, const struct module *module,
                            const struct options *options)
 {
-    struct search search = {sites, {modules, module}, options->sample_interval && module->role == ROLE_LIBC};
+    struct search search = {sites, {modules, module}, options->sample_interval != 0};
     if (module->role == ROLE_LOADER)
         add_site(&search, "", &(struct known_function){"_dl_debug_state", HOOK_LOADER}, true);
     if (module->role == ROLE_LOADER || module->role == ROLE_OURS)

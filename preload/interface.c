@@ -106,6 +106,9 @@ void interface_init(void)
     interface->hooks[HOOK_SAMPLED_CALLOC] = (uintptr_t)hook_sampled_calloc;
     interface->hooks[HOOK_SAMPLED_REALLOC] = (uintptr_t)hook_sampled_realloc;
     interface->hooks[HOOK_SAMPLED_FREE] = (uintptr_t)hook_sampled_free;
+    interface->hooks[HOOK_SAMPLED_LIBC_MALLOC] = (uintptr_t)hook_sampled_libc_malloc;
+    interface->hooks[HOOK_SAMPLED_LIBC_CALLOC] = (uintptr_t)hook_sampled_libc_calloc;
+    interface->hooks[HOOK_SAMPLED_LIBC_REALLOC] = (uintptr_t)hook_sampled_libc_realloc;
     interface->hooks[HOOK_LOADER] = (uintptr_t)hook_loader;
     interface->hooks[HOOK_EXECVE] = (uintptr_t)hook_execve;
     interface->hooks[HOOK_EXECVEAT] = (uintptr_t)hook_execveat;

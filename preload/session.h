@@ -12,9 +12,6 @@ struct recorder {
     struct session *session;
     bool free_stacks;
     _Atomic bool is_visiting; // see runtimes/visitors.h
-    // How many blocks it has seen, and the last: a hook can tell whether one inside it saw its block.
-    uint64_t allocations;
-    uintptr_t last_block;
     struct shortcuts shortcuts;
     struct unwinder unwinder;
     struct script_stack scripts;

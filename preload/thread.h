@@ -11,6 +11,9 @@ struct thread_state {
     uint64_t session_id; // of `recorder`
     struct recorder *recorder;
     uint64_t until_sample; // see sampling.h
+    // How many blocks it has seen, and the last: a hook can tell whether one inside it saw its block.
+    uint64_t blocks_seen;
+    uintptr_t last_block;
     uint32_t pauses; // while not 0, its new blocks are not recorded
 };
 

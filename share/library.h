@@ -26,11 +26,14 @@ enum hook_kind {
     HOOK_STRDUP, // any function that returns a new string
     HOOK_FREE, // (block, ...)
     HOOK_NEW, // (size, ...), which may throw or run the new-handler
-    // For glibc's own under --sample.
+    // In place of those, under --sample.
     HOOK_SAMPLED_MALLOC,
     HOOK_SAMPLED_CALLOC,
     HOOK_SAMPLED_REALLOC,
     HOOK_SAMPLED_FREE,
+    HOOK_SAMPLED_LIBC_MALLOC,
+    HOOK_SAMPLED_LIBC_CALLOC,
+    HOOK_SAMPLED_LIBC_REALLOC,
     HOOK_LOADER,
     HOOK_EXECVE,
     HOOK_EXECVEAT,

@@ -20,8 +20,8 @@ ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame,
                                      uintptr_t block, uint64_t size, struct pending_stack pending)
 {
     struct stream *stream = &recorder->stream;
-    recorder->allocations++;
-    recorder->last_block = block;
+    this_thread.blocks_seen++;
+    this_thread.last_block = block;
     if (unlikely(pending.stack == STACK_NOT_WANTED))
         return;
     thread_set_busy(frame + BUSY_RECORDING);
@@ -215,14 +215,14 @@ uintptr_t hook_new(uintptr_t size, uintptr_t b, uintptr_t c, uintptr_t d, origin
     struct recorder *recorder = thread_enter(THIS_FRAME());
     if (!recorder)
         return original(size, b, c, d);
-    uint64_t allocations = recorder->allocations;
+    uint64_t blocks_seen = this_thread.blocks_seen;
     thread_leave();
 
     uintptr_t block = original(size, b, c, d);
     recorder = block ? thread_enter(THIS_FRAME()) : NULL;
     if (!recorder)
         return block;
-    if (recorder->allocations == allocations || recorder->last_block != block)
+    if (this_thread.blocks_seen == blocks_seen || this_thread.last_block != block)
         record_block(recorder, THIS_FRAME(), block, size);
     thread_leave();
     return block;

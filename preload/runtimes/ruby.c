@@ -67,6 +67,9 @@ static void walk(struct recorder *recorder, struct script_stack *stack)
     if (unlikely(state.vm == VM_UNSEEN))
         state.vm = runtime_function_is_hooked(ruby.destruct) ? VM_ALIVE : VM_UNWATCHED;
     count_collections(recorder);
+    // Most frees then pass unseen, and with them the steps of a sweep.
+    if (sampling_is_on())
+        ruby_frames_forget();
     // In both cases the collector may be moving what the frames point to.
     if (!ruby.has_gvl())
         push_label(stack, LABEL_NO_GVL, &recorder->unwinder);

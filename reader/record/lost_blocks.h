@@ -6,9 +6,7 @@
 #include "share/util/error.h"
 
 struct lost_blocks_request {
-    const struct control_message *message; // the CONTROL_SCAN
-    const int *fds; // its IMAGE_FD_COUNT descriptors or -1s, which the caller closes
-    uint64_t now_us;
+    const int *fds; // a CONTROL_SCAN's IMAGE_FD_COUNT descriptors or -1s, which the caller closes
     // Told what the user must know before trusting the result. May be NULL.
     void (*note)(void *context, const char *text);
     void *context;

@@ -194,8 +194,7 @@ static void begin(struct recorder *recorder, bool from_exec)
 static void scan(struct recorder *recorder, const struct control_message *message, int *fds)
 {
     struct error error = {""};
-    struct lost_blocks_request request = {message, fds, .now_us = recorder->scribe.events.now_us,
-                                          .note = scribe_note, .context = &recorder->scribe};
+    struct lost_blocks_request request = {fds, scribe_note, &recorder->scribe};
     if (message->kind == CONTROL_SCAN_CUT && recorder->intake.memory) {
         run_round(recorder);
         recorder->is_cut = true;

@@ -45,6 +45,9 @@ class Sampling(harness.Test):
     def test_with_another_allocator(self):
         self.check_estimates(program("programs/sized_leaks.c", "gcc -O2 -g -pthread -ljemalloc"), 4)
 
+    def test_with_an_allocator_whose_functions_call_one_another(self):
+        self.check_estimates(program("programs/sized_leaks.c", "gcc -O2 -g -pthread -lmimalloc"), 4)
+
     def test_more_samples_than_the_filter_holds(self):
         for size, error in self.sample(program("programs/sized_leaks.c"), 0, "--sample=64"):
             self.assertAlmostEqual(size, LEAKED, delta=2 * error + 8)
