@@ -14,11 +14,11 @@ static void leave(int number)
     siglongjmp(way_out, number);
 }
 
-FRAME static void fault_far_down(void)
+FRAME static void fault_far_down(char *unreadable)
 {
     char space[64 * PAGE];
     keep(space);
-    keep(realloc((char *)mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + 16, 1));
+    keep(realloc(unreadable + 16, 1));
 }
 
 FRAME static void leak_afterwards(void)
@@ -31,7 +31,7 @@ int main(void)
     signal(SIGSEGV, leave);
     begin();
     if (!sigsetjmp(way_out, 1))
-        fault_far_down();
+        fault_far_down(mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     leak_afterwards();
     return finish();
 }
