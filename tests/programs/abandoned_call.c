@@ -18,7 +18,7 @@ FRAME static void fault_far_down(char *unreadable)
 {
     char space[64 * PAGE];
     keep(space);
-    keep(realloc(unreadable + 16, 1));
+    keep(realloc(keep(unreadable + 16), 1));
 }
 
 FRAME static void leak_afterwards(void)
