@@ -20,7 +20,7 @@ struct session *session_current(void)
     return current;
 }
 
-// The two caches are read all over on every allocation; huge pages spare them TLB misses.
+// The caches are read all over on every allocation; huge pages spare them TLB misses.
 static struct session *map_session(void)
 {
     char *start = map_private(SESSION_SIZE + MACHINE_HUGE_PAGE_SIZE);

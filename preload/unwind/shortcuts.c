@@ -2,8 +2,8 @@
 
 #include "share/util/hash.h"
 
-// A failure costs about as much as a success saves.
-enum { FAILURE_COST = 1, FRESH_CREDIT = 2048, RESTING_WALKS = 16 * FRESH_CREDIT };
+// A failure costs about as much as a success saves, so each counts as one.
+enum { FRESH_CREDIT = 2048, RESTING_WALKS = 16 * FRESH_CREDIT };
 
 void fingerprints_init(struct fingerprints *fingerprints)
 {
@@ -23,22 +23,24 @@ static void fill_layout(struct layout *layout, const struct fingerprints *finger
 {
     const struct stack_word *leaf = unwinder->leaf;
     size_t count = 0;
-    uint64_t places = 0;
-    uintptr_t any_bp = 0;
+    uint64_t shape = 0, bp_factors = 0;
     for (const struct stack_word *word = leaf; word > unwinder->words; word--, count++) {
-        size_t place = (size_t)(word->slot - frame);
+        size_t place = (size_t)(word->slot - frame), is_bp = !stack_word_is_frame(word);
         layout->places[count] = (uint16_t)place;
-        places += place * fingerprints->factors[count];
-        any_bp |= word->needed_bp;
+        shape += (2 * place + is_bp) * fingerprints->factors[count];
+        bp_factors += is_bp * fingerprints->factors[count];
     }
-    layout->places[count] = GUEST_FRAME_BP;
-    count += leaf->needed_bp != 0;
+    if (leaf->needed_bp) {
+        shape += fingerprints->factors[count];
+        bp_factors += fingerprints->factors[count];
+        layout->places[count++] = GUEST_FRAME_BP;
+    }
     for (size_t i = 0; i < LAYOUT_STEP - 1; i++)
         layout->places[count + i] = GUEST_FRAME_IP;
     layout->count = (uint32_t)ROUND_UP(count, LAYOUT_STEP);
-    // Without frame pointers, where the stack lies does not matter, and threads share their fingerprints.
-    uint64_t position = any_bp ? (uintptr_t)frame + !leaf->needed_bp : 0;
-    layout->seed = hash_pair(hash_pair(places, position), unwinder->code->loaded_modules);
+    // Saved frame pointers count from the frame, so that all threads share their fingerprints.
+    layout->seed =
+        hash_pair(hash_pair(shape, 0), unwinder->code->loaded_modules) - bp_factors * (uintptr_t)frame;
 }
 
 static void store(struct fingerprint *place, uint64_t key, uint64_t stack)
@@ -67,7 +69,7 @@ uint64_t shortcuts_learn(struct shortcuts *shortcuts, struct fingerprints *finge
         shortcuts->credit = shortcuts->credit == 0 ? FRESH_CREDIT : shortcuts->credit + 1;
         return 0;
     }
-    if ((shortcuts->credit -= FAILURE_COST) <= 0)
+    if (--shortcuts->credit == 0)
         shortcuts->credit = -RESTING_WALKS;
     if (!has_layout(unwinder, frame))
         return 0;

@@ -244,6 +244,40 @@ UNIT_TEST(shortcuts_are_taken_only_where_they_are_right)
     assert_true(guesses_refused > 1000);
 }
 
+FRAME void compare_below_alloca(void)
+{
+    char *space = alloca(16 + choices.state);
+    __asm__ volatile("" : : "r"(space));
+    compare_with_libunwind();
+    NO_TAIL_CALL();
+}
+
+static void *compare_twice(void *unused)
+{
+    start_thread_state(false);
+    for (volatile int turn = 0; turn < 2; turn++)
+        compare_below_alloca();
+    return unused;
+}
+
+UNIT_TEST(threads_share_fingerprints_although_frame_pointers_differ)
+{
+    static _Alignas(PAGE) char stacks[2][256 << 10];
+    static struct fingerprints after_the_first;
+    choices.state = shortcuts_taken = 0;
+    for (size_t i = 0; i < LENGTH(stacks); i++) {
+        pthread_t thread;
+        pthread_attr_t attributes;
+        memcpy(&after_the_first, &fingerprints, sizeof fingerprints);
+        pthread_attr_init(&attributes);
+        pthread_attr_setstack(&attributes, stacks[i], sizeof stacks[i]);
+        assert_int_equal(pthread_create(&thread, &attributes, compare_twice, NULL), 0);
+        assert_int_equal(pthread_join(thread, NULL), 0);
+    }
+    assert_int_equal(shortcuts_taken, 2);
+    assert_memory_equal(&after_the_first, &fingerprints, sizeof fingerprints);
+}
+
 static uint64_t guess_and_learn(const uintptr_t *frame)
 {
     struct registers caller = guest_registers_above(frame);
@@ -392,6 +426,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_paths_agree_and_are_mostly_not_walked),
         cmocka_unit_test(shortcuts_are_taken_only_where_they_are_right),
+        cmocka_unit_test(threads_share_fingerprints_although_frame_pointers_differ),
         cmocka_unit_test(fingerprints_follow_the_set_of_modules),
         cmocka_unit_test(allocations_inside_zstd_and_zlib_agree),
         cmocka_unit_test(interruptions_of_zlib_anywhere_agree),
