@@ -56,10 +56,12 @@ memattach_LDADD = $(ATTACH_LIBS)
 libreader_a_SOURCES = \
 	reader/analysis/account.c reader/analysis/account.h reader/analysis/call_tree.c \
 	reader/analysis/call_tree.h reader/analysis/chunks.c reader/analysis/costs.h \
-	reader/analysis/definitions.c reader/analysis/estimates.c reader/analysis/estimates.h \
-	reader/analysis/groups.c reader/analysis/groups.h reader/analysis/input.h reader/analysis/outline.c \
-	reader/analysis/outline.h reader/analysis/patterns.c reader/analysis/patterns.h \
-	reader/analysis/profile.c reader/analysis/profile.h reader/analysis/query.h \
+	reader/analysis/course.c reader/analysis/course.h reader/analysis/definitions.c \
+	reader/analysis/estimates.c reader/analysis/estimates.h reader/analysis/groups.c \
+	reader/analysis/groups.h reader/analysis/input.h reader/analysis/outline.c reader/analysis/outline.h \
+	reader/analysis/patterns.c reader/analysis/patterns.h reader/analysis/player.c \
+	reader/analysis/player.h reader/analysis/profile.c reader/analysis/profile.h reader/analysis/query.h \
+	reader/analysis/route.c reader/analysis/route.h reader/analysis/rows.c reader/analysis/rows.h \
 	reader/analysis/selection.c reader/analysis/selection.h reader/analysis/sites.c \
 	reader/analysis/sites.h reader/analysis/suppressions.c reader/analysis/suppressions.h \
 	reader/analysis/tallies.c reader/analysis/tallies.h reader/analysis/timeline.c \
@@ -94,25 +96,29 @@ libreader_a_SOURCES = \
 	reader/record/pools.h reader/record/readings.c reader/record/readings.h reader/record/recorder.c \
 	reader/record/recorder.h reader/record/scribe.c reader/record/scribe.h reader/record/survey.c \
 	reader/record/survey.h reader/record/surveyor.c reader/record/surveyor.h reader/report/folded.c \
-	reader/report/html.c reader/report/html_cells.c reader/report/html_cells.h \
-	reader/report/html_json.c reader/report/html_json.h reader/report/html_source.c \
-	reader/report/html_source.h reader/report/html_trees.c reader/report/html_trees.h \
-	reader/report/json.c reader/report/lines.c reader/report/massif.c reader/report/options.c \
-	reader/report/options.h reader/report/page.c reader/report/page.h reader/report/pprof.c \
-	reader/report/report.c reader/report/report.h reader/report/snapshot.c reader/report/snapshot.h \
-	reader/report/snapshot_json.c reader/report/snapshot_summary.c reader/report/snapshot_summary.h \
-	reader/report/style.c reader/report/style.h reader/report/svg.c reader/report/text.c \
-	reader/report/text_account.c reader/report/text_sites.c reader/report/text_tree.c \
+	reader/report/html.c reader/report/html_cells.c reader/report/html_cells.h reader/report/html_json.c \
+	reader/report/html_json.h reader/report/html_source.c reader/report/html_source.h \
+	reader/report/html_trees.c reader/report/html_trees.h reader/report/json.c reader/report/lines.c \
+	reader/report/massif.c reader/report/options.c reader/report/options.h reader/report/page.c \
+	reader/report/page.h reader/report/pprof.c reader/report/report.c reader/report/report.h \
+	reader/report/snapshot.c reader/report/snapshot.h reader/report/snapshot_json.c \
+	reader/report/snapshot_summary.c reader/report/snapshot_summary.h reader/report/style.c \
+	reader/report/style.h reader/report/svg.c reader/report/text.c reader/report/text_account.c \
+	reader/report/text_sites.c reader/report/text_tree.c \
 	reader/symbols/afterwards.c reader/symbols/afterwards.h reader/symbols/client.c \
 	reader/symbols/client.h reader/symbols/debug_info.c reader/symbols/debug_info.h \
 	reader/symbols/elf_file.c reader/symbols/elf_file.h reader/symbols/exports.c \
 	reader/symbols/exports.h reader/symbols/names.c reader/symbols/names.h reader/symbols/perf_map.c \
 	reader/symbols/perf_map.h reader/symbols/ranges.c reader/symbols/ranges.h reader/symbols/request.h \
 	reader/symbols/resolver.c reader/symbols/resolver.h reader/symbols/worker.c reader/symbols/worker.h \
-	reader/trace/buffer.c reader/trace/buffer.h reader/trace/chunk_reader.c reader/trace/chunk_reader.h \
-	reader/trace/file_reader.c reader/trace/file_reader.h reader/trace/file_writer.c \
-	reader/trace/file_writer.h reader/trace/format.h reader/trace/snapshot_format.h \
-	reader/trace/table_reader.h
+	reader/trace/appender.c reader/trace/appender.h reader/trace/buffer.c reader/trace/buffer.h \
+	reader/trace/chunk_reader.c reader/trace/chunk_reader.h reader/trace/course_reader.c \
+	reader/trace/course_reader.h reader/trace/digest.c reader/trace/digest.h reader/trace/file_reader.c \
+	reader/trace/file_reader.h reader/trace/file_writer.c reader/trace/file_writer.h \
+	reader/trace/format.h reader/trace/index.c reader/trace/index.h reader/trace/index_reader.c \
+	reader/trace/index_reader.h reader/trace/indexer.c reader/trace/indexer.h \
+	reader/trace/snapshot_format.h reader/trace/summary.c reader/trace/summary.h \
+	reader/trace/table_reader.h reader/trace/work_queue.c reader/trace/work_queue.h
 READER_LIBS = libreader.a libshare.a $(ZSTD_LIBS) $(DW_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(IBERTY_LIBS) -lm
 memattach_reader_SOURCES = reader/record/main.c
 memattach_reader_LDADD = $(READER_LIBS)
@@ -230,10 +236,12 @@ uninstall-local:
 leaky_SOURCES = share/example/leaky.c
 leaky_CFLAGS = -std=gnu11 $(WARNINGS) -g
 
-check_PROGRAMS =
+check_PROGRAMS = busy_server_trace
+busy_server_trace_SOURCES = tests/bench/busy_server_trace.c
+busy_server_trace_LDADD = $(READER_LIBS)
 if HAVE_CMOCKA
 check_PROGRAMS += test_reachability test_accounting test_layers test_guards test_analysis \
-	test_patching test_unwinder test_utilities
+	test_patching test_summaries test_unwinder test_utilities
 endif
 UNIT_LIBS = libattach.a $(READER_LIBS) $(UNWIND_LIBS) $(ZYDIS_LIBS) $(CMOCKA_LIBS)
 test_accounting_SOURCES = tests/unit/test_accounting.c tests/unit/load_profile.h \
@@ -243,6 +251,8 @@ test_layers_SOURCES = tests/unit/test_layers.c
 test_layers_LDADD = $(UNIT_LIBS)
 test_analysis_SOURCES = tests/unit/test_analysis.c
 test_analysis_LDADD = $(UNIT_LIBS)
+test_summaries_SOURCES = tests/unit/test_summaries.c tests/unit/long_trace.h tests/unit/random.h
+test_summaries_LDADD = $(UNIT_LIBS)
 test_guards_SOURCES = tests/unit/test_guards.c
 test_guards_LDADD = $(UNIT_LIBS)
 test_patching_SOURCES = tests/unit/test_patching.c

@@ -26,8 +26,9 @@ struct costs {
     uint64_t last_allocation_us;
 };
 
-static inline void costs_add(struct costs *sum, const struct costs *part)
+ALWAYS_INLINE void costs_add(struct costs *sum, const struct costs *part)
 {
+#pragma GCC unroll 6
     for (int kind = 0; kind < COST_KINDS; kind++)
         sum->of[kind] += part->of[kind];
     sum->frees += part->frees;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "reader/analysis/profile.h"
+#include "reader/trace/index_reader.h"
 
 struct origin {
     uint32_t stack, thread;
@@ -28,7 +29,10 @@ struct input {
     uint32_t counted_source; // an id, or MAX_SOURCES
     bool keeps_interpreter_frames;
     VECTOR(struct mark) marks;
+    bool is_filtered; // some of that source's origins do not count
     uint64_t chunk_count;
+    leaf_list leaves; // empty unless its index is used
+    bool has_false_index; // the traces must be loaded anew, without this one's
     uint64_t offset_us; // when it began, among traces that are merged
 };
 
@@ -53,8 +57,8 @@ void input_deinit(struct input *input);
 void input_read_record(struct input *input, struct profile *profile, uint64_t type, struct cursor *record);
 
 // The first pass. False if the file is no trace.
-bool input_read_definitions(struct input *input, struct profile *profile, struct progress *progress,
-                            struct error *error);
+bool input_read_definitions(struct input *input, bool may_use_index, struct profile *profile,
+                            struct progress *progress, struct error *error);
 
 // The second pass, over the inputs that are merged: those that are a base, or those that are not.
 // With an observer, the rows go to it instead of into the profile.

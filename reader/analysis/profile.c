@@ -95,8 +95,11 @@ static void align_in_time(struct input *inputs, size_t count)
     }
 }
 
-static bool load(struct profile *profile, struct input *inputs, struct query *query, struct error *error)
+static bool load(struct profile *profile, struct query *query, const bool *distrusted, struct error *error)
 {
+    profile_init_empty(profile);
+    profile->keeps_step_ends = query->wants_steps;
+    struct input *inputs = profile->inputs = must_calloc(query->files.count, sizeof *inputs);
     struct progress progress = {query};
     size_t count = query->files.count;
     vector_for_each(file, &query->files) {
@@ -109,7 +112,8 @@ static bool load(struct profile *profile, struct input *inputs, struct query *qu
     for (size_t i = 0; i < count; i++) {
         inputs[i] = (struct input){&query->files.items[i], &profile->traces.items[i],
                                    .keeps_interpreter_frames = query->keeps_interpreter_frames};
-        if (!input_read_definitions(&inputs[i], profile, &progress, error))
+        if (!input_read_definitions(&inputs[i], !distrusted[i], profile, &progress, error) ||
+            inputs[i].has_false_index)
             return false;
     }
     if (query->add_symbols)
@@ -135,9 +139,17 @@ static bool load(struct profile *profile, struct input *inputs, struct query *qu
 
 bool profile_init(struct profile *profile, struct query *query, struct error *error)
 {
-    profile_init_empty(profile);
-    profile->inputs = must_calloc(query->files.count, sizeof *profile->inputs);
-    return load(profile, profile->inputs, query, error);
+    AUTO_FREE bool *distrusted = must_calloc(query->files.count, sizeof(bool));
+    for (;;) {
+        bool is_loaded = load(profile, query, distrusted, error), was_misled = false;
+        for (size_t i = 0; i < query->files.count; i++) {
+            was_misled |= profile->inputs[i].has_false_index;
+            distrusted[i] |= profile->inputs[i].has_false_index;
+        }
+        if (!was_misled)
+            return is_loaded;
+        profile_deinit(profile);
+    }
 }
 
 void profile_replay(const struct profile *profile, const struct query *query, struct observer observer)
@@ -164,7 +176,7 @@ void profile_deinit(struct profile *profile)
     for (size_t i = 0; profile->inputs && i < profile->traces.count; i++)
         input_deinit(&profile->inputs[i]);
     free(profile->inputs);
-    vector_deinit(&profile->chunk_ends);
+    vector_deinit(&profile->step_ends);
     vector_deinit(&profile->account.statements);
     vector_deinit(&profile->sources);
     vector_deinit(&profile->marks);

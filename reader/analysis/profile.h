@@ -109,7 +109,12 @@ struct profile {
     uint64_t start_us, duration_us;
     uint64_t peak_us;
     bool peak_is_exact;
-    VECTOR(uint64_t) chunk_ends; // as --from counts, and without the base's
+    bool peak_is_coarse; // not even the highest at a chunk's end, since filtered summaries tell of fewer
+                         // moments
+    bool is_summarised; // the index has stood in for some of the window's chunks
+    // A step is a chunk, or in a long window a stretch. Stacks' curves and observers know no finer times.
+    bool has_long_steps, keeps_step_ends;
+    VECTOR(uint64_t) step_ends; // if the query wants them: as --from counts, and without the base's
     struct timeline timeline;
     struct rss_account account;
     uint64_t sample_times[MAX_SAMPLES];
@@ -122,11 +127,11 @@ struct profile {
 bool profile_init(struct profile *profile, struct query *query, struct error *error);
 void profile_deinit(struct profile *profile);
 
-// A row of a chunk that was counted. Times are as --from counts them.
+// A row that was counted. Times are as --from counts them.
 struct observation {
     uint32_t owner; // an index into `allocating`
-    uint64_t born_us; // the end of the chunk in which its blocks were allocated
-    uint64_t start_us, end_us; // of this chunk
+    uint64_t born_us; // the end of a chunk of the step in which its blocks were allocated
+    uint64_t start_us, end_us; // of a chunk of this step
     const struct costs *change; // without a peak
 };
 

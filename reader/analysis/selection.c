@@ -118,8 +118,10 @@ static void assign_owners(struct input *inputs, const struct query *query, struc
         vector_for_each(origin, &input->origins) {
             if (origin->source != input->counted_source || (query->focus.count && !focused[origin->stack]) ||
                 (query->ignore.count && ignored[origin->stack]) ||
-                (query->threads.count && id_map_find(&chosen_threads, origin->thread) == ID_NONE))
+                (query->threads.count && id_map_find(&chosen_threads, origin->thread) == ID_NONE)) {
+                input->is_filtered |= origin->source == input->counted_source;
                 continue;
+            }
             if (!owner_of_stack[origin->stack]) {
                 vector_push(&profile->allocating,
                             (struct allocating_stack){origin->stack, .is_base = input->source->is_base});

@@ -288,8 +288,8 @@ static void record(struct recorder *recorder)
             start_survey(recorder);
         recorder->scribe.cuts_for_marks = 0;
         tell(recorder, CONTROL_STATUS);
-        if (recorder->scribe.writer.failure)
-            finish(recorder, END_WRITE_FAILED, (uint32_t)recorder->scribe.writer.failure);
+        if (file_writer_failure(&recorder->scribe.writer))
+            finish(recorder, END_WRITE_FAILED, (uint32_t)file_writer_failure(&recorder->scribe.writer));
         else if (gauges_reader_is_too_large())
             finish(recorder, END_READER_LIMIT, 0);
     }

@@ -38,15 +38,18 @@ static void choose_steps(struct cell_tables *tables)
 {
     const struct profile *profile = tables->profile;
     // A recording opens with an empty chunk, which is not worth a step.
-    size_t first = profile->start_us == 0 && profile->chunk_ends.count > 1;
+    size_t first = profile->start_us == 0 && !profile->has_long_steps && profile->step_ends.count > 1;
     vector_push(&tables->steps, profile->start_us);
-    for (size_t i = first; i < profile->chunk_ends.count; i++) {
-        if (profile->chunk_ends.items[i] > *vector_last(&tables->steps))
-            vector_push(&tables->steps, profile->chunk_ends.items[i]);
+    for (size_t i = first; i < profile->step_ends.count; i++) {
+        if (profile->step_ends.items[i] > *vector_last(&tables->steps))
+            vector_push(&tables->steps, profile->step_ends.items[i]);
     }
+    // A long step may reach beyond the window.
+    if (profile->has_long_steps && profile->start_us + profile->duration_us > *vector_last(&tables->steps))
+        vector_push(&tables->steps, profile->start_us + profile->duration_us);
     if (tables->steps.count == 1)
         vector_push(&tables->steps, profile->start_us + 1);
-    tables->steps_are_chunks = profile->traces.count == 1;
+    tables->steps_are_chunks = profile->traces.count == 1 && !profile->has_long_steps;
     while (tables->steps.count - 1 > MOST_STEPS)
         halve_steps(tables);
 }

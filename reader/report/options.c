@@ -25,6 +25,7 @@ static const char help[] =
     "      --suppressions FILE   known leaks, as lines of leak:PATTERN\n"
     "      --no-default-suppressions   also show what libc takes once and keeps\n"
     "      --fail-over SIZE      exit with 1 if the cost is higher: 10M, 1.5 GiB\n"
+    "      --exact               read every chunk of a long trace, and not its summaries\n"
     "How to show it\n"
     "      --format FORMAT       text (default), json, folded, svg, html, pprof, massif or lines\n"
     "  -o, --output FILE         write there; the format is guessed from the name\n"
@@ -70,6 +71,7 @@ enum option_code {
     OPTION_SUPPRESSIONS,
     OPTION_NO_DEFAULT_SUPPRESSIONS,
     OPTION_FAIL_OVER,
+    OPTION_EXACT,
     OPTION_FORMAT,
     OPTION_TOP,
     OPTION_TREE,
@@ -104,6 +106,7 @@ static const struct option long_options[] = {
     VALUE("suppressions", OPTION_SUPPRESSIONS),
     FLAG("no-default-suppressions", OPTION_NO_DEFAULT_SUPPRESSIONS),
     VALUE("fail-over", OPTION_FAIL_OVER),
+    FLAG("exact", OPTION_EXACT),
     VALUE("format", OPTION_FORMAT),
     VALUE("output", 'o'),
     VALUE("top", OPTION_TOP),
@@ -233,6 +236,8 @@ static bool take_option(struct report_options *options, struct pending *pending,
         return options->query.keeps_interpreter_frames = true;
     case OPTION_FOLLOW:
         return options->follow = true;
+    case OPTION_EXACT:
+        return options->query.reads_every_chunk = true;
     case OPTION_TREE:
         return report->tree = true;
     case OPTION_REVERSE:
@@ -298,6 +303,18 @@ static bool check_combination(struct report_options *options, const struct pendi
            fail(error, "'%s' is not a size; write it as 4096, 10M, 10MiB or 1.5 GB", pending->limit);
 }
 
+static void suit_query_to_format(struct report_options *options)
+{
+    enum { BUDGETS_FOR_A_PAGE = 4 };
+    struct query *query = &options->query;
+    query->wants_releases = options->format->write == report_lines;
+    query->is_about_peak = options->report.cost == COST_PEAK || options->format->write == report_massif;
+    query->wants_steps = options->format->write == report_html;
+    // A page's ranges end at steps, and the long steps of several traces do not end together.
+    if (query->wants_steps)
+        query->budget = query->files.count > 1 ? UNLIMITED_BUDGET : BUDGETS_FOR_A_PAGE * DEFAULT_BUDGET;
+}
+
 bool report_options_init(struct report_options *options, int count, char **arguments, struct error *error)
 {
     struct pending pending = {0};
@@ -316,7 +333,7 @@ bool report_options_init(struct report_options *options, int count, char **argum
         suppressions_add_defaults(&options->suppressions);
     if (!options->format && !guess_format(options, error))
         return false;
-    options->query.wants_releases = options->format->write == report_lines;
+    suit_query_to_format(options);
     return check_combination(options, &pending, error);
 }
 

@@ -79,6 +79,10 @@ caveat_list report_caveats(const struct report *report)
         vector_push(
             &caveats,
             must_strdup("in a window or in merged traces, the peak is taken at the highest chunk boundary"));
+    if (profile->peak_is_coarse)
+        vector_push(&caveats,
+                    must_strdup("with filters, this long a window's peak is taken from summaries and "
+                                "may be too low; --exact reads every chunk"));
     return caveats;
 }
 

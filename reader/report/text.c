@@ -147,7 +147,9 @@ static void put_totals(const struct page *page)
         return;
     start_total(page, COST_PEAK);
     fprintf(page->out, "after %s%s\n", human_duration(profile->start_us + profile->peak_us).text,
-            profile->peak_is_exact ? "" : ", at the highest chunk boundary");
+            profile->peak_is_coarse  ? ", or more at a time that only --exact finds"
+            : profile->peak_is_exact ? ""
+                                     : ", at the highest chunk boundary");
     start_total(page, COST_ALLOCATED);
     fprintf(page->out, "in %s allocation%s", human_count(allocations).text, plural(allocations));
     if (!estimates_interval(profile) && !profile_find_source(profile, profile->source)->is_from_kernel)

@@ -18,3 +18,13 @@ void chunk_part_read(struct chunk_part *part, struct cursor *chunk, uint64_t sou
         return;
     }
 }
+
+bool chunk_part_read_next(struct chunk_part *part, struct cursor *chunk, uint64_t *source)
+{
+    struct cursor ahead = *chunk;
+    *source = cursor_varint(&ahead);
+    if (ahead.failed || *source >= MAX_SOURCES)
+        return false;
+    chunk_part_read(part, chunk, *source);
+    return !chunk->failed;
+}

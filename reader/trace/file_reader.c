@@ -4,12 +4,14 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { INPUT_SIZE = 256 << 10, OUTPUT_STEP = 256 << 10 };
+enum { FIRST_READ_SIZE = 4 << 10, INPUT_SIZE = 256 << 10, OUTPUT_STEP = 256 << 10 };
 
 static bool refill(struct file_reader *reader)
 {
-    ssize_t size =
-        TEMP_FAILURE_RETRY(pread(reader->fd, (void *)reader->input.src, INPUT_SIZE, (off_t)reader->offset));
+    ssize_t size = TEMP_FAILURE_RETRY(
+        pread(reader->fd, (void *)reader->input.src, reader->read_size, (off_t)reader->offset));
+    // Little at first, since a part of the index may be small.
+    reader->read_size = MINIMUM(4 * reader->read_size, INPUT_SIZE);
     reader->read_error = size < 0 ? errno : 0;
     reader->input.size = size > 0 ? (size_t)size : 0;
     reader->input.pos = 0;
@@ -58,19 +60,26 @@ bool file_reader_next(struct file_reader *reader, uint64_t *type, struct cursor 
     return reader->state == FILE_SOUND;
 }
 
+void file_reader_seek(struct file_reader *reader, uint64_t offset)
+{
+    ZSTD_DCtx_reset(reader->decompressor, ZSTD_reset_session_only);
+    reader->offset = offset;
+    reader->input.pos = reader->input.size = 0;
+    reader->read_size = FIRST_READ_SIZE;
+    reader->records = (struct cursor){0};
+    reader->state = FILE_SOUND;
+}
+
 void file_reader_resume(struct file_reader *reader)
 {
-    if (reader->state != FILE_CUT)
-        return;
-    ZSTD_DCtx_reset(reader->decompressor, ZSTD_reset_session_only);
-    reader->offset = reader->frame_offset;
-    reader->input.pos = reader->input.size = 0;
-    reader->state = FILE_SOUND;
+    if (reader->state == FILE_CUT)
+        file_reader_seek(reader, reader->frame_offset);
 }
 
 bool file_reader_init(struct file_reader *reader, int fd, struct error *error)
 {
-    *reader = (struct file_reader){fd, ZSTD_createDCtx(), {must_calloc(INPUT_SIZE, 1)}};
+    *reader = (struct file_reader){
+        fd, ZSTD_createDCtx(), {must_calloc(INPUT_SIZE, 1)}, .read_size = FIRST_READ_SIZE};
     uint64_t type = 0;
     struct cursor header = {0};
     if (!reader->decompressor)
@@ -78,6 +87,7 @@ bool file_reader_init(struct file_reader *reader, int fd, struct error *error)
     bool has_record = file_reader_next(reader, &type, &header);
     struct cursor magic = cursor_counted(&header);
     reader->version = cursor_varint(&header);
+    reader->index_key = cursor_left(&header) ? cursor_varint(&header) : 0;
     if (reader->read_error)
         return fail(error, "%s; give a trace file that memattach wrote", strerror(reader->read_error));
     if (!has_record && reader->offset == 0 && reader->state == FILE_SOUND)

@@ -22,7 +22,8 @@ struct file_reader {
     uint64_t offset, frame_offset; // in the file: of the unread input, and of the current frame
     enum file_state state;
     int read_error;
-    uint64_t version;
+    uint64_t version, index_key; // the key is 0 in a trace that can have no index
+    size_t read_size;
 };
 
 // Reads the header, from the start of a seekable file. The error does not name the file. deinit must follow
@@ -32,6 +33,9 @@ void file_reader_deinit(struct file_reader *reader);
 
 // False at the end of what is sound. `payload` lasts until the next call.
 bool file_reader_next(struct file_reader *reader, uint64_t *type, struct cursor *payload);
+
+// Goes on with the frame at `offset`, whatever came before.
+void file_reader_seek(struct file_reader *reader, uint64_t offset);
 
 // For a file that may have grown: goes back to the start of a frame that was cut off.
 void file_reader_resume(struct file_reader *reader);

@@ -1,97 +1,75 @@
 #include "reader/trace/file_writer.h"
 
-#include "share/util/files.h"
-
 #include <errno.h>
-#include <string.h>
 
-enum { COMPRESSION_LEVEL = 1, MAX_QUEUED_BYTES = 512 << 20 };
+enum { MOST_QUEUED_BYTES = 512 << 20 };
 
-static void write_frame(struct file_writer *writer, const buffer *records)
+static void note_failure(struct file_writer *writer, int failure)
 {
-    if (writer->failure)
-        return;
-    size_t capacity = ZSTD_compressBound(records->count);
-    AUTO_FREE void *frame = must_reallocarray(NULL, capacity, 1);
-    size_t size = ZSTD_compress2(writer->compressor, frame, capacity, records->items, records->count);
-    off_t before = lseek(writer->fd, 0, SEEK_CUR);
-    if (ZSTD_isError(size) || records->count > TRACE_MAX_FRAME_SIZE) {
-        writer->failure = ENOMEM;
-    } else if (!write_fully(writer->fd, frame, size)) {
-        writer->failure = errno;
-        // Half a frame would make zstd reject the whole file. Where this fails, memreport still copes.
-        if (before > 0 && ftruncate(writer->fd, before) != 0)
-            return;
-    }
+    atomic_compare_exchange_strong(&writer->appender.failure, &(int){0}, failure);
 }
 
-static void *write_queue(void *argument)
+static void write_frame(struct file_writer *writer, struct cursor records, bool ends_leaf)
 {
-    struct file_writer *writer = argument;
-    pthread_mutex_lock(&writer->lock);
-    while (writer->queue.count || !writer->closing) {
-        if (!writer->queue.count) {
-            pthread_cond_wait(&writer->wake, &writer->lock);
-            continue;
-        }
-        buffer records = writer->queue.items[0];
-        vector_remove(&writer->queue, 0);
-        pthread_mutex_unlock(&writer->lock);
-        write_frame(writer, &records);
-        pthread_mutex_lock(&writer->lock);
-        writer->queued_bytes -= records.count;
-        vector_deinit(&records);
+    buffer frame = {0};
+    if (!file_writer_failure(writer) &&
+        !put_frame(&frame, writer->compressor, records.at, cursor_left(&records)))
+        note_failure(writer, ENOMEM);
+    uint64_t end_offset = appender_write(&writer->appender, &frame);
+    if (end_offset)
+        indexer_add_frame(&writer->indexer, &frame, ends_leaf ? end_offset : 0);
+    vector_deinit(&frame);
+}
+
+// As one frame, unless a leaf of the index ends among them.
+static void write_records(void *context, const struct job *job)
+{
+    struct file_writer *writer = context;
+    struct cursor unwritten = cursor_over(job->bytes.items, job->bytes.count), ahead = unwritten;
+    while (cursor_left(&ahead)) {
+        uint64_t type = cursor_varint(&ahead);
+        cursor_counted(&ahead);
+        bool ends_leaf = type == RECORD_CHUNK && ++writer->chunk_count % LEAF_CHUNKS == 0;
+        if (ends_leaf || !cursor_left(&ahead))
+            write_frame(writer, cursor_take(&unwritten, (size_t)(ahead.at - unwritten.at)), ends_leaf);
     }
-    pthread_mutex_unlock(&writer->lock);
-    return NULL;
 }
 
 int file_writer_init(struct file_writer *writer, int fd)
 {
-    *writer = (struct file_writer){fd, ZSTD_createCCtx(), .lock = PTHREAD_MUTEX_INITIALIZER,
-                                   .wake = PTHREAD_COND_INITIALIZER};
+    *writer =
+        (struct file_writer){{fd, PTHREAD_MUTEX_INITIALIZER}, {write_records, writer}, compressor_new()};
+    indexer_init(&writer->indexer, &writer->appender);
     if (!writer->compressor)
-        return ENOMEM;
-    ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
-    ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_checksumFlag, 1);
-    buffer payload = {0}, records = {0};
+        note_failure(writer, ENOMEM);
+    buffer payload = {0};
+    struct job header = {0};
     put_text(&payload, TRACE_MAGIC);
     put_varint(&payload, TRACE_VERSION);
-    put_record(&records, RECORD_HEADER, &payload);
-    write_frame(writer, &records);
+    put_varint(&payload, writer->indexer.key);
+    put_record(&header.bytes, RECORD_HEADER, &payload);
+    write_records(writer, &header);
     vector_deinit(&payload);
-    vector_deinit(&records);
-    if (!writer->failure)
-        writer->failure = pthread_create(&writer->thread, NULL, write_queue, writer);
-    writer->has_thread = !writer->failure;
-    return writer->failure;
+    vector_deinit(&header.bytes);
+    if (!file_writer_failure(writer))
+        note_failure(writer, work_queue_start(&writer->queue));
+    return file_writer_failure(writer);
 }
 
 int file_writer_deinit(struct file_writer *writer)
 {
-    pthread_mutex_lock(&writer->lock);
-    writer->closing = true;
-    pthread_cond_signal(&writer->wake);
-    pthread_mutex_unlock(&writer->lock);
-    if (writer->has_thread)
-        pthread_join(writer->thread, NULL);
-    vector_deinit(&writer->queue);
+    work_queue_finish(&writer->queue);
+    indexer_deinit(&writer->indexer);
     ZSTD_freeCCtx(writer->compressor);
-    return writer->failure;
+    return file_writer_failure(writer);
 }
 
 void file_writer_submit(struct file_writer *writer, buffer *records)
 {
-    pthread_mutex_lock(&writer->lock);
-    if (writer->queued_bytes > MAX_QUEUED_BYTES && !writer->failure)
-        writer->failure = ENOBUFS;
-    if (writer->failure || !records->count) {
+    if (writer->queue.bytes > MOST_QUEUED_BYTES)
+        note_failure(writer, ENOBUFS);
+    if (file_writer_failure(writer) || !records->count)
         vector_deinit(records);
-    } else {
-        writer->queued_bytes += records->count;
-        vector_push(&writer->queue, *records);
-        *records = (buffer){0};
-        pthread_cond_signal(&writer->wake);
-    }
-    pthread_mutex_unlock(&writer->lock);
+    else
+        work_queue_add(&writer->queue, records, 0);
 }

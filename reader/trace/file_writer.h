@@ -2,22 +2,16 @@
 // own, so that a slow disk never holds up the pipe. Any thread may submit.
 #pragma once
 
-#include "reader/trace/buffer.h"
+#include "reader/trace/indexer.h"
 
-#include <pthread.h>
-#include <stdatomic.h>
-#include <zstd.h>
-
+// Refers to itself: do not move it.
 struct file_writer {
-    int fd;
+    struct appender appender;
+    struct work_queue queue;
+    // The queue's thread's.
     ZSTD_CCtx *compressor;
-    pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
-    VECTOR(buffer) queue;
-    size_t queued_bytes;
-    bool has_thread, closing;
-    _Atomic int failure; // an errno; nothing more is written after one
+    struct indexer indexer;
+    uint64_t chunk_count;
 };
 
 // Has written the header when it returns. 0 or an errno; deinit must follow either way.
@@ -27,3 +21,9 @@ int file_writer_deinit(struct file_writer *writer);
 
 // Takes the records, and leaves the buffer empty.
 void file_writer_submit(struct file_writer *writer, buffer *records);
+
+// An errno, or 0. Nothing more is written after one.
+static inline int file_writer_failure(const struct file_writer *writer)
+{
+    return writer->appender.failure;
+}

@@ -13,6 +13,8 @@ enum { TRACE_VERSION = 1 };
 
 // Limits that let a reader refuse a damaged or hostile file before it allocates.
 enum { TRACE_MAX_FRAME_SIZE = 1 << 30, TRACE_MAX_ITEMS = 1 << 28 };
+// Far beyond any recording, and far enough from overflow for sums of times.
+#define TRACE_LATEST_US ((uint64_t)1 << 56)
 
 enum record_type {
     RECORD_HEADER = 1,
@@ -29,6 +31,12 @@ enum record_type {
     RECORD_MARK,
     RECORD_NOTE,
     RECORD_SNAPSHOT,
+    // Only in the index.
+    RECORD_LEAF,
+    RECORD_DEFINITIONS,
+    RECORD_COURSE,
+    RECORD_ELDERS,
+    RECORD_SUMMARY,
 };
 
 // These frames and stacks exist without being defined. The first stack has no frame.

@@ -4,6 +4,9 @@
 #include "reader/trace/buffer.h"
 #include "share/util/cursor.h"
 
+#include <endian.h>
+#include <string.h>
+
 struct table_reader {
     uint64_t rows_left;
     struct cursor columns[TABLE_MAX_COLUMNS];
@@ -30,17 +33,37 @@ static inline struct table_reader table_read(struct cursor *cursor)
     return table;
 }
 
+// The lengths of numbers vary at random, so that a loop over their bytes would mostly be mispredicted.
+ALWAYS_INLINE uint64_t table_next_value(struct table_reader *table, struct cursor *column)
+{
+    uint64_t word, ends = 0;
+    if (likely(cursor_left(column) >= sizeof word)) {
+        memcpy(&word, column->at, sizeof word);
+        word = le64toh(word);
+        ends = ~word & 0x8080808080808080;
+    }
+    if (unlikely(!ends)) {
+        word = cursor_varint(column);
+        if (column->failed)
+            cursor_fail(table->whole);
+        return word;
+    }
+    column->at += __builtin_ctzll(ends) / 8 + 1;
+    word &= (ends ^ (ends - 1)) & 0x7f7f7f7f7f7f7f7f;
+    word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
+    word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
+    return (word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4;
+}
+
 // False after the last row, or at a damaged one.
-static inline bool table_next_row(struct table_reader *table, uint64_t *values, unsigned column_count)
+ALWAYS_INLINE bool table_next_row(struct table_reader *table, uint64_t *values, unsigned column_count)
 {
     if (!table->rows_left || table->whole->failed)
         return false;
     table->rows_left--;
-    for (unsigned i = 0; i < column_count; i++) {
-        values[i] = table->present >> i & 1 ? cursor_varint(&table->columns[i]) : 0;
-        if (table->columns[i].failed)
-            cursor_fail(table->whole);
-    }
+#pragma GCC unroll 12
+    for (unsigned i = 0; i < column_count; i++)
+        values[i] = table->present >> i & 1 ? table_next_value(table, &table->columns[i]) : 0;
     return !table->whole->failed;
 }
 

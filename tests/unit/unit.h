@@ -2,7 +2,7 @@
 #pragma once
 
 #include "share/util/compiler.h"
-#include "share/util/hash.h"
+#include "tests/unit/random.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -16,12 +16,3 @@
 #pragma pop_macro("fail")
 
 #define UNIT_TEST(name) static void name(void **state __attribute__((unused)))
-
-struct random {
-    uint64_t state;
-};
-
-static inline uint64_t random_below(struct random *random, uint64_t limit)
-{
-    return hash_pair(hash_pair(++random->state, 0), 0) % limit;
-}

@@ -1,0 +1,25 @@
+// Compresses records into zstd frames, and appends whole frames to a trace. Threads may share an appender,
+// each with a compressor of its own.
+#pragma once
+
+#include "reader/trace/buffer.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <zstd.h>
+
+struct appender {
+    int fd;
+    pthread_mutex_t lock;
+    uint64_t size; // of the file
+    _Atomic int failure; // an errno; nothing more is written after one
+};
+
+// NULL if memory has run out.
+ZSTD_CCtx *compressor_new(void);
+
+// Appends the records to `out` as one frame. False if they are too many, or memory has run out.
+bool put_frame(buffer *out, ZSTD_CCtx *compressor, const void *records, size_t size);
+
+// Returns the file's size after them, or 0 after a failure.
+uint64_t appender_write(struct appender *appender, const buffer *frames);
