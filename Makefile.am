@@ -55,10 +55,11 @@ memattach_LDADD = $(ATTACH_LIBS)
 
 libreader_a_SOURCES = \
 	reader/analysis/account.c reader/analysis/account.h reader/analysis/call_tree.c \
-	reader/analysis/call_tree.h reader/analysis/chunks.c reader/analysis/costs.h \
-	reader/analysis/course.c reader/analysis/course.h reader/analysis/definitions.c \
-	reader/analysis/estimates.c reader/analysis/estimates.h reader/analysis/groups.c \
-	reader/analysis/groups.h reader/analysis/input.h reader/analysis/outline.c reader/analysis/outline.h \
+	reader/analysis/call_tree.h reader/analysis/changes.h reader/analysis/chunks.c \
+	reader/analysis/costs.h reader/analysis/course.c reader/analysis/course.h \
+	reader/analysis/definitions.c reader/analysis/estimates.c reader/analysis/estimates.h \
+	reader/analysis/groups.c reader/analysis/groups.h reader/analysis/input.c reader/analysis/input.h \
+	reader/analysis/locations.c reader/analysis/outline.c reader/analysis/outline.h \
 	reader/analysis/patterns.c reader/analysis/patterns.h reader/analysis/player.c \
 	reader/analysis/player.h reader/analysis/profile.c reader/analysis/profile.h reader/analysis/query.h \
 	reader/analysis/route.c reader/analysis/route.h reader/analysis/rows.c reader/analysis/rows.h \
@@ -95,16 +96,16 @@ libreader_a_SOURCES = \
 	reader/record/origins.c reader/record/origins.h reader/record/pagemap.h reader/record/pools.c \
 	reader/record/pools.h reader/record/readings.c reader/record/readings.h reader/record/recorder.c \
 	reader/record/recorder.h reader/record/scribe.c reader/record/scribe.h reader/record/survey.c \
-	reader/record/survey.h reader/record/surveyor.c reader/record/surveyor.h reader/report/folded.c \
-	reader/report/html.c reader/report/html_cells.c reader/report/html_cells.h reader/report/html_json.c \
-	reader/report/html_json.h reader/report/html_source.c reader/report/html_source.h \
-	reader/report/html_trees.c reader/report/html_trees.h reader/report/json.c reader/report/lines.c \
-	reader/report/massif.c reader/report/options.c reader/report/options.h reader/report/page.c \
-	reader/report/page.h reader/report/pprof.c reader/report/report.c reader/report/report.h \
-	reader/report/snapshot.c reader/report/snapshot.h reader/report/snapshot_json.c \
-	reader/report/snapshot_summary.c reader/report/snapshot_summary.h reader/report/style.c \
-	reader/report/style.h reader/report/svg.c reader/report/text.c reader/report/text_account.c \
-	reader/report/text_sites.c reader/report/text_tree.c \
+	reader/record/survey.h reader/record/surveyor.c reader/record/surveyor.h reader/report/caveats.c \
+	reader/report/folded.c reader/report/html.c reader/report/html_cells.c reader/report/html_cells.h \
+	reader/report/html_json.c reader/report/html_json.h reader/report/html_source.c \
+	reader/report/html_source.h reader/report/html_trees.c reader/report/html_trees.h \
+	reader/report/json.c reader/report/lines.c reader/report/massif.c reader/report/options.c \
+	reader/report/options.h reader/report/page.c reader/report/page.h reader/report/pprof.c \
+	reader/report/report.c reader/report/report.h reader/report/snapshot.c reader/report/snapshot.h \
+	reader/report/snapshot_json.c reader/report/snapshot_summary.c reader/report/snapshot_summary.h \
+	reader/report/style.c reader/report/style.h reader/report/svg.c reader/report/text.c \
+	reader/report/text_account.c reader/report/text_sites.c reader/report/text_tree.c \
 	reader/symbols/afterwards.c reader/symbols/afterwards.h reader/symbols/client.c \
 	reader/symbols/client.h reader/symbols/debug_info.c reader/symbols/debug_info.h \
 	reader/symbols/elf_file.c reader/symbols/elf_file.h reader/symbols/exports.c \

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "reader/analysis/account.h"
+#include "reader/analysis/changes.h"
 #include "reader/analysis/costs.h"
 #include "reader/analysis/query.h"
 #include "reader/analysis/timeline.h"
@@ -33,12 +34,6 @@ struct frame {
 
 struct stack {
     uint32_t parent, frame; // a parent's id is lower than its child's
-};
-
-// How much live bytes changed up to each of the profile's sample times.
-enum { MAX_SAMPLES = 64 };
-struct changes {
-    uint64_t bytes[MAX_SAMPLES];
 };
 
 // A stack that allocated.

@@ -72,12 +72,8 @@ ALWAYS_INLINE void add_change(struct adder *adder, const struct player *player, 
 
 static void add_to_curve(const struct adder *adder, const struct birth *birth)
 {
-    if (!birth->change || adder->is_base)
-        return;
-    struct allocating_stack *allocating = &adder->profile->allocating.items[birth->owner];
-    if (!allocating->changes)
-        allocating->changes = must_calloc(1, sizeof *allocating->changes);
-    allocating->changes->bytes[adder->part] += birth->change;
+    if (birth->change && !adder->is_base)
+        changes_add_at(&adder->profile->allocating.items[birth->owner].changes, adder->part, birth->change);
 }
 
 static void prefetch_stack(const struct adder *adder, size_t row)

@@ -19,10 +19,7 @@ void tallies_add(struct tallies *tallies, uint32_t id, const struct profile *pro
     if (profile->allocating.items[tally->member].is_base)
         tally->member = (uint32_t)(stack - profile->allocating.items);
     costs_add(stack->is_base ? &tally->base : &tally->costs, &stack->costs);
-    if (stack->changes && !tally->changes)
-        tally->changes = must_calloc(1, sizeof *tally->changes);
-    for (size_t i = 0; stack->changes && i < profile->sample_count; i++)
-        tally->changes->bytes[i] += stack->changes->bytes[i];
+    changes_add(&tally->changes, stack->changes, profile->sample_count);
 }
 
 static int compare_ranks(const void *first, const void *second)

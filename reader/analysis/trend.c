@@ -7,9 +7,9 @@ const char *const trend_names[TREND_KINDS] = {"growing", "levelled", "churning",
 
 enum { RISE_LEVELS = 8, FEWEST_STEPS = 3 };
 
-struct samples samples_of(const struct profile *profile, const struct changes *changes)
+struct samples samples_at(const uint64_t *times_us, size_t count, const struct changes *changes)
 {
-    struct samples samples = {profile->sample_count, profile->sample_times};
+    struct samples samples = {count, times_us};
     for (size_t i = 0; changes && i < samples.count; i++)
         samples.bytes[i] = (i ? samples.bytes[i - 1] : 0) + changes->bytes[i];
     return samples;

@@ -22,6 +22,11 @@ struct samples {
 };
 
 // `changes` may be NULL.
-struct samples samples_of(const struct profile *profile, const struct changes *changes);
+struct samples samples_at(const uint64_t *times_us, size_t count, const struct changes *changes);
+
+static inline struct samples samples_of(const struct profile *profile, const struct changes *changes)
+{
+    return samples_at(profile->sample_times, profile->sample_count, changes);
+}
 
 struct trend trend_of(const struct samples *samples, const struct costs *costs);

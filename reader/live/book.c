@@ -65,10 +65,8 @@ void book_enter(struct book *book, uint32_t source, uint32_t owner, struct live_
     if (change.live_bytes || change.allocations)
         vector_push(&book->recent,
                     (struct recent_entry){owner, book->duration_us, change.live_bytes, change.allocations});
-    if (change.live_bytes && !account->changes)
-        account->changes = must_calloc(1, sizeof *account->changes);
     if (change.live_bytes)
-        account->changes->bytes[book->sample_count - 1] += change.live_bytes;
+        changes_add_at(&account->changes, book->sample_count - 1, change.live_bytes);
 }
 
 static void forget_old_entries(struct book *book)

@@ -74,10 +74,7 @@ static void sum_by_site(struct survey *survey, const struct feed *feed, const st
         struct survey_row *row =
             row_for(&survey->rows, &indexes, FRAME_NONE, survey->site_of_owner.items[owner], owner);
         live_sums_add(&row->sums, &account->sums);
-        if (account->changes && !row->changes)
-            row->changes = must_calloc(1, sizeof *row->changes);
-        for (size_t i = 0; account->changes && i < book->sample_count; i++)
-            row->changes->bytes[i] += account->changes->bytes[i];
+        changes_add(&row->changes, account->changes, book->sample_count);
     }
     id_map_deinit(&indexes);
     sort_rows(&survey->rows, request->order);
@@ -144,10 +141,7 @@ const struct survey_row *survey_find(const struct survey *survey, uint32_t owner
 
 struct samples survey_samples(const struct book *book, const struct survey_row *row)
 {
-    struct samples samples = {book->sample_count, book->sample_times};
-    for (size_t i = 0; row->changes && i < samples.count; i++)
-        samples.bytes[i] = (i ? samples.bytes[i - 1] : 0) + row->changes->bytes[i];
-    return samples;
+    return samples_at(book->sample_times, book->sample_count, row->changes);
 }
 
 struct trend survey_trend(const struct book *book, const struct survey_row *row)

@@ -6,7 +6,7 @@
 // They keep a file under 10 MB. The source that the page opens with gets the first.
 enum { MOST_NODES = 50000, MOST_NODES_OF_OTHERS = 20000 };
 
-// automake does not see these dependencies; parts/views.am states them.
+// automake does not see these dependencies; Makefile.am states them.
 #define PAGE_FILE(name) ".incbin \"" SOURCEDIR "/share/html/" name "\"\n"
 // clang-format off
 __asm__(".pushsection .rodata\n"

@@ -25,7 +25,6 @@ static const char help[] =
     "      --suppressions FILE   known leaks, as lines of leak:PATTERN\n"
     "      --no-default-suppressions   also show what libc takes once and keeps\n"
     "      --fail-over SIZE      exit with 1 if the cost is higher: 10M, 1.5 GiB\n"
-    "      --exact               read every chunk of a long trace, and not its summaries\n"
     "How to show it\n"
     "      --format FORMAT       text (default), json, folded, svg, html, pprof, massif or lines\n"
     "  -o, --output FILE         write there; the format is guessed from the name\n"
@@ -36,6 +35,10 @@ static const char help[] =
     "      --leak-only           nothing but the leaks\n"
     "      --interpreter-frames  show an interpreter's own frames between a script's\n"
     "      --follow              a live view of traces that are growing\n"
+    "How much of a long trace to read\n"
+    "      --budget SIZE         beyond this, read summaries: the same figures, coarser trends (default "
+    "48M)\n"
+    "      --exact               read every chunk, for the highest peak in a window with filters\n"
     "Where to find symbols that a trace lacks, besides DEBUGINFOD_URLS\n"
     "      --debug-dir DIR       a folder of debug files or unstripped builds\n"
     "      --sysroot DIR         a copy of the recorded machine's files\n"
@@ -71,6 +74,7 @@ enum option_code {
     OPTION_SUPPRESSIONS,
     OPTION_NO_DEFAULT_SUPPRESSIONS,
     OPTION_FAIL_OVER,
+    OPTION_BUDGET,
     OPTION_EXACT,
     OPTION_FORMAT,
     OPTION_TOP,
@@ -106,6 +110,7 @@ static const struct option long_options[] = {
     VALUE("suppressions", OPTION_SUPPRESSIONS),
     FLAG("no-default-suppressions", OPTION_NO_DEFAULT_SUPPRESSIONS),
     VALUE("fail-over", OPTION_FAIL_OVER),
+    VALUE("budget", OPTION_BUDGET),
     FLAG("exact", OPTION_EXACT),
     VALUE("format", OPTION_FORMAT),
     VALUE("output", 'o'),
@@ -236,6 +241,9 @@ static bool take_option(struct report_options *options, struct pending *pending,
         return options->query.keeps_interpreter_frames = true;
     case OPTION_FOLLOW:
         return options->follow = true;
+    case OPTION_BUDGET:
+        return (parse_size(optarg, 1024, &options->query.budget) && options->query.budget) ||
+               fail(error, "--budget takes a size above 0, such as 500M, not '%s'", optarg);
     case OPTION_EXACT:
         return options->query.reads_every_chunk = true;
     case OPTION_TREE:
@@ -305,14 +313,13 @@ static bool check_combination(struct report_options *options, const struct pendi
 
 static void suit_query_to_format(struct report_options *options)
 {
-    enum { BUDGETS_FOR_A_PAGE = 4 };
     struct query *query = &options->query;
     query->wants_releases = options->format->write == report_lines;
     query->is_about_peak = options->report.cost == COST_PEAK || options->format->write == report_massif;
     query->wants_steps = options->format->write == report_html;
     // A page's ranges end at steps, and the long steps of several traces do not end together.
-    if (query->wants_steps)
-        query->budget = query->files.count > 1 ? UNLIMITED_BUDGET : BUDGETS_FOR_A_PAGE * DEFAULT_BUDGET;
+    if (query->wants_steps && query->files.count > 1)
+        query->budget = UNLIMITED_BUDGET;
 }
 
 bool report_options_init(struct report_options *options, int count, char **arguments, struct error *error)

@@ -5,8 +5,8 @@ import harness
 class Fuzzers(harness.Test):
     def check(self, target):
         harness.need("clang")
-        # Each run of these two is a whole snapshot.
-        limits = ["-runs=10000", *(["-max_total_time=5"] if target in ("core", "heap") else [])]
+        # Each run of these is a whole snapshot, or a long trace.
+        limits = ["-runs=10000", *(["-max_total_time=5"] if target in ("core", "heap", "index") else [])]
         done = harness.run(harness.TESTS / "fuzz/run", harness.BUILD, target, "-seed=1", *limits, timeout=600)
         self.assertEqual(done.returncode, 0, done.stderr[-4000:])
         self.assertRegex(done.stderr, r"Done \d+ runs")
