@@ -2,7 +2,7 @@
 
 enum {
     // A trend needs some samples, whatever they cost.
-    FEWEST_SUMMARIES = 8,
+    FEWEST_SUMMARIES = 6,
     // What it takes to read a frame at all, as if in bytes.
     FRAME_COST = 256,
 };

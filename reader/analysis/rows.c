@@ -1,7 +1,7 @@
 #include "reader/analysis/rows.h"
 
 // How many rows ahead memory is asked for, since a chunk's origins come in no order.
-enum { LOOKAHEAD = 8 };
+enum { LOOKAHEAD = 12 };
 
 void adder_deinit(struct adder *adder)
 {
@@ -20,7 +20,8 @@ void adder_read(struct adder *adder, const struct player *player, struct cursor 
             cursor_fail(parts);
             break;
         }
-        vector_push(&adder->births, (struct birth){input->origins.items[entry->origin].owner});
+        const struct origin *origin = &input->origins.items[entry->origin];
+        vector_push(&adder->births, (struct birth){origin->owner, origin->size_class, origin->is_realloc});
     }
     adder->births.count = parts->failed ? 0 : adder->births.count;
 }
@@ -76,7 +77,7 @@ static void add_to_curve(const struct adder *adder, const struct birth *birth)
         changes_add_at(&adder->profile->allocating.items[birth->owner].changes, adder->part, birth->change);
 }
 
-static void prefetch_stack(const struct adder *adder, size_t row)
+ALWAYS_INLINE void prefetch_stack(const struct adder *adder, size_t row)
 {
     enum { CACHE_LINE = 64 };
     if (row >= adder->births.count || adder->births.items[row].owner == ID_NONE)
@@ -86,30 +87,27 @@ static void prefetch_stack(const struct adder *adder, size_t row)
         machine_prefetch(stack + at);
 }
 
-static void add_births(struct adder *adder, const struct player *player, struct batch batch)
+ALWAYS_INLINE void add_birth(struct adder *adder, const struct player *player, struct batch batch, size_t row)
 {
-    for (size_t row = 0; row < adder->births.count; row++) {
-        const struct birth_entry *entry = &adder->rows.births.items[row];
-        const struct origin *origin = &player->input->origins.items[entry->origin];
-        struct birth *birth = &adder->births.items[row];
-        uint64_t count = entry->count, bytes = entry->bytes;
-        prefetch_stack(adder, row + LOOKAHEAD);
-        if (birth->owner == ID_NONE)
-            continue;
-        add_change(adder, player, birth, batch.first_chunk,
-                   (struct costs){
-                       {[COST_LEAKED] = bytes,
-                        [COST_ALLOCATIONS] = count,
-                        [COST_ALLOCATED] = bytes,
-                        [COST_PEAK] = batch.has_peak ? bytes - entry->since_peak : 0},
-                       .leaked_blocks = count,
-                       .size_classes = (uint64_t)(count != 0) << origin->size_class,
-                       .last_allocation_us = count ? adder->step_end_us - adder->profile->start_us : 0,
-                   });
-        if (origin->is_realloc && !adder->observer) {
-            adder->profile->allocating.items[birth->owner].reallocations += count;
-            adder->profile->allocating.items[birth->owner].reallocated_bytes += bytes;
-        }
+    const struct birth_entry *entry = &adder->rows.births.items[row];
+    struct birth *birth = &adder->births.items[row];
+    uint64_t count = entry->count, bytes = entry->bytes;
+    prefetch_stack(adder, row + LOOKAHEAD);
+    if (birth->owner == ID_NONE || batch.first_chunk - player->first_counted >= player->counted)
+        return;
+    add_change(adder, player, birth, batch.first_chunk,
+               (struct costs){
+                   {[COST_LEAKED] = bytes,
+                    [COST_ALLOCATIONS] = count,
+                    [COST_ALLOCATED] = bytes,
+                    [COST_PEAK] = batch.has_peak ? bytes - entry->since_peak : 0},
+                   .leaked_blocks = count,
+                   .size_classes = (uint64_t)(count != 0) << birth->size_class,
+                   .last_allocation_us = count ? adder->step_end_us - adder->profile->start_us : 0,
+               });
+    if (birth->is_realloc && !adder->observer) {
+        adder->profile->allocating.items[birth->owner].reallocations += count;
+        adder->profile->allocating.items[birth->owner].reallocated_bytes += bytes;
     }
 }
 
@@ -178,19 +176,41 @@ ALWAYS_INLINE bool next_death(struct adder *adder, const struct player *player, 
     return false;
 }
 
+static void add_to_curves(struct adder *adder)
+{
+    const struct allocating_stack *stacks = adder->profile->allocating.items;
+    struct birth *births = adder->births.items;
+    size_t count = 0;
+    for (size_t row = 0; row < adder->births.count; row++) {
+        births[count] = births[row];
+        count += births[row].change != 0;
+    }
+    for (size_t row = 0; row < count; row++) {
+        if (row + (size_t)2 * LOOKAHEAD < count)
+            machine_prefetch(&stacks[births[row + (size_t)2 * LOOKAHEAD].owner].changes);
+        const struct changes *ahead =
+            row + LOOKAHEAD < count ? stacks[births[row + LOOKAHEAD].owner].changes : NULL;
+        if (ahead)
+            machine_prefetch(&ahead->bytes[adder->part]);
+        add_to_curve(adder, &births[row]);
+    }
+}
+
 void adder_add_batch(struct adder *adder, const struct player *player, struct batch batch)
 {
     uint64_t oldest_age = batch.first_chunk / batch.length;
-    if (batch.first_chunk - player->first_counted < player->counted)
-        add_births(adder, player, batch);
+    size_t row = 0;
+    // Births keep pace with the deaths, so that each stack is fetched once.
     for (struct death_entry death; next_death(adder, player, oldest_age, &death);) {
         uint64_t born = batch.first_chunk - death.age * batch.length;
-        prefetch_stack(adder, death.birth + LOOKAHEAD);
+        for (; row <= death.birth; row++)
+            add_birth(adder, player, batch, row);
         if (born >= player->elders_end)
             add_death(adder, player, &adder->births.items[death.birth], &death, born, batch.has_peak);
     }
-    vector_for_each(birth, &adder->births)
-        add_to_curve(adder, birth);
+    for (; row < adder->births.count; row++)
+        add_birth(adder, player, batch, row);
+    add_to_curves(adder);
 }
 
 uint64_t adder_add_elders(struct adder *adder, struct player *player)

@@ -12,6 +12,8 @@ struct batch {
 // A row of the current batch's births, which its deaths refer to.
 struct birth {
     uint32_t owner;
+    uint8_t size_class;
+    bool is_realloc;
     uint64_t change;
 };
 
@@ -34,7 +36,7 @@ struct adder {
 
 void adder_deinit(struct adder *adder);
 
-// `parts` stands after any readings, and fails if they are damaged. The rows stay until the next are read.
+// `parts` stands after any readings, and fails if they are damaged. They can be added once.
 void adder_read(struct adder *adder, const struct player *player, struct cursor *parts);
 void adder_add_batch(struct adder *adder, const struct player *player, struct batch batch);
 

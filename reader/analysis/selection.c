@@ -6,6 +6,7 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <sys/mman.h>
 
 static bool is_thread(const char *word, const struct thread_name *thread, const struct profile *profile)
 {
@@ -100,6 +101,19 @@ static void put_groups_first(struct input *input, struct profile *profile)
     id_map_deinit(&known);
 }
 
+// Every row of every chunk touches one of these, in no order, so they get huge pages.
+static void make_room_for_owners(const struct input *inputs, size_t count, struct profile *profile)
+{
+    size_t most = 0;
+    for (const struct input *input = inputs; input < inputs + count; input++)
+        most += input->origins.count;
+    vector_reserve(&profile->allocating, most);
+    char *start = (char *)profile->allocating.items;
+    size_t size = most * sizeof *profile->allocating.items, gap = -(uintptr_t)start % MACHINE_HUGE_PAGE_SIZE;
+    if (size > gap)
+        madvise(start + gap, ROUND_DOWN(size - gap, MACHINE_HUGE_PAGE_SIZE), MADV_HUGEPAGE);
+}
+
 // Gives each origin that passes the filters the allocating stack that its blocks are counted to.
 static void assign_owners(struct input *inputs, const struct query *query, struct profile *profile)
 {
@@ -140,6 +154,7 @@ bool selection_choose_blocks(struct input *inputs, const struct query *query, st
         return false;
     for (size_t i = 0; i < query->files.count; i++)
         put_groups_first(&inputs[i], profile);
+    make_room_for_owners(inputs, query->files.count, profile);
     assign_owners(inputs, query, profile);
     return true;
 }
