@@ -21,7 +21,8 @@ void adder_read(struct adder *adder, const struct player *player, struct cursor 
             break;
         }
         const struct origin *origin = &input->origins.items[entry->origin];
-        vector_push(&adder->births, (struct birth){origin->owner, origin->size_class, origin->is_realloc});
+        vector_push(&adder->births,
+                    (struct owned_row){origin->owner, origin->size_class, origin->is_realloc});
     }
     adder->births.count = parts->failed ? 0 : adder->births.count;
 }
@@ -58,7 +59,7 @@ static void observe(const struct adder *adder, const struct player *player, uint
                                                    player->end_us, &change});
 }
 
-ALWAYS_INLINE void add_change(struct adder *adder, const struct player *player, struct birth *birth,
+ALWAYS_INLINE void add_change(struct adder *adder, const struct player *player, struct owned_row *birth,
                               uint64_t born, struct costs change)
 {
     if (unlikely(adder->observer)) {
@@ -71,7 +72,7 @@ ALWAYS_INLINE void add_change(struct adder *adder, const struct player *player, 
     birth->change += change.of[COST_LEAKED];
 }
 
-static void add_to_curve(const struct adder *adder, const struct birth *birth)
+static void add_to_curve(const struct adder *adder, const struct owned_row *birth)
 {
     if (birth->change && !adder->is_base)
         changes_add_at(&adder->profile->allocating.items[birth->owner].changes, adder->part, birth->change);
@@ -90,7 +91,7 @@ ALWAYS_INLINE void prefetch_stack(const struct adder *adder, size_t row)
 ALWAYS_INLINE void add_birth(struct adder *adder, const struct player *player, struct batch batch, size_t row)
 {
     const struct birth_entry *entry = &adder->rows.births.items[row];
-    struct birth *birth = &adder->births.items[row];
+    struct owned_row *birth = &adder->births.items[row];
     uint64_t count = entry->count, bytes = entry->bytes;
     prefetch_stack(adder, row + LOOKAHEAD);
     if (birth->owner == ID_NONE || batch.first_chunk - player->first_counted >= player->counted)
@@ -129,7 +130,7 @@ static bool is_freed(const struct death_entry *death)
     return death->manner != MANNER_EXEC && !manner_is_lost(death->manner);
 }
 
-ALWAYS_INLINE void add_death(struct adder *adder, const struct player *player, struct birth *birth,
+ALWAYS_INLINE void add_death(struct adder *adder, const struct player *player, struct owned_row *birth,
                              const struct death_entry *death, uint64_t born, bool has_peak)
 {
     if (birth->owner == ID_NONE)
@@ -179,7 +180,7 @@ ALWAYS_INLINE bool next_death(struct adder *adder, const struct player *player, 
 static void add_to_curves(struct adder *adder)
 {
     const struct allocating_stack *stacks = adder->profile->allocating.items;
-    struct birth *births = adder->births.items;
+    struct owned_row *births = adder->births.items;
     size_t count = 0;
     for (size_t row = 0; row < adder->births.count; row++) {
         births[count] = births[row];
@@ -226,7 +227,7 @@ uint64_t adder_add_elders(struct adder *adder, struct player *player)
         uint64_t born = player->index - death.age;
         if (born >= player->elders_end)
             continue;
-        struct birth birth = {input->origins.items[death.birth].owner};
+        struct owned_row birth = {input->origins.items[death.birth].owner};
         older_bytes += born < player->first_counted && !manner_is_lost(death.manner) ? death.bytes : 0;
         add_death(adder, player, &birth, &death, born, false);
         add_to_curve(adder, &birth);

@@ -10,7 +10,7 @@ struct batch {
 };
 
 // A row of the current batch's births, which its deaths refer to.
-struct birth {
+struct owned_row {
     uint32_t owner;
     uint8_t size_class;
     bool is_realloc;
@@ -30,7 +30,7 @@ struct adder {
     uint64_t live_bytes, peak_bytes; // of the rows so far
     uint32_t peak_number;
     struct chunk_part rows;
-    VECTOR(struct birth) births;
+    VECTOR(struct owned_row) births;
     struct id_map release_ids;
 };
 

@@ -1,4 +1,4 @@
-// Writes the trace of a made-up busy server, through the reader's own ledger, writer and indexer.
+// Writes the trace of a made-up busy server, through the reader's own sums, writer and indexer.
 // Prints what it did, for long_trace.py to check the reports against.
 //
 // Four times a second, about 2,000 calls come from 100,000 stacks by Zipf's law, each on one of two threads.
@@ -30,13 +30,18 @@ enum {
     RANKS = 1 << 20,
 };
 
+struct held_block {
+    uint32_t origin, size;
+    uint64_t born_us;
+};
+
 struct server {
     struct events events;
     struct readings readings;
     struct file_writer writer;
     uint32_t origins[STACKS][THREADS_PER_STACK]; // + 1
     uint32_t stack_of_rank[RANKS];
-    VECTOR(struct block) due[LONGEST_LIFE + 1]; // the blocks to be freed, by chunk
+    VECTOR(struct held_block) due[LONGEST_LIFE + 1]; // the blocks to be freed, by chunk
     uint64_t random, frees, leaked_by_leak, active_origins;
 };
 
@@ -73,7 +78,7 @@ static uint64_t longest_life(uint64_t stack)
     return kind < 70 ? 0 : kind < 90 ? 4 : kind < 97 ? CHUNKS_PER_HOUR / 12 : LONGEST_LIFE;
 }
 
-// The ledger is told of blocks that the server keeps track of itself, which takes a fraction of the time.
+// The server keeps track of its blocks itself, which takes a fraction of the ledger's time.
 static void call(struct server *server, uint64_t dice, uint64_t number, uint64_t chunk, uint64_t now_us)
 {
     struct events *events = &server->events;
@@ -86,16 +91,15 @@ static void call(struct server *server, uint64_t dice, uint64_t number, uint64_t
                                     &(struct origin_facts){define_stack(&events->catalogue, STACKS + number),
                                                            (number + side) % THREADS, size_class_of(size)});
     uint32_t origin = *known - 1;
-    struct block blocks = {
-        .size = count * size, .born_us = now_us, .origin_low = (uint16_t)origin, .origin_high = origin >> 16};
-    ledger_count_birth(&events->ledger, origin, count, count * size, now_us);
+    sums_add_birth(&events->ledger.sums, origin, count, count * size, now_us);
     if (number == LEAKING_STACK) {
         server->leaked_by_leak += size;
     } else if (life) {
-        vector_push(&server->due[(chunk + 1 + (dice >> 36) % life) % LENGTH(server->due)], blocks);
+        vector_push(&server->due[(chunk + 1 + (dice >> 36) % life) % LENGTH(server->due)],
+                    (struct held_block){origin, (uint32_t)size, now_us});
     } else {
-        ledger_count_death(&events->ledger, &blocks, count,
-                           (struct release){now_us + (dice >> 60), .temporary = true});
+        sums_add_death(&events->ledger.sums, origin, count, count * size, now_us,
+                       (struct release){now_us + (dice >> 60), .temporary = true});
         server->frees += count;
     }
 }
@@ -103,7 +107,7 @@ static void call(struct server *server, uint64_t dice, uint64_t number, uint64_t
 static void serve(struct server *server, uint64_t chunk)
 {
     enum { STEP_US = CHUNK_US / MOST_CALLS - 1 };
-    struct ledger *ledger = &server->events.ledger;
+    struct sums *sums = &server->events.ledger.sums;
     __typeof__(*server->due) *due = &server->due[chunk % LENGTH(server->due)];
     size_t calls = (size_t)(MEAN_CALLS * (1 - cos((double)chunk / CHUNKS_PER_HOUR / 24 * 2 * M_PI) / 4));
     uint64_t dice[MOST_CALLS];
@@ -116,7 +120,8 @@ static void serve(struct server *server, uint64_t chunk)
     for (size_t i = 0; i < calls || i < due->count; i++) {
         uint64_t now_us = server->events.now_us + MINIMUM(i, MOST_CALLS) * STEP_US;
         if (i < due->count)
-            ledger_count_death(ledger, &due->items[i], 1, (struct release){now_us});
+            sums_add_death(sums, due->items[i].origin, 1, due->items[i].size, due->items[i].born_us,
+                           (struct release){now_us});
         if (i < calls)
             call(server, dice[i], stacks[i], chunk, now_us);
     }
@@ -126,7 +131,7 @@ static void serve(struct server *server, uint64_t chunk)
 
 static void take_readings(struct server *server, uint64_t chunk)
 {
-    uint64_t live = server->events.ledger.live_bytes, heap = ROUND_UP(live + live / 8, 4096);
+    uint64_t live = server->events.ledger.sums.live_bytes, heap = ROUND_UP(live + live / 8, 4096);
     uint64_t account[ACCOUNT_PARTS] = {heap + (40 << 20), live, heap, [ACCOUNT_FILES] = 40 << 20};
     readings_set(&server->readings, READING_RSS, account[ACCOUNT_RSS]);
     for (unsigned part = 0; chunk % 4 == 1 && part < ACCOUNT_PARTS; part++)
@@ -154,7 +159,8 @@ static void run_chunk(struct server *server, uint64_t chunk)
         vector_deinit(&payload);
     }
     serve(server, chunk);
-    server->active_origins += events->ledger.births.count;
+    sums_settle(&events->ledger.sums);
+    server->active_origins += events->ledger.sums.row_count;
     take_readings(server, chunk);
     events_end_chunk(events, &records, (chunk + 1) * CHUNK_US - 1, &server->readings.table);
     file_writer_submit(&server->writer, &records);
@@ -186,10 +192,10 @@ int main(int argc, char **argv)
     put_record(&records, RECORD_END, &payload);
     file_writer_submit(&server.writer, &records);
     vector_deinit(&payload);
-    const struct ledger *ledger = &server.events.ledger;
+    const struct sums *sums = &server.events.ledger.sums;
     printf("{\"allocations\": %" PRIu64 ", \"frees\": %" PRIu64 ", \"leaked_bytes\": %" PRIu64
            ", \"peak_bytes\": %" PRIu64 ", \"leak\": %" PRIu64 ", \"active_origins\": %" PRIu64 "}\n",
-           ledger->allocations, server.frees, ledger->live_bytes, ledger->peak_bytes, server.leaked_by_leak,
+           sums->allocations, server.frees, sums->live_bytes, sums->peak_bytes, server.leaked_by_leak,
            server.active_origins);
     return file_writer_deinit(&server.writer) != 0;
 }

@@ -48,9 +48,10 @@ static void random_change(struct long_trace *trace)
     uint64_t size = random_below(random, (uint64_t)2 << random_below(random, 20));
     const struct block *block = blocks_find(&ledger->blocks, address);
     if (choice == 0) {
-        ledger_note_collections(ledger, now_us / 100, ++trace->events.now_us);
+        sums_note_collections(&ledger->sums, now_us / 100, ++trace->events.now_us);
     } else if (block && choice == 1) {
-        ledger_mark_lost(ledger, block, size % 2 ? MANNER_LOST : MANNER_LOST_INDIRECTLY);
+        sums_add_lost(&ledger->sums, block_origin(block), block->size, block->born_us,
+                      size % 2 ? MANNER_LOST : MANNER_LOST_INDIRECTLY);
     } else if (block || choice == 2) {
         bool is_realloc = choice > 30;
         ledger_free(ledger, address,
@@ -68,7 +69,7 @@ static void end_long_chunk(struct long_trace *trace, uint64_t end_us)
     struct readings *readings = &trace->readings;
     buffer payload = {0};
     readings_take_from(readings, &trace->events);
-    readings_set(readings, READING_LIVE_BYTES + SOURCE_MMAP, trace->second.live_bytes);
+    readings_set(readings, READING_LIVE_BYTES + SOURCE_MMAP, trace->second.sums.live_bytes);
     readings_set(readings, READING_RSS, random_below(&trace->random, 1 << 30));
     for (unsigned part = 0; end_us % 7 == 3 && part < ACCOUNT_IS_ESTIMATED; part++)
         readings_set(readings, READING_ACCOUNT + part, random_below(&trace->random, 4));
@@ -76,8 +77,8 @@ static void end_long_chunk(struct long_trace *trace, uint64_t end_us)
     put_table_record(&trace->records, RECORD_ORIGINS, &trace->events.origins.unwritten);
     put_varint(&payload, trace->events.now_us = end_us);
     put_table(&payload, &readings->table);
-    ledger_end_chunk(&trace->events.ledger, SOURCE_HEAP, &payload, end_us);
-    ledger_end_chunk(&trace->second, SOURCE_MMAP, &payload, end_us);
+    sums_end_chunk(&trace->events.ledger.sums, SOURCE_HEAP, &payload, end_us);
+    sums_end_chunk(&trace->second.sums, SOURCE_MMAP, &payload, end_us);
     put_record(&trace->records, RECORD_CHUNK, &payload);
     if (random_below(&trace->random, 300) == 0) {
         put_varint(&payload, end_us);
