@@ -15,7 +15,7 @@ struct search {
 // `bytes` are those of the file from `offset` on.
 static bool take_leaf(struct search *search, const uint8_t *bytes, size_t available, uint64_t offset)
 {
-    uint8_t content[MOST_LEAF_RECORD_BYTES];
+    uint8_t content[MOST_LEAF_RECORD_BYTES] = {0};
     struct leaf *leaf = &search->leaf;
     size_t size = ZSTD_findFrameCompressedSize(bytes, MINIMUM(available, MOST_FRAME_BYTES));
     if (!ZSTD_isError(size))
