@@ -55,11 +55,14 @@ memattach_LDADD = $(ATTACH_LIBS)
 
 libreader_a_SOURCES = \
 	reader/analysis/account.c reader/analysis/account.h reader/analysis/call_tree.c \
-	reader/analysis/call_tree.h reader/analysis/chunks.c reader/analysis/costs.h \
+	reader/analysis/call_tree.h reader/analysis/changes.h reader/analysis/chunks.c \
+	reader/analysis/costs.h reader/analysis/course.c reader/analysis/course.h \
 	reader/analysis/definitions.c reader/analysis/estimates.c reader/analysis/estimates.h \
-	reader/analysis/groups.c reader/analysis/groups.h reader/analysis/input.h reader/analysis/outline.c \
-	reader/analysis/outline.h reader/analysis/patterns.c reader/analysis/patterns.h \
-	reader/analysis/profile.c reader/analysis/profile.h reader/analysis/query.h \
+	reader/analysis/groups.c reader/analysis/groups.h reader/analysis/input.c reader/analysis/input.h \
+	reader/analysis/locations.c reader/analysis/outline.c reader/analysis/outline.h \
+	reader/analysis/patterns.c reader/analysis/patterns.h reader/analysis/player.c \
+	reader/analysis/player.h reader/analysis/profile.c reader/analysis/profile.h reader/analysis/query.h \
+	reader/analysis/route.c reader/analysis/route.h reader/analysis/rows.c reader/analysis/rows.h \
 	reader/analysis/selection.c reader/analysis/selection.h reader/analysis/sites.c \
 	reader/analysis/sites.h reader/analysis/suppressions.c reader/analysis/suppressions.h \
 	reader/analysis/tallies.c reader/analysis/tallies.h reader/analysis/timeline.c \
@@ -93,8 +96,8 @@ libreader_a_SOURCES = \
 	reader/record/origins.c reader/record/origins.h reader/record/pagemap.h reader/record/pools.c \
 	reader/record/pools.h reader/record/readings.c reader/record/readings.h reader/record/recorder.c \
 	reader/record/recorder.h reader/record/scribe.c reader/record/scribe.h reader/record/survey.c \
-	reader/record/survey.h reader/record/surveyor.c reader/record/surveyor.h reader/report/folded.c \
-	reader/report/html.c reader/report/html_cells.c reader/report/html_cells.h \
+	reader/record/survey.h reader/record/surveyor.c reader/record/surveyor.h reader/report/caveats.c \
+	reader/report/folded.c reader/report/html.c reader/report/html_cells.c reader/report/html_cells.h \
 	reader/report/html_json.c reader/report/html_json.h reader/report/html_source.c \
 	reader/report/html_source.h reader/report/html_trees.c reader/report/html_trees.h \
 	reader/report/json.c reader/report/lines.c reader/report/massif.c reader/report/options.c \
@@ -109,10 +112,14 @@ libreader_a_SOURCES = \
 	reader/symbols/exports.h reader/symbols/names.c reader/symbols/names.h reader/symbols/perf_map.c \
 	reader/symbols/perf_map.h reader/symbols/ranges.c reader/symbols/ranges.h reader/symbols/request.h \
 	reader/symbols/resolver.c reader/symbols/resolver.h reader/symbols/worker.c reader/symbols/worker.h \
-	reader/trace/buffer.c reader/trace/buffer.h reader/trace/chunk_reader.c reader/trace/chunk_reader.h \
-	reader/trace/file_reader.c reader/trace/file_reader.h reader/trace/file_writer.c \
-	reader/trace/file_writer.h reader/trace/format.h reader/trace/snapshot_format.h \
-	reader/trace/table_reader.h
+	reader/trace/appender.c reader/trace/appender.h reader/trace/buffer.c reader/trace/buffer.h \
+	reader/trace/chunk_reader.c reader/trace/chunk_reader.h reader/trace/course_reader.c \
+	reader/trace/course_reader.h reader/trace/digest.c reader/trace/digest.h reader/trace/file_reader.c \
+	reader/trace/file_reader.h reader/trace/file_writer.c reader/trace/file_writer.h \
+	reader/trace/format.h reader/trace/index.c reader/trace/index.h reader/trace/index_reader.c \
+	reader/trace/index_reader.h reader/trace/indexer.c reader/trace/indexer.h \
+	reader/trace/snapshot_format.h reader/trace/summary.c reader/trace/summary.h \
+	reader/trace/table_reader.h reader/trace/work_queue.c reader/trace/work_queue.h
 READER_LIBS = libreader.a libshare.a $(ZSTD_LIBS) $(DW_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(IBERTY_LIBS) -lm
 memattach_reader_SOURCES = reader/record/main.c
 memattach_reader_LDADD = $(READER_LIBS)
@@ -230,10 +237,12 @@ uninstall-local:
 leaky_SOURCES = share/example/leaky.c
 leaky_CFLAGS = -std=gnu11 $(WARNINGS) -g
 
-check_PROGRAMS =
+check_PROGRAMS = busy_server_trace
+busy_server_trace_SOURCES = tests/bench/busy_server_trace.c
+busy_server_trace_LDADD = $(READER_LIBS)
 if HAVE_CMOCKA
 check_PROGRAMS += test_reachability test_accounting test_layers test_guards test_analysis \
-	test_patching test_unwinder test_utilities
+	test_patching test_summaries test_unwinder test_utilities
 endif
 UNIT_LIBS = libattach.a $(READER_LIBS) $(UNWIND_LIBS) $(ZYDIS_LIBS) $(CMOCKA_LIBS)
 test_accounting_SOURCES = tests/unit/test_accounting.c tests/unit/load_profile.h \
@@ -243,6 +252,8 @@ test_layers_SOURCES = tests/unit/test_layers.c
 test_layers_LDADD = $(UNIT_LIBS)
 test_analysis_SOURCES = tests/unit/test_analysis.c
 test_analysis_LDADD = $(UNIT_LIBS)
+test_summaries_SOURCES = tests/unit/test_summaries.c tests/unit/long_trace.h tests/unit/random.h
+test_summaries_LDADD = $(UNIT_LIBS)
 test_guards_SOURCES = tests/unit/test_guards.c
 test_guards_LDADD = $(UNIT_LIBS)
 test_patching_SOURCES = tests/unit/test_patching.c

@@ -1,4 +1,4 @@
-// The first pass over a trace: every record but the chunks' contents.
+// Takes a trace's records into the profile: all but the chunks' contents.
 #include "reader/analysis/input.h"
 #include "reader/trace/table_reader.h"
 #include "share/util/text.h"
@@ -157,10 +157,8 @@ static void read_origins(struct input *input, const struct profile *profile, str
 
 static void note_chunk(struct input *input, struct cursor *record)
 {
-    // Far beyond any recording, and far enough from overflow for sums of times.
-    const uint64_t latest_us = (uint64_t)1 << 56;
     uint64_t end_us = cursor_varint(record);
-    if (record->failed || end_us < input->facts->duration_us || end_us > latest_us) {
+    if (record->failed || end_us < input->facts->duration_us || end_us > TRACE_LATEST_US) {
         cursor_fail(record);
         return;
     }
@@ -217,38 +215,4 @@ void input_read_record(struct input *input, struct profile *profile, uint64_t ty
     default:
         break;
     }
-}
-
-void input_begin(struct input *input, const struct profile *profile)
-{
-    input->first_module = (uint32_t)profile->modules.count;
-    input->first_frame = (uint32_t)profile->frames.count;
-    input->first_stack = (uint32_t)profile->stacks.count;
-    input->stack_count = PREDEFINED_STACKS;
-}
-
-void input_deinit(struct input *input)
-{
-    vector_deinit(&input->origins);
-    vector_deinit(&input->thread_names);
-    vector_deinit(&input->marks);
-}
-
-bool input_read_definitions(struct input *input, struct profile *profile, struct progress *progress,
-                            struct error *error)
-{
-    struct file_reader file;
-    struct cursor record;
-    input_begin(input, profile);
-    bool is_trace = file_reader_init(&file, input->source->fd, error);
-    for (uint64_t type, told = 0; is_trace && file_reader_next(&file, &type, &record); told = file.offset) {
-        input_read_record(input, profile, type, &record);
-        progress_advance(progress, file.offset - told);
-        if (record.failed)
-            file.state = FILE_DAMAGED;
-    }
-    input->facts->file_state = file.state;
-    input->facts->sound_bytes = file.frame_offset;
-    file_reader_deinit(&file);
-    return is_trace || fail(error, "cannot read %s: %s", input->source->name, error->text);
 }

@@ -2,53 +2,8 @@
 
 #include "reader/analysis/selection.h"
 #include "share/control.h"
-#include "share/util/hash.h"
-#include "share/util/text.h"
 
-#include <inttypes.h>
 #include <sys/stat.h>
-
-static uint32_t intern_location(struct profile *profile, struct location location)
-{
-    for (uint64_t key = hash_bytes(0, &location, sizeof location);; key++) {
-        uint32_t id = id_map_intern(&profile->location_ids, key, (uint32_t)profile->locations.count);
-        if (id == profile->locations.count)
-            vector_push(&profile->locations, location);
-        if (memcmp(&profile->locations.items[id], &location, sizeof location) == 0)
-            return id;
-    }
-}
-
-void profile_add_location(struct profile *profile, struct frame *frame, struct location location)
-{
-    location.module = profile->modules.items[frame->module].path;
-    location.kind = frame->kind == FRAME_INTERPRETER ? FRAME_NATIVE : frame->kind;
-    if (!location.function && location.kind != FRAME_NATIVE)
-        location.function = profile_add_text(profile, "?");
-    if (!location.function) {
-        const char *module =
-            location.module ? path_file_name(profile_text(profile, location.module)) : "[anonymous]";
-        AUTO_FREE char *name = must_asprintf("%s+0x%" PRIx64, module, frame->offset);
-        location.function = profile_add_text(profile, name);
-    }
-    location.name = location.function;
-    if (location.kind == FRAME_SCRIPT && location.file) {
-        AUTO_FREE char *label = must_asprintf("%s (%s:%" PRIu32 ")", profile_text(profile, location.name),
-                                              profile_text(profile, location.file), location.line);
-        location.function = profile_add_text(profile, label);
-    }
-    if (frame->first_location + frame->location_count != profile->frame_locations.count)
-        *frame = (struct frame){frame->module, (uint32_t)profile->frame_locations.count, 0, frame->kind,
-                                frame->offset};
-    vector_push(&profile->frame_locations, intern_location(profile, location));
-    frame->location_count++;
-}
-
-void profile_name_by_address(struct profile *profile, struct frame *frame)
-{
-    if (!frame->location_count)
-        profile_add_location(profile, frame, (struct location){0});
-}
 
 struct profile_source *profile_find_source(const struct profile *profile, uint32_t name)
 {
@@ -95,8 +50,11 @@ static void align_in_time(struct input *inputs, size_t count)
     }
 }
 
-static bool load(struct profile *profile, struct input *inputs, struct query *query, struct error *error)
+static bool load(struct profile *profile, struct query *query, const bool *distrusted, struct error *error)
 {
+    profile_init_empty(profile);
+    profile->keeps_step_ends = query->wants_steps;
+    struct input *inputs = profile->inputs = must_calloc(query->files.count, sizeof *inputs);
     struct progress progress = {query};
     size_t count = query->files.count;
     vector_for_each(file, &query->files) {
@@ -109,7 +67,8 @@ static bool load(struct profile *profile, struct input *inputs, struct query *qu
     for (size_t i = 0; i < count; i++) {
         inputs[i] = (struct input){&query->files.items[i], &profile->traces.items[i],
                                    .keeps_interpreter_frames = query->keeps_interpreter_frames};
-        if (!input_read_definitions(&inputs[i], profile, &progress, error))
+        if (!input_read_definitions(&inputs[i], !distrusted[i], profile, &progress, error) ||
+            inputs[i].has_false_index)
             return false;
     }
     if (query->add_symbols)
@@ -135,9 +94,17 @@ static bool load(struct profile *profile, struct input *inputs, struct query *qu
 
 bool profile_init(struct profile *profile, struct query *query, struct error *error)
 {
-    profile_init_empty(profile);
-    profile->inputs = must_calloc(query->files.count, sizeof *profile->inputs);
-    return load(profile, profile->inputs, query, error);
+    AUTO_FREE bool *distrusted = must_calloc(query->files.count, sizeof(bool));
+    for (;;) {
+        bool is_loaded = load(profile, query, distrusted, error), was_misled = false;
+        for (size_t i = 0; i < query->files.count; i++) {
+            was_misled |= profile->inputs[i].has_false_index;
+            distrusted[i] |= profile->inputs[i].has_false_index;
+        }
+        if (!was_misled)
+            return is_loaded;
+        profile_deinit(profile);
+    }
 }
 
 void profile_replay(const struct profile *profile, const struct query *query, struct observer observer)
@@ -164,7 +131,7 @@ void profile_deinit(struct profile *profile)
     for (size_t i = 0; profile->inputs && i < profile->traces.count; i++)
         input_deinit(&profile->inputs[i]);
     free(profile->inputs);
-    vector_deinit(&profile->chunk_ends);
+    vector_deinit(&profile->step_ends);
     vector_deinit(&profile->account.statements);
     vector_deinit(&profile->sources);
     vector_deinit(&profile->marks);
