@@ -13,7 +13,7 @@ struct thread_state {
     uint64_t until_sample; // see sampling.h
     // How many blocks it has seen, and the last: a hook can tell whether one inside it saw its block.
     uint64_t blocks_seen;
-    uintptr_t last_block;
+    uintptr_t last_block_inverted; // since a scan for lost blocks takes thread-local data for roots
     uint32_t pauses; // while not 0, its new blocks are not recorded
 };
 
@@ -49,6 +49,12 @@ ALWAYS_INLINE void thread_set_busy(uintptr_t busy)
     atomic_signal_fence(memory_order_seq_cst);
     this_thread.busy = busy;
     atomic_signal_fence(memory_order_seq_cst);
+}
+
+ALWAYS_INLINE void thread_note_block(uintptr_t block)
+{
+    this_thread.blocks_seen++;
+    this_thread.last_block_inverted = ~block;
 }
 
 ALWAYS_INLINE void thread_leave(void)

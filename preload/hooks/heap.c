@@ -20,8 +20,7 @@ ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame,
                                      uintptr_t block, uint64_t size, struct pending_stack pending)
 {
     struct stream *stream = &recorder->stream;
-    this_thread.blocks_seen++;
-    this_thread.last_block = block;
+    thread_note_block(block);
     if (unlikely(pending.stack == STACK_NOT_WANTED))
         return;
     thread_set_busy(frame + BUSY_RECORDING);
@@ -222,7 +221,7 @@ uintptr_t hook_new(uintptr_t size, uintptr_t b, uintptr_t c, uintptr_t d, origin
     recorder = block ? thread_enter(THIS_FRAME()) : NULL;
     if (!recorder)
         return block;
-    if (this_thread.blocks_seen == blocks_seen || this_thread.last_block != block)
+    if (this_thread.blocks_seen == blocks_seen || this_thread.last_block_inverted != ~block)
         record_block(recorder, THIS_FRAME(), block, size);
     thread_leave();
     return block;

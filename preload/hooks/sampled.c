@@ -63,8 +63,7 @@ ALWAYS_INLINE uintptr_t pass_marked(uintptr_t a, uintptr_t b, uintptr_t c, uintp
 {
     thread_set_busy(THIS_FRAME());
     uintptr_t block = original(a, b, c, d);
-    this_thread.blocks_seen++;
-    this_thread.last_block = block;
+    thread_note_block(block);
     thread_leave();
     return block;
 }
