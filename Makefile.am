@@ -289,3 +289,7 @@ EXTRA_DIST = README.md HACKING.md quickstart .clang-format .clang-tidy .eslintrc
 	tests/e2e tests/fuzz tests/programs tests/traces $(PAGE_FILES) share/screenshot.png package.json \
 	package-lock.json tests/browser share/api/library.map share/api/memattach.pc.in \
 	share/api/libmemattach.pc.in
+
+# A folder in EXTRA_DIST also brings what was built in its twin.
+dist-hook:
+	cd '$(distdir)/tests/bench' && rm -rf .deps .dirstamp *.o

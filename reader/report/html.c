@@ -3,7 +3,7 @@
 #include "share/control.h"
 #include "share/util/text.h"
 
-// They keep a file under 10 MB. The source that the page opens with gets the first.
+// They keep a file near 10 MB at most. The source that the page opens with gets the first.
 enum { MOST_NODES = 50000, MOST_NODES_OF_OTHERS = 20000 };
 
 // automake does not see these dependencies; Makefile.am states them.
