@@ -3,6 +3,7 @@ import re
 import resource
 import shutil
 from pathlib import Path
+import unittest
 
 import harness
 import trace_writer
@@ -164,7 +165,7 @@ class Reported(LimitTest):
         self.assert_leaked("main", 100)
 
 
-class Reader(LimitTest):
+class ReaderMemory(LimitTest):
     def test_a_reader_without_memory_leaves_a_sound_trace(self):
         target = self.start(program("bench/live_blocks.c"))
         memattach = self.attach(target.pid)
@@ -182,6 +183,15 @@ class Reader(LimitTest):
         self.assertEqual(summary["totals"]["leaked_bytes"], 16 * summary["totals"]["allocations"])
         target.work()
 
+
+def load_tests(_loader, classes, _pattern):
+    """ASan's own runtime dies first of a limit on address space."""
+    is_sanitized = b"__asan_init" in (harness.BUILD / "memattach-reader").read_bytes()
+    return unittest.TestSuite(tests for tests in classes
+                              if not (is_sanitized and any(isinstance(test, ReaderMemory) for test in tests)))
+
+
+class Chunks(LimitTest):
     def test_a_chunk_of_over_a_gibibyte_is_not_unpacked(self):
         trace = trace_writer.TraceWriter(self.trace)
         trace.allocate(trace.origin(["main"], 100), 7)
