@@ -35,8 +35,10 @@ def started(argv, greeting):
 
 
 def longest_pause_ms(target):
+    """None if it has died."""
     target.stdin.write("\n")
-    return int(target.stdout.readline()) / 1000
+    answer = target.stdout.readline()
+    return int(answer) / 1000 if answer else None
 
 
 def attached(tool, target, folder):
@@ -87,9 +89,10 @@ def main():
         subprocess.run(["gcc", "-O2", "-g", HERE / "pauses.c", "-o", folder / "pauses"], check=True)
         for measure, tools in ((pause, TOOLS), (attach, TOOLS), (stall, ["memattach"]), (lag, ["memattach"])):
             rounds = [[measure(tool, folder) for tool in tools] for _ in range(runs)]
-            for tool, times in zip(tools, zip(*rounds)):
+            for tool, outcomes in zip(tools, zip(*rounds)):
+                times = [outcome for outcome in outcomes if outcome is not None]
                 print(f"{measure.__name__:7}{tool:10} median {statistics.median(times):7.1f} ms   worst {max(times):7.1f} ms",
-                      flush=True)
+                      *[f"  the program died {runs - len(times)} times"] * (len(times) < runs), flush=True)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 import re
 import resource
 import shutil
-from pathlib import Path
 import unittest
+from pathlib import Path
 
 import harness
 import trace_writer
