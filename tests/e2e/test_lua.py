@@ -161,6 +161,12 @@ class Totals(LuaTest):
         growth = int(re.search(r"grew by (\d+)", target.output)[1])
         self.assertAlmostEqual(report(self.trace, "--source=lua")["totals"]["leaked_bytes"] / growth, 1, delta=0.25)
 
+    @for_each(runs_on_the_main_stack)
+    def test_a_thread_s_first_sample_may_fall_into_the_making_of_its_state(self, interpreter):
+        script = "local n = require('native') for _ = 1, 300 do n.in_new_thread('') n.join_thread() end print('ok')"
+        self.assertEqual(output_of("memattach", "run", "--sample=2K", "-o", self.trace, interpreter, "-e", script,
+                                   env=environment()), "ok\n")
+
     @for_each()
     def test_states_on_other_threads_and_states_that_come_and_go(self, interpreter):
         target = self.record_script(interpreter, "states.lua")

@@ -77,7 +77,8 @@ static uint64_t walk_thread(struct script_stack *stack, uintptr_t thread, uint64
     if (may_have_moved(stack, thread) || !lua_vm.api.get_stack(thread, 0, &record))
         return hash;
     uintptr_t end = puc.has_numbered_frames ? 0 : thread + puc.base_frame_at;
-    for (uintptr_t frame = puc_frame_of(&record); frame != end && !stack->is_cut;
+    // A state that lua_newstate is still building has no frame at all.
+    for (uintptr_t frame = puc_frame_of(&record); frame && frame != end && !stack->is_cut;
          frame = puc.has_numbered_frames ? frame - 1 : word_at(frame + puc.caller_at)) {
         if (!read_frame(thread, frame, "Sl", &record, &site)) {
             calls++;

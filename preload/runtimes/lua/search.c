@@ -101,8 +101,9 @@ static void consider_luajit(const struct search *search, uintptr_t place, uintpt
     uintptr_t global = global_of(search, thread, at->type, LUAJIT_THREAD);
     uintptr_t main = global - lua_vm.main_to_global;
     struct lua_slot *slot = NULL;
-    // The last look shows that it was running all the while.
-    if (global && !is_inside_close(search, at, fetch_c_frame(search, main + at->c_frame)) &&
+    // One that lua_newstate is still building has no base. The last look shows that it ran all the while.
+    if (global && fetch(search, thread + at->base, sizeof thread) &&
+        !is_inside_close(search, at, fetch_c_frame(search, main + at->c_frame)) &&
         fetch_c_frame(search, thread + at->c_frame) == c_frame)
         slot = adopt(search, global);
     // This thread may have been stopped anywhere. In a C function, the VM is at rest.
