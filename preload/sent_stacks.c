@@ -37,42 +37,39 @@ void sent_stacks_insert(struct sent_stacks *sent, uint64_t hash)
         notice_loss(sent, hash);
 }
 
-// Sends the frames among the words from `first` up to `end`.
-static bool send_part(struct sent_stacks *sent, struct stream *stream, const struct stack_word *first,
-                      const struct stack_word *end)
+// Room for the frames that follow the stack `parent`, or NULL if recording is over.
+static struct wire_stack *begin_part(struct stream *stream, uint64_t parent, uint32_t count)
 {
-    uint32_t most_words = WIRE_WORDS(struct wire_stack) + (end - first) * WIRE_WORDS(struct wire_frame);
-    struct wire_stack *record = stream_reserve(stream, most_words);
-    if (!record)
-        return false;
-    uint32_t count = 0;
-    for (const struct stack_word *word = first; word < end; word++) {
-        if (stack_word_is_frame(word))
-            record->frames[count++] = (struct wire_frame){word->hash, word->value};
-    }
-    *record = (struct wire_stack){stream_stamp(stream, WIRE_STACK), count, first[-1].hash};
-    stream_commit(stream, WIRE_WORDS(*record) + count * WIRE_WORDS(struct wire_frame));
-    for (const struct stack_word *word = first; word < end; word++) {
-        if (stack_word_is_frame(word))
-            sent_stacks_insert(sent, word->hash);
-    }
-    return true;
+    struct wire_stack *record =
+        stream_reserve(stream, WIRE_WORDS(*record) + count * WIRE_WORDS(struct wire_frame));
+    if (record)
+        *record = (struct wire_stack){stream_stamp(stream, WIRE_STACK), count, parent};
+    return record;
+}
+
+static void commit_part(struct stream *stream, uint32_t count)
+{
+    stream_commit(stream, WIRE_WORDS(struct wire_stack) + count * WIRE_WORDS(struct wire_frame));
 }
 
 bool sent_stacks_send(struct sent_stacks *sent, struct stream *stream, const struct unwinder *unwinder)
 {
-    const struct stack_word *known = unwinder->leaf, *end = unwinder->leaf + 1;
+    const struct native_frame *root = unwinder->frames, *leaf = unwinder->leaf, *known = leaf;
     // The search stops at each miss, so its places are fetched ahead.
-    for (const struct stack_word *word = known; word > unwinder->words && word > known - FETCHED_AHEAD;
-         word--)
-        machine_prefetch(sent_stacks_set(sent, word->hash));
-    while (known > unwinder->words && !sent_stacks_contain(sent, known->hash))
+    for (const struct native_frame *frame = leaf; frame > root && leaf - frame < FETCHED_AHEAD; frame--)
+        machine_prefetch(sent_stacks_set(sent, frame->hash));
+    while (known > root && !sent_stacks_contain(sent, known->hash))
         known--;
-    for (const struct stack_word *first = known + 1; first < end;) {
-        const struct stack_word *part_end = first + MINIMUM(end - first, FRAMES_PER_RECORD);
-        if (!send_part(sent, stream, first, part_end))
+    while (known < leaf) {
+        uint32_t count = (uint32_t)MINIMUM(leaf - known, FRAMES_PER_RECORD);
+        struct wire_stack *record = begin_part(stream, known->hash, count);
+        if (!record)
             return false;
-        first = part_end;
+        for (uint32_t i = 0; i < count; i++)
+            record->frames[i] = (struct wire_frame){known[1 + i].hash, known[1 + i].ip};
+        commit_part(stream, count);
+        while (count--)
+            sent_stacks_insert(sent, (++known)->hash);
     }
     return true;
 }
@@ -85,14 +82,12 @@ void sent_stacks_send_frames(struct sent_stacks *sent, struct stream *stream, co
         known--;
     while (known < leaf) {
         uint32_t count = (uint32_t)MINIMUM(leaf - known, FRAMES_PER_RECORD);
-        uint32_t words = WIRE_WORDS(struct wire_stack) + count * WIRE_WORDS(struct wire_frame);
-        struct wire_stack *record = stream_reserve(stream, words);
+        struct wire_stack *record = begin_part(stream, known->stack, count);
         if (!record)
             return;
-        *record = (struct wire_stack){stream_stamp(stream, WIRE_STACK), count, known->stack};
         for (uint32_t i = 0; i < count; i++)
             record->frames[i] = known[1 + i];
-        stream_commit(stream, words);
+        commit_part(stream, count);
         while (count--)
             sent_stacks_insert(sent, (++known)->stack);
     }

@@ -17,6 +17,11 @@ struct recorder {
     struct script_stack scripts;
 };
 
+// The manual's bound for a thread. Only the pages that it touches count, so most take far less.
+_Static_assert(ROUND_UP(offsetof(struct recorder, scripts), MACHINE_PAGE_SIZE) + sizeof(struct wire_ring) <=
+                   256 << 10,
+               "a thread without script frames takes at most 256 KiB");
+
 struct recorder_slot {
     _Atomic int32_t owner; // a thread id; 0 until the recorder is ready
     struct recorder *recorder;

@@ -11,7 +11,7 @@
 
 // A library stays loaded for the program's life. Raise this number with any change to this file or
 // to wire.h: a newer memattach then loads its own library beside the old one.
-#define LIBRARY_SYMBOL_NAME "memattach_library_4"
+#define LIBRARY_SYMBOL_NAME "memattach_library_5"
 
 // One hook per signature. Each takes the unhooked function as an extra argument: the fifth, or the
 // sixth for HOOK_EXECVEAT.

@@ -18,7 +18,7 @@ enum {
     // PIPE_BUF. Linux fills a pipe by pages, so a write of many packets is cut only between them.
     WIRE_PACKET_SIZE = 4096,
     WIRE_PACKET_WORDS = WIRE_PACKET_SIZE / 8 - 2,
-    WIRE_RING_PACKETS = 24,
+    WIRE_RING_PACKETS = 23,
     WIRE_MAX_STREAMS = 16384,
     WIRE_PIPE_SIZE = 1 << 20,
 };

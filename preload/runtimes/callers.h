@@ -21,11 +21,11 @@ static inline bool code_range_has(struct code_range range, uintptr_t address)
 }
 
 // The innermost frame in this code, or NULL.
-static inline const struct stack_word *callers_find(const struct unwinder *native, struct code_range range)
+static inline const struct native_frame *callers_find(const struct unwinder *native, struct code_range range)
 {
-    for (const struct stack_word *word = native->leaf; word > native->words; word--) {
-        if (code_range_has(range, word->value) && stack_word_is_frame(word))
-            return word;
+    for (const struct native_frame *caller = native->leaf; caller > native->frames; caller--) {
+        if (code_range_has(range, caller->ip))
+            return caller;
     }
     return NULL;
 }
@@ -33,14 +33,14 @@ static inline const struct stack_word *callers_find(const struct unwinder *nativ
 // False where the walk ended early, as it does in generated code.
 static inline bool callers_are_all_known(const struct unwinder *native)
 {
-    return native->words[0].hash == WIRE_ROOT_WHOLE;
+    return native->frames[0].hash == WIRE_ROOT_WHOLE;
 }
 
 // The loader allocates while it rearranges a thread's thread-local storage, and must not be reentered
 // then. So its calls may not use a runtime's thread-local variables.
 static inline bool caller_is(const struct unwinder *native, struct code_range loader)
 {
-    return code_range_has(loader, native->leaf->value);
+    return code_range_has(loader, native->leaf->ip);
 }
 
 // For a function that may make the loader allocate the thread's storage, which goes unrecorded. Gives 0 if

@@ -198,9 +198,9 @@ static bool walk_state(struct recorder *recorder, struct lua_slot *slot, struct 
 RARELY_CALLED static void search_if_in_lua(struct recorder *recorder)
 {
     const struct unwinder *native = &recorder->unwinder;
-    bool may_be_in_lua = lua_request() || native->words[0].hash != WIRE_ROOT_WHOLE;
-    for (const struct stack_word *word = native->words + 1; word <= native->leaf; word++)
-        may_be_in_lua |= lua_is_in_module(word->value);
+    bool may_be_in_lua = lua_request() || native->frames[0].hash != WIRE_ROOT_WHOLE;
+    for (const struct native_frame *caller = native->frames + 1; caller <= native->leaf; caller++)
+        may_be_in_lua |= lua_is_in_module(caller->ip);
     lua_user.searched_session = this_thread.session_id;
     if (may_be_in_lua)
         lua_search_own_stack(recorder, THIS_FRAME());

@@ -52,7 +52,7 @@ static void count_collections(struct recorder *recorder)
 
 static void push_label(struct script_stack *stack, enum label label, const struct unwinder *native)
 {
-    const struct stack_word *caller = callers_find(native, ruby.code);
+    const struct native_frame *caller = callers_find(native, ruby.code);
     script_stack_push(stack, (struct script_frame){label, caller ? (uintptr_t)(caller->slot + 1) : 0});
 }
 

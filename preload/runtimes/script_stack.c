@@ -12,13 +12,11 @@ static uintptr_t likely_native_address(enum runtime_kind kind, const struct unwi
 {
     uintptr_t address = 1;
     size_t length = 0, longest = 0;
-    for (const struct stack_word *word = native->words + 1; word <= native->leaf; word++) {
-        if (!stack_word_is_frame(word))
-            continue;
-        length = is_folded(kind, word->value) ? length + 1 : 0;
+    for (const struct native_frame *caller = native->frames + 1; caller <= native->leaf; caller++) {
+        length = is_folded(kind, caller->ip) ? length + 1 : 0;
         if (length > longest) {
             longest = length;
-            address = (uintptr_t)(word->slot + 1);
+            address = (uintptr_t)(caller->slot + 1);
         }
     }
     return address;
@@ -69,52 +67,59 @@ static uint64_t name_frame(struct recorder *recorder, const struct script_frame 
     return name;
 }
 
-static struct wire_frame *append(struct wire_frame *last, uint64_t frame)
+static void send_part(struct recorder *recorder, const struct wire_frame *last)
 {
+    sent_stacks_send_frames(&recorder->session->sent, &recorder->stream, recorder->scripts.merged, last);
+}
+
+static struct wire_frame *append(struct recorder *recorder, struct wire_frame *last, uint64_t frame)
+{
+    struct wire_frame *first = recorder->scripts.merged;
+    if (unlikely(last == first + MERGED_AT_ONCE)) {
+        send_part(recorder, last);
+        *first = *last;
+        last = first;
+    }
     last[1] = (struct wire_frame){hash_pair(last->stack ^ frame, 0x5c21), frame};
     return last + 1;
 }
 
-static struct wire_frame *append_native(struct wire_frame *last, uintptr_t code, uint32_t runtimes)
+static uint64_t mark_if_folded(uintptr_t code, uint32_t runtimes)
 {
     bool folded = false;
     for (; runtimes; runtimes &= runtimes - 1)
         folded |= is_folded(__builtin_ctz(runtimes), code);
-    return append(last, code | (folded ? WIRE_INTERPRETER_FRAME : 0));
+    return code | (folded ? WIRE_INTERPRETER_FRAME : 0);
 }
 
-// Fills `merged` from its second place on, and returns the last.
+// Returns the last frame, which is in `merged` and not yet sent.
 static struct wire_frame *merge(struct recorder *recorder, struct script_stack *stack)
 {
     const struct unwinder *native = &recorder->unwinder;
     uint32_t present = place_all(stack, native);
     const struct script_frame *script = stack->frames + stack->count;
     struct wire_frame *last = stack->merged;
-    last->stack = stack->is_cut ? WIRE_ROOT_CUT : native->words[0].hash;
-    for (const struct stack_word *word = native->words + 1; word <= native->leaf; word++) {
-        if (!stack_word_is_frame(word))
-            continue;
-        last = append_native(last, word->value, present);
-        while (script > stack->frames && script[-1].native_address > (uintptr_t)word->slot)
-            last = append(last, name_frame(recorder, --script));
+    last->stack = stack->is_cut ? WIRE_ROOT_CUT : native->frames[0].hash;
+    for (const struct native_frame *caller = native->frames + 1; caller <= native->leaf; caller++) {
+        last = append(recorder, last, mark_if_folded(caller->ip, present));
+        while (script > stack->frames && script[-1].native_address > (uintptr_t)caller->slot)
+            last = append(recorder, last, name_frame(recorder, --script));
     }
     while (script > stack->frames)
-        last = append(last, name_frame(recorder, --script));
+        last = append(recorder, last, name_frame(recorder, --script));
     for (size_t i = stack->bridged_count; i-- > 0;)
-        last = append_native(last, stack->bridged[i], present);
+        last = append(recorder, last, mark_if_folded(stack->bridged[i], present));
     return last;
 }
 
-void script_stack_bridge(struct recorder *recorder, const struct stack_word *generated, uintptr_t frame)
+void script_stack_bridge(struct recorder *recorder, const struct native_frame *generated, uintptr_t frame)
 {
     struct script_stack *stack = &recorder->scripts;
     uint64_t hash = 0;
-    for (const struct stack_word *word = recorder->unwinder.leaf;
-         word > generated && stack->bridged_count < BRIDGED_MAX_DEPTH; word--) {
-        if (stack_word_is_frame(word)) {
-            stack->bridged[stack->bridged_count++] = word->value;
-            hash = hash_pair(hash ^ word->value, 0);
-        }
+    for (const struct native_frame *caller = recorder->unwinder.leaf;
+         caller > generated && stack->bridged_count < BRIDGED_MAX_DEPTH; caller--) {
+        stack->bridged[stack->bridged_count++] = caller->ip;
+        hash = hash_pair(hash ^ caller->ip, 0);
     }
     struct registers outer = guest_registers_above((const uintptr_t *)frame);
     stack->native = hash ^ unwinder_capture(&recorder->unwinder, outer.ip, outer.sp, outer.bp);
@@ -143,13 +148,12 @@ ALWAYS_INLINE uint64_t walk_all(struct recorder *recorder, bool needs_frames)
 
 RARELY_CALLED static void send_merged(struct recorder *recorder, uint64_t hash)
 {
-    struct script_stack *stack = &recorder->scripts;
-    if (stack->summary)
+    if (recorder->scripts.summary)
         walk_all(recorder, true);
-    struct wire_frame *last = merge(recorder, stack);
+    struct wire_frame *last = merge(recorder, &recorder->scripts);
     // Known by the name that was cheap to work out.
     last->stack = hash;
-    sent_stacks_send_frames(&recorder->session->sent, &recorder->stream, stack->merged, last);
+    send_part(recorder, last);
 }
 
 uint64_t script_stack_capture(struct recorder *recorder, uint64_t native, bool is_free, uintptr_t old_block)

@@ -4,7 +4,7 @@
 #include "preload/unwind/unwinder.h"
 #include "share/wire.h"
 
-enum { SCRIPT_MAX_DEPTH = 1024, BRIDGED_MAX_DEPTH = 128, FRAME_KEYS = 512 };
+enum { SCRIPT_MAX_DEPTH = 1024, BRIDGED_MAX_DEPTH = 128, MERGED_AT_ONCE = 128, FRAME_KEYS = 512 };
 
 struct script_frame {
     // Must differ between frames that would be described differently, also once the runtime has reused
@@ -46,9 +46,8 @@ struct script_stack {
     size_t bridged_count;
     struct frame_keys keys;
     uintptr_t bridged[BRIDGED_MAX_DEPTH]; // the native frames inside generated code, innermost first
+    struct wire_frame merged[1 + MERGED_AT_ONCE]; // a stack that the reader knows, and frames that follow it
     struct script_frame frames[SCRIPT_MAX_DEPTH];
-    // A root, and then every frame: each of the unwinder's words may be one.
-    struct wire_frame merged[1 + 2 * UNWIND_MAX_DEPTH + SCRIPT_MAX_DEPTH + BRIDGED_MAX_DEPTH];
 };
 
 // False once it is full.
@@ -71,7 +70,7 @@ struct recorder;
 
 // For a walk that finds generated code, which cannot be unwound, at the native frame `generated`:
 // unwinds anew from `frame`, a saved bp and a return address further out.
-void script_stack_bridge(struct recorder *recorder, const struct stack_word *generated, uintptr_t frame);
+void script_stack_bridge(struct recorder *recorder, const struct native_frame *generated, uintptr_t frame);
 
 // Adds the script frames to the native stack that was just captured. Where there are any, the reader
 // is sent the result; else `native` comes back.

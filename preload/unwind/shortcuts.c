@@ -5,6 +5,9 @@
 // A failure costs about as much as a success saves, so each counts as one.
 enum { FRESH_CREDIT = 2048, RESTING_WALKS = 16 * FRESH_CREDIT };
 
+// A layout also holds the leaf's bp and is filled up to a whole step.
+enum { MOST_WORDS = LAYOUT_WORDS - LAYOUT_STEP };
+
 void fingerprints_init(struct fingerprints *fingerprints)
 {
     for (size_t i = 0; i < LAYOUT_WORDS; i++)
@@ -13,26 +16,34 @@ void fingerprints_init(struct fingerprints *fingerprints)
 
 static bool has_layout(const struct unwinder *unwinder, const uintptr_t *frame)
 {
+    size_t words = (size_t)(unwinder->leaf - unwinder->frames);
+    if (words > MOST_WORDS / 2 && words <= MOST_WORDS) {
+        for (const struct native_frame *caller = unwinder->leaf; caller > unwinder->frames; caller--)
+            words += caller->bp_depth != 0;
+    }
     // Only a whole walk on the thread's own stack has a generation.
-    return unwinder->generation && unwinder->leaf - unwinder->words <= LAYOUT_WORDS - LAYOUT_STEP &&
-           unwinder->words[1].slot - frame <= UINT16_MAX;
+    return unwinder->generation && words <= MOST_WORDS && unwinder->frames[1].slot - frame <= UINT16_MAX;
 }
 
 static void fill_layout(struct layout *layout, const struct fingerprints *fingerprints,
                         const struct unwinder *unwinder, const uintptr_t *frame)
 {
-    const struct stack_word *leaf = unwinder->leaf;
+    const uint64_t *factors = fingerprints->factors;
     size_t count = 0;
     uint64_t shape = 0, bp_factors = 0;
-    for (const struct stack_word *word = leaf; word > unwinder->words; word--, count++) {
-        size_t place = (size_t)(word->slot - frame), is_bp = !stack_word_is_frame(word);
-        layout->places[count] = (uint16_t)place;
-        shape += (2 * place + is_bp) * fingerprints->factors[count];
-        bp_factors += is_bp * fingerprints->factors[count];
+    for (const struct native_frame *caller = unwinder->leaf; caller > unwinder->frames; caller--) {
+        layout->places[count] = (uint16_t)(caller->slot - frame);
+        shape += 2 * factors[count] * layout->places[count];
+        count++;
+        if (!caller->bp_depth)
+            continue;
+        layout->places[count] = (uint16_t)(saved_bp_slot(caller) - frame);
+        shape += 2 * factors[count] * layout->places[count] + factors[count];
+        bp_factors += factors[count++];
     }
-    if (leaf->needed_bp) {
-        shape += fingerprints->factors[count];
-        bp_factors += fingerprints->factors[count];
+    if (unwinder->leaf->needed_bp) {
+        shape += factors[count];
+        bp_factors += factors[count];
         layout->places[count++] = GUEST_FRAME_BP;
     }
     for (size_t i = 0; i < LAYOUT_STEP - 1; i++)

@@ -12,7 +12,7 @@ enum { MAX_STACK_GAP = 64 << 20 };
 struct walk {
     struct registers at;
     uintptr_t low, high; // words that start in here can be read
-    struct walked_frame *next;
+    struct native_frame *walked; // the outermost so far
     uint64_t root;
     bool reusable;
 };
@@ -26,7 +26,7 @@ void unwinder_init(struct unwinder *unwinder, struct code_map *code, bool main_t
     unwinder->stack_high = ROUND_DOWN(top, 8);
     unwinder->stack_low = ROUND_DOWN(top, MACHINE_PAGE_SIZE);
     unwinder->found_stack_limit = false;
-    unwinder->words[0].slot = (const uintptr_t *)UINTPTR_MAX;
+    unwinder->frames[0].slot = (const uintptr_t *)UINTPTR_MAX;
 }
 
 RARELY_CALLED bool unwinder_reach(struct unwinder *unwinder, uintptr_t address)
@@ -109,44 +109,67 @@ __attribute__((noinline)) static bool step_slowly(struct unwinder *unwinder, str
     return true;
 }
 
-// The innermost word of the previous stack above which nothing has changed.
-ALWAYS_INLINE struct stack_word *unchanged_part(struct unwinder *unwinder)
+// The frame pointers of one stack differ in their low halves. Never 0.
+ALWAYS_INLINE uint32_t short_bp(uintptr_t bp)
 {
-    struct stack_word *word = unwinder->words + 1;
-    while (*word->slot == word->value)
-        word++;
-    return word - 1;
+    return (uint32_t)bp | 1;
 }
 
-// Whether a walk from these registers would go on as the earlier one did from `word`.
-ALWAYS_INLINE bool continues_as(const struct stack_word *word, uintptr_t ip, uintptr_t sp, uintptr_t bp)
+ALWAYS_INLINE struct native_frame *end_of_walked(struct unwinder *unwinder)
 {
-    return (uintptr_t)word->slot == sp - 8 && word->value == ip &&
-           (!word->needed_bp || word->needed_bp == bp);
+    return unwinder->frames + UNWIND_MAX_DEPTH + 1;
 }
 
-// Walks until it meets `known` or a word before it, which it returns; words[0] if it meets none.
-ALWAYS_INLINE struct stack_word *walk_frames(struct unwinder *unwinder, struct walk *walk,
-                                             struct stack_word *known)
+ALWAYS_INLINE void note_walked(struct native_frame *frame, uintptr_t ip, uintptr_t sp, uintptr_t bp,
+                               unwind_rule rule)
+{
+    frame->slot = (const uintptr_t *)(sp - 8);
+    frame->ip = ip;
+    frame->rule = rule;
+    frame->needed_bp = (uint32_t)bp;
+}
+
+// The innermost frame of the previous stack above which nothing has changed.
+ALWAYS_INLINE struct native_frame *unchanged_part(struct unwinder *unwinder)
+{
+    struct native_frame *frame = unwinder->frames + 1;
+    while (*frame->slot == frame->ip &&
+           (likely(!frame->bp_depth) || short_bp(*saved_bp_slot(frame)) == frame[-1].needed_bp))
+        frame++;
+    return frame - 1;
+}
+
+// Whether a walk from these registers would go on as the earlier one did from `frame`.
+ALWAYS_INLINE bool continues_as(const struct native_frame *frame, uintptr_t ip, uintptr_t sp, uintptr_t bp)
+{
+    return (uintptr_t)frame->slot == sp - 8 && frame->ip == ip &&
+           (!frame->needed_bp || frame->needed_bp == short_bp(bp));
+}
+
+// Walks until it meets `known` or a frame before it, which it returns; frames[0] if it meets none.
+ALWAYS_INLINE struct native_frame *walk_frames(struct unwinder *unwinder, struct walk *walk,
+                                               struct native_frame *known)
 {
     struct code_map *code = unwinder->code;
-    struct walked_frame *next = walk->next;
+    struct native_frame *walked = walk->walked, *root = unwinder->frames;
     uintptr_t ip = walk->at.ip, sp = walk->at.sp, bp = walk->at.bp;
     bool doubtful = false;
     for (;;) {
         while ((uintptr_t)known->slot < sp - 8)
             known--;
-        if (continues_as(known, ip, sp, bp) && known != unwinder->words)
+        if (continues_as(known, ip, sp, bp) && known != root)
             break;
-        if (unlikely(!ip || next == unwinder->walked + UNWIND_MAX_DEPTH)) {
+        if (unlikely(!ip || walked == root + 1)) {
             // A null return address is how some thread and coroutine libraries end a stack.
             walk->root = ip ? WIRE_ROOT_CUT : doubtful ? WIRE_ROOT_UNFINISHED : WIRE_ROOT_WHOLE;
             walk->reusable = false;
-            known = unwinder->words;
+            known = root;
             break;
         }
         unwind_rule rule = code_map_rule(code, ip, doubtful);
-        *next++ = (struct walked_frame){{ip, sp, bp}, rule};
+        note_walked(--walked, ip, sp, bp, rule);
+        // Where the two ends meet, the earlier stack gives way.
+        known -= known == walked;
 
         uintptr_t caller_sp = (rule & RULE_USES_BP ? bp : sp) + rule_offset(rule);
         uintptr_t bp_slot = caller_sp - rule_bp_depth(rule);
@@ -162,79 +185,64 @@ ALWAYS_INLINE struct stack_word *walk_frames(struct unwinder *unwinder, struct w
         walk->at = (struct registers){ip, sp, bp};
         if (!step_slowly(unwinder, walk, rule)) {
             walk->reusable &= walk->root == WIRE_ROOT_WHOLE;
-            known = unwinder->words;
+            known = root;
             break;
         }
         ip = walk->at.ip, sp = walk->at.sp, bp = walk->at.bp;
     }
-    walk->next = next;
+    walk->walked = walked;
     return known;
 }
 
-// Appends the frames just walked to the part that was kept, outermost first. Returns the hash.
-ALWAYS_INLINE uint64_t remember(struct unwinder *unwinder, struct stack_word *word,
-                                const struct walked_frame *frame)
+// Appends the frames just walked to the part that was kept, which ends at `last`. Returns the hash.
+ALWAYS_INLINE uint64_t remember(struct unwinder *unwinder, struct native_frame *last,
+                                const struct native_frame *walked)
 {
     static const uintptr_t never_zero = 1;
-    uint64_t hash = word->hash;
-    uintptr_t needed_bp = word->needed_bp;
-    while (frame-- != unwinder->walked) {
-        const struct registers *at = &frame->registers;
-        if (unlikely(needed_bp) && rule_bp_depth(frame->rule)) {
-            uintptr_t slot = (uintptr_t)word->slot + 8 - rule_bp_depth(frame->rule);
-            *++word = (struct stack_word){(const uintptr_t *)slot, needed_bp, hash, 0};
-            needed_bp = 0;
-        }
-        needed_bp = frame->rule & RULE_USES_BP ? at->bp : needed_bp;
-        hash = hash_pair(hash ^ at->ip, frame->rule);
-        *++word = (struct stack_word){(const uintptr_t *)(at->sp - 8), at->ip, hash, needed_bp};
+    uint64_t hash = last->hash;
+    uint32_t needed_bp = last->needed_bp;
+    for (; walked != end_of_walked(unwinder); walked++) {
+        unwind_rule rule = walked->rule;
+        uint32_t bp_depth = unlikely(needed_bp) ? (uint32_t)rule_bp_depth(rule) : 0;
+        needed_bp = rule & RULE_USES_BP ? short_bp(walked->needed_bp) : bp_depth ? 0 : needed_bp;
+        hash = hash_pair(hash ^ walked->ip, rule);
+        *++last = (struct native_frame){walked->slot, walked->ip, {hash}, needed_bp, bp_depth};
     }
-    word[1].slot = &never_zero;
-    word[1].value = 0;
-    unwinder->leaf = word;
+    last[1].slot = &never_zero;
+    last[1].ip = 0;
+    unwinder->leaf = last;
     return hash;
 }
 
-static bool fits(const struct unwinder *unwinder, const struct stack_word *known,
-                 const struct walked_frame *next)
-{
-    return known - unwinder->words + 2 * (next - unwinder->walked) <= 2L * UNWIND_MAX_DEPTH;
-}
-
-// Goes on from anywhere. `known` is words[0] for a walk that reuses nothing.
+// Goes on from anywhere. `known` is frames[0] for a walk that reuses nothing.
 __attribute__((noinline)) static uint64_t capture_rest(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp,
-                                                       uintptr_t bp, struct stack_word *known,
-                                                       struct walked_frame *next)
+                                                       uintptr_t bp, struct native_frame *known,
+                                                       struct native_frame *walked)
 {
-    struct walk walk = {{ip, sp, bp}, unwinder->stack_low, unwinder->stack_high, next, .reusable = true};
+    struct walk walk = {{ip, sp, bp}, unwinder->stack_low, unwinder->stack_high, walked, .reusable = true};
     known = walk_frames(unwinder, &walk, known);
-    if (unlikely(!fits(unwinder, known, walk.next))) {
-        // A walk from scratch always does.
-        const struct registers *first = &unwinder->walked->registers;
-        return capture_rest(unwinder, first->ip, first->sp, first->bp, unwinder->words, unwinder->walked);
-    }
-    if (known == unwinder->words)
+    if (known == unwinder->frames)
         known->hash = walk.root;
     if (!walk.reusable)
         unwinder->generation = 0;
-    return remember(unwinder, known, walk.next);
+    return remember(unwinder, known, walk.walked);
 }
 
 // Takes only plain steps on the thread's own stack, and calls nothing, so that it stays in registers.
 uint64_t unwinder_capture(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t bp)
 {
     struct code_map *code = unwinder->code;
-    struct walked_frame *next = unwinder->walked;
+    struct native_frame *walked = end_of_walked(unwinder);
     uint32_t generation = atomic_load_explicit(&code->generation, memory_order_acquire);
     if (unlikely(unwinder->generation != generation)) {
         unwinder->generation = generation;
-        return capture_rest(unwinder, ip, sp, bp, unwinder->words, next);
+        return capture_rest(unwinder, ip, sp, bp, unwinder->frames, walked);
     }
-    struct stack_word *known = unchanged_part(unwinder);
-    // A frame takes at least a word, so this also bounds their number.
-    uintptr_t high = MINIMUM(unwinder->stack_high, sp + UNWIND_MAX_DEPTH * sizeof sp);
+    struct native_frame *known = unchanged_part(unwinder);
+    // A frame takes at least a word, so this also keeps them clear of the known ones.
+    uintptr_t high = MINIMUM(unwinder->stack_high, sp + (size_t)(walked - 1 - known) * sizeof sp);
     if (unlikely(sp < unwinder->stack_low))
-        return capture_rest(unwinder, ip, sp, bp, known, next);
+        return capture_rest(unwinder, ip, sp, bp, known, walked);
     for (uintptr_t meeting = (uintptr_t)known->slot; sp - 8 < meeting;) {
         unwind_rule rule;
         // A null address matches an empty entry, whose rule makes no step.
@@ -244,14 +252,13 @@ uint64_t unwinder_capture(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp,
         uintptr_t bp_slot = caller_sp - rule_bp_depth(rule);
         if (unlikely(caller_sp < sp + 8 || caller_sp > high || bp_slot < sp))
             break;
-        *next++ = (struct walked_frame){{ip, sp, bp}, rule};
+        note_walked(--walked, ip, sp, bp, rule);
         uintptr_t saved_bp = *(const volatile uintptr_t *)bp_slot; // read anyway, to spare a branch
         bp = rule_bp_depth(rule) ? saved_bp : bp;
         ip = word_at(caller_sp - 8);
         sp = caller_sp;
     }
-    if (unlikely(!continues_as(known, ip, sp, bp) || known == unwinder->words ||
-                 !fits(unwinder, known, next)))
-        return capture_rest(unwinder, ip, sp, bp, known, next);
-    return remember(unwinder, known, next);
+    if (unlikely(!continues_as(known, ip, sp, bp) || known == unwinder->frames))
+        return capture_rest(unwinder, ip, sp, bp, known, walked);
+    return remember(unwinder, known, walked);
 }

@@ -8,29 +8,27 @@
 
 enum { UNWIND_MAX_DEPTH = 4096 };
 
-// A word of the stack on which the rest of the walk depended: a return address or a saved bp.
-struct stack_word {
-    const uintptr_t *slot;
-    uintptr_t value;
-    uint64_t hash; // of the frames from the root to here; a saved bp repeats the one before
-    uintptr_t needed_bp; // what bp must be in this frame, or 0 if the walk from here ignores it
-};
-
-struct walked_frame {
-    struct registers registers;
-    unwind_rule rule;
+struct native_frame {
+    const uintptr_t *slot; // where `ip`, a return address, lies on the stack
+    uintptr_t ip;
+    union {
+        uint64_t hash; // of the frames from the root to here
+        unwind_rule rule; // while the walk is under way
+    };
+    uint32_t needed_bp; // what bp must be in this frame, in short; 0 if the walk from here ignores it
+    uint32_t bp_depth; // if the caller's `needed_bp` was read from this frame, its rule's; else 0
 };
 
 struct unwinder {
     struct code_map *code;
-    uint32_t generation; // of the code map when `words` were found; 0 if they cannot be reused
+    uint32_t generation; // of the code map when `frames` were found; 0 if they cannot be reused
     // The part of the thread's own stack that is known to be mapped, and whether that is all of it.
     uintptr_t stack_low, stack_high;
     bool found_stack_limit;
-    // The last stack, from words[0], which holds only its root's hash, to `leaf`.
-    struct stack_word *leaf;
-    struct stack_word words[2 * UNWIND_MAX_DEPTH + 2];
-    struct walked_frame walked[UNWIND_MAX_DEPTH];
+    // The last stack, from frames[0], which holds only its root's hash, to `leaf`. A walk notes its frames
+    // from the other end.
+    struct native_frame *leaf;
+    struct native_frame frames[UNWIND_MAX_DEPTH + 2];
 };
 
 // Call this on the thread that will use it.
@@ -41,7 +39,8 @@ uint64_t unwinder_capture(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp,
 // Whether the address is on the thread's own stack: no guard page lies between it and the known part.
 bool unwinder_reach(struct unwinder *unwinder, uintptr_t address);
 
-static inline bool stack_word_is_frame(const struct stack_word *word)
+// For a frame with a `bp_depth`.
+static inline const uintptr_t *saved_bp_slot(const struct native_frame *frame)
 {
-    return word->hash != word[-1].hash;
+    return frame[-1].slot + 1 - frame->bp_depth / sizeof(uintptr_t);
 }

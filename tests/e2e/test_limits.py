@@ -66,7 +66,7 @@ class Footprint(LimitTest):
         self.assertLess(left, MIB)
 
     def test_many_deep_threads(self):
-        self.check(300, 1, 200)
+        self.check(300, 1, MOST_FRAMES - 100)
 
     def test_full_tables_of_samples(self):
         self.check(1, 1, 0, kept=500000, options=["--sample=64"])

@@ -50,10 +50,7 @@ static int map_modules(void **state __attribute__((unused)))
 
 static size_t frame_count(void)
 {
-    size_t count = 0;
-    for (const struct stack_word *word = unwinder.leaf; word > unwinder.words; word--)
-        count += stack_word_is_frame(word);
-    return count;
+    return (size_t)(unwinder.leaf - unwinder.frames);
 }
 
 // The unwinder has just walked from `frame`.
@@ -76,32 +73,31 @@ FRAME void compare_with_libunwind(void)
     struct registers caller = CALLER_REGISTERS();
     unw_context_t context;
     unw_cursor_t cursor;
-    memset(unwinder.walked, 0, 256 * sizeof *unwinder.walked);
+    struct native_frame *walked = unwinder.frames + UNWIND_MAX_DEPTH - 255;
+    memset(walked, 0, 256 * sizeof *walked);
     uint64_t hash = unwinder_capture(&unwinder, caller.ip, caller.sp, caller.bp);
     forgetful_unwinder.generation = 0;
     assert_int_equal(hash, unwinder_capture(&forgetful_unwinder, caller.ip, caller.sp, caller.bp));
-    assert_int_equal(unwinder.words[0].hash, WIRE_ROOT_WHOLE);
+    assert_int_equal(unwinder.frames[0].hash, WIRE_ROOT_WHOLE);
     compare_shortcut(__builtin_frame_address(0));
 
     unw_getcontext(&context);
     unw_init_local(&cursor, &context);
-    const struct stack_word *word = unwinder.leaf;
-    for (; unw_step(&cursor) > 0; word--) {
+    const struct native_frame *frame = unwinder.leaf;
+    for (; unw_step(&cursor) > 0; frame--) {
         unw_word_t ip;
         unw_get_reg(&cursor, UNW_REG_IP, &ip);
         if (!ip)
             break;
-        while (word > unwinder.words && !stack_word_is_frame(word))
-            word--;
-        assert_true(word > unwinder.words);
+        assert_true(frame > unwinder.frames);
         // This libunwind says "signal frame" of the frame that was interrupted.
-        assert_int_equal(word->value, ip + (unw_is_signal_frame(&cursor) > 0));
+        assert_int_equal(frame->ip, ip + (unw_is_signal_frame(&cursor) > 0));
     }
-    assert_ptr_equal(word, unwinder.words);
+    assert_ptr_equal(frame, unwinder.frames);
     comparisons++;
     frames_seen += frame_count();
-    for (size_t i = 0; i < 256 && unwinder.walked[i].registers.ip; i++)
-        frames_walked++;
+    for (size_t i = 0; i < 256; i++)
+        frames_walked += walked[i].ip != 0;
 }
 
 static void descend(void);
@@ -348,7 +344,7 @@ static void compare_on_signal(int number)
     struct registers caller = CALLER_REGISTERS();
     unwinder_capture(&unwinder, caller.ip, caller.sp, caller.bp);
     // A PLT entry's rule is an expression that we do not follow; such a stack is marked.
-    if (unwinder.words[0].hash == WIRE_ROOT_WHOLE) {
+    if (unwinder.frames[0].hash == WIRE_ROOT_WHOLE) {
         compare_with_libunwind();
         interruptions++;
     }
@@ -371,27 +367,58 @@ UNIT_TEST(interruptions_of_zlib_anywhere_agree)
     assert_true(interruptions >= 500);
 }
 
-FRAME void recurse(int depth)
+static void recurse(int depth);
+
+FRAME void capture_both_ways(void)
 {
     struct registers caller = CALLER_REGISTERS();
-    if (depth)
-        recurse(depth - 1);
-    else
-        unwinder_capture(&unwinder, caller.ip, caller.sp, caller.bp);
+    forgetful_unwinder.generation = 0;
+    assert_int_equal(unwinder_capture(&unwinder, caller.ip, caller.sp, caller.bp),
+                     unwinder_capture(&forgetful_unwinder, caller.ip, caller.sp, caller.bp));
+    assert_int_equal(frame_count(), forgetful_unwinder.leaf - forgetful_unwinder.frames);
+}
+
+FRAME void recurse_with_alloca(int depth)
+{
+    char *space = alloca(16 + (size_t)depth % 2);
+    __asm__ volatile("" : : "r"(space));
+    recurse(depth - 1);
     NO_TAIL_CALL();
 }
 
-UNIT_TEST(too_deep_a_stack_is_cut_and_marked)
+// Below this depth, one frame in three hangs on bp.
+static int turning_depth;
+
+FRAME void recurse(int depth)
 {
+    if (!depth)
+        capture_both_ways();
+    else if (depth < turning_depth && depth % 3 == 2)
+        recurse_with_alloca(depth - 1);
+    else
+        recurse(depth - 1);
+    NO_TAIL_CALL();
+}
+
+// The kept part of the last stack and the frames of a new walk share one array, and must not collide.
+UNIT_TEST(a_stack_is_cut_at_the_limit_whatever_is_kept_of_the_last)
+{
+    size_t base = 0, cuts = 0, at_the_limit = 0;
     start_thread_state(true);
-    for (int depth = 1000; depth < 5 * UNWIND_MAX_DEPTH; depth += 1000) {
+    choices.state = 1;
+    for (int round = 0; round < 2000; round++) {
+        int depth = round % 4 ? UNWIND_MAX_DEPTH - (int)base - 8 + (int)random_below(&choices, 16)
+                              : (int)random_below(&choices, 1 + (round > 0) * 2L * UNWIND_MAX_DEPTH);
+        turning_depth = (int)random_below(&choices, UNWIND_MAX_DEPTH);
         recurse(depth);
-        if (unwinder.words[0].hash == WIRE_ROOT_WHOLE)
-            assert_in_range(frame_count(), depth, depth + 20);
-        else
-            assert_true(depth > UNWIND_MAX_DEPTH && frame_count() == UNWIND_MAX_DEPTH);
+        base = round ? base : frame_count();
+        bool is_cut = base + (size_t)depth > UNWIND_MAX_DEPTH;
+        assert_int_equal(unwinder.frames[0].hash, is_cut ? WIRE_ROOT_CUT : WIRE_ROOT_WHOLE);
+        assert_int_equal(frame_count(), is_cut ? UNWIND_MAX_DEPTH : base + (size_t)depth);
+        cuts += is_cut;
+        at_the_limit += base + (size_t)depth == UNWIND_MAX_DEPTH;
     }
-    assert_int_equal(unwinder.words[0].hash, WIRE_ROOT_CUT);
+    assert_true(cuts > 100 && at_the_limit > 10);
 }
 
 // A stack of random words, real return addresses and pointers, between pages that fault.
@@ -415,7 +442,7 @@ UNIT_TEST(garbage_never_leads_to_an_unmapped_read)
         }
         unwinder_capture(&unwinder, stack[0], (uintptr_t)(stack + 1 + random_below(&choices, WORDS)),
                          stack[1]);
-        unfinished += unwinder.words[0].hash == WIRE_ROOT_UNFINISHED;
+        unfinished += unwinder.frames[0].hash == WIRE_ROOT_UNFINISHED;
     }
     assert_true(unfinished > 1500);
     munmap(pages, 4L * PAGE);
@@ -430,7 +457,7 @@ int main(void)
         cmocka_unit_test(fingerprints_follow_the_set_of_modules),
         cmocka_unit_test(allocations_inside_zstd_and_zlib_agree),
         cmocka_unit_test(interruptions_of_zlib_anywhere_agree),
-        cmocka_unit_test(too_deep_a_stack_is_cut_and_marked),
+        cmocka_unit_test(a_stack_is_cut_at_the_limit_whatever_is_kept_of_the_last),
         cmocka_unit_test(garbage_never_leads_to_an_unmapped_read),
     };
     return cmocka_run_group_tests(tests, map_modules, NULL);

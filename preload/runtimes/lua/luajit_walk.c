@@ -174,11 +174,11 @@ ALWAYS_INLINE uintptr_t enter_trace(const struct luajit_offsets *at, bool pushes
 static uintptr_t thread_in_c_call(const struct unwinder *native, uintptr_t global, uintptr_t address)
 {
     const struct luajit_offsets *at = luajit_offsets(!lua_vm.has_short_references);
-    for (const struct stack_word *word = native->leaf; word > native->words + 1; word--) {
-        uintptr_t c_frame = (uintptr_t)(word->slot + 1);
+    for (const struct native_frame *caller = native->leaf; caller > native->frames + 1; caller--) {
+        uintptr_t c_frame = (uintptr_t)(caller->slot + 1);
         // A stack that was not unwound to its end may hold guesses.
-        if (word->value != luajit.after_c_call || c_frame <= address ||
-            native->words[0].hash == WIRE_ROOT_UNFINISHED)
+        if (caller->ip != luajit.after_c_call || c_frame <= address ||
+            native->frames[0].hash == WIRE_ROOT_UNFINISHED)
             continue;
         uintptr_t thread = luajit_reference(at, c_frame + at->thread);
         if (lua_global_of(thread) == global && luajit_c_frame(at, thread) == c_frame)
@@ -246,10 +246,9 @@ static bool cross_trace(struct recorder *recorder, uintptr_t global, uintptr_t c
     if ((uintptr_t)native->leaf->slot == luajit_return_place(c_frame))
         return true;
     uintptr_t trace = luajit_trace(global, luajit_activity(global));
-    for (const struct stack_word *word = native->leaf; trace && word > native->words; word--) {
-        if (word->value - word_at(trace + at->machine_code) <= u32_at(trace + at->machine_size) &&
-            stack_word_is_frame(word)) {
-            script_stack_bridge(recorder, word, luajit_native_frame(c_frame));
+    for (const struct native_frame *caller = native->leaf; trace && caller > native->frames; caller--) {
+        if (caller->ip - word_at(trace + at->machine_code) <= u32_at(trace + at->machine_size)) {
+            script_stack_bridge(recorder, caller, luajit_native_frame(c_frame));
             return true;
         }
     }

@@ -133,35 +133,35 @@ bool puc_walk(struct recorder *recorder, struct lua_slot *slot, struct script_st
     return true;
 }
 
-static bool is_c_call(const struct stack_word *word)
+static bool is_c_call(const struct native_frame *caller)
 {
-    return (word->value == puc.after_c_call[0] || word->value == puc.after_c_call[1]) &&
-           stack_word_is_frame(word);
+    return caller->ip == puc.after_c_call[0] || caller->ip == puc.after_c_call[1];
 }
 
-static bool is_resume(const struct stack_word *word)
+static bool is_resume(const struct native_frame *caller)
 {
-    return word->value - lua_vm.resume.address < lua_vm.resume.size && stack_word_is_frame(word);
+    return caller->ip - lua_vm.resume.address < lua_vm.resume.size;
 }
 
 // A frame comes right before the C function that it is calling. After a yield some of those have no
 // native frame any more, so they are counted only up to the coroutine's lua_resume.
 void puc_place(struct script_frame *frames, size_t count, const struct unwinder *native)
 {
-    const struct stack_word *word = native->leaf;
+    const struct native_frame *caller = native->leaf;
     uintptr_t address = lua_request() ? lua_user.request.frame : 1, last_guard = 0;
     uint64_t passed = 0;
     for (size_t i = 0; i < count && frames[i].key != LUA_FRAME_HOST; i++) {
         if (i && frames[i].subject != frames[i - 1].subject) {
-            while (word > native->words && ((uintptr_t)word->slot < last_guard || is_resume(word)))
-                word--;
+            while (caller > native->frames && ((uintptr_t)caller->slot < last_guard || is_resume(caller)))
+                caller--;
             passed = 0;
         }
         last_guard = frames[i].native_address & (((uintptr_t)1 << CALLS_SHIFT) - 1);
-        for (; passed < frames[i].native_address >> CALLS_SHIFT && word > native->words && !is_resume(word);
-             word--) {
-            if (is_c_call(word)) {
-                address = (uintptr_t)(word->slot + 1);
+        for (; passed < frames[i].native_address >> CALLS_SHIFT && caller > native->frames &&
+               !is_resume(caller);
+             caller--) {
+            if (is_c_call(caller)) {
+                address = (uintptr_t)(caller->slot + 1);
                 passed++;
             }
         }

@@ -100,5 +100,5 @@ static inline bool is_on_native_stack(const struct unwinder *native, uintptr_t a
 {
     uintptr_t low = (uintptr_t)native->leaf->slot;
     bool is_own_stack = low >= native->stack_low && low < native->stack_high;
-    return address > low && address < (is_own_stack ? native->stack_high : (uintptr_t)native->words[1].slot);
+    return address > low && address < (is_own_stack ? native->stack_high : (uintptr_t)native->frames[1].slot);
 }

@@ -122,11 +122,11 @@ static uintptr_t find_reentry(const struct unwinder *native, uintptr_t outer, ui
 {
     uintptr_t found = 0;
     bool has_left = false;
-    for (const struct stack_word *word = native->words + 1; word <= native->leaf; word++) {
-        uintptr_t address = (uintptr_t)(word->slot + 1);
-        if (address >= outer || address <= inner || !stack_word_is_frame(word))
+    for (const struct native_frame *caller = native->frames + 1; caller <= native->leaf; caller++) {
+        uintptr_t address = (uintptr_t)(caller->slot + 1);
+        if (address >= outer || address <= inner)
             continue;
-        bool is_ruby = code_range_has(ruby.code, word->value);
+        bool is_ruby = code_range_has(ruby.code, caller->ip);
         if (is_ruby && has_left && (wants_last || !found))
             found = address;
         has_left = !is_ruby;
