@@ -16,6 +16,13 @@ ALWAYS_INLINE bool make_known(struct recorder *recorder, uint64_t stack)
 
 uint64_t stack_walk_native(struct recorder *recorder, uintptr_t frame)
 {
+    uint64_t stack = unwind(recorder, frame);
+    make_known(recorder, stack);
+    return stack;
+}
+
+uint64_t stack_walk_and_learn(struct recorder *recorder, uintptr_t frame)
+{
     struct session *session = recorder->session;
     uint64_t stack = unwind(recorder, frame);
     machine_prefetch(sent_stacks_set(&session->sent, stack));

@@ -9,6 +9,8 @@ static inline uint32_t runtimes_walking(void)
     return atomic_load_explicit(&gate.walking_runtimes, memory_order_acquire);
 }
 
+// Native frames only. The first also leaves a shortcut to them.
+uint64_t stack_walk_and_learn(struct recorder *recorder, uintptr_t frame);
 uint64_t stack_walk_native(struct recorder *recorder, uintptr_t frame);
 uint64_t stack_walk_with_scripts(struct recorder *recorder, uintptr_t frame, bool is_free,
                                  uintptr_t old_block);
@@ -36,7 +38,7 @@ ALWAYS_INLINE uint64_t stack_finish(struct recorder *recorder, uintptr_t frame, 
         return pending.stack;
     uint64_t stack =
         shortcuts_find(&recorder->shortcuts, &recorder->session->fingerprints, pending.fingerprint);
-    return likely(stack) ? stack : stack_walk_native(recorder, frame);
+    return likely(stack) ? stack : stack_walk_and_learn(recorder, frame);
 }
 
 ALWAYS_INLINE uint64_t stack_take(struct recorder *recorder, uintptr_t frame, bool is_free,

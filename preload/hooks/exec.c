@@ -54,8 +54,8 @@ static uintptr_t environment_for(uintptr_t directory, uintptr_t path, uintptr_t 
     return environment;
 }
 
-// An exec that fails is tried again as the program asked for it: our two variables may be what took it
-// over the kernel's limit.
+// An exec that fails is tried again as the program asked for it, so that the error is never ours: the two
+// variables may be what took it over the kernel's limit.
 int hook_execve(uintptr_t path, uintptr_t arguments, uintptr_t environment, uintptr_t d,
                 exec_function *original)
 {
