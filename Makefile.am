@@ -114,7 +114,8 @@ libreader_a_SOURCES = \
 	reader/symbols/resolver.c reader/symbols/resolver.h reader/symbols/worker.c reader/symbols/worker.h \
 	reader/trace/appender.c reader/trace/appender.h reader/trace/buffer.c reader/trace/buffer.h \
 	reader/trace/chunk_reader.c reader/trace/chunk_reader.h reader/trace/course_reader.c \
-	reader/trace/course_reader.h reader/trace/digest.c reader/trace/digest.h reader/trace/file_reader.c \
+	reader/trace/course_reader.h reader/trace/deaths.h \
+	reader/trace/digest.c reader/trace/digest.h reader/trace/file_reader.c \
 	reader/trace/file_reader.h reader/trace/file_writer.c reader/trace/file_writer.h \
 	reader/trace/format.h reader/trace/index.c reader/trace/index.h reader/trace/index_reader.c \
 	reader/trace/index_reader.h reader/trace/indexer.c reader/trace/indexer.h \

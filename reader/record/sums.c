@@ -1,6 +1,6 @@
 #include "reader/record/sums.h"
 
-#include "share/util/hash.h"
+#include "share/util/search.h"
 
 #include <string.h>
 
@@ -53,64 +53,39 @@ ALWAYS_INLINE void change_row(struct birth_row *row, uint32_t peak_number, uint6
     row->peak_number = peak_number;
 }
 
-static uint32_t chunk_at(const struct sums *sums, uint64_t time_us)
+// In chunks.
+static uint64_t age_of(const struct sums *sums, uint64_t born_us)
 {
     const uint64_t *starts = sums->chunk_starts.items;
-    size_t low = 0, high = sums->chunk_starts.count - 1;
-    if (time_us >= starts[high])
-        return (uint32_t)high;
-    if (time_us >= starts[high - 1])
-        return (uint32_t)high - 1;
-    while (high - low > 1) {
-        size_t middle = (low + high) / 2;
-        *(time_us >= starts[middle] ? &low : &high) = middle;
-    }
-    return (uint32_t)low;
-}
-
-static bool is_same_death(const struct death_row *a, const struct death_row *b)
-{
-    return a->row == b->row && a->birth_chunk == b->birth_chunk && a->releaser == b->releaser &&
-           a->manner == b->manner;
-}
-
-static uint64_t death_key(const struct death_row *death)
-{
-    return hash_pair((uint64_t)death->row << 32 | death->birth_chunk,
-                     (uint64_t)death->releaser << 8 | death->manner);
-}
-
-static uint32_t intern_death(struct sums *sums, const struct death_row *wanted, uint32_t fresh)
-{
-    for (uint64_t key = death_key(wanted);; key++) {
-        uint32_t id = id_map_intern(&sums->death_ids, key, fresh);
-        if (id == fresh || is_same_death(&sums->death_rows.items[id], wanted))
-            return id;
-    }
+    size_t count = sums->chunk_starts.count;
+    if (born_us >= starts[count - 1])
+        return 0;
+    if (born_us >= starts[count - 2])
+        return 1;
+    return count - count_keys_up_to(starts, count, sizeof *starts, 0, born_us);
 }
 
 // Most origins die in one way only, so a row enters the map only once it has a rival.
 __attribute__((noinline)) static void find_death_row(struct sums *sums, struct birth_row *row,
-                                                     const struct death_row *wanted)
+                                                     const struct death_entry *death)
 {
+    const struct death_entry *rows = sums->death_rows.items;
     uint32_t id = (uint32_t)sums->death_rows.count;
     if (row->last_death) {
-        intern_death(sums, &sums->death_rows.items[row->last_death - 1], row->last_death - 1);
-        id = intern_death(sums, wanted, id);
+        death_intern(&sums->death_ids, rows, &rows[row->last_death - 1], row->last_death - 1);
+        id = death_intern(&sums->death_ids, rows, death, id);
     }
     if (id == sums->death_rows.count)
-        vector_push(&sums->death_rows, *wanted);
+        vector_push(&sums->death_rows, empty_death_like(death));
     row->last_death = id + 1;
 }
 
-ALWAYS_INLINE struct death_row *death_row_for(struct sums *sums, const struct death *death)
+ALWAYS_INLINE void add_to_death_row(struct sums *sums, const struct death_entry *death)
 {
-    struct birth_row *row = &sums->rows[death->row];
-    struct death_row wanted = {death->row, chunk_at(sums, death->born_us), death->release.stack,
-                               death->release.manner};
-    if (unlikely(!row->last_death || !is_same_death(&sums->death_rows.items[row->last_death - 1], &wanted)))
-        find_death_row(sums, row, &wanted);
-    return &sums->death_rows.items[row->last_death - 1];
+    struct birth_row *row = &sums->rows[death->birth];
+    if (unlikely(!row->last_death || !is_same_death(&sums->death_rows.items[row->last_death - 1], death)))
+        find_death_row(sums, row, death);
+    death_add(&sums->death_rows.items[row->last_death - 1], death);
 }
 
 static uint64_t last_collection_us(const struct sums *sums)
@@ -120,29 +95,20 @@ static uint64_t last_collection_us(const struct sums *sums)
 
 static uint64_t collections_since(const struct sums *sums, uint64_t time_us)
 {
-    const struct collection *collections = sums->collections.items;
-    size_t low = 0, high = sums->collections.count - 1;
-    while (high - low > 1) {
-        size_t middle = (low + high) / 2;
-        *(time_us >= collections[middle].time_us ? &low : &high) = middle;
-    }
-    return vector_last(&sums->collections)->runs - collections[low].runs;
+    if (time_us >= last_collection_us(sums))
+        return 0;
+    size_t before = vector_count_up_to(&sums->collections, time_us, time_us);
+    return vector_last(&sums->collections)->runs - sums->collections.items[MAXIMUM(before, 1) - 1].runs;
 }
 
-__attribute__((noinline)) static void add_to_death_row(struct sums *sums, const struct death *death)
+__attribute__((noinline)) static void add_uncommon_death(struct sums *sums, const struct death *death)
 {
-    struct death_row *row = death_row_for(sums, death);
     uint64_t lifetime = death->count ? death->release.now_us - death->born_us : 0;
-    row->count += death->count;
-    row->bytes += death->size;
-    row->temporary += death->release.temporary;
-    row->lifetimes += lifetime * death->count;
-    row->longest = MAXIMUM(row->longest, lifetime);
-    if (death->born_us < last_collection_us(sums)) {
-        uint64_t runs = collections_since(sums, death->born_us);
-        row->collections += runs * death->count;
-        row->most_collections = MAXIMUM(row->most_collections, runs);
-    }
+    uint64_t runs = collections_since(sums, death->born_us);
+    add_to_death_row(
+        sums, &(struct death_entry){death->row, age_of(sums, death->born_us), death->release.manner,
+                                    death->release.stack, death->count, death->size, death->release.temporary,
+                                    lifetime * death->count, lifetime, runs * death->count, runs});
 }
 
 static void add_births(struct sums *sums, size_t from, size_t to)
@@ -168,7 +134,7 @@ static void add_deaths(struct sums *sums, size_t from, size_t to)
         change_row(row, peak_number, -death->size);
         if (unlikely(death->born_us < young_us || death->count != 1 || lifetime > UINT32_MAX ||
                      death->release.stack != STACK_EMPTY || death->release.manner != MANNER_FREE)) {
-            add_to_death_row(sums, death);
+            add_uncommon_death(sums, death);
             continue;
         }
         row->young_count++;
@@ -196,10 +162,8 @@ void sums_settle(struct sums *sums)
 void sums_add_lost(struct sums *sums, uint32_t origin, uint64_t size, uint64_t born_us,
                    enum death_manner manner)
 {
-    struct death death = {.born_us = born_us, .release.manner = manner, .row = row_of(sums, origin)};
-    struct death_row *row = death_row_for(sums, &death);
-    row->count++;
-    row->bytes += size;
+    add_to_death_row(sums, &(struct death_entry){row_of(sums, origin), age_of(sums, born_us), manner,
+                                                 STACK_EMPTY, 1, size});
 }
 
 void sums_note_collections(struct sums *sums, uint64_t runs, uint64_t now_us)
@@ -232,38 +196,24 @@ static void put_births(struct sums *sums, buffer *out, struct table_writer *tabl
     put_table(out, table);
 }
 
-// Counts and bytes are stored as differences from the births, which they mostly equal.
 ALWAYS_INLINE void put_death(const struct sums *sums, struct table_writer *table,
-                             const struct death_row *death)
+                             const struct death_entry *death)
 {
-    const struct birth_row *row = &sums->rows[death->row];
-    uint64_t age = sums->chunk_starts.count - 1 - death->birth_chunk;
-    uint64_t values[] = {
-        [DEATH_ROW] = table_delta(table, DEATH_ROW, death->row),
-        [DEATH_AGE] = age,
-        [DEATH_MANNER] = death->manner,
-        [DEATH_RELEASER] = death->releaser,
-        [DEATH_COUNT] = age ? death->count : row->count - death->count,
-        [DEATH_BYTES] = age ? death->bytes : row->bytes - death->bytes,
-        [DEATH_TEMPORARY] = death->temporary,
-        [DEATH_LONGEST] = death->longest,
-        [DEATH_OTHER_LIFETIMES] = death->lifetimes - death->longest,
-        [DEATH_COLLECTIONS] = death->collections,
-        [DEATH_MOST_COLLECTIONS] = death->most_collections,
-    };
+    const struct birth_row *row = &sums->rows[death->birth];
+    uint64_t values[DEATH_COLUMNS] = {[DEATH_ROW] = table_delta(table, DEATH_ROW, death->birth)};
+    death_to_row(death, row->count, row->bytes, values);
     table_add_row(table, values, LENGTH(values));
 }
 
 static void put_deaths(const struct sums *sums, buffer *out, struct table_writer *table)
 {
-    uint32_t chunk = (uint32_t)sums->chunk_starts.count - 1;
     for (uint32_t index = 0; index < sums->row_count; index++) {
         const struct birth_row *row = &sums->rows[index];
         if (row->young_count)
             put_death(sums, table,
-                      &(struct death_row){index, chunk, STACK_EMPTY, MANNER_FREE, row->young_count,
-                                          row->young_bytes, row->young_temporary, row->young_lifetimes,
-                                          row->young_longest});
+                      &(struct death_entry){index, 0, MANNER_FREE, STACK_EMPTY, row->young_count,
+                                            row->young_bytes, row->young_temporary, row->young_lifetimes,
+                                            row->young_longest});
     }
     vector_for_each(death, &sums->death_rows)
         put_death(sums, table, death);

@@ -4,7 +4,7 @@
 
 #include "machine.h"
 #include "reader/trace/buffer.h"
-#include "share/util/id_map.h"
+#include "reader/trace/deaths.h"
 
 // What one origin did in the current chunk. It fills one cache line.
 struct birth_row {
@@ -13,14 +13,9 @@ struct birth_row {
     uint64_t count, bytes;
     uint64_t since_peak; // the change in live bytes since the peak of `peak_number`
     uint32_t peak_number;
-    // Most blocks are simply freed in the chunk of their birth, and need no death_row.
+    // Most blocks are simply freed in the chunk of their birth, and need no row of deaths.
     uint32_t young_count, young_temporary, young_longest;
     uint64_t young_bytes, young_lifetimes;
-};
-
-struct death_row {
-    uint32_t row, birth_chunk, releaser, manner;
-    uint64_t count, bytes, temporary, lifetimes, longest, collections, most_collections;
 };
 
 // From this time on, a collector had run so often.
@@ -60,7 +55,7 @@ struct sums {
     VECTOR(uint32_t) row_of_origin; // + 1; 0 for none
     struct birth_row *rows;
     size_t row_count, row_capacity;
-    VECTOR(struct death_row) death_rows;
+    VECTOR(struct death_entry) death_rows;
     struct id_map death_ids;
     VECTOR(uint64_t) chunk_starts; // the last is the current chunk's
     VECTOR(struct collection) collections;

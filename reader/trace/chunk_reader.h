@@ -1,18 +1,12 @@
 // Decodes one source's part of a chunk. Whatever is damaged fails the chunk's cursor.
 #pragma once
 
+#include "reader/trace/deaths.h"
 #include "reader/trace/table_reader.h"
 
 struct birth_entry {
     uint64_t origin, count, bytes;
     uint64_t since_peak; // may be negative
-};
-
-struct death_entry {
-    uint64_t birth; // its origin, as an index into `births`
-    uint64_t age; // in chunks
-    uint64_t manner, releaser, count, bytes, temporary, lifetimes_us, longest_us;
-    uint64_t collections, most_collections; // the same two, in runs of a collector
 };
 
 // Starts zeroed, and serves chunk after chunk.

@@ -24,7 +24,7 @@ static void add_elder(struct digest *digest, uint64_t source, const struct death
         [DEATH_ROW] = death->birth,
         [ELDER_CHUNK] = table_delta(&band->table, ELDER_CHUNK, digest->chunk % LEAF_CHUNKS),
     };
-    death_to_row(death, row);
+    death_to_row(death, 0, 0, row);
     table_add_row(&band->table, row, ELDER_COLUMNS);
 }
 

@@ -1,7 +1,5 @@
 #include "reader/trace/summary.h"
 
-#include "share/util/hash.h"
-
 void summary_add_births(struct summary *summary, uint64_t source, const struct chunk_part *part)
 {
     struct summed_source *sums = &summary->sources[source];
@@ -18,24 +16,15 @@ void summary_add_births(struct summary *summary, uint64_t source, const struct c
     }
 }
 
-static bool is_same_death(const struct death_entry *a, const struct death_entry *b)
-{
-    return a->birth == b->birth && a->age == b->age && a->manner == b->manner && a->releaser == b->releaser;
-}
-
 static struct death_entry *row_for(struct summed_source *sums, const struct death_entry *death)
 {
     struct summed_origin *origin = &sums->origins.items[death->birth];
     if (!death->age && origin->own_death && is_same_death(&sums->deaths.items[origin->own_death - 1], death))
         return &sums->deaths.items[origin->own_death - 1];
-    uint32_t fresh = (uint32_t)sums->deaths.count, id;
-    uint64_t key = hash_pair(death->birth << 32 ^ death->age, death->releaser << 8 | death->manner);
-    while ((id = id_map_intern(&sums->death_ids, key, fresh)) != fresh &&
-           !is_same_death(&sums->deaths.items[id], death))
-        key++;
+    uint32_t fresh = (uint32_t)sums->deaths.count;
+    uint32_t id = death_intern(&sums->death_ids, sums->deaths.items, death, fresh);
     if (id == fresh) {
-        vector_push(&sums->deaths,
-                    (struct death_entry){death->birth, death->age, death->manner, death->releaser});
+        vector_push(&sums->deaths, empty_death_like(death));
         origin->death_count++;
     }
     origin->own_death = death->age ? origin->own_death : id + 1;
@@ -44,14 +33,7 @@ static struct death_entry *row_for(struct summed_source *sums, const struct deat
 
 void summary_add_death(struct summary *summary, uint64_t source, const struct death_entry *death)
 {
-    struct death_entry *sum = row_for(&summary->sources[source], death);
-    sum->count += death->count;
-    sum->bytes += death->bytes;
-    sum->temporary += death->temporary;
-    sum->lifetimes_us += death->lifetimes_us;
-    sum->longest_us = MAXIMUM(sum->longest_us, death->longest_us);
-    sum->collections += death->collections;
-    sum->most_collections = MAXIMUM(sum->most_collections, death->most_collections);
+    death_add(row_for(&summary->sources[source], death), death);
 }
 
 // The deaths' rows, by origin. That order compresses better, and spares a reader's cache.
@@ -78,9 +60,7 @@ static void put_tables(const struct summed_source *sums, buffer *out)
         for (const uint32_t *end = next + origin->death_count; next < end; next++) {
             const struct death_entry *death = &sums->deaths.items[*next];
             uint64_t row[DEATH_COLUMNS] = {table_delta(&deaths, DEATH_ROW, births.row_count)};
-            death_to_row(death, row);
-            row[DEATH_COUNT] = death->age ? death->count : origin->count - death->count;
-            row[DEATH_BYTES] = death->age ? death->bytes : origin->bytes - death->bytes;
+            death_to_row(death, origin->count, origin->bytes, row);
             table_add_row(&deaths, row, DEATH_COLUMNS);
         }
         uint64_t row[] = {table_delta(&births, BIRTH_ORIGIN, id), origin->count, origin->bytes};

@@ -28,18 +28,3 @@ void summary_add_death(struct summary *summary, uint64_t source, const struct de
 
 // Appends it, frees it, and leaves it zeroed.
 void summary_put(struct summary *summary, buffer *out);
-
-// Fills in a row of deaths, from its age on.
-static inline void death_to_row(const struct death_entry *death, uint64_t *row)
-{
-    row[DEATH_AGE] = death->age;
-    row[DEATH_MANNER] = death->manner;
-    row[DEATH_RELEASER] = death->releaser;
-    row[DEATH_COUNT] = death->count;
-    row[DEATH_BYTES] = death->bytes;
-    row[DEATH_TEMPORARY] = death->temporary;
-    row[DEATH_LONGEST] = death->longest_us;
-    row[DEATH_OTHER_LIFETIMES] = death->lifetimes_us - death->longest_us;
-    row[DEATH_COLLECTIONS] = death->collections;
-    row[DEATH_MOST_COLLECTIONS] = death->most_collections;
-}
