@@ -1,6 +1,7 @@
 #include "attach/live.h"
 
 #include "attach/console.h"
+#include "attach/signals.h"
 #include "attach/supervisor.h"
 #include "share/live_host.h"
 #include "share/util/files.h"
@@ -146,7 +147,7 @@ void live_end(struct live *live)
     if (!live->viewer)
         return;
     close_fd_at(&live->socket);
-    kill(live->viewer, SIGCONT);
+    signals_wake_child(live->viewer);
     TEMP_FAILURE_RETRY(waitpid(live->viewer, &status, 0));
     live_note_exit(live, live->viewer, status);
 }

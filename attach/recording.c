@@ -2,11 +2,11 @@
 
 #include "attach/console.h"
 #include "attach/reader_process.h"
+#include "attach/signals.h"
 #include "share/util/units.h"
 
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
 
@@ -119,13 +119,6 @@ bool recording_begin(struct recording *recording, const struct options *options,
                          0, NULL, error);
 }
 
-// One that someone stopped would be waited for for ever, perhaps with the program paused.
-static void wake_reader(const struct recording *recording)
-{
-    if (recording->reader)
-        kill(recording->reader, SIGCONT);
-}
-
 void recording_finish(struct recording *recording, enum end_reason reason, uint32_t detail)
 {
     if (recording->state >= RECORDING_FINISHING)
@@ -136,7 +129,6 @@ void recording_finish(struct recording *recording, enum end_reason reason, uint3
     send_with_fds(recording->control, &message, sizeof message, NULL, 0);
     // With no reader, this is what ends the stream.
     close_fd_at(&recording->readers_end);
-    wake_reader(recording);
 }
 
 static struct control_message receive(struct recording *recording)
@@ -180,7 +172,8 @@ bool recording_ask(struct recording *recording, const struct control_message *qu
     send_with_fds(recording->control, question, sizeof *question, fds, fd_count);
     while (!recording->reader_stopped) {
         if (poll(&(struct pollfd){recording->control, POLLIN}, 1, TICK_MS) != 1) {
-            wake_reader(recording);
+            // One that someone stopped would be waited for for ever, perhaps with the program paused.
+            signals_wake_child(recording->reader);
             if (meanwhile)
                 meanwhile->run(meanwhile->context);
             continue;

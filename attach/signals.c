@@ -75,6 +75,13 @@ void signals_hold_job_control(bool hold)
     sigprocmask(hold ? SIG_BLOCK : SIG_UNBLOCK, &stops, NULL);
 }
 
+void signals_wake_child(pid_t child)
+{
+    siginfo_t stop = {0};
+    if (child && waitid(P_PID, (id_t)child, &stop, WSTOPPED | WNOHANG | WNOWAIT) == 0 && stop.si_pid)
+        kill(child, SIGCONT);
+}
+
 void signals_exit_like(int status)
 {
     if (!WIFSIGNALED(status))

@@ -17,5 +17,9 @@ bool signals_cancel_pending(void);
 // Ctrl-Z must not stop us while we hold the program's threads.
 void signals_hold_job_control(bool hold);
 
+// Continues a child if it is stopped. A SIGCONT for no reason could cancel the SIGSTOP by which a debugger,
+// or a leak checker at its exit, attaches to it; that would then wait for ever.
+void signals_wake_child(pid_t child);
+
 // Ends memattach as this wait status says.
 __attribute__((noreturn)) void signals_exit_like(int status);

@@ -185,6 +185,7 @@ static bool advance(struct supervisor *supervisor, struct recording *recording)
     watch_program(supervisor, recording);
     if (recording->state != RECORDING_FINISHING)
         return false;
+    signals_wake_child(recording->reader);
     if ((recording->reader_stopped || monotonic_us() - recording->finish_asked_us > CUT_PATIENCE_US) &&
         !hooking_detach(recording, &error)) {
         console_say("cannot take the hooks out of %d: %s. They are idle, and the next attach removes them",

@@ -31,6 +31,8 @@ SANITIZER_LOGS.chmod(0o1777)
 os.environ.pop("DEBUGINFOD_URLS", None)
 os.environ["ASAN_OPTIONS"] = f"log_path={SANITIZER_LOGS}/asan:verify_asan_link_order=0"
 os.environ["UBSAN_OPTIONS"] = f"log_path={SANITIZER_LOGS}/ubsan:print_stacktrace=1"
+# The check attaches to its own process: that fails under a tracer, and hangs if a SIGCONT arrives meanwhile.
+WITHOUT_LEAK_CHECK = ["env", f"ASAN_OPTIONS={os.environ['ASAN_OPTIONS']}:detect_leaks=0"]
 
 LIBC = ctypes.CDLL(None)
 ORIGINAL_PATH = os.environ["PATH"]
@@ -134,6 +136,13 @@ def has_ended(pid):
         return True
 
 
+def kill_group(leader):
+    try:
+        os.killpg(leader, signal.SIGKILL)
+    except ProcessLookupError:
+        pass
+
+
 class Process:
     """A child in a session of its own, with both outputs on one pipe or on a terminal."""
 
@@ -152,10 +161,7 @@ class Process:
         self.pid = self.child.pid
 
     def close(self):
-        try:
-            os.killpg(self.pid, signal.SIGKILL)
-        except ProcessLookupError:
-            pass
+        kill_group(self.pid)
         self.child.wait()
         if self.child.stdin:
             self.child.stdin.close()

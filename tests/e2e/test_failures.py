@@ -1,4 +1,5 @@
 """Whatever happens to memattach, its reader or the disk, the program lives on."""
+import contextlib
 import os
 import random
 import signal
@@ -13,8 +14,16 @@ def reader_of(memattach):
     return next(pid for pid in children_of(memattach.pid) if status_field(pid, "Name").startswith("memattach-read"))
 
 
+# It tells our pipes from those of the suites that run beside this one.
+GROUP = os.getegid() if os.geteuid() else harness.NAMELESS_UID + os.getpid()
+
+
 def named_pipes():
-    return set(Path("/tmp").glob("memattach-*.pipe"))
+    pipes = set()
+    for path in Path("/tmp").glob("memattach-*.pipe"):
+        with contextlib.suppress(FileNotFoundError):
+            pipes |= {path} if path.stat().st_gid == GROUP else set()
+    return pipes
 
 
 class Failures(harness.Test):
@@ -33,7 +42,7 @@ class Failures(harness.Test):
                 started = time.monotonic()
                 self.attach(self.start(program("cases/heap/plain_leak.c")).pid).detach()
                 span_s = time.monotonic() - started
-            memattach = self.spawn("memattach", "-p", target.pid, "-o", self.trace)
+            memattach = self.spawn("memattach", "-p", target.pid, "-o", self.trace, group=GROUP)
             if kill % 3 == 2:
                 memattach.expect("memattach: attached")
                 memattach.child.send_signal(signal.SIGINT)
@@ -130,6 +139,13 @@ class Failures(harness.Test):
         target.work()
         memattach.detach()
         self.assert_leaked("leak_plain", 123456)
+
+    def test_a_reader_that_runs_is_sent_no_signal(self):
+        harness.need("strace")
+        output_of(*harness.WITHOUT_LEAK_CHECK, "strace", "-o", self.folder / "calls", "-e", "trace=kill,exit_group",
+                  "memattach", "run", "--find-leaks", "-o", self.trace, "true")
+        self.assertRegex((self.folder / "calls").read_text(), r"exit_group\(0\)")
+        self.assertNotIn("SIGCONT", (self.folder / "calls").read_text())
 
     def test_symbol_worker_killed(self):
         target = self.start(program("cases/heap/plain_leak.c"))

@@ -22,6 +22,8 @@ class InTmux(harness.Test):
         self.socket = self.folder / f"tmux-{self.terminal_count}"
         self.tmux("-f", "/dev/null", "new-session", "-d", "-x", 132, "-y", 30, "-c", self.folder, "sh", "-c", script)
         self.addCleanup(run, "tmux", "-S", self.socket, "kill-server")
+        # Before the hang-up, with its SIGCONT.
+        self.addCleanup(harness.kill_group, int(self.pane("pane_pid")))
 
     def tmux(self, *arguments):
         return output_of("tmux", "-u", "-S", self.socket, *arguments)
@@ -176,7 +178,8 @@ class Follow(InTmux):
             self.see_the_end(status)
 
     def test_it_ends_with_its_terminal(self):
-        self.follow()
+        self.open_terminal(*harness.WITHOUT_LEAK_CHECK, "memreport", "--follow", self.trace)
+        self.see("q quit")
         viewer = self.started("memreport")
         self.tmux("kill-server")
         wait_until(lambda: harness.has_ended(viewer), "the view has ended")
