@@ -101,6 +101,16 @@ def program(source, recipe="gcc -O2 -g -pthread"):
     return compile_to(folder / Path(source).stem, TESTS / source, recipe)
 
 
+def for_each_sysroot(case):
+    """Gives a class a test for each old libc in MEMATTACH_SYSROOTS. Its `check` gets the folder, and gcc's flags for it."""
+    for number, folder in enumerate(filter(None, os.environ.get("MEMATTACH_SYSROOTS", "").split(":"))):
+        root = Path(folder).resolve()
+        flags = (f"--sysroot={root} -B{root}/usr/lib64 -L{root}/lib64 -L{root}/usr/lib64 "
+                 f"-Wl,--dynamic-linker={root}/lib64/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath,{root}/lib64")
+        setattr(case, f"test_sysroot_{number}", lambda self, arguments=(root, flags): self.check(*arguments))
+    return case
+
+
 @functools.cache
 def go_program(source):
     need("go")

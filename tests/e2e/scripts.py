@@ -119,7 +119,7 @@ class ScriptTest(harness.Test):
         expected = digests(self.start(*argv, **spawning))
         self.assertRegex("".join(expected), r"\Around \w+\Z")
         target, dice, with_frames = self.start(*argv, **spawning), random.Random(8), 0
-        choices = [[], [], [], ["--free-stacks"], [], ["--free-stacks"], ["--follow-forks"]]
+        choices = [[], [], [], ["--free-stacks"], ["--sample=2K"], ["--free-stacks"], ["--follow-forks"]]
         for turn in range(100):
             time.sleep(dice.random() / 200)
             # The traces that are read must have their usual name, which --follow-forks would change.

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import harness
+import nginx
 from harness import children_of, cost_under, folded, output_of, report, wait_until
 
 SCRIPTS = harness.TESTS / "programs/lua"
@@ -299,19 +300,13 @@ class Nginx(LuaTest):
     MODULES = Path("/usr/lib/nginx/modules")
 
     def start_nginx(self):
-        harness.need("nginx")
         if not (self.MODULES / "ngx_http_lua_module.so").exists():
             raise unittest.SkipTest("nginx's Lua module is not installed")
         shutil.copy(SCRIPTS / "sessions.lua", self.folder)
-        temporary = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-        (self.folder / "nginx.conf").write_text(f"""
-            load_module {self.MODULES}/ndk_http_module.so; load_module {self.MODULES}/ngx_http_lua_module.so;
-            daemon off; pid nginx.pid; error_log stderr notice; events {{}}
-            http {{ access_log off; keepalive_requests 100000000; {temporary} lua_package_path "{self.folder}/?.lua;;";
-                    server {{ listen unix:{self.folder}/http;
-                              location / {{ content_by_lua_block {{ require("sessions")() }} }} }} }}""")
-        server = self.spawn("nginx", "-e", "stderr", "-p", self.folder, "-c", "nginx.conf")
-        return server, int(server.expect(r"start worker process (\d+)\n")[1])
+        return nginx.start(
+            self, f'listen unix:{self.folder}/http; location / {{ content_by_lua_block {{ require("sessions")() }} }}',
+            http=f'lua_package_path "{self.folder}/?.lua;;";',
+            main=f"load_module {self.MODULES}/ndk_http_module.so; load_module {self.MODULES}/ngx_http_lua_module.so;")
 
     def send_requests(self, is_over):
         """Fifty at a time, each of which must get its own reply."""
@@ -342,7 +337,7 @@ class Nginx(LuaTest):
         return report(self.trace, "--source=lua")
 
     def test_a_growing_table_leads_the_report_and_every_request_is_served(self):
-        server, worker = self.start_nginx()
+        server, (worker,) = self.start_nginx()
         self.served = 0
         for options, name, remark in (([], r"\[trace\]", "handler"), (["--no-jit"], r"\d", "leak")):
             self.record_requests(worker, max(10000, self.served), *options)
@@ -362,7 +357,7 @@ class Stress(LuaTest):
         target = self.start_script(interpreter, "stress.lua", jit=True)
         chance, has_lines = random.Random(8), False
         for _ in range(times):
-            options = chance.choice([[], [], ["--no-jit"], ["--free-stacks"], ["-f"]])
+            options = chance.choice([[], [], ["--no-jit"], ["--free-stacks"], ["-f"], ["--sample=2K"]])
             time.sleep(chance.random() / 100)
             memattach = self.spawn("memattach", "-p", target.pid, "-o", "trace.%p.zst", *options)
             if not memattach.find(r"memattach: attached.*\n"):

@@ -150,8 +150,8 @@ class Manners(harness.Test):
 
     def test_completion(self):
         for words, wanted in (("memreport --for", "--format"), ("memreport --format = s", "svg"), ("memreport --cost p", "peak"),
-                              ("memattach r", "run"), ("memattach --free", "--free-stacks"), ("memattach run memrep",
-                                                                                              "memreport"),
+                              ("memattach r", "run"), ("memattach --free", "--free-stacks"),
+                              ("memattach run memrep", "memreport"), ("memattach --track = fa", "faults"),
                               (f"memattach -p {os.getpid()}", str(os.getpid()))):
             command = words.split()[0]
             script = (f"source {TOP}/share/completion/{command}; COMP_WORDS=({words}); COMP_CWORD={len(words.split()) - 1}; "

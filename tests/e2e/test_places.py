@@ -245,12 +245,10 @@ class ForeignPrograms(harness.Test):
         self.assert_refused(["memattach", "run", binary], "32-bit")
 
 
+@harness.for_each_sysroot
 class OldLibc(harness.Test):
-    """One test for each sysroot in MEMATTACH_SYSROOTS, which ./quickstart check --all sets."""
-
-    def check(self, sysroot):
-        recipe = (f"gcc -O2 -g -pthread --sysroot={sysroot} -B{sysroot}/usr/lib64 -L{sysroot}/lib64 -L{sysroot}/usr/lib64 "
-                  f"-Wl,--dynamic-linker={sysroot}/lib64/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath,{sysroot}/lib64")
+    def check(self, sysroot, flags):
+        recipe = f"gcc -O2 -g -pthread {flags}"
         for source, function, size in ((LEAKER, "leak_plain", 123456),
                                        ("cases/heap/busy_malloc.c", "leak_after_storm", 77777),
                                        ("cases/heap/older_blocks.c", "leak_grown_old_block", 500000),
@@ -265,7 +263,3 @@ class OldLibc(harness.Test):
             target.work()
             target.finish()
             self.assert_leaked(function, size)
-
-
-for number, folder in enumerate(filter(None, os.environ.get("MEMATTACH_SYSROOTS", "").split(":"))):
-    setattr(OldLibc, f"test_sysroot_{number}", lambda self, sysroot=Path(folder).resolve(): self.check(sysroot))

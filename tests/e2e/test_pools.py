@@ -6,6 +6,7 @@ import socket
 import urllib.request
 
 import harness
+import nginx
 from harness import cost_under, folded, output_of, report
 
 SPEC = "odd: alloc=take(size) free=never_called(ptr)"
@@ -118,16 +119,9 @@ class Pools(harness.Test):
         target.finish()
 
     def test_nginx_holds_a_pool_for_each_open_request_and_no_more(self):
-        harness.need("nginx")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        temporary = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-        (self.folder / "nginx.conf").write_text(f"""
-            daemon off; pid nginx.pid; error_log stderr notice; events {{}}
-            http {{ access_log off; {temporary} client_header_buffer_size 1k;
-                    server {{ listen 127.0.0.1:{port}; return 200 "hello"; }} }}""")
-        server = self.spawn("nginx", "-e", "stderr", "-p", self.folder, "-c", "nginx.conf")
-        memattach = self.attach(server.expect(r"start worker process (\d+)\n")[1], "--pool", "nginx")
+        port = nginx.free_port()
+        _, (worker,) = nginx.start(self, f"listen 127.0.0.1:{port}; return 200 hello;", http="client_header_buffer_size 1k;")
+        memattach = self.attach(worker, "--pool", "nginx")
         for _ in range(7):
             client = self.enterContext(socket.create_connection(("127.0.0.1", port)))
             client.sendall(b"GET / HTTP/1.1\r\n")

@@ -1,9 +1,9 @@
 """Real servers, on a unix socket or on loopback."""
 import re
 import signal
-import socket
 
 import harness
+import nginx
 from harness import children_of, output_of, report, wait_until
 
 
@@ -44,24 +44,11 @@ class Servers(harness.Test):
         (anonymous,) = (group["leaked_bytes"] for group in summary["groups"] if group["name"] == "[anonymous]")
         self.assertAlmostEqual((anonymous + summary["lost_faults"] * 4096) / growth, 1, delta=0.05)
 
-    def start_nginx(self):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        temporary = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-        (self.folder / "nginx.conf").write_text(f"""
-            daemon off; worker_processes 2; pid nginx.pid; error_log stderr notice; events {{}}
-            http {{ access_log off; keepalive_requests 100000000; {temporary}
-                    server {{ listen 127.0.0.1:{port}; return 200 "{'x' * 3000}"; }} }}""")
-        server = self.spawn("nginx", "-e", "stderr", "-p", self.folder, "-c", "nginx.conf")
-        server.expect(r"start worker process \d+")
-        server.expect(r"start worker process \d+")
-        return server, f"http://127.0.0.1:{port}/"
-
     def test_nginx_serves_every_request_through_twenty_attaches(self):
-        harness.need("nginx", "wrk")
-        server, url = self.start_nginx()
-        workers = children_of(server.pid)
-        load = self.spawn("wrk", "-t1", "-c16", "-d300s", "--timeout=30s", url)
+        harness.need("wrk")
+        address = f"127.0.0.1:{nginx.free_port()}"
+        server, workers = nginx.start(self, f"listen {address}; return 200 {'x' * 3000};", workers=2)
+        load = self.spawn("wrk", "-t1", "-c16", "-d300s", "--timeout=30s", f"http://{address}/")
 
         def allocations():
             return sum(report(self.folder / f"trace.{pid}.zst")["totals"]["allocations"] for pid in workers)

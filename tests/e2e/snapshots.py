@@ -1,0 +1,71 @@
+"""What the suites for memattach snapshot share."""
+import re
+
+import harness
+from harness import children_of, folded, program, report, run, status_field
+
+KNOWN, TYPED, PLACES = "programs/known_heap.c", "programs/typed_heap.cpp", "cases/reachability/held_in_odd_places.c"
+CXX = "g++ -O2 -s"
+PAGE = 4096
+HIDDEN = "(anonymous namespace)::Hidden"
+
+
+def amount(blocks, size):
+    return {"blocks": blocks, "bytes": blocks * size}
+
+
+class SnapshotTest(harness.Test):
+    def snapshot(self, *source, status=0, **options):
+        done = run("memattach", "snapshot", "-o", self.trace, *source, **options)
+        self.assertEqual((done.returncode, done.stdout), (status, ""), done.stderr)
+        self.words = done.stderr
+        return report(self.trace)
+
+    def known(self, *quirks, recipe="gcc -O2 -s -pthread", **options):
+        return self.start(program(KNOWN, recipe), *quirks, **options)
+
+    def assert_unharmed(self, target):
+        self.assertEqual(children_of(target.pid), [])
+        self.assertEqual(status_field(target.pid, "TracerPid"), "0")
+        target.work()
+        target.finish()
+
+    def assert_known_fates(self, found, builders=1):
+        sizes = {row["size"]: row for row in found["sizes"]}
+        self.assertTrue(found["complete"], self.words)
+        self.assertEqual(sizes[136]["anchored"], amount(300 * builders, 136))
+        self.assertEqual(sizes[1000]["anchored"], sizes[1000]["used"])
+        self.assertEqual(sizes[2008]["stack_only"], amount(7, 2008))
+        self.assertEqual(sizes[3000]["unreferenced"], amount(500 * builders, 3000))
+        self.assertEqual(sizes[344]["unreferenced"], amount(10 * builders, 344))
+        for size, count in ((328, 200), (360, 30)):
+            self.assertEqual(sizes[size]["unreachable"], amount(count * builders, size))
+            self.assertEqual(sizes[size]["unreferenced"], amount(0, size))
+        self.assertEqual(sizes[501 * PAGE - 16]["unreferenced"]["blocks"], 1)
+        self.assertEqual(found["unreachable"]["blocks"], 740 * builders + 1)
+        self.assertEqual(found["totals"]["leaked_bytes"], found["used"]["bytes"])
+        self.assertEqual(sum(folded(self.trace, "unreachable").values()), found["unreachable"]["bytes"])
+
+    def assert_agrees_with_mallinfo(self, found, target, arena_count):
+        told = {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", target.output)}
+        *arenas, mapped = found["arenas"]
+
+        def total(key):
+            return sum(arena[key] for arena in arenas)
+
+        self.assertEqual(len(arenas), arena_count)
+        self.assertEqual((mapped["used_blocks"], mapped["system_bytes"]), (told["hblks"], told["hblkhd"]))
+        self.assertEqual((total("system_bytes"), total("free_bytes")), (told["arena"], told["fordblks"]))
+        self.assertEqual(found["free"]["bytes"], total("free_bytes") + total("cached_bytes"))
+        self.assertGreater(told["fsmblks"], 0)
+        # mallinfo counts each block's header as used, and threads' caches, and a thread's arena itself.
+        rest = told["uordblks"] - total("used_bytes") - 8 * total("used_blocks") - total("cached_bytes")
+        self.assertTrue(2200 * (arena_count - 1) <= rest <= 2300 * (arena_count - 1), rest)
+
+    def check_with_mallinfo(self, **building):
+        for quirks, builders in (((), 1), (("threads", "big"), 4), (("imitation",), 1), (("imitation", "tuned"), 1)):
+            target = self.known(*quirks, **building)
+            found = self.snapshot("-p", target.pid)
+            self.assert_known_fates(found, builders)
+            self.assert_agrees_with_mallinfo(found, target, builders)
+            self.assert_unharmed(target)
