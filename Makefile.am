@@ -25,7 +25,8 @@ libshare_a_SOURCES = \
 	share/unwind/eh_frame.h share/unwind/rule.h share/util/build_id.h share/util/compiler.h \
 	share/util/cursor.h share/util/debug_files.c share/util/debug_files.h share/util/error.c \
 	share/util/error.h share/util/files.c share/util/files.h share/util/getopt_error.h share/util/hash.h \
-	share/util/id_map.c share/util/id_map.h share/util/memory.c share/util/memory.h share/util/proc.c \
+	share/util/id_map.c share/util/id_map.h share/util/memory.c share/util/memory.h \
+	share/util/memory_limits.c share/util/memory_limits.h share/util/proc.c \
 	share/util/proc.h share/util/search.h share/util/string_pool.c share/util/string_pool.h \
 	share/util/text.c share/util/text.h share/util/units.c share/util/units.h share/wire.h
 

@@ -66,11 +66,9 @@ bool copy_make(struct freeze *freeze, struct remote *remote, struct remote *copy
 void copy_settle(struct remote *copy)
 {
     static const uint64_t all_descriptors[6] = {0, ~0U, UNSHARE_FIRST};
-    static const char first_victim[] = "1000";
     struct error ignored;
     long result;
-    AUTO_CLOSE int score = proc_open(copy->tracee.tid, "oom_score_adj", O_WRONLY);
-    write_fully(score, first_victim, strlen(first_victim));
+    proc_offer_to_oom_killer(copy->tracee.tid);
     // Else the program's files and sockets would stay open after it has ended. Linux 5.9 or later.
     if (filters_allow(copy->tracee.tid, SYS_close_range, all_descriptors))
         remote_syscall(copy, SYS_close_range, all_descriptors, &result, &ignored);

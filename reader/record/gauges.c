@@ -1,6 +1,7 @@
 #include "reader/record/gauges.h"
 
 #include "machine.h"
+#include "share/util/memory_limits.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -69,5 +70,8 @@ char *gauges_thread_name(struct gauges *gauges, uint64_t tid)
 
 bool gauges_reader_is_too_large(void)
 {
-    return rss_of(getpid()) / MACHINE_PAGE_SIZE > (uint64_t)sysconf(_SC_PHYS_PAGES) / 4;
+    static uint64_t allowance;
+    if (!allowance)
+        allowance = memory_limits_of(getpid()).total / 4;
+    return rss_of(getpid()) > allowance;
 }

@@ -24,5 +24,5 @@ char *gauges_thread_name(struct gauges *gauges, uint64_t tid);
 // What the program calls one of our ids of its threads.
 uint64_t gauges_inner_tid(const struct gauges *gauges, pid_t tid);
 
-// True once the reader holds so much that it puts the machine, and so the program, at risk.
+// True once the reader holds so much that it puts the machine or its container, and so the program, at risk.
 bool gauges_reader_is_too_large(void);

@@ -3,6 +3,7 @@
 #include "share/util/files.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -43,6 +44,9 @@ static bool ask_worker(struct symbol_client *client, const struct symbol_request
                        const struct frame_reference *frames, buffer *records)
 {
     uint64_t size;
+    // One that died between two requests, as by the OOM killer, says nothing against this module.
+    if (poll(&(struct pollfd){client->socket, POLLIN}, 1, 0) == 1)
+        stop_worker(client);
     if (client->socket < 0)
         start_worker(client);
     if (!write_fully(client->socket, request, sizeof *request) ||

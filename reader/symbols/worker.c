@@ -154,6 +154,8 @@ static bool serve_request(int socket, known_modules *modules)
 static void limit_self(void)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    // The kernel's first choice too, where a cgroup that we share with the program runs out.
+    proc_offer_to_oom_killer(getpid());
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 #ifndef __SANITIZE_ADDRESS__
     rlim_t quarter = (rlim_t)sysconf(_SC_PHYS_PAGES) / 4 * MACHINE_PAGE_SIZE;

@@ -22,6 +22,13 @@ char *proc_read(pid_t id, const char *name, size_t *size)
     return read_file_at(AT_FDCWD, path, size);
 }
 
+void proc_offer_to_oom_killer(pid_t id)
+{
+    static const char highest[] = "1000";
+    AUTO_CLOSE int score = proc_open(id, "oom_score_adj", O_WRONLY);
+    write_fully(score, highest, strlen(highest));
+}
+
 const char *proc_status_field(const char *status, const char *name)
 {
     size_t length = strlen(name);

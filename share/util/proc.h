@@ -18,6 +18,9 @@ long proc_status_number(const char *status, const char *name);
 // For a line that is in kB. 0 if absent.
 uint64_t proc_status_bytes(const char *status, const char *name);
 
+// Makes it the first to be killed when memory runs out.
+void proc_offer_to_oom_killer(pid_t id);
+
 typedef VECTOR(pid_t) thread_list;
 void proc_list_threads(pid_t pid, thread_list *threads);
 

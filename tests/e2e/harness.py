@@ -287,6 +287,14 @@ class Test(unittest.TestCase):
         target.finish()
         return memattach
 
+    def in_seeming_cgroup(self, files):
+        """A wrapper for a command, which sees these files as those of the root cgroup."""
+        need_root()
+        groups = Path(tempfile.mkdtemp(dir=self.folder))
+        for name, text in files.items():
+            (groups / name).write_text(f"{text}\n")
+        return ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"', groups]
+
     def assert_leaked(self, function, size, trace=None):
         stacks = folded(trace or self.trace)
         self.assertEqual(cost_under(stacks, function), size, stacks)

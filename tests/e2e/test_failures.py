@@ -150,10 +150,15 @@ class Failures(harness.Test):
     def test_symbol_worker_killed(self):
         target = self.start(program("cases/heap/plain_leak.c"))
         memattach = self.attach(target.pid)
-        os.kill(wait_until(lambda: children_of(reader_of(memattach)), "the worker runs")[0], signal.SIGKILL)
+        (worker,) = wait_until(lambda: children_of(reader_of(memattach)), "the worker runs")
+        # The program's own file comes first.
+        wait_until(lambda: "libc.so" in harness.run("ls", "-l", f"/proc/{worker}/fd").stdout, "it has opened libc")
+        self.assertEqual(Path(f"/proc/{worker}/oom_score_adj").read_text(), "1000\n")
+        os.kill(worker, signal.SIGKILL)
+        wait_until(lambda: harness.has_ended(worker), "it has ended")
         target.work()
         memattach.detach()
-        self.assertEqual(report(self.trace)["totals"]["leaked_bytes"], 123456)
+        self.assert_leaked("leak_plain", 123456)
         self.assertTrue(report(self.trace)["complete"])
 
     def test_disk_full(self):

@@ -165,6 +165,21 @@ class Reported(LimitTest):
         self.assert_leaked("main", 100)
 
 
+class Container(LimitTest):
+    def test_the_reader_takes_only_a_quarter_of_its_cgroup(self):
+        target = self.start(program("bench/live_blocks.c"))
+        wrapper = self.in_seeming_cgroup({"memory.max": 400 * MIB})
+        memattach = self.spawn(*wrapper, "memattach", "-p", target.pid, "-o", self.trace)
+        memattach.expect("memattach: attached")
+        target.send("5000000\n")
+        target.expect("done")
+        self.assert_cut_short(memattach, "reader.*memory")
+        totals = report(self.trace)["totals"]
+        self.assertEqual(totals["leaked_bytes"], 16 * totals["allocations"])
+        self.assertGreater(totals["allocations"], 0)
+        target.work()
+
+
 class ReaderMemory(LimitTest):
     def test_a_reader_without_memory_leaves_a_sound_trace(self):
         target = self.start(program("bench/live_blocks.c"))

@@ -165,11 +165,8 @@ class Live(SnapshotTest):
         self.assert_unharmed(target)
 
     def test_a_tight_cgroup(self):
-        harness.need_root()
-        (self.folder / "groups").mkdir()
-        for name, text in (("memory.max", 5 << 20), ("memory.current", 5 << 20), ("memory.stat", "anon 1\ninactive_file 2048")):
-            (self.folder / "groups" / name).write_text(f"{text}\n")
-        wrapper = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"', self.folder / "groups"]
+        wrapper = self.in_seeming_cgroup({"memory.max": 5 << 20, "memory.current": 5 << 20,
+                                          "memory.stat": "anon 1\ninactive_file 2048"})
         self.assert_offers_pause(self.known(), "its cgroup has 2.00 KiB left", wrapper)
 
     def test_a_limit_on_processes(self):
