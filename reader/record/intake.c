@@ -58,6 +58,8 @@ void intake_drop_first(struct intake *intake, struct intake_stream *stream)
 {
     struct piece *piece = stream->first;
     stream->first = piece->next;
+    intake->queued_pieces--;
+    intake->dropped_pieces++;
     spare_piece(intake, piece);
 }
 
@@ -82,6 +84,7 @@ static void enqueue(struct intake *intake, struct intake_stream *stream, struct 
     }
     *(stream->first ? &stream->last->next : &stream->first) = piece;
     stream->last = piece;
+    intake->queued_pieces++;
     intake->gathered_pieces++;
     stream->gathered_pieces++;
 }
@@ -171,22 +174,29 @@ static void collect_ring(struct intake *intake, size_t index)
         atomic_store_explicit(collected, sequence, memory_order_release);
 }
 
-void intake_gather(struct intake *intake)
+void intake_gather_ahead(struct intake *intake)
 {
     // Every ring full twice over: more than an honest program can have in flight.
     const size_t most_pieces = 2UL * WIRE_MAX_STREAMS * WIRE_RING_PACKETS;
-    intake->gathered_pieces = intake->most_of_one_stream = 0;
+    intake->gathered_pieces = intake->dropped_pieces = 0;
     intake_beat(intake);
     drain_pipe(intake);
     uint32_t count = atomic_load(&intake->memory->header.stream_count);
     have_streams(intake, MINIMUM(count, WIRE_MAX_STREAMS));
     for (size_t index = 0; index < intake->streams.count && !intake->corrupt; index++) {
         collect_ring(intake, index);
-        struct intake_stream *stream = &intake->streams.items[index];
-        intake->most_of_one_stream = MAXIMUM(intake->most_of_one_stream, stream->gathered_pieces);
-        stream->gathered_pieces = 0;
+        intake->most_of_one_stream =
+            MAXIMUM(intake->most_of_one_stream, intake->streams.items[index].gathered_pieces);
         intake->corrupt |= intake->gathered_pieces > most_pieces;
     }
+}
+
+void intake_gather(struct intake *intake)
+{
+    intake->most_of_one_stream = 0;
+    vector_for_each(stream, &intake->streams)
+        stream->gathered_pieces = 0;
+    intake_gather_ahead(intake);
 }
 
 range_list intake_library_memory(const struct intake *intake)

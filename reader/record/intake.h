@@ -26,7 +26,9 @@ struct intake {
     int pipe;
     VECTOR(struct intake_stream) streams;
     struct piece *spare;
-    size_t gathered_pieces, most_of_one_stream; // by the last intake_gather
+    size_t queued_pieces;
+    size_t gathered_pieces, dropped_pieces; // by the last gathering, and since
+    size_t most_of_one_stream; // pieces gathered since intake_gather began
     bool corrupt;
 };
 
@@ -36,6 +38,18 @@ void intake_deinit(struct intake *intake);
 
 // Afterwards the queues hold every record that was published before the call.
 void intake_gather(struct intake *intake);
+
+// A burst outruns the decoder. Gathering for the next round in the midst of this one lets it wait in our
+// memory, so that the program need neither write to the pipe nor wait for room there.
+void intake_gather_ahead(struct intake *intake);
+
+static inline bool intake_should_gather_ahead(const struct intake *intake)
+{
+    enum { MOST_QUEUED_AHEAD = (8 << 20) / WIRE_PACKET_SIZE };
+    // A gathering looks at every stream.
+    return intake->dropped_pieces > WIRE_RING_PACKETS / 4 + intake->streams.count &&
+           intake->queued_pieces < MOST_QUEUED_AHEAD;
+}
 
 // Its words stay as they are until the next gathering.
 void intake_drop_first(struct intake *intake, struct intake_stream *stream);

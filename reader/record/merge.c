@@ -6,6 +6,7 @@
 struct head {
     uint64_t stamp;
     const uint64_t *at, *end;
+    const struct piece *last; // of this round; `latest` says nothing about those gathered since
     uint32_t stream;
 };
 
@@ -55,9 +56,10 @@ static bool advance(struct intake *intake, struct head *head, uint64_t horizon, 
 {
     struct intake_stream *stream = &intake->streams.items[head->stream];
     if (head->at == head->end) {
+        bool was_last = stream->first == head->last;
         intake_drop_first(intake, stream);
         intake_beat(intake);
-        return read_head(stream, head) && is_due(head->stamp, horizon, latest);
+        return !was_last && read_head(stream, head) && is_due(head->stamp, horizon, latest);
     }
     head->stamp = *head->at;
     if (likely(is_due(head->stamp, horizon, latest)))
@@ -72,7 +74,7 @@ void merge_streams(struct intake *intake, struct events *events, uint64_t horizo
     struct batch batch = {events};
     events_have_streams(events, intake->streams.count);
     for (uint32_t index = 0; index < intake->streams.count; index++) {
-        struct head head = {.stream = index};
+        struct head head = {.last = intake->streams.items[index].last, .stream = index};
         if (read_head(&intake->streams.items[index], &head) && is_due(head.stamp, horizon, latest))
             vector_push(&heap, head);
     }
@@ -85,6 +87,10 @@ void merge_streams(struct intake *intake, struct events *events, uint64_t horizo
         if (!advance(intake, head, horizon, latest))
             *head = heap.items[--heap.count];
         sift_down(&heap, 0);
+        if (unlikely(intake_should_gather_ahead(intake))) {
+            batch_flush(&batch);
+            intake_gather_ahead(intake);
+        }
     }
     batch_flush(&batch);
     vector_deinit(&heap);
