@@ -244,7 +244,7 @@ busy_server_trace_SOURCES = tests/bench/busy_server_trace.c
 busy_server_trace_LDADD = $(READER_LIBS)
 if HAVE_CMOCKA
 check_PROGRAMS += test_reachability test_accounting test_layers test_guards test_analysis \
-	test_patching test_summaries test_unwinder test_utilities
+	test_intake test_patching test_summaries test_unwinder test_utilities
 endif
 UNIT_LIBS = libattach.a $(READER_LIBS) $(UNWIND_LIBS) $(ZYDIS_LIBS) $(CMOCKA_LIBS)
 test_accounting_SOURCES = tests/unit/test_accounting.c tests/unit/load_profile.h \
@@ -258,6 +258,8 @@ test_summaries_SOURCES = tests/unit/test_summaries.c tests/unit/long_trace.h tes
 test_summaries_LDADD = $(UNIT_LIBS)
 test_guards_SOURCES = tests/unit/test_guards.c
 test_guards_LDADD = $(UNIT_LIBS)
+test_intake_SOURCES = tests/unit/test_intake.c
+test_intake_LDADD = $(UNIT_LIBS)
 test_patching_SOURCES = tests/unit/test_patching.c
 test_patching_LDADD = $(UNIT_LIBS)
 test_reachability_SOURCES = tests/unit/test_reachability.c

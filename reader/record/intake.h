@@ -7,6 +7,8 @@
 
 #include <stdbool.h>
 
+enum { INTAKE_MOST_QUEUED_AHEAD = (8 << 20) / WIRE_PACKET_SIZE };
+
 // Whole records from one packet, in our own memory.
 struct piece {
     struct piece *next;
@@ -45,10 +47,9 @@ void intake_gather_ahead(struct intake *intake);
 
 static inline bool intake_should_gather_ahead(const struct intake *intake)
 {
-    enum { MOST_QUEUED_AHEAD = (8 << 20) / WIRE_PACKET_SIZE };
     // A gathering looks at every stream.
     return intake->dropped_pieces > WIRE_RING_PACKETS / 4 + intake->streams.count &&
-           intake->queued_pieces < MOST_QUEUED_AHEAD;
+           intake->queued_pieces < INTAKE_MOST_QUEUED_AHEAD;
 }
 
 // Its words stay as they are until the next gathering.

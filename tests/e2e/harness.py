@@ -139,6 +139,10 @@ def status_field(pid, name):
     return re.search(rf"^{name}:\s*(\S+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1]
 
 
+def reader_of(memattach):
+    return next(pid for pid in children_of(memattach.pid) if status_field(pid, "Name").startswith("memattach-read"))
+
+
 def has_ended(pid):
     try:
         return status_field(pid, "State") == "Z" and status_field(pid, "Threads") == "1"

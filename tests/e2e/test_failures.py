@@ -7,11 +7,7 @@ import time
 from pathlib import Path
 
 import harness
-from harness import children_of, output_of, program, report, status_field, wait_until
-
-
-def reader_of(memattach):
-    return next(pid for pid in children_of(memattach.pid) if status_field(pid, "Name").startswith("memattach-read"))
+from harness import children_of, output_of, program, reader_of, report, wait_until
 
 
 # It tells our pipes from those of the suites that run beside this one.

@@ -8,7 +8,7 @@ import socket
 import sys
 
 import harness
-from harness import children_of, output_of, program, report, run
+from harness import children_of, cost_under, folded, output_of, program, reader_of, report, run, status_field, wait_until
 
 
 class Run(harness.Test):
@@ -24,7 +24,7 @@ class Run(harness.Test):
     def test_a_crash_loses_nothing_and_is_passed_on(self):
         target = self.record(program("cases/heap/plain_leak.c"))
         target.work()
-        leaker = next(pid for pid in children_of(target.pid) if harness.status_field(pid, "Name") == "plain_leak")
+        leaker = next(pid for pid in children_of(target.pid) if status_field(pid, "Name") == "plain_leak")
         os.kill(leaker, signal.SIGSEGV)
         self.assertEqual(target.status(), -signal.SIGSEGV)
         self.assert_leaked("leak_plain", 123456)
@@ -96,12 +96,19 @@ class Run(harness.Test):
         self.assertEqual(listing.count("->"), output_of("ls", "-l", "/proc/self/fd/").count("->") + 1)
 
     def test_events_travel_through_the_pipe(self):
-        target = self.record(program("programs/churn.c"))
+        # More than the rings hold and less than the pipe does. A reader that ran might collect them first.
+        target = self.record(program("programs/churn.c"), 6000)
+        churn = next(pid for pid in children_of(target.pid) if status_field(pid, "Name") == "churn")
+        reader = reader_of(target)
+        os.kill(reader, signal.SIGSTOP)
+        wait_until(lambda: status_field(reader, "State") == "T", "the reader has stopped")
         target.work()
-        churn = next(pid for pid in children_of(target.pid) if harness.status_field(pid, "Name") == "churn")
         with open(f"/proc/{churn}/io") as counters:
-            written = int(counters.read().split("wchar:")[1].split()[0])
-        self.assertGreater(written, 1 << 20)
+            self.assertGreater(int(counters.read().split("wchar:")[1].split()[0]), 256 << 10)
+        os.kill(reader, signal.SIGCONT)
+        target.child.stdin.close()
+        self.assertEqual(target.status(), 0)
+        self.assertEqual(cost_under(folded(self.trace, "allocations"), "allocate_below"), 12000)
 
     def test_constructors_of_libraries_are_recorded(self):
         library = program("programs/constructor.c", "gcc -O2 -g -shared -fPIC")
@@ -112,7 +119,7 @@ class Run(harness.Test):
 
     def test_duration_ends_the_recording_but_not_the_program(self):
         target = self.record(program("programs/churn.c"), options=["-d", "100ms"])
-        harness.wait_until(lambda: report(self.trace)["complete"], "the trace is complete")
+        wait_until(lambda: report(self.trace)["complete"], "the trace is complete")
         target.work()
         target.send("q")
         self.assertEqual(target.status(), 0)
@@ -141,7 +148,7 @@ class Run(harness.Test):
             target.work()
             target.finish()
             self.assert_leaked("leak_plain", 123456)
-            self.assertEqual(harness.cost_under(harness.folded(self.trace, "allocated"), "after_failed_exec"), 555)
+            self.assertEqual(cost_under(folded(self.trace, "allocated"), "after_failed_exec"), 555)
 
     def test_exec_of_a_program_that_cannot_take_the_library(self):
         for recipe in ("gcc -static", "musl-gcc"):

@@ -1,8 +1,11 @@
 // For each newline: two threads allocate and free far more than the pipe holds, through many stacks,
 // and then one block is leaked.
+// usage: churn [BLOCKS-PER-THREAD]
 #include "target.h"
 
 #include <pthread.h>
+
+static unsigned long blocks = 200000;
 
 FRAME void leak_after_churn(void)
 {
@@ -16,14 +19,16 @@ FRAME void *allocate_below(unsigned depth, size_t size)
 
 static void *churn(void *unused)
 {
-    for (unsigned i = 0; i < 200000; i++)
+    for (unsigned i = 0; i < blocks; i++)
         free(allocate_below(i % 16, 1 + i % 500));
     return unused;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     char byte;
+    if (argc > 1)
+        blocks = strtoul(argv[1], NULL, 10);
     say("ready\n");
     while (read(0, &byte, 1) == 1 && byte == '\n') {
         pthread_t thread;
