@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { SMALLEST_BITS = 6, LARGEST_BITS = 22, PARTS = 1 << ID_MAP_PART_BITS };
+enum { SMALLEST_BITS = 6, LARGEST_BITS = 20, PARTS = 1 << ID_MAP_PART_BITS };
 
 void id_map_deinit(struct id_map *map)
 {
