@@ -96,6 +96,9 @@ class Live(SnapshotTest):
             time.sleep(moments.random() / 1000)
             memattach.child.kill()
             memattach.status()
+            # One of them may be in the midst of making the copy.
+            wait_until(lambda: all(status_field(tid, "State") == "S" for tid in os.listdir(f"/proc/{target.pid}/task")),
+                       "its threads sleep again")
             left = set(children_of(target.pid)) - before
             self.assertLessEqual(len(left), 1)
             wait_until(lambda: all(map(has_ended, left)), "the copy has ended")
