@@ -3,12 +3,19 @@
 
 #include "share/patch/elf_image.h"
 
-struct exports {
-    struct elf_image image;
+// Asking the kernel about a page is slow during an attach, where each system call stops the thread twice.
+struct readable_pages {
+    uintptr_t starts[8];
 };
 
-// `header` is where the module's ELF header is mapped.
-bool exports_init(struct exports *exports, uintptr_t header);
+struct exports {
+    struct elf_image image;
+    struct readable_pages *known; // NULL to ask afresh at each look-up
+};
+
+// `header` is where the module's ELF header is mapped. `known` starts zeroed, and is only for as long as
+// the loader's lock is held.
+bool exports_init(struct exports *exports, uintptr_t header, struct readable_pages *known);
 
 // Address 0 unless the module itself defines it.
 struct symbol exports_find(const struct exports *exports, const char *name);

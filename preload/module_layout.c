@@ -27,8 +27,10 @@ static bool segments_at(uintptr_t address, const struct link_map *link, struct s
         return false;
     const Elf64_Phdr *first = (const Elf64_Phdr *)((uintptr_t)header + header->e_phoff);
     *segments = (struct segments){first, first + header->e_phnum, link->l_addr, (uintptr_t)header};
-    if (header->e_phnum * sizeof *first > MACHINE_PAGE_SIZE || !page_is_readable((uintptr_t)first) ||
-        !page_is_readable((uintptr_t)segments->end - 1))
+    size_t size = header->e_phnum * sizeof *first;
+    if (size > MACHINE_PAGE_SIZE ||
+        (header->e_phoff > MACHINE_PAGE_SIZE - size &&
+         !(page_is_readable((uintptr_t)first) && page_is_readable((uintptr_t)segments->end - 1))))
         return false;
     const Elf64_Phdr *dynamic = segment_of_type(segments, PT_DYNAMIC);
     return dynamic && link->l_addr + dynamic->p_vaddr == (uintptr_t)link->l_ld;

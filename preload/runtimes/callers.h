@@ -57,5 +57,5 @@ static inline uintptr_t call_using_thread_storage(uintptr_t (*function)(void), c
 
 static inline bool loader_exports_init(struct exports *loader, const struct session *session)
 {
-    return exports_init(loader, ((const struct r_debug *)session->settings.loader_debug)->r_ldbase);
+    return exports_init(loader, ((const struct r_debug *)session->settings.loader_debug)->r_ldbase, NULL);
 }
