@@ -37,7 +37,7 @@ static void on_note(void *context, const char *text)
 
 UNIT_TEST(a_burst_waits_in_bounded_memory_and_arrives_in_order)
 {
-    struct program program = {.last_packet = 10 * INTAKE_MOST_QUEUED_AHEAD};
+    struct program program = {.last_packet = 10UL * INTAKE_MOST_QUEUED_AHEAD};
     struct events_listener listener = silent_listener();
     struct events events;
     int memory = memfd_create("rings", 0);
