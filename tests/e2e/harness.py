@@ -17,7 +17,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent.parent
 TOP = TESTS.parent
-PATIENCE_S = 150  # only tells a hang from a slow machine
+PATIENCE_S = 60
 REFUSED = 125
 NAMELESS_UID = 54321
 AS_NAMELESS_USER = ["setpriv", f"--reuid={NAMELESS_UID}", f"--regid={NAMELESS_UID}", "--clear-groups"]

@@ -60,13 +60,8 @@ class Children(harness.Test):
     def test_a_burst_of_children_is_followed(self):
         target = self.record(program("programs/fork_burst.c"), 24, options=["-f"])
         target.work()
-        target.send()
-        status = target.status()
-        # How many can be served in time depends on the machine. No other may be missed, and each must be named.
-        missed = target.output.count("we did not answer it in time")
-        self.assertLessEqual(missed, min(target.output.count("waited long"), 22))
-        self.assertEqual(status, harness.REFUSED if missed else 0)
-        self.assertEqual(self.leaks_by_trace("leak_in_child"), [777] * (24 - missed))
+        target.finish()
+        self.assertEqual(self.leaks_by_trace("leak_in_child"), [777] * 24)
 
     def test_children_that_are_killed_at_once_are_no_failure(self):
         script = "for i in $(seq 30); do sleep 100 & kill -9 $!; wait; done 2>/dev/null"

@@ -96,19 +96,20 @@ class Run(harness.Test):
         self.assertEqual(listing.count("->"), output_of("ls", "-l", "/proc/self/fd/").count("->") + 1)
 
     def test_events_travel_through_the_pipe(self):
-        # More than the rings hold and less than the pipe does. A reader that ran might collect them first.
+        # A round is more than the rings hold and less than the pipe does. A reader that ran might collect it first.
         target = self.record(program("programs/churn.c"), 6000)
         churn = next(pid for pid in children_of(target.pid) if status_field(pid, "Name") == "churn")
         reader = reader_of(target)
-        os.kill(reader, signal.SIGSTOP)
-        wait_until(lambda: status_field(reader, "State") == "T", "the reader has stopped")
-        target.work()
+        for rounds in range(1, 5):
+            os.kill(reader, signal.SIGSTOP)
+            wait_until(lambda: status_field(reader, "State") == "T", "the reader has stopped")
+            target.work()
+            os.kill(reader, signal.SIGCONT)
+            wait_until(lambda: cost_under(folded(self.trace, "allocations"), "allocate_below") == 12000 * rounds,
+                       "the trace has the whole round")
         with open(f"/proc/{churn}/io") as counters:
-            self.assertGreater(int(counters.read().split("wchar:")[1].split()[0]), 256 << 10)
-        os.kill(reader, signal.SIGCONT)
-        target.child.stdin.close()
-        self.assertEqual(target.status(), 0)
-        self.assertEqual(cost_under(folded(self.trace, "allocations"), "allocate_below"), 12000)
+            written = int(counters.read().split("wchar:")[1].split()[0])
+        self.assertGreater(written, 1 << 20)
 
     def test_constructors_of_libraries_are_recorded(self):
         library = program("programs/constructor.c", "gcc -O2 -g -shared -fPIC")
