@@ -148,6 +148,19 @@ static bool make_plan(struct hooking *hooking, struct error *warning, struct err
                            warning, error);
 }
 
+static bool inject(struct hooking *hooking, const char *path, struct error *error)
+{
+    enum load_result result;
+    uint64_t deadline = monotonic_us() + ATTACH_PATIENCE_US;
+    do {
+        if (!borrow_thread(hooking, SAFE_FOR_LIBC, ATTACH_PATIENCE_US, error))
+            return false;
+        result = load_library(&hooking->remote, &hooking->modules, path, error);
+        remote_deinit(&hooking->remote);
+    } while (result == LOAD_HINDERED && monotonic_us() < deadline && !signals_cancel_pending());
+    return result == LOAD_DONE;
+}
+
 static bool ensure_library(struct hooking *hooking, const struct setup *setup, struct error *error)
 {
     struct error ignored;
@@ -158,12 +171,7 @@ static bool ensure_library(struct hooking *hooking, const struct setup *setup, s
     if (find_library(hooking))
         return true;
     // A trial plan, so that a program that cannot be patched is refused untouched.
-    if (!make_plan(hooking, &ignored, error) ||
-        !borrow_thread(hooking, SAFE_FOR_LIBC, ATTACH_PATIENCE_US, error))
-        return false;
-    bool loaded = load_library(&hooking->remote, &hooking->modules, setup->helpers.library, error);
-    remote_deinit(&hooking->remote);
-    if (!loaded)
+    if (!make_plan(hooking, &ignored, error) || !inject(hooking, setup->helpers.library, error))
         return false;
     modules_refresh(&hooking->modules);
     if (!hooking->modules.libc)

@@ -1,7 +1,9 @@
 #include "attach/load_library.h"
 
 #include "attach/channel.h"
+#include "attach/loader_locks.h"
 #include "share/util/files.h"
+#include "share/util/units.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -18,6 +20,28 @@ bool library_is_visible(const struct target *target, const char *path)
     return same_file(ours, theirs);
 }
 
+// dlopen would wait for its lock for ever, while a constructor in another thread may be waiting for this
+// one. The lock is recursive, so it is taken beforehand, and only if it is free.
+static bool call_with_loader_locked(struct remote *remote, const struct modules *modules, uint64_t function,
+                                    uint64_t name, uint64_t mode, long *handle, struct error *error)
+{
+    enum { PATIENCE_US = 20000, RETRY_US = 20 };
+    struct cpu_locked_call call = {loader_lock_of_dlopen(modules),
+                                   modules_symbol(modules, ROLE_LIBC, "pthread_mutex_trylock").address,
+                                   modules_symbol(modules, ROLE_LIBC, "pthread_mutex_unlock").address,
+                                   function,
+                                   {name, mode}};
+    // Before glibc 2.34, a program without libpthread lacks the function, but has no other thread either.
+    if (!call.mutex || !call.try_lock || !call.unlock)
+        return remote_call(remote, function, name, mode, handle, error);
+    for (uint64_t deadline = monotonic_us() + PATIENCE_US; remote_call_locked(remote, &call, handle, error);
+         sleep_us(RETRY_US)) {
+        if (*handle != CPU_NOT_LOCKED || monotonic_us() >= deadline)
+            return true;
+    }
+    return false;
+}
+
 // Before glibc 2.34, dlopen is in libdl, which the program may not have loaded.
 static bool call_dlopen(struct remote *remote, const struct modules *modules, const char *name, long *handle,
                         struct error *error)
@@ -30,7 +54,8 @@ static bool call_dlopen(struct remote *remote, const struct modules *modules, co
     }
     if (!function)
         return fail(error, "its libc has no dlopen; use memattach run");
-    return remote_call(remote, function, remote_put_string(remote, name), mode, handle, error);
+    return call_with_loader_locked(remote, modules, function, remote_put_string(remote, name), mode, handle,
+                                   error);
 }
 
 // Also clears the message, which the program must not find.
@@ -79,13 +104,18 @@ static bool load_from_memory(struct remote *remote, const struct modules *module
     return loaded;
 }
 
-bool load_library(struct remote *remote, const struct modules *modules, const char *path, struct error *error)
+enum load_result load_library(struct remote *remote, const struct modules *modules, const char *path,
+                              struct error *error)
 {
     long handle = 0;
     if (library_is_visible(remote->target, path) && !call_dlopen(remote, modules, path, &handle, error))
-        return false;
+        return LOAD_FAILED;
     // Also where it is there, but not for the program's user to read.
     if (!handle && !load_from_memory(remote, modules, path, &handle, error))
-        return false;
-    return handle || take_dlerror(remote, modules, error);
+        return LOAD_FAILED;
+    if (handle == CPU_NOT_LOCKED) {
+        error_set(error, "another thread keeps the dynamic loader's lock; try again, or use memattach run");
+        return LOAD_HINDERED;
+    }
+    return handle || take_dlerror(remote, modules, error) ? LOAD_DONE : LOAD_FAILED;
 }

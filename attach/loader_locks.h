@@ -6,3 +6,6 @@
 
 // Waits a moment for each of them to be seen free.
 bool loader_locks_come_free(const struct modules *modules);
+
+// The address of the one that dlopen holds throughout, also while constructors run. 0 if it is not found.
+uint64_t loader_lock_of_dlopen(const struct modules *modules);

@@ -14,7 +14,8 @@
 enum {
     STACK_SIZE = 256 << 10,
     DATA_AT = STACK_SIZE,
-    STUB_AT = DATA_AT + MACHINE_PAGE_SIZE,
+    LOCKED_CALL_AT = DATA_AT + MACHINE_PAGE_SIZE,
+    STUB_AT = LOCKED_CALL_AT + MACHINE_PAGE_SIZE,
     SCRATCH_SIZE = STUB_AT + MACHINE_PAGE_SIZE,
     CALL_PATIENCE_US = 10000000,
 };
@@ -106,9 +107,11 @@ static bool run(struct remote *remote, const struct cpu_registers *start, struct
     if (tracee->stop == STOP_GONE || !target_is_alive(remote->target))
         return fail(error, "it ended, or called exec, meanwhile");
     // Rewinding now could leave the loader's locks held.
-    return fail(error,
-                "our call into its thread %d waits for a lock; that thread goes on by itself once it is free",
-                tracee->tid);
+    return fail(
+        error,
+        "our call into its thread %d has not returned in %s, and may be waiting for a lock; that thread "
+        "goes on by itself afterwards",
+        tracee->tid, human_duration(CALL_PATIENCE_US).text);
 }
 
 bool remote_syscall(struct remote *remote, long number, const uint64_t arguments[6], long *result,
@@ -136,6 +139,14 @@ bool remote_call(struct remote *remote, uint64_t function, uint64_t first, uint6
         return false;
     *result = (long)cpu_syscall_argument(&remote->tracee.registers, 0);
     return true;
+}
+
+bool remote_call_locked(struct remote *remote, const struct cpu_locked_call *call, long *result,
+                        struct error *error)
+{
+    uint64_t place = remote->scratch + LOCKED_CALL_AT;
+    return (target_write(remote->target, place, call, sizeof *call) || fail(error, "it ended meanwhile")) &&
+           remote_call(remote, remote->scratch + STUB_AT + cpu_locked_call_offset(), place, 0, result, error);
 }
 
 void remote_move(struct remote *remote, uint64_t pc)

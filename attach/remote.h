@@ -22,7 +22,7 @@ struct remote {
     struct cpu_registers saved_registers;
     struct cpu_extended_state saved_state;
     uint64_t saved_signal_mask, frame;
-    uint64_t scratch; // a stack, a page of data and the stub
+    uint64_t scratch; // a stack, two pages of data and the stub
     // While `path` is not 0, opening the name that is stored there gives a copy of `fd`.
     struct {
         uint64_t path;
@@ -46,6 +46,9 @@ bool remote_syscall(struct remote *remote, long number, const uint64_t arguments
                     struct error *error);
 bool remote_call(struct remote *remote, uint64_t function, uint64_t first, uint64_t second, long *result,
                  struct error *error);
+// `result` is CPU_NOT_LOCKED if another thread has the mutex.
+bool remote_call_locked(struct remote *remote, const struct cpu_locked_call *call, long *result,
+                        struct error *error);
 
 // Makes a copy-on-write copy of the program, which shares its descriptors and sends no SIGCHLD.
 // `result` is its id as the program sees it. `copy` can make system calls, and is not to be released:

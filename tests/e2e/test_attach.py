@@ -208,3 +208,30 @@ class Attach(harness.Test):
                             "ptrace is not permitted.*user 0; run as root")
         others = self.start(*harness.AS_NAMELESS_USER, program("cases/heap/plain_leak.c"))
         self.assert_refused(["setpriv", "--bounding-set=-sys_ptrace", memattach, "-p", others.pid], "--cap-add=SYS_PTRACE")
+
+
+@harness.for_each_sysroot
+class LoaderLock(harness.Test):
+    """A constructor that waits for the borrowed thread, and begins after that thread was found safe."""
+
+    def check(self, _sysroot=None, flags=""):
+        source = "programs/awaiting_plugin.c"
+        plugin = program(source, f"gcc -O2 -shared -fPIC -DPLUGIN {flags}")
+        target = self.start(program(source, f"gcc -O2 -g -pthread -rdynamic {flags} -Wl,-ldl"), plugin)
+        wait_until(lambda: status_field(target.pid, "State") == "S", "its main thread waits")
+        stopper = program("programs/stop_at_borrowing.c", "gcc -O2 -shared -fPIC -D_GNU_SOURCE")
+        memattach = self.spawn("env", f"LD_PRELOAD={stopper}", "memattach", "-p", target.pid, "-o", self.trace)
+        wait_until(lambda: status_field(memattach.pid, "State") == "T", "it has chosen a thread")
+        self.assertEqual(status_field(target.pid, "TracerPid"), str(memattach.pid))
+        target.send()
+        target.expect("constructing\n")
+        memattach.child.send_signal(signal.SIGCONT)
+        memattach.expect("attached to")
+        target.expect("ready\n")
+        target.work()
+        memattach.detach()
+        target.finish()
+        self.assert_leaked("leak_after_loading", 2468)
+
+    def test_this_libc(self):
+        self.check()

@@ -211,7 +211,8 @@ uint64_t cpu_pc_after_syscall(uint64_t gadget)
     return gadget + SYSCALL_SIZE;
 }
 
-_Static_assert(SYS_getpid == 39, "the stub spells it out");
+_Static_assert(SYS_getpid == 39 && CPU_NOT_LOCKED == -1 && offsetof(struct cpu_locked_call, arguments) == 32,
+               "the stub spells them out");
 __asm__(".pushsection .rodata\n"
         "call_stub_start:\n"
         "    mov %rsp, %rbx\n"
@@ -229,14 +230,42 @@ __asm__(".pushsection .rodata\n"
         "    mov %rbx, %rsp\n"
         "    mov $39, %eax\n"
         "    jmp *%r15\n"
+        "call_stub_locked:\n"
+        "    push %rbx\n"
+        "    push %rbp\n"
+        "    push %rax\n" // aligns the stack
+        "    mov %rdi, %rbx\n"
+        "    mov $-1, %rbp\n"
+        "    mov (%rbx), %rdi\n"
+        "    call *8(%rbx)\n"
+        "    test %eax, %eax\n"
+        "    jnz 1f\n"
+        "    mov 32(%rbx), %rdi\n"
+        "    mov 40(%rbx), %rsi\n"
+        "    call *24(%rbx)\n"
+        "    mov %rax, %rbp\n"
+        "    mov (%rbx), %rdi\n"
+        "    call *16(%rbx)\n"
+        "1:  mov %rbp, %rax\n"
+        "    pop %rcx\n"
+        "    pop %rbp\n"
+        "    pop %rbx\n"
+        "    ret\n"
         "call_stub_end:\n"
         ".popsection\n");
 
+extern const char call_stub_start[] __attribute__((visibility("hidden")));
+extern const char call_stub_locked[] __attribute__((visibility("hidden")));
+extern const char call_stub_end[] __attribute__((visibility("hidden")));
+
 struct cpu_code cpu_call_stub(void)
 {
-    extern const char call_stub_start[] __attribute__((visibility("hidden")));
-    extern const char call_stub_end[] __attribute__((visibility("hidden")));
     return (struct cpu_code){call_stub_start, (uintptr_t)call_stub_end - (uintptr_t)call_stub_start};
+}
+
+size_t cpu_locked_call_offset(void)
+{
+    return (uintptr_t)call_stub_locked - (uintptr_t)call_stub_start;
 }
 
 void cpu_prepare_call(struct cpu_registers *registers, uint64_t gadget, uint64_t frame,

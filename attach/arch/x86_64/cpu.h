@@ -87,3 +87,13 @@ struct cpu_call {
 
 void cpu_prepare_call(struct cpu_registers *registers, uint64_t gadget, uint64_t frame,
                       const struct cpu_call *call);
+
+// A function in the stub, at this offset, whose argument points to the struct below. It makes that call
+// with the mutex held, or returns CPU_NOT_LOCKED. All is one call, so the mutex is freed if memattach dies.
+size_t cpu_locked_call_offset(void);
+
+enum { CPU_NOT_LOCKED = -1 };
+
+struct cpu_locked_call {
+    uint64_t mutex, try_lock, unlock, function, arguments[2];
+};
