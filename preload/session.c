@@ -11,7 +11,11 @@
 #include "preload/system.h"
 #include "preload/thread.h"
 
-enum { SESSION_SIZE = ROUND_UP(sizeof(struct session), MACHINE_HUGE_PAGE_SIZE) };
+enum {
+    CACHES_AT = offsetof(struct session, code),
+    CACHES_SIZE = ROUND_UP(sizeof(struct session) - CACHES_AT, MACHINE_HUGE_PAGE_SIZE),
+    SESSION_SIZE = CACHES_AT + CACHES_SIZE,
+};
 
 static struct session *current;
 
@@ -20,24 +24,24 @@ struct session *session_current(void)
     return current;
 }
 
-// The caches are read all over on every allocation; huge pages spare them TLB misses.
-static struct session *map_session(void)
+// The caches are read all over for every recorded block; huge pages spare them TLB misses.
+static struct session *map_session(bool records_every_block)
 {
     char *start = map_private(SESSION_SIZE + MACHINE_HUGE_PAGE_SIZE);
     if (!start)
         return NULL;
-    size_t before = ROUND_UP((uintptr_t)start, MACHINE_HUGE_PAGE_SIZE) - (uintptr_t)start;
+    size_t before = -((uintptr_t)start + CACHES_AT) % MACHINE_HUGE_PAGE_SIZE;
     if (before)
         unmap(start, before);
     unmap(start + before + SESSION_SIZE, MACHINE_HUGE_PAGE_SIZE - before);
-    SYSCALL(madvise, start + before, SESSION_SIZE, MADV_HUGEPAGE);
+    SYSCALL(madvise, start + before, SESSION_SIZE, records_every_block ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     return (struct session *)(start + before);
 }
 
 int session_create(const struct session_settings *settings, int memory_fd, int write_fd, int read_fd)
 {
     int result = gate_init();
-    current = result == 0 ? map_session() : NULL;
+    current = result == 0 ? map_session(!settings->sample_interval) : NULL;
     if (!current) {
         SYSCALL(close, write_fd);
         if (read_fd != write_fd)

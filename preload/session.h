@@ -28,16 +28,22 @@ struct recorder_slot {
 };
 
 struct session {
-    struct code_map code;
+    struct recorder_slot slots[WIRE_MAX_STREAMS];
+    _Alignas(MACHINE_PAGE_SIZE) struct code_map code; // huge pages begin here
     _Alignas(64) struct fingerprints fingerprints;
     struct channel channel;
     struct session_settings settings;
     int32_t pid;
     uint32_t module_scans;
     _Atomic uint32_t recorder_count, next_to_probe, seeded_threads;
-    struct recorder_slot slots[WIRE_MAX_STREAMS];
     struct sent_stacks sent; // last, since most of it often stays untouched
 };
+
+// The first touch of a huge page can take milliseconds, for which the program waits.
+_Static_assert(offsetof(struct session, sent.hashes[SENT_STACKS_FIRST_SIZE]) -
+                       offsetof(struct session, code) <=
+                   MACHINE_HUGE_PAGE_SIZE,
+               "a session begins with one huge page");
 
 // These three run outside malloc, on one thread at a time. The first two return 0 or a negative errno.
 
