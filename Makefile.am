@@ -110,7 +110,8 @@ libreader_a_SOURCES = \
 	reader/symbols/afterwards.c reader/symbols/afterwards.h reader/symbols/client.c \
 	reader/symbols/client.h reader/symbols/debug_info.c reader/symbols/debug_info.h \
 	reader/symbols/elf_file.c reader/symbols/elf_file.h reader/symbols/exports.c \
-	reader/symbols/exports.h reader/symbols/names.c reader/symbols/names.h reader/symbols/perf_map.c \
+	reader/symbols/exports.h reader/symbols/module_files.c reader/symbols/module_files.h \
+	reader/symbols/names.c reader/symbols/names.h reader/symbols/perf_map.c \
 	reader/symbols/perf_map.h reader/symbols/ranges.c reader/symbols/ranges.h reader/symbols/request.h \
 	reader/symbols/resolver.c reader/symbols/resolver.h reader/symbols/worker.c reader/symbols/worker.h \
 	reader/trace/appender.c reader/trace/appender.h reader/trace/buffer.c reader/trace/buffer.h \

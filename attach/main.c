@@ -171,7 +171,7 @@ static bool can_work_here(const struct options *options, struct error *error)
 
 int main(int argc, char **argv)
 {
-    struct setup setup = {0};
+    struct setup setup = {.symbol_lobby = -1};
     struct error error;
     int status = W_EXITCODE(EXIT_OWN_FAILURE, 0);
     out_of_memory_status = EXIT_OWN_FAILURE;
@@ -183,7 +183,10 @@ int main(int argc, char **argv)
         struct supervisor supervisor;
         console_init(setup.options.command != NULL);
         supervisor_init(&supervisor, &setup);
-        status = setup.options.command ? run(&supervisor) : attach(&supervisor);
+        if (supervisor_open_lobby(&supervisor, &setup.symbol_lobby, &error))
+            status = setup.options.command ? run(&supervisor) : attach(&supervisor);
+        else
+            say("%s", error.text);
         supervisor_deinit(&supervisor);
     } else {
         say("%s", error.text);

@@ -22,6 +22,11 @@ struct options {
 bool options_init(struct options *options, int count, char **arguments, struct error *error);
 void options_deinit(struct options *options);
 
+static inline bool options_record_many(const struct options *options)
+{
+    return options->follow_forks || options->pids.count > 1;
+}
+
 // False where the kernel tells all that is wanted, so that nothing is put into the program.
 static inline bool options_need_library(const struct options *options)
 {

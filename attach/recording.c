@@ -15,8 +15,7 @@ struct recording *recording_new(const struct setup *setup, struct target *target
     const struct options *options = &setup->options;
     struct recording *recording = must_calloc(1, sizeof *recording);
     *recording = (struct recording){.target = *target, .control = -1, .readers_end = -1, .lock = -1};
-    char *path = output_name(options->output, target->name, target->pid,
-                             options->follow_forks || options->pids.count > 1);
+    char *path = output_name(options->output, target->name, target->pid, options_record_many(options));
     if (output_init(&recording->output, path, error) &&
         reader_make_sockets(&recording->control, &recording->readers_end, error))
         return recording;
@@ -27,7 +26,7 @@ struct recording *recording_new(const struct setup *setup, struct target *target
 // In a process group of its own, so that Ctrl-C cannot cut a trace short.
 bool recording_spawn_reader(struct recording *recording, const struct setup *setup, struct error *error)
 {
-    const int fds[] = {recording->readers_end, recording->output.fd};
+    const int fds[] = {recording->readers_end, recording->output.fd, setup->symbol_lobby};
     if (recording->readers_end < 0)
         return true;
     recording->reader = reader_spawn(

@@ -11,6 +11,7 @@
 struct setup {
     struct options options;
     struct helpers helpers;
+    int symbol_lobby; // READER_LOBBY_FD
 };
 
 enum recording_state {

@@ -4,6 +4,7 @@
 #include "attach/console.h"
 #include "attach/hooking.h"
 #include "attach/leak_scan.h"
+#include "attach/reader_process.h"
 #include "attach/signals.h"
 #include "attach/tracee.h"
 #include "share/util/units.h"
@@ -36,6 +37,21 @@ void supervisor_deinit(struct supervisor *supervisor)
     vector_deinit(&supervisor->recordings);
     joining_deinit(&supervisor->joining);
     close_fd_at(&supervisor->signals);
+    if (supervisor->symbol_worker && kill(supervisor->symbol_worker, SIGKILL) == 0)
+        waitpid(supervisor->symbol_worker, NULL, 0);
+}
+
+bool supervisor_open_lobby(struct supervisor *supervisor, int *lobby, struct error *error)
+{
+    const struct setup *setup = supervisor->setup;
+    AUTO_CLOSE int workers_end = -1;
+    if (!reader_make_sockets(lobby, &workers_end, error))
+        return false;
+    if (!options_record_many(&setup->options))
+        return true;
+    supervisor->symbol_worker = reader_spawn(
+        &(struct reader_command){setup->helpers.reader, "shared-symbols", &workers_end, 1, true}, error);
+    return supervisor->symbol_worker != 0;
 }
 
 struct recording *supervisor_find(const struct supervisor *supervisor, pid_t pid)
@@ -113,6 +129,8 @@ static void reap_children(struct supervisor *supervisor)
             tracee_reap(pid, status);
         else if (pid == supervisor->program)
             note_program_end(supervisor, status);
+        else if (pid == supervisor->symbol_worker)
+            supervisor->symbol_worker = 0;
         else
             live_note_exit(&supervisor->live, pid, status);
         vector_for_each(recording, &supervisor->recordings) {
@@ -186,6 +204,7 @@ static bool advance(struct supervisor *supervisor, struct recording *recording)
     if (recording->state != RECORDING_FINISHING)
         return false;
     signals_wake_child(recording->reader);
+    signals_wake_child(supervisor->symbol_worker);
     if ((recording->reader_stopped || monotonic_us() - recording->finish_asked_us > CUT_PATIENCE_US) &&
         !hooking_detach(recording, &error)) {
         console_say("cannot take the hooks out of %d: %s. They are idle, and the next attach removes them",

@@ -10,6 +10,7 @@ struct supervisor {
     VECTOR(struct recording *) recordings;
     struct live live;
     int signals;
+    pid_t symbol_worker; // that the readers share, or 0
     uint64_t start_us;
     bool stopping, failed;
 
@@ -20,6 +21,9 @@ struct supervisor {
 
 void supervisor_init(struct supervisor *supervisor, const struct setup *setup);
 void supervisor_deinit(struct supervisor *supervisor);
+
+// Makes the readers' lobby, and where there may be several, starts the symbol worker behind it.
+bool supervisor_open_lobby(struct supervisor *supervisor, int *lobby, struct error *error);
 
 // The recording of this process, or NULL.
 struct recording *supervisor_find(const struct supervisor *supervisor, pid_t pid);

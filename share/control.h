@@ -7,8 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// The reader is started with these two descriptors.
-enum { READER_CONTROL_FD = 3, READER_OUTPUT_FD = 4 };
+// The reader is started with these descriptors. The last leads to the shared symbol worker, if there is one.
+enum { READER_CONTROL_FD = 3, READER_OUTPUT_FD, READER_LOBBY_FD };
 
 // Traces store these numbers: add to the end only.
 enum end_reason {
@@ -49,6 +49,7 @@ enum control_kind {
     CONTROL_STATUS, // from the reader, after each chunk
     CONTROL_STOPPED, // from the reader: it takes no more events, so the hooks may go
     CONTROL_DONE, // from the reader: the trace is complete
+    CONTROL_SYMBOL_SOCKET, // from the reader to the shared symbol worker, with a socket for its requests
 };
 
 // Where no library records, there is only the first.

@@ -313,12 +313,12 @@ static void complete_trace(struct recorder *recorder)
     scribe_end_trace(&recorder->scribe, recorder->reason, recorder->detail);
 }
 
-int recorder_main(int control_fd, int output_fd)
+int recorder_main(int control_fd, int output_fd, int lobby_fd)
 {
     static struct recorder recorder = {.intake.pipe = -1, .pipe_folder = -1};
     recorder.created_us = monotonic_us();
     recorder.first_stamp = wire_now(WIRE_CLOCK_COUNTER);
-    if (scribe_init(&recorder.scribe, control_fd, output_fd)) {
+    if (scribe_init(&recorder.scribe, control_fd, output_fd, lobby_fd)) {
         tell(&recorder, CONTROL_READY);
         record(&recorder);
         complete_trace(&recorder);

@@ -3,4 +3,4 @@
 #pragma once
 
 // Returns the process's exit status.
-int recorder_main(int control_fd, int output_fd);
+int recorder_main(int control_fd, int output_fd, int lobby_fd);

@@ -131,12 +131,12 @@ void scribe_note(void *context, const char *text)
     control_send_text(scribe->control, CONTROL_NOTE, text);
 }
 
-bool scribe_init(struct scribe *scribe, int control_fd, int output_fd)
+bool scribe_init(struct scribe *scribe, int control_fd, int output_fd, int lobby_fd)
 {
     scribe->control = control_fd;
     if (file_writer_init(&scribe->writer, output_fd) != 0)
         return false;
-    symbol_client_init(&scribe->symbols, &scribe->writer);
+    symbol_client_init(&scribe->symbols, &scribe->writer, lobby_fd);
     events_init(&scribe->events,
                 (struct events_listener){{on_module, on_frame, scribe}, thread_name, on_mark, scribe_note});
     return true;

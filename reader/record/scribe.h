@@ -23,7 +23,7 @@ struct scribe {
 };
 
 // False if the file cannot be written. Either way, the writer's deinit is all that must follow.
-bool scribe_init(struct scribe *scribe, int control_fd, int output_fd);
+bool scribe_init(struct scribe *scribe, int control_fd, int output_fd, int lobby_fd);
 
 // Takes over the root and the program among `fds`.
 void scribe_start_image(struct scribe *scribe, const struct control_message *message, const int *fds,

@@ -1,5 +1,6 @@
 #include "reader/symbols/client.h"
 
+#include "share/control.h"
 #include "share/util/files.h"
 
 #include <fcntl.h>
@@ -11,33 +12,49 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-enum { WORKER_PATIENCE_S = 120, MAX_ANSWER_SIZE = 256 << 20 };
+enum { MAX_ANSWER_SIZE = 256 << 20 };
 
-static void start_worker(struct symbol_client *client)
+// Tried only once: whatever made it fail might again.
+static bool join_shared_worker(struct symbol_client *client, int socket)
 {
-    const struct timeval patience = {WORKER_PATIENCE_S, 0};
+    AUTO_CLOSE int lobby = take_fd(&client->lobby);
+    return send_with_fds(lobby, &(struct control_message){CONTROL_SYMBOL_SOCKET},
+                         sizeof(struct control_message), &socket, 1);
+}
+
+static bool start_own_worker(struct symbol_client *client, int socket)
+{
     char *arguments[] = {"memattach-reader", "symbols", NULL};
     posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
+    if (posix_spawn(&client->own_worker, "/proc/self/exe", &actions, NULL, arguments, environ) != 0)
+        client->own_worker = 0;
+    posix_spawn_file_actions_destroy(&actions);
+    return client->own_worker != 0;
+}
+
+static void find_worker(struct symbol_client *client)
+{
+    const struct timeval patience = {SYMBOL_WORKER_PATIENCE_S, 0};
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return;
     setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
-    if (posix_spawn(&client->worker, "/proc/self/exe", &actions, NULL, arguments, environ) == 0)
+    if (join_shared_worker(client, ends[1]) || start_own_worker(client, ends[1]))
         client->socket = take_fd(&ends[0]);
-    posix_spawn_file_actions_destroy(&actions);
     close_fd_at(&ends[0]);
     close_fd_at(&ends[1]);
 }
 
-static void stop_worker(struct symbol_client *client)
+static void leave_worker(struct symbol_client *client)
 {
-    if (client->socket < 0)
-        return;
     close_fd_at(&client->socket);
-    kill(client->worker, SIGKILL);
-    waitpid(client->worker, NULL, 0);
+    if (!client->own_worker)
+        return;
+    kill(client->own_worker, SIGKILL);
+    waitpid(client->own_worker, NULL, 0);
+    client->own_worker = 0;
 }
 
 static bool ask_worker(struct symbol_client *client, const struct symbol_request *request,
@@ -46,9 +63,9 @@ static bool ask_worker(struct symbol_client *client, const struct symbol_request
     uint64_t size;
     // One that died between two requests, as by the OOM killer, says nothing against this module.
     if (poll(&(struct pollfd){client->socket, POLLIN}, 1, 0) == 1)
-        stop_worker(client);
+        leave_worker(client);
     if (client->socket < 0)
-        start_worker(client);
+        find_worker(client);
     if (!write_fully(client->socket, request, sizeof *request) ||
         !write_fully(client->socket, frames, request->frame_count * sizeof *frames) ||
         !read_fully(client->socket, &size, sizeof size) || size > MAX_ANSWER_SIZE)
@@ -78,7 +95,7 @@ static void *serve_modules(void *argument)
 {
     struct symbol_client *client = argument;
     AUTO_FREE struct frame_reference *frames = must_calloc(SYMBOL_REQUEST_MAX_FRAMES, sizeof *frames);
-    start_worker(client);
+    find_worker(client);
     pthread_mutex_lock(&client->lock);
     for (struct client_module *module; (module = next_task(client)) || !client->closing;) {
         if (!module) {
@@ -95,21 +112,26 @@ static void *serve_modules(void *argument)
 
         buffer records = {0};
         bool answered = ask_worker(client, &request, frames, &records);
+        // The shared one may have died of another program's file.
+        if (!answered && !client->own_worker) {
+            leave_worker(client);
+            answered = ask_worker(client, &request, frames, &records);
+        }
         if (!answered)
-            stop_worker(client);
+            leave_worker(client);
         file_writer_submit(client->writer, &records);
         pthread_mutex_lock(&client->lock);
         module->failed = !answered;
     }
     pthread_mutex_unlock(&client->lock);
-    stop_worker(client);
+    leave_worker(client);
     return NULL;
 }
 
-void symbol_client_init(struct symbol_client *client, struct file_writer *writer)
+void symbol_client_init(struct symbol_client *client, struct file_writer *writer, int lobby)
 {
     *client = (struct symbol_client){writer, .lock = PTHREAD_MUTEX_INITIALIZER,
-                                     .wake = PTHREAD_COND_INITIALIZER, .socket = -1};
+                                     .wake = PTHREAD_COND_INITIALIZER, .lobby = lobby, .socket = -1};
     client->has_thread = pthread_create(&client->thread, NULL, serve_modules, client) == 0;
 }
 

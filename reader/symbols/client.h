@@ -24,11 +24,13 @@ struct symbol_client {
     VECTOR(int) image_fds;
 
     // The thread's own.
-    pid_t worker;
-    int socket;
+    pid_t own_worker; // 0 while it uses the shared one
+    int lobby, socket;
 };
 
-void symbol_client_init(struct symbol_client *client, struct file_writer *writer);
+// Takes over `lobby`, the way to the worker that memattach's readers share. Where there is none, or it
+// fails, the client starts its own.
+void symbol_client_init(struct symbol_client *client, struct file_writer *writer, int lobby);
 // Waits until every released frame has been looked up.
 void symbol_client_deinit(struct symbol_client *client);
 

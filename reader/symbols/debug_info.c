@@ -28,6 +28,15 @@ void debug_info_init(struct debug_info *info, Dwarf *dwarf)
     ranges_sort(&info->unit_ranges);
 }
 
+void debug_info_deinit(struct debug_info *info)
+{
+    vector_for_each(unit, &info->units)
+        vector_deinit(&unit->functions);
+    vector_deinit(&info->units);
+    vector_deinit(&info->unit_ranges);
+    vector_deinit(&info->function_dies);
+}
+
 static bool may_hold_functions(int tag)
 {
     return tag == DW_TAG_namespace || tag == DW_TAG_class_type || tag == DW_TAG_structure_type ||

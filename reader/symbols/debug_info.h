@@ -29,6 +29,8 @@ typedef VECTOR(struct source_place) source_places;
 
 // `dwarf` may be NULL.
 void debug_info_init(struct debug_info *info, Dwarf *dwarf);
+// Leaves `dwarf` alone.
+void debug_info_deinit(struct debug_info *info);
 
 // Replaces `places` by the function at this address and those inlined into it, outermost first.
 void debug_info_locate(struct debug_info *info, uint64_t address, source_places *places);

@@ -107,10 +107,21 @@ Dwarf *elf_file_open_dwarf(Elf *elf, int root)
     if (!debug_file_by_build_id(root, &build_id, take_if_matching, &wanted) && build_id.size)
         debug_file_at(root, name, take_if_matching, &wanted);
     Dwarf *shared = wanted.found ? dwarf_begin_elf(wanted.found, DWARF_C_READ, NULL) : NULL;
-    // Left to itself, libdw would open that name outside the program's root.
-    if (shared)
-        dwarf_setalt(dwarf, shared);
-    else
+    if (!shared) {
+        // Left to itself, libdw would open that name outside the program's root.
         dwarf_end(dwarf);
-    return shared ? dwarf : NULL;
+        elf_end(wanted.found);
+        return NULL;
+    }
+    dwarf_setalt(dwarf, shared);
+    return dwarf;
+}
+
+void elf_file_close_dwarf(Dwarf *dwarf)
+{
+    Dwarf *shared = dwarf_getalt(dwarf);
+    Elf *shared_file = dwarf_getelf(shared);
+    dwarf_end(dwarf);
+    dwarf_end(shared);
+    elf_end(shared_file);
 }

@@ -28,3 +28,5 @@ Elf *elf_file_find_debug(Elf *elf, int root, const char *path, const struct buil
 
 // Also attaches the file that dwz has moved shared data to. NULL if there is no usable DWARF.
 Dwarf *elf_file_open_dwarf(Elf *elf, int root);
+// Closes that file too, but not `elf`. `dwarf` may be NULL.
+void elf_file_close_dwarf(Dwarf *dwarf);

@@ -13,16 +13,19 @@ static void add_line(struct perf_map *map, char *line)
         vector_push(&map->entries, (struct range){start, start + size, (uintptr_t)must_strdup(line)});
 }
 
+void perf_map_deinit(struct perf_map *map)
+{
+    ranges_free_with_names(&map->entries);
+}
+
 void perf_map_update(struct perf_map *map, int fd)
 {
     struct stat status;
     if (fstat(fd, &status) != 0)
         return;
     if (status.st_ino != map->inode || status.st_size < map->read_up_to) {
-        while (map->entries.count)
-            free((void *)(uintptr_t)map->entries.items[--map->entries.count].value);
-        map->inode = status.st_ino;
-        map->read_up_to = 0;
+        perf_map_deinit(map);
+        *map = (struct perf_map){.inode = status.st_ino};
     }
     size_t size = (size_t)MINIMUM(status.st_size - map->read_up_to, MOST_BYTES_AT_ONCE);
     AUTO_FREE char *text = must_calloc(size + 1, 1);

@@ -12,6 +12,8 @@ struct perf_map {
     off_t read_up_to;
 };
 
+void perf_map_deinit(struct perf_map *map);
+
 // Reads what is new. `fd` may be -1.
 void perf_map_update(struct perf_map *map, int fd);
 

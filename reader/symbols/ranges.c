@@ -10,6 +10,13 @@ static int compare_ranges(const void *first, const void *second)
     return a->rank != b->rank ? COMPARE(a->rank, b->rank) : COMPARE(b->value, a->value);
 }
 
+void ranges_free_with_names(range_list *ranges)
+{
+    vector_for_each(range, ranges)
+        free((void *)(uintptr_t)range->value);
+    vector_deinit(ranges);
+}
+
 void ranges_sort(range_list *ranges)
 {
     vector_sort(ranges, compare_ranges);

@@ -13,6 +13,9 @@ struct range {
 
 typedef VECTOR(struct range) range_list;
 
+// For a list whose values are the addresses of allocated names.
+void ranges_free_with_names(range_list *ranges);
+
 void ranges_sort(range_list *ranges);
 
 // The range that contains the address and starts nearest to it, or NULL.

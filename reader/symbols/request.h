@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-enum { SYMBOL_REQUEST_MAX_FRAMES = 4096 };
+enum { SYMBOL_REQUEST_MAX_FRAMES = 4096, SYMBOL_WORKER_PATIENCE_S = 120 };
 
 struct module_reference {
     uint32_t id;

@@ -45,7 +45,8 @@ struct resolver *resolver_new(int fd, int root, const char *path, const struct b
                               range_list exports)
 {
     struct resolver *resolver = must_calloc(1, sizeof *resolver);
-    resolver->symbols = exports;
+    vector_for_each(symbol, &exports)
+        vector_push(&resolver->symbols, *symbol);
     Elf *elf = elf_file_open(fd);
     Elf *debug = elf_file_has_dwarf(elf) ? elf : elf_file_find_debug(elf, root, path, build_id);
     if (!add_symbols(resolver, elf, ".symtab") && !add_symbols(resolver, debug, ".symtab"))
@@ -55,6 +56,20 @@ struct resolver *resolver_new(int fd, int root, const char *path, const struct b
     ranges_sort(&resolver->symbols);
     debug_info_init(&resolver->debug_info, elf_file_open_dwarf(debug, root));
     return resolver;
+}
+
+void resolver_free(struct resolver *resolver)
+{
+    if (!resolver)
+        return;
+    elf_file_close_dwarf(resolver->debug_info.dwarf);
+    debug_info_deinit(&resolver->debug_info);
+    if (resolver->debug != resolver->elf)
+        elf_end(resolver->debug);
+    elf_end(resolver->elf);
+    vector_deinit(&resolver->symbols);
+    vector_deinit(&resolver->places);
+    free(resolver);
 }
 
 void resolver_locate(struct resolver *resolver, uint64_t address, location_visitor *visit, void *context)

@@ -11,9 +11,11 @@ struct range symbol_range(const GElf_Sym *symbol, const char *name);
 
 struct resolver;
 
-// `fd` may be -1: a debug file will do, or else `exports`. A resolver lasts as long as the process.
+// `fd` may be -1: a debug file will do, or else `exports`, whose names must outlast it.
 struct resolver *resolver_new(int fd, int root, const char *path, const struct build_id *build_id,
                               range_list exports);
+// `resolver` may be NULL.
+void resolver_free(struct resolver *resolver);
 
 // What is unknown is "" or 0.
 typedef void location_visitor(void *context, const char *function, const char *file, uint64_t line);

@@ -1,69 +1,40 @@
 #include "reader/symbols/worker.h"
 
-#include "reader/symbols/exports.h"
+#include "reader/symbols/module_files.h"
 #include "reader/symbols/perf_map.h"
-#include "reader/symbols/resolver.h"
 #include "reader/trace/buffer.h"
+#include "share/control.h"
 #include "share/util/files.h"
 #include "share/util/proc.h"
 #include "share/util/string_pool.h"
-#include "share/util/text.h"
 
-#include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
-struct known_module {
-    int fd, root; // -1 where no matching file was found
-    char *path;
-    range_list exports; // in place of such a file
-    struct resolver *resolver; // made for its first frame
+struct client {
+    int socket;
+    pid_t reader;
+    VECTOR(struct module_file *) modules; // by id
+    struct perf_map perf_map;
 };
 
-typedef VECTOR(struct known_module *) known_modules;
-
-static struct perf_map perf_map;
-
-static int locate_readers_fd(int fd)
+static struct client client_on(int socket)
 {
-    return proc_locate_fd(getppid(), fd);
+    struct ucred peer = {0};
+    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return (struct client){socket, peer.pid};
 }
 
-// Finds a file that was deleted or replaced, or loaded by a relative name, while it is still mapped.
-static int open_mapped_file(const struct module_reference *reference, int root)
+static void client_deinit(struct client *client)
 {
-    struct memory_map map;
-    pid_t view = proc_live_thread(reference->pid);
-    const struct mapping *mapping =
-        memory_map_init(&map, view) ? memory_map_find(&map, reference->header) : NULL;
-    int fd = -1;
-    // Without a build-id only the name shows that the address has not been reused since.
-    if (mapping && (reference->build_id.size || strstr(mapping->path, path_file_name(reference->path)))) {
-        fd = elf_file_if_matching(proc_locate_mapped_file(view, mapping), &reference->build_id);
-        if (fd < 0)
-            fd = elf_file_if_matching(locate_in_root(root, mapping->path), &reference->build_id);
-    }
-    memory_map_deinit(&map);
-    return fd;
-}
-
-static struct known_module *open_module(const struct module_reference *reference)
-{
-    struct known_module *module = must_calloc(1, sizeof *module);
-    const struct build_id *build_id = &reference->build_id;
-    *module = (struct known_module){-1, locate_readers_fd(reference->root_fd), must_strdup(reference->path)};
-    if (reference->program_fd >= 0)
-        module->fd = elf_file_if_matching(locate_readers_fd(reference->program_fd), build_id);
-    if (module->fd < 0 && !build_id->size)
-        module->fd = open_mapped_file(reference, module->root);
-    if (module->fd < 0)
-        module->fd = elf_file_if_matching(locate_in_root(module->root, reference->path), build_id);
-    if (module->fd < 0 && build_id->size)
-        module->fd = open_mapped_file(reference, module->root);
-    if (module->fd < 0)
-        exports_read(&module->exports, reference);
-    return module;
+    close_fd_at(&client->socket);
+    vector_for_each(file, &client->modules)
+        module_file_close(*file);
+    vector_deinit(&client->modules);
+    perf_map_deinit(&client->perf_map);
 }
 
 struct answer {
@@ -86,15 +57,15 @@ static void add_location(void *context, const char *function, const char *file, 
 }
 
 // `resolver` is NULL for generated code.
-static void put_symbols(buffer *out, struct resolver *resolver, const struct frame_reference *frames,
-                        size_t count)
+static void put_symbols(buffer *out, struct resolver *resolver, const struct perf_map *perf_map,
+                        const struct frame_reference *frames, size_t count)
 {
     struct answer answer = {0};
     buffer payload = {0};
     string_pool_init(&answer.strings);
     for (size_t i = 0; i < count; i++) {
         answer.frame = frames[i].frame;
-        const char *name = resolver ? NULL : perf_map_find(&perf_map, frames[i].offset);
+        const char *name = resolver ? NULL : perf_map_find(perf_map, frames[i].offset);
         if (resolver)
             resolver_locate(resolver, frames[i].offset, add_location, &answer);
         else if (name)
@@ -112,48 +83,52 @@ static void put_symbols(buffer *out, struct resolver *resolver, const struct fra
     string_pool_deinit(&answer.strings);
 }
 
-// The module's resolver, once it has frames.
-static struct resolver *prepare_module(known_modules *modules, const struct symbol_request *request)
+// The module's resolver, if the request has frames.
+static struct resolver *prepare_module(struct client *client, const struct symbol_request *request)
 {
     const struct module_reference *reference = &request->module;
     if (reference->id == MODULE_NONE) {
-        AUTO_CLOSE int root = locate_readers_fd(reference->root_fd);
+        AUTO_CLOSE int root = proc_locate_fd(client->reader, reference->root_fd);
         AUTO_CLOSE int file = reopen_regular(locate_in_root(root, reference->path));
         if (request->frame_count)
-            perf_map_update(&perf_map, file);
+            perf_map_update(&client->perf_map, file);
         return NULL;
     }
-    while (modules->count <= reference->id)
-        vector_push(modules, NULL);
-    if (!modules->items[reference->id])
-        modules->items[reference->id] = open_module(reference);
-    struct known_module *module = modules->items[reference->id];
-    if (request->frame_count && !module->resolver)
-        module->resolver =
-            resolver_new(module->fd, module->root, module->path, &reference->build_id, module->exports);
-    return module->resolver;
+    while (client->modules.count <= reference->id)
+        vector_push(&client->modules, NULL);
+    struct module_file **file = &client->modules.items[reference->id];
+    if (!*file)
+        *file = module_file_open(reference, client->reader);
+    return request->frame_count ? module_file_resolver(*file) : NULL;
 }
 
-static bool serve_request(int socket, known_modules *modules)
+static bool serve_request(struct client *client)
 {
     static struct symbol_request request;
     static struct frame_reference frames[SYMBOL_REQUEST_MAX_FRAMES];
+    int socket = client->socket;
     if (!read_fully(socket, &request, sizeof request) || request.frame_count > LENGTH(frames) ||
         !read_fully(socket, frames, request.frame_count * sizeof *frames))
         return false;
     buffer records = {0};
-    struct resolver *resolver = prepare_module(modules, &request);
-    put_symbols(&records, resolver, frames, request.frame_count);
+    alarm(SYMBOL_WORKER_PATIENCE_S);
+    put_symbols(&records, prepare_module(client, &request), &client->perf_map, frames, request.frame_count);
+    alarm(0);
     uint64_t size = records.count;
     bool sent = write_fully(socket, &size, sizeof size) && write_fully(socket, records.items, size);
     vector_deinit(&records);
     return sent;
 }
 
-// A file made to blow up must cost this process its life, and the machine nothing.
-static void limit_self(void)
+// A file made to blow up or to hang must cost this process its life, and the machine nothing.
+static void become_worker(void)
 {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sigset_t timeout;
+    sigemptyset(&timeout);
+    sigaddset(&timeout, SIGALRM);
+    signal(SIGALRM, SIG_DFL);
+    sigprocmask(SIG_UNBLOCK, &timeout, NULL);
+    prctl(PR_SET_NAME, "memattach-names");
     // The kernel's first choice too, where a cgroup that we share with the program runs out.
     proc_offer_to_oom_killer(getpid());
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
@@ -163,13 +138,58 @@ static void limit_self(void)
 #endif
 }
 
-int symbol_worker_main(int socket)
+int symbol_worker_serve_one(int socket)
 {
-    static known_modules modules;
-    // It was started as /proc/self/exe.
-    prctl(PR_SET_NAME, "memattach-names");
-    limit_self();
-    while (serve_request(socket, &modules))
+    static struct client client;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    become_worker();
+    client = client_on(socket);
+    while (serve_request(&client))
         continue;
+    return 0;
+}
+
+typedef VECTOR(struct client) client_list;
+
+// False once nobody can come any more.
+static bool let_in(int lobby, client_list *clients)
+{
+    // A reader that stops in the middle of a message must not hold up the others.
+    const struct timeval patience = {2, 0};
+    struct control_message message;
+    int fds[IMAGE_FD_COUNT];
+    if (!control_receive(lobby, &message, fds))
+        return false;
+    if (fds[0] >= 0) {
+        setsockopt(fds[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+        setsockopt(fds[0], SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+        vector_push(clients, client_on(fds[0]));
+    }
+    return true;
+}
+
+int symbol_worker_serve_all(int lobby)
+{
+    client_list clients = {0};
+    VECTOR(struct pollfd) watched = {0};
+    become_worker();
+    allow_many_descriptors();
+    while (lobby >= 0 || clients.count) {
+        watched.count = 0;
+        vector_for_each(client, &clients)
+            vector_push(&watched, (struct pollfd){client->socket, POLLIN});
+        vector_push(&watched, (struct pollfd){lobby, POLLIN});
+        poll(watched.items, watched.count, -1);
+        for (size_t i = clients.count; i-- > 0;) {
+            if (watched.items[i].revents && !serve_request(&clients.items[i])) {
+                client_deinit(&clients.items[i]);
+                vector_remove(&clients, i);
+            }
+        }
+        if (vector_last(&watched)->revents && !let_in(lobby, &clients))
+            close_fd_at(&lobby);
+    }
+    vector_deinit(&watched);
+    vector_deinit(&clients);
     return 0;
 }

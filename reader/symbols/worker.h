@@ -1,5 +1,8 @@
-// The process that reads the program's files for symbols. See request.h.
+// The process that reads the programs' files for symbols; see request.h. Both return its exit status.
 #pragma once
 
-// Serves requests until the socket closes. Returns the process's exit status.
-int symbol_worker_main(int socket);
+// Serves the reader that started it, until the socket closes.
+int symbol_worker_serve_one(int socket);
+
+// Serves each reader that sends it a socket through `lobby`, until all have gone.
+int symbol_worker_serve_all(int lobby);

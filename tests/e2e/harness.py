@@ -139,8 +139,12 @@ def status_field(pid, name):
     return re.search(rf"^{name}:\s*(\S+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1]
 
 
+def helpers_of(memattach, job):
+    return [pid for pid in children_of(memattach.pid) if Path(f"/proc/{pid}/cmdline").read_text().endswith(f"\0{job}\0")]
+
+
 def reader_of(memattach):
-    return next(pid for pid in children_of(memattach.pid) if status_field(pid, "Name").startswith("memattach-read"))
+    return helpers_of(memattach, "record")[0]
 
 
 def has_ended(pid):

@@ -1,9 +1,12 @@
 """Children are left alone, unless -f follows them; and -p takes several processes."""
+import os
 import re
+import shutil
 import signal
+from pathlib import Path
 
 import harness
-from harness import cost_under, folded, program, report
+from harness import children_of, cost_under, folded, helpers_of, program, report, wait_until
 
 KINDS = ("fork", "raw", "vfork", "spawn", "system")
 
@@ -104,3 +107,83 @@ class Children(harness.Test):
         good.finish()
         self.assertEqual(memattach.status(), harness.REFUSED)
         self.assertEqual(self.leaks_by_trace("leak_plain"), [123456])
+
+
+class SharedSymbols(harness.Test):
+    """The processes of one memattach share a symbol worker."""
+
+    def attach_to_all(self, *targets):
+        self.targets = targets
+        self.memattach = self.attach(",".join(str(target.pid) for target in targets))
+        (self.worker,) = helpers_of(self.memattach, "shared-symbols")
+
+    def attach_to_three(self):
+        self.attach_to_all(*(self.start(program("cases/heap/plain_leak.c")) for _ in range(3)))
+        wait_until(lambda: self.times_open("socket:") == 1 + 3, "each reader has joined")
+
+    def times_open(self, name):
+        return harness.run("ls", "-l", f"/proc/{self.worker}/fd").stdout.count(name)
+
+    def trace_of(self, target):
+        return self.folder / f"trace.{target.pid}.zst"
+
+    def work_and_await_name(self, target, function="leak_plain"):
+        target.work()
+        wait_until(lambda: cost_under(folded(self.trace_of(target)), function) == 123456, "the leak has its name")
+
+    def assert_all_named(self):
+        for target in self.targets:
+            self.assert_leaked("leak_plain", 123456, self.trace_of(target))
+
+    def test_a_file_is_held_once_and_only_while_a_process_has_it(self):
+        first, second = (self.start(program("cases/heap/plain_leak.c")) for _ in range(2))
+        other = self.start(shutil.copy(program("cases/heap/plain_leak.c"), self.folder / "other"))
+        self.attach_to_all(first, second, other)
+        for target in self.targets:
+            self.work_and_await_name(target)
+        self.assertEqual([children_of(reader) for reader in helpers_of(self.memattach, "record")], [[]] * 3)
+        wait_until(lambda: self.times_open("libc.so") == self.times_open("/other") == 1, "each is open once")
+        other.finish()
+        maps = Path(f"/proc/{self.worker}/maps")
+        wait_until(lambda: not self.times_open("/other") and "/other" not in maps.read_text(), "its file is let go")
+        self.memattach.detach()
+        self.assertFalse(os.path.exists(f"/proc/{self.worker}"))
+        self.assert_all_named()
+
+    def test_two_programs_from_one_path_keep_their_own_names(self):
+        path, targets = self.folder / "server", {}
+        for function in ("leak_older", "leak_newer"):
+            path.unlink(missing_ok=True)
+            shutil.copy(program("cases/heap/plain_leak.c", f"gcc -O2 -g -Dleak_plain={function} -Wl,--build-id=none"), path)
+            targets[function] = self.start(path)
+        self.attach_to_all(*targets.values())
+        for function, target in targets.items():
+            self.work_and_await_name(target, function)
+        self.memattach.detach()
+
+    def test_names_survive_its_death_in_the_middle_of_requests(self):
+        self.attach_to_three()
+        os.kill(self.worker, signal.SIGSTOP)
+        for target in self.targets:
+            target.work()
+            wait_until(lambda: report(self.trace_of(target))["totals"]["leaked_bytes"] >= 123456, "its frames are asked for")
+        os.kill(self.worker, signal.SIGKILL)
+        self.memattach.detach()
+        self.assert_all_named()
+
+    def test_a_stopped_worker_does_not_hold_up_the_end(self):
+        self.attach_to_three()
+        os.kill(self.worker, signal.SIGSTOP)
+        for target in self.targets:
+            target.work()
+        self.memattach.detach()
+        self.assert_all_named()
+
+    def test_it_outlasts_a_killed_memattach_until_the_readers_are_done(self):
+        self.attach_to_three()
+        for target in self.targets:
+            target.work()
+        self.memattach.child.kill()
+        wait_until(lambda: harness.has_ended(self.worker), "it has ended")
+        wait_until(lambda: all(cost_under(folded(self.trace_of(target)), "leak_plain") == 123456 for target in self.targets),
+                   "the traces have their names")

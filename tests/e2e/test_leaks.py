@@ -118,7 +118,7 @@ class Leaks(harness.Test):
         memattach = self.attach(f"{scanned.pid},{parent.pid}", "-f", "--find-leaks")
         scanned.work()
         its_trace = self.folder / f"trace.{scanned.pid}.zst"
-        with held(next(pid for pid in children_of(memattach.pid) if its_trace.samefile(f"/proc/{pid}/fd/4"))):
+        with held(next(pid for pid in harness.helpers_of(memattach, "record") if its_trace.samefile(f"/proc/{pid}/fd/4"))):
             scanned.send()
             wait_until(lambda: status_field(scanned.pid, "State") == "t", "it is paused for the scan")
             memattach.expect(f"attached to {parent.pid}")

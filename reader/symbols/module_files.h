@@ -1,0 +1,16 @@
+// The files of the programs' modules, for the symbol worker. Processes that have loaded the same file
+// share one, so that its debug data is read, and held, once.
+#pragma once
+
+#include "reader/symbols/request.h"
+#include "reader/symbols/resolver.h"
+
+struct module_file;
+
+// `reader` is the process whose descriptors the reference names. Also succeeds where the file is gone.
+struct module_file *module_file_open(const struct module_reference *reference, pid_t reader);
+// `file` may be NULL.
+void module_file_close(struct module_file *file);
+
+// Reads the symbols at the first call.
+struct resolver *module_file_resolver(struct module_file *file);
