@@ -119,20 +119,23 @@ static struct symbol find_function(const struct search *search, const char *pref
     return function_table_find(&search->table, name);
 }
 
-// The hook that lets a call which is no sample pass most cheaply.
-static enum hook_kind sampled_kind(enum hook_kind kind, bool calls_no_other)
+// Lets a call which is no sample pass as cheaply as it can.
+static void adapt_to_sampling(struct hook_site *site, const struct search *search)
 {
-    switch (kind) {
-    case HOOK_MALLOC:
-        return calls_no_other ? HOOK_SAMPLED_LIBC_MALLOC : HOOK_SAMPLED_MALLOC;
-    case HOOK_CALLOC:
-        return calls_no_other ? HOOK_SAMPLED_LIBC_CALLOC : HOOK_SAMPLED_CALLOC;
-    case HOOK_REALLOC:
-        return calls_no_other ? HOOK_SAMPLED_LIBC_REALLOC : HOOK_SAMPLED_REALLOC;
-    case HOOK_FREE:
-        return HOOK_SAMPLED_FREE;
-    default:
-        return kind;
+    bool calls_no_other = site->essential && search->table.module->role == ROLE_LIBC;
+    if (site->kind == HOOK_MALLOC) {
+        site->kind = calls_no_other ? HOOK_SAMPLED_LIBC_MALLOC : HOOK_SAMPLED_MALLOC;
+        site->bypass = calls_no_other ? BYPASS_MALLOC : BYPASS_NONE;
+    } else if (site->kind == HOOK_CALLOC) {
+        site->kind = calls_no_other ? HOOK_SAMPLED_LIBC_CALLOC : HOOK_SAMPLED_CALLOC;
+        site->bypass = calls_no_other ? BYPASS_CALLOC : BYPASS_NONE;
+    } else if (site->kind == HOOK_REALLOC) {
+        site->kind = calls_no_other ? HOOK_SAMPLED_LIBC_REALLOC : HOOK_SAMPLED_REALLOC;
+        site->bypass = calls_no_other ? BYPASS_EMPTY_REALLOC : BYPASS_NONE;
+        // This module's own: dlmopen may have loaded several libcs, each with its heap.
+        site->datum = find_function(search, "", "malloc").address;
+    } else if (site->kind == HOOK_FREE) {
+        site->bypass = BYPASS_FREE;
     }
 }
 
@@ -144,7 +147,7 @@ static void add_site(struct search *search, const char *prefix, const struct kno
                              .essential = essential,
                              .in_application = search->table.module->role == ROLE_APPLICATION};
     if (search->is_sampled && !site.in_application)
-        site.kind = sampled_kind(site.kind, essential && search->table.module->role == ROLE_LIBC);
+        adapt_to_sampling(&site, search);
     site.symbol = find_function(search, prefix, function->name);
     snprintf(site.name, sizeof site.name, "%s%s", prefix, function->name);
     if (site.symbol.address)
@@ -242,6 +245,13 @@ void hook_sites_deinit(struct hook_sites *sites)
     vector_deinit(&sites->list);
 }
 
+static uint64_t bypass_datum(const struct hook_site *site, const uint64_t *hooks)
+{
+    if (site->bypass == BYPASS_MALLOC || site->bypass == BYPASS_CALLOC)
+        return hooks[HOOK_DATA_COUNTDOWN];
+    return site->bypass == BYPASS_FREE ? hooks[HOOK_DATA_FILTER] : site->datum;
+}
+
 static bool plan_site(const struct hook_site *site, struct modules *modules, const uint64_t *hooks,
                       struct patch_plan *plan, struct error *error)
 {
@@ -252,7 +262,8 @@ static bool plan_site(const struct hook_site *site, struct modules *modules, con
     // Stays zero, which is no padding, at the very end of a mapping.
     modules_read(modules, site->symbol.address + size, bytes + size, FUNCTION_CODE_SLACK);
     struct function_code function = {site->symbol.address, size, bytes};
-    struct hook_call hook = {hooks[site->kind], site->kind == HOOK_EXECVEAT ? 5 : 4};
+    struct hook_call hook = {hooks[site->kind], site->kind == HOOK_EXECVEAT ? 5 : 4,
+                             .datum = bypass_datum(site, hooks), site->bypass};
     if (site->kind >= FIRST_CALL_HOOK)
         hook = (struct hook_call){hook.address, .guard = hooks[HOOK_GUARD_ANY], true, site->datum};
     else if (site->in_application)

@@ -3,7 +3,7 @@
 
 #include "attach/function_table.h"
 #include "attach/options.h"
-#include "share/library.h"
+#include "share/patch/thunk.h"
 
 struct hook_site {
     char name[FUNCTION_NAME_SIZE];
@@ -11,7 +11,8 @@ struct hook_site {
     bool essential; // without it the totals would mean nothing
     bool in_application; // so its callers may have been compiled with it
     struct symbol symbol;
-    uint64_t datum; // for a hook that takes a struct call
+    uint64_t datum; // for a hook that takes a struct call, or BYPASS_EMPTY_REALLOC
+    enum bypass bypass;
 };
 
 struct hook_sites {

@@ -273,7 +273,6 @@ bool hooking_attach(struct recording *recording, const struct setup *setup, cons
     if (attached) {
         struct session_settings settings = channel_settings(hooking->target, &setup->options);
         settings.loader_debug = module_symbol(&hooking->modules, hooking->modules.loader, "_r_debug").address;
-        settings.libc_malloc = module_symbol(&hooking->modules, hooking->modules.libc, "malloc").address;
         snprintf(settings.join_address, sizeof settings.join_address, "%s",
                  hooking->limits.forbids_asking ? "" : join_address);
         if (library_is_visible(hooking->target, setup->helpers.library))

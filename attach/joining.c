@@ -235,7 +235,6 @@ static bool plan_for(const struct applicant *applicant, const struct target *tar
     struct modules modules;
     struct hook_sites sites = {0};
     modules_init(&modules, target);
-    settings->libc_malloc = module_symbol(&modules, modules.libc, "malloc").address;
     settings->loader_debug = module_symbol(&modules, modules.loader, "_r_debug").address;
     bool planned =
         (modules.libc && settings->loader_debug) || fail(error, "its libc and loader cannot be read");

@@ -8,6 +8,7 @@
 #include "preload/loader.h"
 #include "preload/patching.h"
 #include "preload/runtimes/runtimes.h"
+#include "preload/sampling.h"
 #include "preload/system.h"
 #include "preload/thread.h"
 
@@ -105,7 +106,6 @@ void interface_init(void)
     interface->hooks[HOOK_SAMPLED_MALLOC] = (uintptr_t)hook_sampled_malloc;
     interface->hooks[HOOK_SAMPLED_CALLOC] = (uintptr_t)hook_sampled_calloc;
     interface->hooks[HOOK_SAMPLED_REALLOC] = (uintptr_t)hook_sampled_realloc;
-    interface->hooks[HOOK_SAMPLED_FREE] = (uintptr_t)hook_sampled_free;
     interface->hooks[HOOK_SAMPLED_LIBC_MALLOC] = (uintptr_t)hook_sampled_libc_malloc;
     interface->hooks[HOOK_SAMPLED_LIBC_CALLOC] = (uintptr_t)hook_sampled_libc_calloc;
     interface->hooks[HOOK_SAMPLED_LIBC_REALLOC] = (uintptr_t)hook_sampled_libc_realloc;
@@ -120,6 +120,8 @@ void interface_init(void)
     interface->hooks[HOOK_RUNTIME] = (uintptr_t)hook_runtime;
     interface->hooks[HOOK_POOL] = (uintptr_t)hook_pool;
     interface->hooks[HOOK_EXIT] = (uintptr_t)hook_exit;
+    interface->hooks[HOOK_DATA_COUNTDOWN] = (uintptr_t)&this_thread.until_sample - guest_thread_pointer();
+    interface->hooks[HOOK_DATA_FILTER] = (uintptr_t)sample_filters[HEAP_SAMPLES];
     interface->gate = (uintptr_t)&gate.session_id;
     interface->busy_offset = (int64_t)((uintptr_t)&this_thread.busy - guest_thread_pointer());
     interface->begin = (uintptr_t)begin;

@@ -7,8 +7,6 @@
 // A layer's blocks can go with their pool, unseen, so they must not crowd the heap's.
 enum sample_table { HEAP_SAMPLES, LAYER_SAMPLES, SAMPLE_TABLES };
 
-enum { SAMPLE_BUCKETS = 1 << 16 };
-
 // Not 0 where a bucket has any sample. Never unmapped, so it may be read without entering a hook.
 extern _Atomic uint8_t sample_filters[SAMPLE_TABLES][SAMPLE_BUCKETS];
 
@@ -43,12 +41,6 @@ ALWAYS_INLINE bool block_is_wanted(uint64_t size)
     if (likely(!(sampling_is_on() | this_thread.pauses)))
         return true;
     return !this_thread.pauses && sampling_may_choose(size) && sampling_choose_slowly(size);
-}
-
-// Neighbouring blocks share a cache line of the filter.
-ALWAYS_INLINE size_t sample_bucket_of(uint64_t address)
-{
-    return (address >> 4 ^ address >> 20) % SAMPLE_BUCKETS;
 }
 
 ALWAYS_INLINE bool sampling_may_have(enum sample_table table, uint64_t address)

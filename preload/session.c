@@ -3,7 +3,6 @@
 #include "preload/follow.h"
 #include "preload/gate.h"
 #include "preload/hooks/pools.h"
-#include "preload/hooks/sampled.h"
 #include "preload/interface.h"
 #include "preload/loader.h"
 #include "preload/runtimes/runtimes.h"
@@ -50,7 +49,6 @@ int session_create(const struct session_settings *settings, int memory_fd, int w
     }
     current->settings = *settings;
     current->pid = (int32_t)SYSCALL(getpid);
-    libc_malloc = settings->libc_malloc ? settings->libc_malloc : libc_malloc;
     code_map_init(&current->code);
     fingerprints_init(&current->fingerprints);
     sent_stacks_init(&current->sent);

@@ -11,7 +11,7 @@
 
 // A library stays loaded for the program's life. Raise this number with any change to this file or
 // to wire.h: a newer memattach then loads its own library beside the old one.
-#define LIBRARY_SYMBOL_NAME "memattach_library_5"
+#define LIBRARY_SYMBOL_NAME "memattach_library_6"
 
 // One hook per signature. Each takes the unhooked function as an extra argument: the fifth, or the
 // sixth for HOOK_EXECVEAT.
@@ -30,8 +30,7 @@ enum hook_kind {
     HOOK_SAMPLED_MALLOC,
     HOOK_SAMPLED_CALLOC,
     HOOK_SAMPLED_REALLOC,
-    HOOK_SAMPLED_FREE,
-    HOOK_SAMPLED_LIBC_MALLOC,
+    HOOK_SAMPLED_LIBC_MALLOC, // these three only behind a bypass (patch/thunk.h)
     HOOK_SAMPLED_LIBC_CALLOC,
     HOOK_SAMPLED_LIBC_REALLOC,
     HOOK_LOADER,
@@ -48,8 +47,19 @@ enum hook_kind {
     HOOK_GUARD_WITH_RESULT,
     HOOK_GUARD_WITHOUT_RESULT,
     HOOK_GUARD_ANY,
+    // Nor these, which a thunk needs to tell by itself that a call is no sample.
+    HOOK_DATA_COUNTDOWN, // from the thread pointer to the bytes left until the thread's next sample
+    HOOK_DATA_FILTER, // the address of the heap's filter
     HOOK_KIND_COUNT,
 };
+
+enum { SAMPLE_BUCKETS = 1 << 16 };
+
+// A block's byte in a filter. Neighbouring blocks share a cache line. Thunks compute this too.
+static inline uint64_t sample_bucket_of(uint64_t address)
+{
+    return (address >> 4 ^ address >> 20) % SAMPLE_BUCKETS;
+}
 
 // Allocators are looked for under these. jemalloc takes any prefix: another is found by its mallocx.
 #define ALLOCATOR_PREFIXES "", "je_", "_rjem_", "mi_", "tc_"
@@ -80,7 +90,6 @@ enum { JOIN_ADDRESS_SIZE = 64, LIBRARY_PATH_SIZE = 1024 };
 struct session_settings {
     uint64_t id; // never 0
     uint64_t loader_debug; // the loader's r_debug
-    uint64_t libc_malloc;
     uint64_t sample_interval, sample_seed; // the first is 0 where every block is recorded
     uint32_t clock;
     uint32_t lowest_fd; // where to move our descriptor, out of the program's way

@@ -2,8 +2,6 @@
 
 #include "preload/sampling.h"
 
-uintptr_t libc_malloc;
-
 // Inside another hook nothing is recorded. The bytes are counted even so, or the next block would be
 // favoured.
 static void count_if_nested(uint64_t size)
@@ -12,39 +10,30 @@ static void count_if_nested(uint64_t size)
         sampling_choose_slowly(size);
 }
 
-#define DEFINE_SLOW_PATH(name, size) \
-    __attribute__((noinline)) static uintptr_t name##_slowly(uintptr_t a, uintptr_t b, uintptr_t c, \
-                                                             uintptr_t d, original_function *original) \
-    { \
-        count_if_nested(size); \
-        return hook_##name(a, b, c, d, original); \
-    }
-
-DEFINE_SLOW_PATH(malloc, a)
-DEFINE_SLOW_PATH(calloc, (a * b))
-DEFINE_SLOW_PATH(realloc, b)
-
 uintptr_t hook_sampled_libc_malloc(uintptr_t size, uintptr_t b, uintptr_t c, uintptr_t d,
                                    original_function *original)
 {
-    if (sampling_may_choose(size))
-        return malloc_slowly(size, b, c, d, original);
-    return original(size, b, c, d);
+    count_if_nested(size);
+    return hook_malloc(size, b, c, d, original);
 }
 
 uintptr_t hook_sampled_libc_calloc(uintptr_t count, uintptr_t size, uintptr_t c, uintptr_t d,
                                    original_function *original)
 {
-    if (sampling_may_choose(count * size))
-        return calloc_slowly(count, size, c, d, original);
-    return original(count, size, c, d);
+    count_if_nested(count * size);
+    return hook_calloc(count, size, c, d, original);
+}
+
+__attribute__((noinline)) static uintptr_t realloc_slowly(uintptr_t old, uintptr_t size, uintptr_t c,
+                                                          uintptr_t d, original_function *original)
+{
+    count_if_nested(size);
+    return hook_realloc(old, size, c, d, original);
 }
 
 uintptr_t hook_sampled_libc_realloc(uintptr_t old, uintptr_t size, uintptr_t c, uintptr_t d,
                                     original_function *original)
 {
-    if (!old)
-        return ((original_function *)libc_malloc)(size, size, c, d);
     if (sampling_may_have(HEAP_SAMPLES, old) || sampling_may_choose(size))
         return realloc_slowly(old, size, c, d, original);
     return original(old, size, c, d);
@@ -90,12 +79,4 @@ uintptr_t hook_sampled_realloc(uintptr_t old, uintptr_t size, uintptr_t c, uintp
     if (!is_outermost() || sampling_may_have(HEAP_SAMPLES, old) || sampling_may_choose(size))
         return hook_realloc(old, size, c, d, original);
     return pass_marked(old, size, c, d, original);
-}
-
-uintptr_t hook_sampled_free(uintptr_t block, uintptr_t b, uintptr_t c, uintptr_t d,
-                            original_function *original)
-{
-    if (sampling_may_have(HEAP_SAMPLES, block))
-        return hook_free(block, b, c, d, original);
-    return original(block, b, c, d);
 }

@@ -4,9 +4,7 @@
 
 #include "preload/hooks/heap.h"
 
-hook_function hook_sampled_malloc, hook_sampled_calloc, hook_sampled_realloc, hook_sampled_free;
-// glibc's functions call no other allocation function, so these need not even mark the thread.
+hook_function hook_sampled_malloc, hook_sampled_calloc, hook_sampled_realloc;
+// glibc's functions call no other allocation function, so a call need not even mark the thread, and most
+// pass in the thunk. These get the rest. The last never gets NULL, which goes to malloc.
 hook_function hook_sampled_libc_malloc, hook_sampled_libc_calloc, hook_sampled_libc_realloc;
-
-// glibc's malloc, which serves a realloc of nothing. Set before the jumps are written.
-extern uintptr_t libc_malloc;

@@ -15,6 +15,16 @@ struct function_code {
     const uint8_t *bytes; // size + FUNCTION_CODE_SLACK of them
 };
 
+// Under --sample, the test by which a thunk spares most calls the jumps to the hook and back.
+enum bypass {
+    BYPASS_NONE,
+    // A size that leaves some of the thread's countdown is taken off it. The datum is HOOK_DATA_COUNTDOWN.
+    BYPASS_MALLOC,
+    BYPASS_CALLOC,
+    BYPASS_FREE, // a block whose byte in the filter is 0; the datum is HOOK_DATA_FILTER
+    BYPASS_EMPTY_REALLOC, // NULL goes to malloc, whose address is the datum
+};
+
 struct hook_call {
     uint64_t address;
     unsigned original_argument; // from 0: which argument carries the unhooked function
@@ -23,6 +33,7 @@ struct hook_call {
     uint64_t guard;
     bool has_datum; // for the guard that fits any function
     uint64_t datum;
+    enum bypass bypass; // only without a guard
 };
 
 // Fills in `patch` for a thunk at `thunk`. The error says why the function cannot be patched.

@@ -48,6 +48,11 @@ class Sampling(harness.Test):
     def test_with_an_allocator_whose_functions_call_one_another(self):
         self.check_estimates(program("programs/sized_leaks.c", "gcc -O2 -g -pthread -lmimalloc"), 4)
 
+    def test_a_second_libc_keeps_its_own_heap(self):
+        target = self.start(program("programs/second_libc.c"))
+        self.attach_for_its_work(target, options=["--sample=1"])
+        self.assert_leaked("leak_in_second_libc", 100 * 5000)
+
     def test_more_samples_than_the_filter_holds(self):
         for size, error in self.sample(program("programs/sized_leaks.c"), 0, "--sample=64"):
             self.assertAlmostEqual(size, LEAKED, delta=2 * error + 8)

@@ -1,5 +1,6 @@
 // Plans patches for small functions, applies them here, and runs the result.
 #include "share/patch/plan.h"
+#include "share/util/hash.h"
 #include "tests/unit/unit.h"
 
 #include <string.h>
@@ -22,7 +23,7 @@ static long hook(long a, long b, long c, long d, function *original)
 #define CODE(text) text, sizeof(text) - 1
 
 // The function starts the page. Behind it lie a helper that returns its own return address, and data.
-static bool plan_for(const char *code, size_t size, struct error *error)
+static bool plan_with(const char *code, size_t size, struct hook_call call, struct error *error)
 {
     struct memory_map map;
     page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -32,19 +33,19 @@ static bool plan_for(const char *code, size_t size, struct error *error)
     memcpy(page + DATA_AT, (uintptr_t[]){77, (uintptr_t)page + HELPER_AT}, 16);
     plan = (struct patch_plan){0};
     assert_true(memory_map_init(&map, getpid()));
-    bool planned = plan_add(&plan, &map, &(struct function_code){(uintptr_t)page, size, page},
-                            (struct hook_call){(uintptr_t)hook, 4}, error);
+    bool planned = plan_add(&plan, &map, &(struct function_code){(uintptr_t)page, size, page}, call, error);
     memory_map_deinit(&map);
     return planned;
 }
 
-static void assert_diverted(const char *code, size_t size)
+static bool plan_for(const char *code, size_t size, struct error *error)
 {
-    struct error error;
+    return plan_with(code, size, (struct hook_call){(uintptr_t)hook, 4}, error);
+}
+
+static void apply_plan(void)
+{
     const struct patch *patch = plan.patches;
-    assert_true(plan_for(code, size, &error));
-    function *entry = (function *)page;
-    long before[] = {entry(0, 0, 0, 0), entry(5, 0, 0, 0)};
     assert_ptr_equal(mmap((void *)plan.pages[0], PAGE, PROT_READ | PROT_WRITE | PROT_EXEC,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
                      plan.pages[0]);
@@ -52,6 +53,15 @@ static void assert_diverted(const char *code, size_t size)
     assert_memory_equal((void *)patch->site, patch->original, sizeof patch->original);
     memcpy((void *)patch->site, patch->jump, sizeof patch->jump);
     hook_calls = 0;
+}
+
+static void assert_diverted(const char *code, size_t size)
+{
+    struct error error;
+    assert_true(plan_for(code, size, &error));
+    function *entry = (function *)page;
+    long before[] = {entry(0, 0, 0, 0), entry(5, 0, 0, 0)};
+    apply_plan();
     assert_int_equal(entry(0, 0, 0, 0), before[0] + 1000);
     assert_int_equal(entry(5, 0, 0, 0), before[1] + 1000);
     assert_int_equal(hook_calls, 2);
@@ -127,6 +137,54 @@ UNIT_TEST(many_functions_get_distinct_thunks_which_a_later_plan_reuses)
     memory_map_deinit(&map);
 }
 
+// Of a function that returns its first argument less its second.
+static function *with_bypass(enum bypass bypass, uint64_t datum)
+{
+    struct error error;
+    // mov rax, rdi; sub rax, rsi; ret
+    assert_true(plan_with(CODE("\x48\x89\xf8\x48\x29\xf0\xc3"),
+                          (struct hook_call){(uintptr_t)hook, 4, .datum = datum, bypass}, &error));
+    apply_plan();
+    return (function *)page;
+}
+
+UNIT_TEST(a_size_within_the_countdown_bypasses_the_hook)
+{
+    static __thread volatile uint64_t countdown;
+    const long sizes[] = {0, 1, 3, 33, 99, 100, 101, 1L << 32, 1L << 61, -1};
+    for (enum bypass bypass = BYPASS_MALLOC; bypass <= BYPASS_CALLOC; bypass++) {
+        function *entry = with_bypass(bypass, (uintptr_t)&countdown - (uintptr_t)__builtin_thread_pointer());
+        for (size_t i = 0; i < LENGTH(sizes) * LENGTH(sizes); i++) {
+            long a = sizes[i % LENGTH(sizes)], b = sizes[i / LENGTH(sizes)];
+            uint64_t size = bypass == BYPASS_CALLOC ? (uint64_t)a * (uint64_t)b : (uint64_t)a;
+            bool passes = size > 0 && size < 100;
+            countdown = 100;
+            assert_int_equal(entry(a, b, 0, 0), a - b + (passes ? 0 : 1000));
+            assert_int_equal(countdown, passes ? 100 - size : 100);
+        }
+    }
+}
+
+UNIT_TEST(a_free_reaches_the_hook_only_if_its_bucket_has_samples)
+{
+    static volatile uint8_t filter[SAMPLE_BUCKETS];
+    function *entry = with_bypass(BYPASS_FREE, (uintptr_t)filter);
+    for (uint64_t i = 0; i < 10000; i++) {
+        long block = (long)(hash_pair(i, 0) >> 1);
+        assert_int_equal(entry(block, 0, 0, 0), block);
+        filter[sample_bucket_of((uint64_t)block)] = 0x80;
+        assert_int_equal(entry(block, 0, 0, 0), block + 1000);
+        filter[sample_bucket_of((uint64_t)block)] = 0;
+    }
+}
+
+UNIT_TEST(a_realloc_of_nothing_goes_to_malloc)
+{
+    function *entry = with_bypass(BYPASS_EMPTY_REALLOC, (uintptr_t)labs);
+    assert_int_equal(entry(0, -7, 0, 0), 7);
+    assert_int_equal(entry(9, 7, 0, 0), 2 + 1000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -134,6 +192,9 @@ int main(void)
         cmocka_unit_test(unsafe_functions_are_refused),
         cmocka_unit_test(a_thread_among_the_first_bytes_goes_on_in_the_thunk),
         cmocka_unit_test(many_functions_get_distinct_thunks_which_a_later_plan_reuses),
+        cmocka_unit_test(a_size_within_the_countdown_bypasses_the_hook),
+        cmocka_unit_test(a_free_reaches_the_hook_only_if_its_bucket_has_samples),
+        cmocka_unit_test(a_realloc_of_nothing_goes_to_malloc),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,15 +1,18 @@
 // A thunk is:   lea moved(%rip), %r8;  jmp hook;  moved: the displaced instructions;  jmp back
+// With a bypass, calls enter between "jmp hook" and "moved", at a test that may branch to the start.
 #include "share/patch/thunk.h"
 
 #include <Zydis/Zydis.h>
 #include <string.h>
 
 enum { MOVED_CODE_OFFSET = 56, OPCODE_TRAP = 0xcc };
+enum { IF_ZERO = 0x74, IF_NOT_ZERO = 0x75, IF_NOT_ABOVE = 0x76 };
 
 // Opcodes that are followed by a 32-bit distance.
 #define JUMP "\xe9"
 #define JUMP_THROUGH "\xff\x25"
 #define PUSH_FROM "\xff\x35"
+#define ADD_TO_RAX "\x48\x03\x05"
 #define LEA_R8 "\x4c\x8d\x05"
 #define LEA_R9 "\x4c\x8d\x0d"
 
@@ -99,6 +102,69 @@ static void emit_with_literal(struct emitter *emitter, const char *opcode, size_
     emit_relative(emitter, opcode, emitter->patch->thunk + literal);
 }
 
+#define EMIT(emitter, bytes) emit(emitter, bytes, sizeof(bytes) - 1)
+
+// With the flags of a comparison, goes to the hook call at the thunk's start.
+static void emit_to_hook_if(struct emitter *emitter, uint8_t short_jump)
+{
+    emit(emitter, (uint8_t[]){short_jump, (uint8_t) - (emitter->used + 2)}, 2);
+}
+
+// For a size in %r11. What is stored is what was tested, so a signal handler cannot make it wrap.
+static void emit_countdown(struct emitter *emitter, uint64_t offset)
+{
+    emitter->out_of_reach |= !fits_32_bits(offset);
+    EMIT(emitter, "\x4d\x85\xdb"); // test %r11, %r11
+    emit_to_hook_if(emitter, IF_ZERO);
+    EMIT(emitter, "\x64\x48\x8b\x04\x25"); // mov %fs:offset, %rax
+    emit(emitter, &offset, 4);
+    EMIT(emitter, "\x4c\x29\xd8"); // sub %r11, %rax
+    emit_to_hook_if(emitter, IF_NOT_ABOVE);
+    EMIT(emitter, "\x64\x48\x89\x04\x25"); // mov %rax, %fs:offset
+    emit(emitter, &offset, 4);
+}
+
+// Changes only %rax, %r11 and the flags, which no call keeps.
+static void emit_bypass(struct emitter *emitter, struct hook_call hook)
+{
+    switch (hook.bypass) {
+    case BYPASS_MALLOC:
+    case BYPASS_CALLOC:
+        EMIT(emitter, "\x49\x89\xfb"); // mov %rdi, %r11
+        if (hook.bypass == BYPASS_CALLOC)
+            EMIT(emitter, "\x4c\x0f\xaf\xde"); // imul %rsi, %r11
+        emit_countdown(emitter, hook.datum);
+        break;
+    case BYPASS_FREE:
+        // sample_bucket_of:  mov %rdi, %rax;  shr $16, %rax;  xor %edi, %eax;  shr $4, %eax;  movzwl %ax,
+        // %eax
+        EMIT(emitter, "\x48\x89\xf8\x48\xc1\xe8\x10\x31\xf8\xc1\xe8\x04\x0f\xb7\xc0");
+        emit_with_literal(emitter, ADD_TO_RAX, THUNK_SIZE - 16, hook.datum);
+        EMIT(emitter, "\x80\x38\x00"); // cmpb $0, (%rax)
+        emit_to_hook_if(emitter, IF_NOT_ZERO);
+        break;
+    case BYPASS_EMPTY_REALLOC:
+        EMIT(emitter, "\x48\x85\xff"); // test %rdi, %rdi
+        emit_to_hook_if(emitter, IF_NOT_ZERO);
+        EMIT(emitter, "\x48\x89\xf7"); // mov %rsi, %rdi
+        emit_relative(emitter, JUMP, hook.datum);
+        break;
+    case BYPASS_NONE:
+        break;
+    }
+}
+
+// Returns where in the thunk calls enter. The bypass ends where the moved code begins, to run on into it.
+static size_t place_bypass(struct emitter *emitter, struct hook_call hook)
+{
+    struct patch trial_patch = *emitter->patch;
+    struct emitter trial = {&trial_patch, 0, false};
+    emit_bypass(&trial, hook);
+    emitter->used = MOVED_CODE_OFFSET - trial.used;
+    emit_bypass(emitter, hook);
+    return trial.used ? MOVED_CODE_OFFSET - trial.used : 0;
+}
+
 static void emit_hook_call(struct emitter *emitter, struct hook_call hook)
 {
     uint64_t thunk = emitter->patch->thunk, moved = thunk + MOVED_CODE_OFFSET;
@@ -114,8 +180,7 @@ static void emit_hook_call(struct emitter *emitter, struct hook_call hook)
     if (fits_32_bits(next - (thunk + emitter->used + MACHINE_JUMP_SIZE)))
         emit_relative(emitter, JUMP, next);
     else
-        emit_with_literal(emitter, JUMP_THROUGH, MOVED_CODE_OFFSET - 8, next);
-    emitter->used = MOVED_CODE_OFFSET;
+        emit_with_literal(emitter, JUMP_THROUGH, THUNK_SIZE - 24, next);
 }
 
 // Pushes the call's own return address and jumps, so that exceptions and debuggers, which have no
@@ -212,9 +277,10 @@ bool thunk_build(struct patch *patch, const struct function_code *function, uint
 
     memset(patch->code, OPCODE_TRAP, sizeof patch->code);
     emit_hook_call(&emitter, hook);
+    uint64_t entry = thunk + place_bypass(&emitter, hook);
     if (!move_first_instructions(&emitter, function, error))
         return false;
-    uint64_t distance = thunk - (patch->site + MACHINE_JUMP_SIZE);
+    uint64_t distance = entry - (patch->site + MACHINE_JUMP_SIZE);
     if (emitter.out_of_reach || !fits_32_bits(distance))
         return fail(error, "no free page is near enough to it");
     memcpy(patch->original, function->bytes + (patch->site - function->address), sizeof patch->original);
