@@ -27,7 +27,8 @@ static const struct ruby_vm *_Atomic starting_vm; // Ruby names its main thread 
 
 // A native thread outlives its Ruby thread, and still points to the freed context. These native stacks
 // were seen inside Ruby, so for them nobody need ask the kernel whether the context can be read.
-static _Atomic uint64_t stacks_inside[KNOWN_STACKS];
+// In pairs, or two busy stacks with one place would each ask every time.
+static _Atomic uint64_t stacks_inside[KNOWN_STACKS][2];
 
 static int find_storage(struct dl_phdr_info *module, size_t size, void *unused)
 {
@@ -141,14 +142,16 @@ RARELY_CALLED static const struct ruby_context *find_warily(const struct unwinde
     struct ruby_context copy;
     if (!word || !read_if_mapped(&copy, own.words[word - 1], sizeof copy) || !is_inside(&copy, native))
         return NULL;
-    atomic_store(&stacks_inside[native->leaf->hash % KNOWN_STACKS], native->leaf->hash);
+    _Atomic uint64_t *pair = stacks_inside[native->leaf->hash % KNOWN_STACKS];
+    atomic_store(&pair[1], atomic_exchange(&pair[0], native->leaf->hash));
     return (const struct ruby_context *)own.words[word - 1];
 }
 
 const struct ruby_context *ruby_context_find(const struct unwinder *native)
 {
     uint64_t stack = native->leaf->hash;
-    if (unlikely(atomic_load(&stacks_inside[stack % KNOWN_STACKS]) != stack ||
+    _Atomic uint64_t *pair = stacks_inside[stack % KNOWN_STACKS];
+    if (unlikely((atomic_load(&pair[0]) != stack && atomic_load(&pair[1]) != stack) ||
                  own.generation != storage.generation))
         return find_warily(native);
     const struct ruby_context *context = (const struct ruby_context *)own.words[context_word - 1];
