@@ -36,7 +36,8 @@ def started(argv, greeting):
 
 def longest_pause_ms(target):
     """None if it has died."""
-    target.stdin.write("\n")
+    with contextlib.suppress(BrokenPipeError):
+        os.write(target.stdin.fileno(), b"\n")
     answer = target.stdout.readline()
     return int(answer) / 1000 if answer else None
 
