@@ -6,6 +6,12 @@
 #include <string.h>
 
 enum { MOVED_CODE_OFFSET = 56, OPCODE_TRAP = 0xcc };
+// Behind the moved code, which takes at most 40 bytes.
+enum {
+    FAR_HOOK_LITERAL = THUNK_SIZE - 24,
+    FILTER_LITERAL = THUNK_SIZE - 16,
+    RETURN_LITERAL = THUNK_SIZE - 8
+};
 enum { IF_ZERO = 0x74, IF_NOT_ZERO = 0x75, IF_NOT_ABOVE = 0x76 };
 
 // Opcodes that are followed by a 32-bit distance.
@@ -107,7 +113,7 @@ static void emit_with_literal(struct emitter *emitter, const char *opcode, size_
 // With the flags of a comparison, goes to the hook call at the thunk's start.
 static void emit_to_hook_if(struct emitter *emitter, uint8_t short_jump)
 {
-    emit(emitter, (uint8_t[]){short_jump, (uint8_t) - (emitter->used + 2)}, 2);
+    emit(emitter, (uint8_t[]){short_jump, (uint8_t)(0 - (emitter->used + 2))}, 2);
 }
 
 // For a size in %r11. What is stored is what was tested, so a signal handler cannot make it wrap.
@@ -136,10 +142,11 @@ static void emit_bypass(struct emitter *emitter, struct hook_call hook)
         emit_countdown(emitter, hook.datum);
         break;
     case BYPASS_FREE:
-        // sample_bucket_of:  mov %rdi, %rax;  shr $16, %rax;  xor %edi, %eax;  shr $4, %eax;  movzwl %ax,
-        // %eax
-        EMIT(emitter, "\x48\x89\xf8\x48\xc1\xe8\x10\x31\xf8\xc1\xe8\x04\x0f\xb7\xc0");
-        emit_with_literal(emitter, ADD_TO_RAX, THUNK_SIZE - 16, hook.datum);
+        // As in sample_bucket_of.
+        EMIT(emitter, "\x48\x89\xf8\x48\xc1\xe8\x10"); // mov %rdi, %rax;  shr $16, %rax
+        EMIT(emitter, "\x31\xf8\xc1\xe8\x04"); // xor %edi, %eax;  shr $4, %eax
+        EMIT(emitter, "\x0f\xb7\xc0"); // movzwl %ax, %eax
+        emit_with_literal(emitter, ADD_TO_RAX, FILTER_LITERAL, hook.datum);
         EMIT(emitter, "\x80\x38\x00"); // cmpb $0, (%rax)
         emit_to_hook_if(emitter, IF_NOT_ZERO);
         break;
@@ -180,7 +187,7 @@ static void emit_hook_call(struct emitter *emitter, struct hook_call hook)
     if (fits_32_bits(next - (thunk + emitter->used + MACHINE_JUMP_SIZE)))
         emit_relative(emitter, JUMP, next);
     else
-        emit_with_literal(emitter, JUMP_THROUGH, THUNK_SIZE - 24, next);
+        emit_with_literal(emitter, JUMP_THROUGH, FAR_HOOK_LITERAL, next);
 }
 
 // Pushes the call's own return address and jumps, so that exceptions and debuggers, which have no
@@ -190,7 +197,7 @@ static bool move_call(struct emitter *emitter, const struct instruction *call)
     if (call->end < emitter->patch->site + MACHINE_JUMP_SIZE ||
         !(is_direct_branch(call) || has_relative_operand(call)))
         return false;
-    emit_with_literal(emitter, PUSH_FROM, THUNK_SIZE - sizeof call->end, call->end);
+    emit_with_literal(emitter, PUSH_FROM, RETURN_LITERAL, call->end);
     if (is_direct_branch(call))
         emit_relative(emitter, JUMP, branch_target(call));
     else
