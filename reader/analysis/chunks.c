@@ -175,7 +175,7 @@ static void start_tracks(struct summing *summing, struct input *inputs, size_t c
         if (input->source->is_base != summing->adder.is_base)
             continue;
         vector_push(&summing->tracks, (struct track){{input, window}});
-        window->end_us = MAXIMUM(window->end_us, input->offset_us + input->facts->duration_us);
+        window->end_us = MAXIMUM(window->end_us, input->facts->offset_us + input->facts->duration_us);
     }
     window->end_us = query->to_us ? MINIMUM(query->to_us, window->end_us) : window->end_us;
     summing->peak_is_exact =

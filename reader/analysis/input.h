@@ -33,7 +33,6 @@ struct input {
     uint64_t chunk_count;
     leaf_list leaves; // empty unless its index is used
     bool has_false_index; // the traces must be loaded anew, without this one's
-    uint64_t offset_us; // when it began, among traces that are merged
 };
 
 // Tells of bytes read, over both passes.

@@ -55,7 +55,7 @@ static bool fits_index(const struct player *player)
     uint64_t leaf = player->index / LEAF_CHUNKS;
     if (leaf >= input->leaves.count)
         return true;
-    uint64_t end_us = input->offset_us + input->leaves.items[leaf].end_us;
+    uint64_t end_us = input->facts->offset_us + input->leaves.items[leaf].end_us;
     return player->end_us >= player->start_us &&
            ((player->index + 1) % LEAF_CHUNKS ? player->end_us <= end_us : player->end_us == end_us);
 }
@@ -82,7 +82,8 @@ static void fetch(struct player *player, struct progress *progress)
         begin_leaf(player, player->index / LEAF_CHUNKS);
     bool is_outline = player->leg.kind != LEG_CHUNKS;
     player->chunk = is_outline ? course_reader_next(&player->course) : player_read_chunk(player);
-    player->end_us = (is_outline ? player->start_us : input->offset_us) + cursor_varint(&player->chunk);
+    player->end_us =
+        (is_outline ? player->start_us : input->facts->offset_us) + cursor_varint(&player->chunk);
     if (player->chunk.failed || !fits_index(player))
         give_up(player);
     if (player->file.offset > player->told) {
@@ -94,7 +95,7 @@ static void fetch(struct player *player, struct progress *progress)
 void player_init(struct player *player, struct progress *progress)
 {
     struct error unchanged;
-    player->end_us = player->input->offset_us;
+    player->end_us = player->input->facts->offset_us;
     if (file_reader_init(&player->file, player->input->source->fd, &unchanged))
         fetch(player, progress);
 }
@@ -123,14 +124,16 @@ uint64_t player_step_end(const struct player *player)
         return player->end_us;
     // The grain is a power of two.
     uint64_t last = MINIMUM(leaf | (player->grain - 1), input->leaves.count - 1);
-    return MAXIMUM(MINIMUM(input->offset_us + input->leaves.items[last].end_us, player->window->end_us),
-                   player->end_us);
+    return MAXIMUM(
+        MINIMUM(input->facts->offset_us + input->leaves.items[last].end_us, player->window->end_us),
+        player->end_us);
 }
 
 uint64_t player_time_of(const struct player *player, uint64_t chunk)
 {
     const struct input *input = player->input;
     if (player_is_in_long_step(player, chunk))
-        return MINIMUM(input->offset_us + input->leaves.items[chunk / LEAF_CHUNKS].end_us, player->end_us);
+        return MINIMUM(input->facts->offset_us + input->leaves.items[chunk / LEAF_CHUNKS].end_us,
+                       player->end_us);
     return player->chunk_ends.items[player->chunk_ends.count - 1 - (player->index - chunk)];
 }

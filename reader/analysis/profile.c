@@ -46,7 +46,7 @@ static void align_in_time(struct input *inputs, size_t count)
                 }
             }
         }
-        input->offset_us = input->facts->start_wall_us - start;
+        input->facts->offset_us = input->facts->start_wall_us - start;
     }
 }
 

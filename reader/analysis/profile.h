@@ -72,6 +72,7 @@ struct trace_facts {
     bool is_base, attached, has_end;
     char *command; // of the last image, quoted as for a shell
     uint64_t pid, start_wall_us, duration_us, lost_events, lost_faults, sample_interval;
+    uint64_t offset_us; // of its start, among merged traces
     uint64_t end_reason, end_detail;
     VECTOR(uint32_t) notes; // what the library said that it could not record
     buffer snapshot; // the record, in a trace that has one

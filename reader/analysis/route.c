@@ -9,7 +9,7 @@ enum {
 
 static uint64_t start_of(const struct input *input, uint64_t leaf)
 {
-    return input->offset_us + (leaf ? input->leaves.items[leaf - 1].end_us : 0);
+    return input->facts->offset_us + (leaf ? input->leaves.items[leaf - 1].end_us : 0);
 }
 
 static uint64_t end_of(const struct input *input, uint64_t leaf)

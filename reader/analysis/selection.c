@@ -169,8 +169,8 @@ void selection_gather_marks(const struct input *inputs, size_t count, struct pro
 {
     for (const struct input *input = inputs; input < inputs + count; input++) {
         vector_for_each(mark, &input->marks)
-            vector_push(&profile->marks,
-                        (struct mark){input->offset_us + mark->time_us, mark->name, input->source->is_base});
+            vector_push(&profile->marks, (struct mark){input->facts->offset_us + mark->time_us, mark->name,
+                                                       input->source->is_base});
     }
     vector_sort(&profile->marks, compare_marks);
 }
@@ -212,8 +212,9 @@ bool selection_set_window(const struct input *inputs, struct query *query, const
         return fail(error, "--to must be later than --from, which is at %s",
                     human_duration(query->from_us).text);
     for (const struct input *input = inputs; input < inputs + query->files.count; input++)
-        end_us =
-            input->source->is_base ? end_us : MAXIMUM(end_us, input->offset_us + input->facts->duration_us);
+        end_us = input->source->is_base
+                     ? end_us
+                     : MAXIMUM(end_us, input->facts->offset_us + input->facts->duration_us);
     return is_base || !query->from_us || query->from_us < end_us ||
            fail(error, "--from lies beyond the end of the recording, which lasts %s",
                 human_duration(end_us).text);

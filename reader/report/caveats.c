@@ -22,6 +22,24 @@ static char *why_incomplete(const struct trace_facts *trace)
     return must_asprintf("incomplete: recording was cut short after %s, because %s", duration.text, reason);
 }
 
+// Among merged traces, the processes that were gone for a noticeable part of the time.
+static size_t count_ended_early(const struct profile *profile)
+{
+    enum { NOTICEABLE_US = 1000000 };
+    uint64_t last_us = 0;
+    size_t count = 0;
+    vector_for_each(trace, &profile->traces)
+        last_us = trace->is_base ? last_us : MAXIMUM(last_us, trace->offset_us + trace->duration_us);
+    vector_for_each(trace, &profile->traces) {
+        bool has_ended =
+            trace->has_end && (trace->end_reason == END_EXITED || trace->end_reason == END_SIGNALLED ||
+                               trace->end_reason == END_EXEC);
+        count +=
+            !trace->is_base && has_ended && trace->offset_us + trace->duration_us + NOTICEABLE_US < last_us;
+    }
+    return count;
+}
+
 caveat_list report_caveats(const struct report *report)
 {
     const struct profile *profile = report->profile;
@@ -44,6 +62,12 @@ caveat_list report_caveats(const struct report *report)
         vector_for_each(note, &trace->notes)
             vector_push(&caveats, must_strdup(profile_text(profile, *note)));
     }
+    size_t ended_early = count_ended_early(profile);
+    if (ended_early)
+        vector_push(&caveats,
+                    must_asprintf("%s of the processes ended before the others; what they left unfreed stays "
+                                  "in the curves and the peak, and can look like growth",
+                                  human_count(ended_early).text));
     if (estimates_interval(profile))
         vector_push(
             &caveats,

@@ -4,6 +4,7 @@ import re
 
 import harness
 from harness import cost_under, folded, output_of, program, report, run, wait_until
+from trace_writer import DETACHED, EXITED, TraceWriter
 
 STEPS = 24
 
@@ -124,6 +125,18 @@ class Paths(harness.Test):
         self.assertEqual((summary["totals"]["leaked_bytes"], summary["totals"]["peak_bytes"]), (288000, 288000))
         self.assertEqual((len(summary["traces"]), summary["peak_is_exact"]), (3, False))
         self.assertEqual(sorted(set(folded(self.trace, "leaked", other, other).values())), [4000, 32000])
+
+    def test_a_merge_tells_of_processes_that_ended_early(self):
+        def lasting(chunks, reason):
+            writer = TraceWriter(self.folder / f"{chunks}-{reason}.zst")
+            for _ in range(chunks):
+                writer.end_chunk()
+            return writer.finish(reason)
+
+        parent, child = lasting(20, EXITED), lasting(2, EXITED)
+        self.assertIn("2 of the processes ended before the others", output_of("memreport", parent, child, lasting(8, EXITED)))
+        for others in [lasting(19, EXITED)], [lasting(2, DETACHED)], ["--diff", child]:
+            self.assertNotIn("ended before", output_of("memreport", parent, *others))
 
     def test_fail_over(self):
         for options, status in ((["--fail-over=80000"], 0), (["--fail-over=79999"], 1), (["--fail-over", "0.07 mb"], 1),

@@ -6,6 +6,7 @@ NATIVE, SCRIPT, GROUP = range(3)
 FREE, EXEC, LOST = 0, 2, 5
 RSS, LOST_EVENTS, SCANNED = 1, 2, 4
 HEADER, IMAGE, SOURCE, MODULE, FRAMES, SYMBOLS, STACKS, THREAD, ORIGINS, CHUNK, END, MARK, NOTE = range(1, 14)
+DETACHED, EXITED = 0, 2
 
 
 def number(value):
@@ -145,7 +146,7 @@ class TraceWriter:
         with open(self.path, "ab") as file:
             file.write(frame or self.take_frame())
 
-    def finish(self):
-        self.add(END, number(0) + number(0))
+    def finish(self, reason=DETACHED):
+        self.add(END, number(reason) + number(0))
         self.append()
         return self.path
