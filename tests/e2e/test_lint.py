@@ -1,6 +1,10 @@
 """The usual linter for each language, on the tests too."""
+import contextlib
+import io
 import os
 import re
+import runpy
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 import harness
@@ -41,6 +45,17 @@ class Lint(harness.Test):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             problems = "".join(pool.map(findings, files("*.c", "*.cpp")))
         self.assertFalse(problems, problems)
+
+    def test_the_runner_counts_a_failure_in_a_subtest(self):
+        class Failing(unittest.TestCase):
+            def runTest(self):
+                with self.subTest():
+                    self.fail()
+
+        tally = runpy.run_path(str(TOP / "tests/run"))["Tally"](skips_fail=False)
+        with contextlib.redirect_stdout(io.StringIO()):
+            Failing().run(tally)
+        self.assertEqual(tally.counts, {"ok": 0, "FAIL": 1, "skip": 0})
 
     def test_the_three_parts_include_only_share(self):
         for name in files("attach/*.[ch]", "preload/*.[ch]", "reader/*.[ch]", "share/*.[ch]"):

@@ -3,6 +3,8 @@ local steps = require("steps")
 local native, padding, kept = steps.native, ("x"):rep(9992), {}
 for i = 1, 100 do kept[i] = false end
 local used = 0
+-- A step of the collector may resize a coroutine's stack, at whichever line it happens to run.
+collectgarbage("stop")
 
 local function keep()
   for _ = 1, 10 do
