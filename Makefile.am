@@ -17,7 +17,8 @@ AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
 
 libshare_a_SOURCES = \
 	share/arch/x86_64/frames.h share/arch/x86_64/machine.h share/arch/x86_64/registers.h \
-	share/arch/x86_64/thunk.c share/control.c share/control.h share/fault_events.c share/fault_events.h \
+	share/arch/x86_64/thunk.c share/bpf.c share/bpf.h \
+	share/control.c share/control.h share/fault_events.c share/fault_events.h \
 	share/frozen.h share/library.h share/live_host.h share/mapping_calls.h share/patch/elf_image.c \
 	share/patch/elf_image.h share/patch/plan.c share/patch/plan.h share/patch/thunk.h share/pools.h \
 	share/runtimes/lua.h share/runtimes/markers.h share/runtimes/postgres.h share/runtimes/python.h \
@@ -32,7 +33,7 @@ libshare_a_SOURCES = \
 
 libattach_a_SOURCES = \
 	attach/activity.c attach/activity.h attach/admission.c attach/admission.h attach/arch/x86_64/cpu.c \
-	attach/arch/x86_64/cpu.h attach/bpf.c attach/bpf.h attach/channel.c attach/channel.h \
+	attach/arch/x86_64/cpu.h attach/channel.c attach/channel.h \
 	attach/console.c attach/console.h attach/filters.c attach/filters.h attach/freeze.c attach/freeze.h \
 	attach/freeze_copy.c attach/freeze_copy.h attach/freeze_description.c attach/freeze_description.h \
 	attach/freeze_map.c attach/freeze_map.h attach/freeze_room.c attach/freeze_room.h \
@@ -131,49 +132,7 @@ memreport_LDADD = $(READER_LIBS) $(CURSES_LIBS)
 FLAME_GRAPH_OBJECT = reader/report/svg.$(OBJEXT)
 $(FLAME_GRAPH_OBJECT): share/flamegraph.js
 
-libmemattach_preload_so_SOURCES = \
-	preload/arch/x86_64/any_call.c preload/arch/x86_64/guard.c preload/arch/x86_64/guest.h \
-	preload/arch/x86_64/lua_entries.c preload/arch/x86_64/lua_entries.h preload/call.h \
-	preload/channel.c preload/channel.h preload/environment.c preload/environment.h preload/exports.c \
-	preload/exports.h preload/follow.c preload/follow.h preload/gate.c preload/gate.h \
-	preload/hooks/api.c preload/hooks/api.h preload/hooks/exec.c preload/hooks/exec.h \
-	preload/hooks/exit.c preload/hooks/exit.h preload/hooks/heap.c preload/hooks/heap.h \
-	preload/hooks/mappings.c preload/hooks/mappings.h preload/hooks/pools.c preload/hooks/pools.h \
-	preload/hooks/sampled.c preload/hooks/sampled.h preload/interface.c preload/interface.h \
-	preload/join.c preload/join.h preload/loader.c preload/loader.h preload/module_layout.c \
-	preload/module_layout.h preload/new_modules.c preload/new_modules.h preload/patching.c \
-	preload/patching.h preload/record.c preload/record.h preload/runtimes/callers.h \
-	preload/runtimes/key_cache.h preload/runtimes/lua.c preload/runtimes/lua/allocator.c \
-	preload/runtimes/lua/luajit.h preload/runtimes/lua/luajit_layout.c \
-	preload/runtimes/lua/luajit_layout.h preload/runtimes/lua/luajit_walk.c \
-	preload/runtimes/lua/names.c preload/runtimes/lua/names.h preload/runtimes/lua/no_jit.c \
-	preload/runtimes/lua/no_jit.h preload/runtimes/lua/puc.h preload/runtimes/lua/puc_layout.c \
-	preload/runtimes/lua/puc_walk.c preload/runtimes/lua/search.c preload/runtimes/lua/search.h \
-	preload/runtimes/lua/states.c preload/runtimes/lua/states.h preload/runtimes/lua/vm.c \
-	preload/runtimes/lua/vm.h preload/runtimes/postgres.c preload/runtimes/python.c \
-	preload/runtimes/python/allocator.c preload/runtimes/python/allocator.h \
-	preload/runtimes/python/code.c preload/runtimes/python/code.h preload/runtimes/python/frames.c \
-	preload/runtimes/python/frames.h preload/runtimes/python/layout.c preload/runtimes/python/layout.h \
-	preload/runtimes/ruby.c preload/runtimes/ruby/api.c preload/runtimes/ruby/api.h \
-	preload/runtimes/ruby/context.c preload/runtimes/ruby/context.h preload/runtimes/ruby/frames.c \
-	preload/runtimes/ruby/frames.h preload/runtimes/ruby/layout.h preload/runtimes/ruby/placement.c \
-	preload/runtimes/ruby/placement.h preload/runtimes/runtime.h preload/runtimes/runtimes.c \
-	preload/runtimes/runtimes.h preload/runtimes/script_stack.c preload/runtimes/script_stack.h \
-	preload/runtimes/visitors.c preload/runtimes/visitors.h preload/sampling.c preload/sampling.h \
-	preload/segments.h preload/sent_stacks.c preload/sent_stacks.h preload/session.c preload/session.h \
-	preload/startup.c preload/stream.c preload/stream.h preload/system.h preload/thread.c \
-	preload/thread.h preload/unwind/code_map.c preload/unwind/code_map.h preload/unwind/unwinder.c \
-	preload/unwind/unwinder.h preload/unwind/shortcuts.c preload/unwind/shortcuts.h preload/stacks.c \
-	preload/stacks.h share/patch/elf_image.c share/unwind/eh_frame.c
-# The stack protector and fortified functions abort, which a guest must not.
-# initial-exec: with any other model, the first use of a thread-local could call malloc.
-libmemattach_preload_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden \
-	-fasynchronous-unwind-tables -fno-tree-vectorize -ftls-model=initial-exec \
-	-fno-stack-protector -U_FORTIFY_SOURCE
-# now: lazy binding would take kilobytes of the program's stack. nodelete: thunks lead here for good.
-libmemattach_preload_so_LDFLAGS = -shared -Wl,-z,now,-z,nodelete,-z,initfirst,-z,defs,-z,noexecstack \
-	-Wl,--version-script=$(srcdir)/preload/library.map
-EXTRA_libmemattach_preload_so_DEPENDENCIES = preload/library.map
+include preload/library.am
 
 PAGE_FILES = \
 	share/html/account.js share/html/body.html share/html/data.js share/html/dom.js share/html/flame.js \

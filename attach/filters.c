@@ -1,7 +1,7 @@
 #include "attach/filters.h"
 
-#include "attach/bpf.h"
 #include "cpu.h"
+#include "share/bpf.h"
 #include "share/util/proc.h"
 
 #include <errno.h>

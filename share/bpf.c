@@ -1,4 +1,4 @@
-#include "attach/bpf.h"
+#include "share/bpf.h"
 
 #include <stdbool.h>
 #include <string.h>
