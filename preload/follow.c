@@ -1,5 +1,6 @@
 #include "preload/follow.h"
 
+#include "preload/interface.h"
 #include "preload/join.h"
 #include "preload/thread.h"
 
@@ -9,6 +10,7 @@
 extern int register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
                            void *module) __asm__("__register_atfork");
 
+static int status;
 static __thread bool forking_while_recorded;
 
 // Noted beforehand, since the child finds the gate wiped.
@@ -21,7 +23,7 @@ static void in_child(void)
 {
     struct session *session = session_current();
     // Busy means that a signal handler forked, and may return into a hook that uses the session.
-    if (!session || this_thread.busy)
+    if (!session || this_thread.busy || library_interface.is_unhooked)
         return;
     char address[JOIN_ADDRESS_SIZE];
     bool follow = forking_while_recorded && session->settings.follow_forks;
@@ -31,10 +33,12 @@ static void in_child(void)
         join_recording(address, JOIN_FORK);
 }
 
-int follow_watch_forks(void)
+void follow_init(void)
 {
-    static bool watching;
-    int error = watching ? 0 : register_atfork(before_fork, NULL, in_child, NULL);
-    watching = error == 0;
-    return -error;
+    status = -register_atfork(before_fork, NULL, in_child, NULL);
+}
+
+int follow_status(void)
+{
+    return status;
 }

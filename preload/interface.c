@@ -56,6 +56,7 @@ static long prepare(void)
 {
     struct attach_request *request = &library_interface.request;
     int ends[2] = {-1, -1};
+    library_interface.is_unhooked = 0;
     close_shared_memory();
     long result = patching_map_pages(&library_interface);
     if (result == 0)
@@ -83,8 +84,17 @@ static long begin(void)
     return session_begin(BEGIN_ATTACHED);
 }
 
+static long start_runtimes(void)
+{
+    session_start_runtimes(BEGIN_ATTACHED);
+    return 0;
+}
+
 static long release(void)
 {
+    if (this_thread.busy)
+        return -EBUSY;
+    library_interface.is_unhooked = 0;
     close_shared_memory();
     session_destroy();
     return 0;
@@ -123,8 +133,8 @@ void interface_init(void)
     interface->hooks[HOOK_DATA_COUNTDOWN] = (uintptr_t)&this_thread.until_sample - guest_thread_pointer();
     interface->hooks[HOOK_DATA_FILTER] = (uintptr_t)sample_filters[HEAP_SAMPLES];
     interface->gate = (uintptr_t)&gate.session_id;
-    interface->busy_offset = (int64_t)((uintptr_t)&this_thread.busy - guest_thread_pointer());
     interface->begin = (uintptr_t)begin;
+    interface->start_runtimes = (uintptr_t)start_runtimes;
     interface->release = (uintptr_t)release;
     // memattach takes this one as the sign that the rest is filled in.
     __atomic_store_n(&interface->prepare, (uintptr_t)prepare, __ATOMIC_RELEASE);

@@ -54,7 +54,7 @@ int session_create(const struct session_settings *settings, int memory_fd, int w
     sent_stacks_init(&current->sent);
     result = channel_init(&current->channel, settings, memory_fd, write_fd, read_fd);
     if (result == 0)
-        result = follow_watch_forks();
+        result = follow_status();
     if (result == 0)
         result = sampling_init(settings->sample_interval);
     if (result != 0) {
@@ -78,9 +78,6 @@ static bool scan_and_open(struct recorder *recorder)
 
 int session_begin(enum beginning beginning)
 {
-    static const enum runtime_moment moments[] = {[BEGIN_ATTACHED] = FOUND_RUNNING,
-                                                  [BEGIN_AT_START] = FOUND_BEFORE_START,
-                                                  [BEGIN_IN_CHILD] = FOUND_FORKED};
     struct recorder *recorder = current ? thread_claim_recorder(current) : NULL;
     if (!recorder)
         return -ENOMEM;
@@ -93,8 +90,19 @@ int session_begin(enum beginning beginning)
     // attach finds other threads.
     if (!(beginning == BEGIN_ATTACHED ? loader_with_lock(scan_and_open, recorder) : scan_and_open(recorder)))
         return -ENOMEM;
-    runtimes_start(recorder, moments[beginning]);
     return 0;
+}
+
+void session_start_runtimes(enum beginning beginning)
+{
+    static const enum runtime_moment moments[] = {[BEGIN_ATTACHED] = FOUND_RUNNING,
+                                                  [BEGIN_AT_START] = FOUND_BEFORE_START,
+                                                  [BEGIN_IN_CHILD] = FOUND_FORKED};
+    struct recorder *recorder = thread_enter(THIS_FRAME());
+    if (!recorder)
+        return;
+    runtimes_start(recorder, moments[beginning]);
+    thread_leave();
 }
 
 void session_destroy(void)

@@ -45,13 +45,14 @@ _Static_assert(offsetof(struct session, sent.hashes[SENT_STACKS_FIRST_SIZE]) -
                    MACHINE_HUGE_PAGE_SIZE,
                "a session begins with one huge page");
 
-// These three run outside malloc, on one thread at a time. The first two return 0 or a negative errno.
+// These run outside malloc, on one thread at a time. The first two return 0 or a negative errno.
 
 // Takes over the pipe's descriptors, also when it fails, but not `memory_fd`.
 int session_create(const struct session_settings *settings, int memory_fd, int write_fd, int read_fd);
 // Opens the gate.
 enum beginning { BEGIN_ATTACHED, BEGIN_AT_START, BEGIN_IN_CHILD };
 int session_begin(enum beginning beginning);
+void session_start_runtimes(enum beginning beginning);
 // Shuts the gate and frees the session, if there is one. No thread may be inside a hook.
 void session_destroy(void);
 

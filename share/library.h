@@ -11,7 +11,7 @@
 
 // A library stays loaded for the program's life. Raise this number with any change to this file or
 // to wire.h: a newer memattach then loads its own library beside the old one.
-#define LIBRARY_SYMBOL_NAME "memattach_library_6"
+#define LIBRARY_SYMBOL_NAME "memattach_library_7"
 
 // One hook per signature. Each takes the unhooked function as an extra argument: the fifth, or the
 // sixth for HOOK_EXECVEAT.
@@ -100,7 +100,8 @@ struct session_settings {
     char library_path[LIBRARY_PATH_SIZE];
 };
 
-// Under -p, memattach fills this in and calls prepare, writes the jumps, and calls begin.
+// Under -p, memattach fills this in and calls prepare, writes the jumps, and calls begin and
+// start_runtimes.
 struct attach_request {
     struct session_settings settings;
     char pipe_path[64]; // empty where the program can reach no named pipe
@@ -115,13 +116,20 @@ struct attach_request {
 struct library_interface {
     uint64_t hooks[HOOK_KIND_COUNT];
     // Functions of no arguments that return 0 or a negative errno.
-    uint64_t prepare, begin;
-    // Frees the session. Only once the gate is shut and no thread is busy.
+    uint64_t prepare;
+    // Scans the modules and opens the gate. With dl_iterate_phdr's lock taken, it waits for no lock.
+    uint64_t begin;
+    // Follows begin, without that lock. It may call malloc.
+    uint64_t start_runtimes;
+    // Frees the session, or returns -EBUSY while a thread is inside a hook. Only once the gate is shut and
+    // every running thread has been interrupted since, which is the memory barrier that the hooks lack.
     uint64_t release;
     uint64_t gate; // the address of the open session's id; writing 0 there idles every hook
-    int64_t busy_offset; // from the thread pointer to a word that is not 0 inside a hook
     uint64_t session_id, wire_header; // 0 once released
     uint32_t mapped_page_count;
+    // Set by memattach when it has removed the jumps and could not call release. A seccomp filter may then
+    // come unseen, so the library makes no system call until prepare or release clears this.
+    uint32_t is_unhooked;
     struct attach_request request;
     struct patch_plan plan;
 };
