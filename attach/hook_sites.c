@@ -248,7 +248,7 @@ void hook_sites_deinit(struct hook_sites *sites)
 static uint64_t bypass_datum(const struct hook_site *site, const uint64_t *hooks)
 {
     if (site->bypass == BYPASS_MALLOC || site->bypass == BYPASS_CALLOC)
-        return hooks[HOOK_DATA_COUNTDOWN];
+        return hooks[HOOK_DATA_THREADS];
     return site->bypass == BYPASS_FREE ? hooks[HOOK_DATA_FILTER] : site->datum;
 }
 

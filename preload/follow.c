@@ -11,22 +11,34 @@ extern int register_atfork(void (*prepare)(void), void (*parent)(void), void (*c
                            void *module) __asm__("__register_atfork");
 
 static int status;
-static __thread bool forking_while_recorded;
 
 // Noted beforehand, since the child finds the gate wiped.
 static void before_fork(void)
 {
-    forking_while_recorded = atomic_load(&gate.session_id) != 0;
+    struct thread_state *self = thread_self();
+    if (self)
+        self->fork = gate_is_open() ? FORKING_RECORDED : FORKING_UNRECORDED;
+}
+
+static void in_parent(void)
+{
+    struct thread_state *self = thread_table_find();
+    if (self)
+        self->fork = NOT_FORKING;
 }
 
 static void in_child(void)
 {
+    struct thread_state *self = thread_table_find_forked();
     struct session *session = session_current();
+    bool was_recorded = self && self->fork == FORKING_RECORDED;
+    if (self)
+        self->fork = NOT_FORKING;
     // Busy means that a signal handler forked, and may return into a hook that uses the session.
-    if (!session || this_thread.busy || library_interface.is_unhooked)
+    if (!session || (self && self->busy) || library_interface.is_unhooked)
         return;
     char address[JOIN_ADDRESS_SIZE];
-    bool follow = forking_while_recorded && session->settings.follow_forks;
+    bool follow = was_recorded && session->settings.follow_forks;
     memcpy(address, session->settings.join_address, sizeof address);
     session_destroy();
     if (follow)
@@ -35,7 +47,7 @@ static void in_child(void)
 
 void follow_init(void)
 {
-    status = -register_atfork(before_fork, NULL, in_child, NULL);
+    status = -register_atfork(before_fork, in_parent, in_child, NULL);
 }
 
 int follow_status(void)

@@ -30,3 +30,12 @@ void gate_fail(struct channel *channel, enum wire_failure failure)
         atomic_store_explicit(&channel->header->failure, failure, memory_order_release);
     gate_shut(channel);
 }
+
+void gate_fail_from_outside(enum wire_failure failure)
+{
+    // Sequentially consistent: whoever frees the session has shut the gate, and then reads this count.
+    atomic_fetch_add(&gate.outside_users, 1);
+    if (atomic_load(&gate.session_id))
+        gate_fail(gate.channel, failure);
+    atomic_fetch_sub(&gate.outside_users, 1);
+}

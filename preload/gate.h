@@ -12,11 +12,18 @@ struct gate {
     _Alignas(MACHINE_PAGE_SIZE) _Atomic uint64_t session_id;
     struct session *session;
     struct channel *channel;
+    int32_t pid;
     uint32_t is_sampling;
     _Atomic uint32_t walking_runtimes; // a bit for each whose frames stacks get
+    _Alignas(64) _Atomic uint32_t outside_users; // threads that use the channel without being marked busy
 };
 
 extern struct gate gate;
+
+static inline bool gate_is_open(void)
+{
+    return atomic_load_explicit(&gate.session_id, memory_order_acquire) != 0;
+}
 
 // 0 or a negative errno.
 int gate_init(void);
@@ -27,3 +34,6 @@ void gate_shut(struct channel *channel);
 
 // The same, and tells the reader why and from when on events are missing.
 void gate_fail(struct channel *channel, enum wire_failure failure);
+
+// The same for whichever session is open, by a thread that need not be inside a hook.
+void gate_fail_from_outside(enum wire_failure failure);

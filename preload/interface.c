@@ -92,7 +92,7 @@ static long start_runtimes(void)
 
 static long release(void)
 {
-    if (this_thread.busy)
+    if (gate.outside_users || thread_table_has_busy((int32_t)SYSCALL(getpid), NULL))
         return -EBUSY;
     library_interface.is_unhooked = 0;
     close_shared_memory();
@@ -130,7 +130,7 @@ void interface_init(void)
     interface->hooks[HOOK_RUNTIME] = (uintptr_t)hook_runtime;
     interface->hooks[HOOK_POOL] = (uintptr_t)hook_pool;
     interface->hooks[HOOK_EXIT] = (uintptr_t)hook_exit;
-    interface->hooks[HOOK_DATA_COUNTDOWN] = (uintptr_t)&this_thread.until_sample - guest_thread_pointer();
+    interface->hooks[HOOK_DATA_THREADS] = (uintptr_t)thread_table;
     interface->hooks[HOOK_DATA_FILTER] = (uintptr_t)sample_filters[HEAP_SAMPLES];
     interface->gate = (uintptr_t)&gate.session_id;
     interface->begin = (uintptr_t)begin;

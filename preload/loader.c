@@ -166,23 +166,30 @@ static void follow_change(struct recorder *recorder)
     }
 }
 
-void hook_loader(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, void (*original)(void))
+static void enter_and_follow(struct thread_state *self, uintptr_t frame)
 {
-    (void)a, (void)b, (void)c, (void)d;
-    uintptr_t frame = THIS_FRAME(), outer = this_thread.busy;
+    uintptr_t outer = self->busy;
     // An allocator may load a library, and a change must not be missed even then.
-    thread_set_busy(frame + BUSY_RECORDING);
+    thread_set_busy(self, frame + BUSY_RECORDING);
     uint64_t open_id = atomic_load(&gate.session_id);
     if (open_id) {
         struct recorder *recorder = NULL;
         if (!(outer & BUSY_RECORDING))
-            recorder = open_id == this_thread.session_id ? this_thread.recorder
-                                                         : thread_claim_recorder(gate.session);
+            recorder =
+                open_id == self->session_id ? self->recorder : thread_claim_recorder(self, gate.session);
         if (recorder)
             follow_change(recorder);
         else
             gate_fail(gate.channel, WIRE_OUT_OF_RESOURCES);
     }
-    thread_set_busy(outer);
+    thread_set_busy(self, outer);
+}
+
+void hook_loader(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, void (*original)(void))
+{
+    (void)a, (void)b, (void)c, (void)d;
+    struct thread_state *self = thread_self();
+    if (self)
+        enter_and_follow(self, THIS_FRAME());
     original();
 }

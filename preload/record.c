@@ -5,18 +5,18 @@
 #include <string.h>
 
 // Returns what to give thread_set_busy afterwards.
-static uintptr_t start_recording(void)
+static uintptr_t start_recording(const struct recorder *recorder)
 {
-    uintptr_t outer = this_thread.busy;
-    thread_set_busy(outer | BUSY_RECORDING);
+    uintptr_t outer = recorder->thread->busy;
+    thread_set_busy(recorder->thread, outer | BUSY_RECORDING);
     return outer;
 }
 
 uint64_t record_stack(struct recorder *recorder, uintptr_t frame, uintptr_t old_block)
 {
-    uintptr_t outer = start_recording();
+    uintptr_t outer = start_recording(recorder);
     uint64_t stack = stack_take(recorder, frame, false, old_block);
-    thread_set_busy(outer);
+    thread_set_busy(recorder->thread, outer);
     return stack;
 }
 
@@ -27,9 +27,9 @@ static uint64_t tagged(struct layer layer, uint64_t value)
 
 static void put_word(struct recorder *recorder, enum wire_kind kind, uint64_t word)
 {
-    uintptr_t outer = start_recording();
+    uintptr_t outer = start_recording(recorder);
     stream_put_word(&recorder->stream, kind, word);
-    thread_set_busy(outer);
+    thread_set_busy(recorder->thread, outer);
 }
 
 // Pools stand among the blocks, told apart by the place of the hook's number.
@@ -48,7 +48,7 @@ static void remember_sample(struct layer layer, const struct new_block *block)
 ALWAYS_INLINE void put_block(struct recorder *recorder, enum wire_kind kind, struct layer layer,
                              const struct new_block *block, uintptr_t old_block)
 {
-    uintptr_t outer = start_recording();
+    uintptr_t outer = start_recording(recorder);
     uint32_t words = wire_layer_block_words(kind);
     struct wire_layer_block *record = stream_reserve(&recorder->stream, words);
     if (likely(record)) {
@@ -66,7 +66,7 @@ ALWAYS_INLINE void put_block(struct recorder *recorder, enum wire_kind kind, str
         if (unlikely(sampling_is_on()))
             remember_sample(layer, block);
     }
-    thread_set_busy(outer);
+    thread_set_busy(recorder->thread, outer);
 }
 
 // A pool that a program describes may hand out anything.
@@ -141,7 +141,7 @@ static bool put_text(struct recorder *recorder, enum wire_kind kind, uint64_t su
 {
     size_t first = MINIMUM(text->function_size, WIRE_MAX_PATH / 3);
     size_t second = MINIMUM(text->file_size, WIRE_MAX_PATH / 2), size = first + 1 + second;
-    uintptr_t outer = start_recording();
+    uintptr_t outer = start_recording(recorder);
     uint32_t words = WIRE_WORDS(struct wire_text) + (size + 7) / 8;
     struct wire_text *record = stream_reserve(&recorder->stream, words);
     if (record) {
@@ -151,7 +151,7 @@ static bool put_text(struct recorder *recorder, enum wire_kind kind, uint64_t su
         memcpy(record->text + first + 1, text->file, second);
         stream_commit(&recorder->stream, words);
     }
-    thread_set_busy(outer);
+    thread_set_busy(recorder->thread, outer);
     return record != NULL;
 }
 

@@ -31,7 +31,8 @@ uint64_t record_stack(struct recorder *recorder, uintptr_t frame, uintptr_t old_
 ALWAYS_INLINE uint64_t record_stack_for(struct recorder *recorder, uintptr_t frame, uintptr_t old_block,
                                         uint64_t size)
 {
-    return block_is_wanted(size) ? record_stack(recorder, frame, old_block) : STACK_NOT_WANTED;
+    return block_is_wanted(recorder->thread, size) ? record_stack(recorder, frame, old_block)
+                                                   : STACK_NOT_WANTED;
 }
 
 void record_allocation(struct recorder *recorder, struct layer layer, const struct new_block *block);

@@ -18,10 +18,6 @@ _Alignas(MACHINE_PAGE_SIZE) _Atomic uint8_t sample_filters[SAMPLE_TABLES][SAMPLE
 static _Atomic uint64_t (*buckets)[SAMPLE_BUCKETS][BUCKET_PLACES];
 static uint64_t mean_distance;
 
-static __thread struct {
-    uint64_t beyond_countdown, random;
-} draws;
-
 int sampling_init(uint64_t interval)
 {
     if (!interval)
@@ -44,10 +40,10 @@ void sampling_deinit(void)
 }
 
 // Exponentially distributed. In integers, since floating point would set the program's flags.
-static uint64_t draw_distance(void)
+static uint64_t draw_distance(struct thread_state *self)
 {
     enum { FRACTION_BITS = 24, LN_2 = 11629080 };
-    uint64_t uniform = hash_pair(hash_pair(++draws.random, 0), 1) | 1;
+    uint64_t uniform = hash_pair(hash_pair(++self->draws.random, 0), 1) | 1;
     unsigned zeros = (unsigned)__builtin_clzll(uniform);
     uint64_t mantissa = uniform << zeros, logarithm = 0;
     // Squaring a number between 1 and 2 moves the next bit of its logarithm into the exponent.
@@ -60,23 +56,23 @@ static uint64_t draw_distance(void)
     return (uint64_t)((__uint128_t)halvings * LN_2 * mean_distance >> 2 * FRACTION_BITS) + 1;
 }
 
-static void set_distance(uint64_t distance)
+static void set_distance(struct thread_state *self, uint64_t distance)
 {
-    this_thread.until_sample = MINIMUM(distance, LONGEST_COUNTDOWN);
-    draws.beyond_countdown = distance - this_thread.until_sample;
+    self->until_sample = MINIMUM(distance, LONGEST_COUNTDOWN);
+    self->draws.beyond_countdown = distance - self->until_sample;
 }
 
-void sampling_seed_thread(uint64_t seed)
+void sampling_seed_thread(struct thread_state *self, uint64_t seed)
 {
-    draws.random = hash_pair(hash_pair(seed, 0), 0);
-    set_distance(draw_distance());
+    self->draws.random = hash_pair(hash_pair(seed, 0), 0);
+    set_distance(self, draw_distance(self));
 }
 
-bool sampling_choose_slowly(uint64_t size)
+bool sampling_choose_slowly(struct thread_state *self, uint64_t size)
 {
-    uint64_t distance = this_thread.until_sample + draws.beyond_countdown;
+    uint64_t distance = self->until_sample + self->draws.beyond_countdown;
     size += !size;
-    set_distance(distance <= size ? draw_distance() : distance - size);
+    set_distance(self, distance <= size ? draw_distance(self) : distance - size);
     return distance <= size;
 }
 

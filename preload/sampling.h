@@ -20,27 +20,27 @@ static inline bool sampling_is_on(void)
 }
 
 // Gives the calling thread its first distance to a sample.
-void sampling_seed_thread(uint64_t seed);
+void sampling_seed_thread(struct thread_state *self, uint64_t seed);
 
-bool sampling_choose_slowly(uint64_t size);
+bool sampling_choose_slowly(struct thread_state *self, uint64_t size);
 
 // Counts the bytes, and is false, if no sample falls among them.
-ALWAYS_INLINE bool sampling_may_choose(uint64_t size)
+ALWAYS_INLINE bool sampling_may_choose(struct thread_state *self, uint64_t size)
 {
     // An empty block counts as one byte.
     size += !size;
-    if (unlikely(this_thread.until_sample <= size))
+    if (unlikely(self->until_sample <= size))
         return true;
-    this_thread.until_sample -= size;
+    self->until_sample -= size;
     return false;
 }
 
 // Whether the calling thread's next block, of this size, is to be recorded.
-ALWAYS_INLINE bool block_is_wanted(uint64_t size)
+ALWAYS_INLINE bool block_is_wanted(struct thread_state *self, uint64_t size)
 {
-    if (likely(!(sampling_is_on() | this_thread.pauses)))
+    if (likely(!(sampling_is_on() | self->pauses)))
         return true;
-    return !this_thread.pauses && sampling_may_choose(size) && sampling_choose_slowly(size);
+    return !self->pauses && sampling_may_choose(self, size) && sampling_choose_slowly(self, size);
 }
 
 ALWAYS_INLINE bool sampling_may_have(enum sample_table table, uint64_t address)

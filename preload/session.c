@@ -71,6 +71,7 @@ static bool scan_and_open(struct recorder *recorder)
     struct session *session = recorder->session;
     if (!loader_scan(recorder))
         return false;
+    gate.pid = session->pid;
     gate.is_sampling = session->settings.sample_interval != 0;
     gate_open(session->settings.id, session, &session->channel);
     return true;
@@ -78,7 +79,8 @@ static bool scan_and_open(struct recorder *recorder)
 
 int session_begin(enum beginning beginning)
 {
-    struct recorder *recorder = current ? thread_claim_recorder(current) : NULL;
+    struct thread_state *self = current ? thread_table_claim(current->pid) : NULL;
+    struct recorder *recorder = self ? thread_claim_recorder(self, current) : NULL;
     if (!recorder)
         return -ENOMEM;
     // Only now has the shared memory its size.
@@ -102,7 +104,7 @@ void session_start_runtimes(enum beginning beginning)
     if (!recorder)
         return;
     runtimes_start(recorder, moments[beginning]);
-    thread_leave();
+    thread_leave(recorder);
 }
 
 void session_destroy(void)

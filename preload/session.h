@@ -10,8 +10,14 @@
 struct recorder {
     struct stream stream;
     struct session *session;
+    uint64_t session_id;
+    struct thread_state *thread;
     bool free_stacks;
     _Atomic bool is_visiting; // see runtimes/visitors.h
+    struct ruby_storage {
+        uint32_t generation;
+        const uintptr_t *words;
+    } ruby_storage; // see runtimes/ruby/context.c
     struct shortcuts shortcuts;
     struct unwinder unwinder;
     struct script_stack scripts;
@@ -21,6 +27,11 @@ struct recorder {
 _Static_assert(ROUND_UP(offsetof(struct recorder, scripts), MACHINE_PAGE_SIZE) + sizeof(struct wire_ring) <=
                    256 << 10,
                "a thread without script frames takes at most 256 KiB");
+
+static inline struct recorder *recorder_of(const struct unwinder *unwinder)
+{
+    return (struct recorder *)((uintptr_t)unwinder - offsetof(struct recorder, unwinder));
+}
 
 struct recorder_slot {
     _Atomic int32_t owner; // a thread id; 0 until the recorder is ready

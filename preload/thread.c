@@ -4,8 +4,13 @@
 #include "preload/sampling.h"
 #include "preload/system.h"
 
-// The id of no session, and not 0, which a shut gate holds.
-__thread struct thread_state this_thread = {.session_id = UINT64_MAX};
+struct thread_state *thread_self(void)
+{
+    struct thread_state *self = thread_table_find();
+    if (!self && gate_is_open() && !(self = thread_table_claim(gate.pid)))
+        gate_fail_from_outside(WIRE_OUT_OF_RESOURCES);
+    return self;
+}
 
 // Threads allocate after their last destructor has run, so there is no moment to hand a recorder
 // back. Instead each new thread asks the kernel whether a few of the owners still live.
@@ -37,6 +42,7 @@ static struct recorder *new_recorder(struct session *session, int32_t tid)
     // Most of it serves deep stacks alone, and should stay untouched.
     SYSCALL(madvise, recorder, sizeof *recorder, MADV_NOHUGEPAGE);
     recorder->session = session;
+    recorder->session_id = session->settings.id;
     recorder->free_stacks = session->settings.free_stacks;
     stream_init(&recorder->stream, &session->channel, index, ring);
     session->slots[index].recorder = recorder;
@@ -51,7 +57,7 @@ static struct recorder *new_recorder(struct session *session, int32_t tid)
     return recorder;
 }
 
-struct recorder *thread_claim_recorder(struct session *session)
+struct recorder *thread_claim_recorder(struct thread_state *self, struct session *session)
 {
     enum { PROBES = 8 };
     int32_t tid = (int32_t)SYSCALL(gettid);
@@ -63,11 +69,15 @@ struct recorder *thread_claim_recorder(struct session *session)
     unwinder_init(&recorder->unwinder, &session->code, tid == session->pid);
     shortcuts_forget(&recorder->shortcuts);
     stream_put_word(&recorder->stream, WIRE_THREAD, (uint64_t)tid);
-    this_thread.recorder = recorder;
-    this_thread.session_id = session->settings.id;
-    api_count_pauses();
+    recorder->ruby_storage.generation = 0;
+    recorder->thread = self;
+    self->kernel_id = tid;
+    self->recorder = recorder;
+    self->session_id = session->settings.id;
+    api_count_pauses(self);
     if (session->settings.sample_interval)
-        sampling_seed_thread(session->settings.sample_seed + atomic_fetch_add(&session->seeded_threads, 1));
+        sampling_seed_thread(self,
+                             session->settings.sample_seed + atomic_fetch_add(&session->seeded_threads, 1));
     return recorder;
 }
 
@@ -75,42 +85,45 @@ struct recorder *thread_claim_recorder(struct session *session)
 // no deeper on the thread's own stack than the marked one cannot be inside it.
 static bool was_abandoned(struct recorder *recorder, uintptr_t frame)
 {
-    uintptr_t marked = this_thread.busy & ~(uintptr_t)BUSY_RECORDING;
+    uintptr_t marked = recorder->thread->busy & ~(uintptr_t)BUSY_RECORDING;
     return frame >= marked && frame <= recorder->unwinder.stack_high &&
            unwinder_reach(&recorder->unwinder, marked);
 }
 
-static struct recorder *enter_while_busy(uintptr_t frame)
+static struct recorder *enter_while_busy(struct thread_state *self, uintptr_t frame)
 {
-    if (atomic_load(&gate.session_id) != this_thread.session_id)
+    if (atomic_load(&gate.session_id) != self->session_id)
         return NULL;
-    struct recorder *recorder = this_thread.recorder;
+    struct recorder *recorder = self->recorder;
     bool abandoned = was_abandoned(recorder, frame);
     // Our own code calls no allocator: a signal handler has interrupted it.
-    if (abandoned || this_thread.busy & BUSY_RECORDING)
+    if (abandoned || self->busy & BUSY_RECORDING)
         channel_count_lost_event(recorder->stream.channel);
     if (!abandoned)
         return NULL;
     recorder->unwinder.generation = 0;
-    thread_set_busy(frame);
+    thread_set_busy(self, frame);
     return recorder;
 }
 
 struct recorder *thread_enter_slowly(uintptr_t frame)
 {
-    if (this_thread.busy)
-        return enter_while_busy(frame);
-    thread_set_busy(frame + BUSY_RECORDING);
+    struct thread_state *self = thread_self();
+    if (!self)
+        return NULL;
+    if (self->busy)
+        return enter_while_busy(self, frame);
+    thread_set_busy(self, frame + BUSY_RECORDING);
     struct session *session = atomic_load(&gate.session_id) ? gate.session : NULL;
     struct recorder *recorder = NULL;
     if (session && SYSCALL(getpid) != session->pid) {
         // A vfork child: its thread id will be gone while the parent's thread lives on.
         channel_count_lost_event(&session->channel);
     } else if (session) {
-        recorder = thread_claim_recorder(session);
+        recorder = thread_claim_recorder(self, session);
         if (!recorder)
             gate_fail(&session->channel, WIRE_OUT_OF_RESOURCES);
     }
-    thread_set_busy(recorder ? frame : 0);
+    thread_set_busy(self, recorder ? frame : 0);
     return recorder;
 }

@@ -48,7 +48,7 @@ enum hook_kind {
     HOOK_GUARD_WITHOUT_RESULT,
     HOOK_GUARD_ANY,
     // Nor these, which a thunk needs to tell by itself that a call is no sample.
-    HOOK_DATA_COUNTDOWN, // from the thread pointer to the bytes left until the thread's next sample
+    HOOK_DATA_THREADS, // the address of the thread table
     HOOK_DATA_FILTER, // the address of the heap's filter
     HOOK_KIND_COUNT,
 };
@@ -61,10 +61,27 @@ static inline uint64_t sample_bucket_of(uint64_t address)
     return (address >> 4 ^ address >> 20) % SAMPLE_BUCKETS;
 }
 
+// The thread table has a state for each bucket, which starts with its thread's key and then the bytes left
+// until that thread's next sample. Thunks compute the key and the bucket too.
+enum { THREAD_BUCKET_BITS = 10, THREAD_BUCKET_SHIFT = 34, THREAD_STATE_BITS = 8 };
+enum { THREAD_KEY_FACTOR = -0x61c88647, THREAD_COUNTDOWN_AT = 8 };
+
+// Unique, and unlike the thread pointer no address that a scan for lost blocks could follow.
+static inline uint64_t thread_key_of(uint64_t thread_pointer)
+{
+    return thread_pointer * (uint64_t)THREAD_KEY_FACTOR;
+}
+
+// Fibonacci hashing of the page number, since stacks lie whole pages apart.
+static inline uint64_t thread_bucket_of(uint64_t key)
+{
+    return (key >> THREAD_BUCKET_SHIFT) % (1 << THREAD_BUCKET_BITS);
+}
+
 // Allocators are looked for under these. jemalloc takes any prefix: another is found by its mallocx.
 #define ALLOCATOR_PREFIXES "", "je_", "_rjem_", "mi_", "tc_"
 
-enum { THUNK_SIZE = 128, PLAN_MAX_PATCHES = 256, PLAN_MAX_PAGES = 16 };
+enum { THUNK_SIZE = 160, PLAN_MAX_PATCHES = 256, PLAN_MAX_PAGES = 20 };
 
 // A jump over the start of a function, to a thunk that calls the hook and holds the moved code.
 struct patch {

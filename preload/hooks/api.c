@@ -1,5 +1,6 @@
 #include "preload/hooks/api.h"
 
+#include "preload/loader.h"
 #include "preload/record.h"
 #include "preload/segments.h"
 #include "share/util/cursor.h"
@@ -23,13 +24,26 @@ static struct {
 
 // Where modules keep their count of pauses: the same distance below every thread's pointer.
 static _Atomic size_t counters[MAX_COUNTERS];
-// Those of the modules whose counts lie elsewhere in each thread.
-static __thread uint32_t other_pauses;
+// How far below that pointer static thread-local storage reaches; 0 until a module has a link.
+static _Atomic size_t static_size;
 
-// Static thread-local storage grows down from the thread pointer, so whatever lies above ours is static.
+static void find_static_size(const struct session *session)
+{
+    struct exports loader;
+    size_t size = 0, alignment;
+    if (static_size || !loader_exports_init(&loader, session))
+        return;
+    void (*ask)(size_t *, size_t *) =
+        (__typeof__(ask))exports_find(&loader, "_dl_get_tls_static_info").address;
+    if (ask)
+        ask(&size, &alignment);
+    static_size = size > GUEST_DESCRIPTOR_SIZE ? size - GUEST_DESCRIPTOR_SIZE : 0;
+}
+
+// False for a count that lies elsewhere in each thread. A thread's `other_pauses` stands in for those.
 static bool add_counter(size_t distance)
 {
-    if (!distance || distance >= guest_thread_pointer() - (uintptr_t)&other_pauses)
+    if (!distance || distance > static_size)
         return false;
     for (_Atomic size_t *counter = counters; counter < counters + MAX_COUNTERS; counter++) {
         size_t known = atomic_load(counter);
@@ -39,19 +53,25 @@ static bool add_counter(size_t distance)
     return false;
 }
 
-void api_count_pauses(void)
+void api_count_pauses(struct thread_state *self)
 {
-    int64_t pauses = other_pauses;
+    int64_t pauses = self->other_pauses;
     for (size_t i = 0; i < MAX_COUNTERS && counters[i]; i++)
         pauses += *(const int *)(guest_thread_pointer() - counters[i]);
-    this_thread.pauses = (uint32_t)MAXIMUM(pauses, 0);
+    self->pauses = (uint32_t)MAXIMUM(pauses, 0);
 }
 
 static void take_pause(int request, size_t distance)
 {
-    if (!add_counter(distance))
-        other_pauses = request == MEMATTACH_PAUSE_ ? other_pauses + 1 : other_pauses - (other_pauses > 0);
-    api_count_pauses();
+    bool is_static = add_counter(distance);
+    struct thread_state *self = thread_self();
+    if (!self)
+        return;
+    if (!is_static && request == MEMATTACH_PAUSE_)
+        self->other_pauses++;
+    else if (!is_static && self->other_pauses)
+        self->other_pauses--;
+    api_count_pauses(self);
 }
 
 void api_forget_sources(void)
@@ -121,11 +141,12 @@ static int entry(int request, const char *name, const void *pool, const void *ol
         if (layer.source)
             record_request(recorder, THIS_FRAME(), request, layer, (uintptr_t)old_block, &reported);
     }
-    thread_leave();
+    thread_leave(recorder);
     return answer;
 }
 
-static void connect_notes(const struct loaded_segments *segments, struct cursor notes, size_t alignment)
+static void connect_notes(struct recorder *recorder, const struct loaded_segments *segments,
+                          struct cursor notes, size_t alignment)
 {
     static const char owner[] = "memattach";
     enum { LINK_NOTE = 1, NOTE_HEADER_SIZE = 12 };
@@ -143,20 +164,21 @@ static void connect_notes(const struct loaded_segments *segments, struct cursor 
         struct memattach_link_ *link = (struct memattach_link_ *)address;
         if (address % sizeof(void *) || !(loaded_protection(segments, address, sizeof *link) & PROT_WRITE))
             continue;
+        find_static_size(recorder->session);
         // In this order, and the header's in the other: one of us sees what the other stored.
         __atomic_store_n(&link->entry, entry, __ATOMIC_SEQ_CST);
         if (add_counter(__atomic_load_n(&link->pauses_below_thread, __ATOMIC_SEQ_CST)))
-            api_count_pauses();
+            api_count_pauses(recorder->thread);
     }
 }
 
-void api_connect(uintptr_t header)
+void api_connect(struct recorder *recorder, uintptr_t header)
 {
     struct loaded_segments segments = loaded_segments_at(header);
     for (const Elf64_Phdr *segment = segments.first; segment < segments.end; segment++) {
         uintptr_t start = segments.bias + segment->p_vaddr;
         if (segment->p_type == PT_NOTE && loaded_protection(&segments, start, segment->p_filesz) & PROT_READ)
-            connect_notes(&segments, cursor_over((const void *)start, segment->p_filesz),
+            connect_notes(recorder, &segments, cursor_over((const void *)start, segment->p_filesz),
                           segment->p_align == 8 ? 8 : 4);
     }
 }

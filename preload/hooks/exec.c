@@ -8,20 +8,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-// After a vfork child's exec this stays mapped in the parent, so the thread's next exec reuses it.
-static __thread struct {
-    void *start;
-    size_t size;
-} space;
-
-static void *space_of_size(size_t size)
+static void *space_of_size(struct exec_space *space, size_t size)
 {
-    if (space.size < size) {
-        unmap(space.start, space.size);
-        space.start = map_private(size);
-        space.size = space.start ? size : 0;
+    if (space->size < size) {
+        unmap(space->start, space->size);
+        space->start = map_private(size);
+        space->size = space->start ? size : 0;
     }
-    return space.start;
+    return space->start;
 }
 
 static bool should_follow(const struct session *session, int directory, const char *path)
@@ -39,18 +33,22 @@ static bool should_follow(const struct session *session, int directory, const ch
 // The environment to pass on: the program's own, or a copy that loads the library.
 static uintptr_t environment_for(uintptr_t directory, uintptr_t path, uintptr_t environment)
 {
-    uintptr_t outer = this_thread.busy;
-    thread_set_busy(THIS_FRAME() + BUSY_RECORDING);
+    struct thread_state *self = thread_self();
+    if (!self)
+        return environment;
+    struct exec_space *space = &self->kept.exec_space;
+    uintptr_t outer = self->busy;
+    thread_set_busy(self, THIS_FRAME() + BUSY_RECORDING);
     const struct session *session = atomic_load(&gate.session_id) ? gate.session : NULL;
     // Bad pointers are the kernel's to refuse.
     if (session && page_is_readable(path) && (!environment || page_is_readable(environment))) {
         char *const *entries = (char *const *)environment;
         size_t size = environment_size_with_ours(entries);
-        if (size && should_follow(session, (int)directory, (const char *)path) && space_of_size(size))
-            environment = (uintptr_t)environment_add_ours(space.start, entries, &session->settings);
+        if (size && should_follow(session, (int)directory, (const char *)path) && space_of_size(space, size))
+            environment = (uintptr_t)environment_add_ours(space->start, entries, &session->settings);
     }
     // A vfork child shares this word with its parent, and does not come back to reset it.
-    thread_set_busy(outer);
+    thread_set_busy(self, outer);
     return environment;
 }
 

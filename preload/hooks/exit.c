@@ -6,11 +6,14 @@
 void hook_exit(struct call *call)
 {
     (void)call;
-    uintptr_t outer = this_thread.busy;
-    thread_set_busy(THIS_FRAME() + BUSY_RECORDING);
+    struct thread_state *self = thread_self();
+    if (!self)
+        return;
+    uintptr_t outer = self->busy;
+    thread_set_busy(self, THIS_FRAME() + BUSY_RECORDING);
     const struct session *session = atomic_load(&gate.session_id) ? gate.session : NULL;
     // A vfork child has its parent's session, and shares the word that says busy.
     if (session && SYSCALL(getpid) == session->pid)
         join_ask_scan(session->settings.join_address);
-    thread_set_busy(outer);
+    thread_set_busy(self, outer);
 }

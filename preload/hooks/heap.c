@@ -8,11 +8,11 @@
 ALWAYS_INLINE struct pending_stack stack_if_wanted(struct recorder *recorder, uintptr_t frame, uint64_t size,
                                                    uintptr_t old_block)
 {
-    if (unlikely(!block_is_wanted(size)))
+    if (unlikely(!block_is_wanted(recorder->thread, size)))
         return (struct pending_stack){STACK_NOT_WANTED};
-    thread_set_busy(frame + BUSY_RECORDING);
+    thread_set_busy(recorder->thread, frame + BUSY_RECORDING);
     struct pending_stack pending = stack_begin(recorder, frame, false, old_block);
-    thread_set_busy(frame);
+    thread_set_busy(recorder->thread, frame);
     return pending;
 }
 
@@ -20,10 +20,10 @@ ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame,
                                      uintptr_t block, uint64_t size, struct pending_stack pending)
 {
     struct stream *stream = &recorder->stream;
-    thread_note_block(block);
+    thread_note_block(recorder->thread, block);
     if (unlikely(pending.stack == STACK_NOT_WANTED))
         return;
-    thread_set_busy(frame + BUSY_RECORDING);
+    thread_set_busy(recorder->thread, frame + BUSY_RECORDING);
     uint64_t stack = stack_finish(recorder, frame, pending);
     struct wire_allocate *record = stream_reserve(&recorder->stream, WIRE_WORDS(*record));
     if (unlikely(!record))
@@ -42,15 +42,15 @@ static void record_block(struct recorder *recorder, uintptr_t frame, uintptr_t b
 ALWAYS_INLINE void record_release(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
                                   uintptr_t block)
 {
-    thread_set_busy(frame + BUSY_RECORDING);
+    thread_set_busy(recorder->thread, frame + BUSY_RECORDING);
     stream_put_word(&recorder->stream, kind, block);
-    thread_set_busy(frame);
+    thread_set_busy(recorder->thread, frame);
 }
 
 __attribute__((noinline)) static void record_free_with_stack(struct recorder *recorder, uintptr_t frame,
                                                              uintptr_t block)
 {
-    thread_set_busy(frame + BUSY_RECORDING);
+    thread_set_busy(recorder->thread, frame + BUSY_RECORDING);
     uint64_t stack = stack_take(recorder, frame, true, block);
     struct wire_free_with_stack *record = stream_reserve(&recorder->stream, WIRE_WORDS(*record));
     if (record) {
@@ -58,7 +58,7 @@ __attribute__((noinline)) static void record_free_with_stack(struct recorder *re
                                                 stack};
         stream_commit(&recorder->stream, WIRE_WORDS(*record));
     }
-    thread_set_busy(frame);
+    thread_set_busy(recorder->thread, frame);
 }
 
 // A signal handler that forks returns into the child, whose session is still its parent's.
@@ -77,7 +77,7 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, ui
     uintptr_t block = original(a, b, c, d);
     if (likely(block) && still_ours())
         record_with_stack(recorder, frame, WIRE_ALLOCATE, block, size, stack);
-    thread_leave();
+    thread_leave(recorder);
     return block;
 }
 
@@ -114,7 +114,7 @@ ALWAYS_INLINE uintptr_t resize(uintptr_t frame, uint64_t size, uintptr_t old, ui
     uintptr_t block = original(old, b, c, d);
     if (still_ours())
         end_resize(recorder, frame, old, is_announced, block, size, stack);
-    thread_leave();
+    thread_leave(recorder);
     return block;
 }
 
@@ -143,7 +143,7 @@ uintptr_t hook_posix_memalign(uintptr_t result, uintptr_t alignment, uintptr_t s
         return status;
     if ((int)status == 0 && *(const uintptr_t *)result && still_ours())
         record_block(recorder, THIS_FRAME(), *(const uintptr_t *)result, size);
-    thread_leave();
+    thread_leave(recorder);
     return status;
 }
 
@@ -174,7 +174,7 @@ uintptr_t hook_resize_in_place(uintptr_t block, uintptr_t size, uintptr_t extra,
         end_resize(recorder, THIS_FRAME(), block, begin_resize(recorder, THIS_FRAME(), block), block, size,
                    stack);
     }
-    thread_leave();
+    thread_leave(recorder);
     return usable;
 }
 
@@ -186,7 +186,7 @@ uintptr_t hook_strdup(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, origin
         return copy;
     if (copy && still_ours())
         record_block(recorder, THIS_FRAME(), copy, strlen((const char *)copy) + 1);
-    thread_leave();
+    thread_leave(recorder);
     return copy;
 }
 
@@ -203,7 +203,7 @@ uintptr_t hook_free(uintptr_t block, uintptr_t b, uintptr_t c, uintptr_t d, orig
     else if (likely(is_wanted))
         record_release(recorder, THIS_FRAME(), WIRE_FREE, block);
     uintptr_t result = original(block, b, c, d);
-    thread_leave();
+    thread_leave(recorder);
     return result;
 }
 
@@ -214,15 +214,15 @@ uintptr_t hook_new(uintptr_t size, uintptr_t b, uintptr_t c, uintptr_t d, origin
     struct recorder *recorder = thread_enter(THIS_FRAME());
     if (!recorder)
         return original(size, b, c, d);
-    uint64_t blocks_seen = this_thread.blocks_seen;
-    thread_leave();
+    uint64_t blocks_seen = recorder->thread->blocks_seen;
+    thread_leave(recorder);
 
     uintptr_t block = original(size, b, c, d);
     recorder = block ? thread_enter(THIS_FRAME()) : NULL;
     if (!recorder)
         return block;
-    if (this_thread.blocks_seen == blocks_seen || this_thread.last_block_inverted != ~block)
+    if (recorder->thread->blocks_seen == blocks_seen || recorder->thread->last_block_inverted != ~block)
         record_block(recorder, THIS_FRAME(), block, size);
-    thread_leave();
+    thread_leave(recorder);
     return block;
 }

@@ -3,21 +3,21 @@
 #include "preload/record.h"
 #include "share/mapping_calls.h"
 
-// Unlike thread_enter, this also lets in a call that an allocator makes. thread_set_busy(outer) must follow.
-static struct recorder *enter(uintptr_t frame, uintptr_t outer)
+// Unlike thread_enter, this also lets in a call that an allocator makes. `outer` must be restored.
+static struct recorder *enter(struct thread_state *self, uintptr_t frame, uintptr_t outer)
 {
     struct recorder *recorder = NULL;
     if (!outer)
         recorder = thread_enter(frame);
-    else if (atomic_load(&gate.session_id) == this_thread.session_id)
-        recorder = this_thread.recorder;
+    else if (atomic_load(&gate.session_id) == self->session_id)
+        recorder = self->recorder;
     if (recorder && outer & BUSY_RECORDING) {
         // A signal handler has interrupted our own code.
         channel_count_lost_event(recorder->stream.channel);
         return NULL;
     }
     if (recorder)
-        thread_set_busy((outer ? outer : frame) | BUSY_RECORDING);
+        thread_set_busy(self, (outer ? outer : frame) | BUSY_RECORDING);
     return recorder;
 }
 
@@ -38,27 +38,29 @@ static bool is_of_interest(const struct call *call, uintptr_t frame)
 
 void hook_mapping(struct call *call)
 {
-    uintptr_t frame = THIS_FRAME(), outer = this_thread.busy;
-    struct recorder *recorder = is_of_interest(call, frame) ? enter(frame, outer) : NULL;
+    uintptr_t frame = THIS_FRAME();
+    struct thread_state *self = is_of_interest(call, frame) ? thread_self() : NULL;
+    uintptr_t outer = self ? self->busy : 0;
+    struct recorder *recorder = self ? enter(self, frame, outer) : NULL;
     if (!recorder)
         return;
-    uint64_t session_id = this_thread.session_id, began = stream_stamp(&recorder->stream, WIRE_MAPPING);
+    uint64_t session_id = self->session_id, began = stream_stamp(&recorder->stream, WIRE_MAPPING);
     uint64_t old_break = call->datum == CALL_BRK ? (uint64_t)SYSCALL(brk, 0) : 0;
     // The call may take long, and a signal handler that runs as it returns must be recorded.
-    thread_set_busy(outer);
+    thread_set_busy(self, outer);
     uintptr_t result = call_original(call);
     bool returns_address = call->datum == CALL_MMAP || call->datum == CALL_MREMAP;
     if (returns_address ? result == (uintptr_t)MAP_FAILED : (int)result != 0)
         return;
 
-    recorder = enter(frame, outer);
+    recorder = enter(self, frame, outer);
     if (!recorder)
         return;
     // Native frames only: a runtime that asks for memory may be in any state.
     bool needs_stack = call->datum != CALL_MUNMAP && call->datum != CALL_MADVISE;
     uint64_t stack = needs_stack ? stack_walk_native(recorder, frame) : WIRE_ROOT_WHOLE;
     struct wire_mapping *record =
-        session_id == this_thread.session_id ? stream_reserve(&recorder->stream, WIRE_WORDS(*record)) : NULL;
+        session_id == self->session_id ? stream_reserve(&recorder->stream, WIRE_WORDS(*record)) : NULL;
     if (record) {
         const uintptr_t *arguments = call->arguments;
         *record = (struct wire_mapping){stream_stamp(&recorder->stream, WIRE_MAPPING),
@@ -71,5 +73,5 @@ void hook_mapping(struct call *call)
                                         outer != 0};
         stream_commit(&recorder->stream, WIRE_WORDS(*record));
     }
-    thread_set_busy(outer);
+    thread_set_busy(self, outer);
 }

@@ -1,14 +1,10 @@
+// A pool's functions call one another, and may leave by longjmp. So instead of shutting inner hooks out, an
+// outer one looks afterwards at what they have recorded: the thread's `pools`, tagged with the source. Its
+// `dying_pool` turns 0 if a block is made in that pool.
 #include "preload/hooks/pools.h"
 
 #include "preload/hooks/api.h"
 #include "preload/record.h"
-
-// A pool's functions call one another, and may leave by longjmp. So instead of shutting inner hooks
-// out, an outer one looks afterwards at what they have recorded. Tagged with the source.
-static __thread struct {
-    uint64_t made, freed;
-    uint64_t dying_pool; // turns 0 if a block is made in it
-} inner;
 
 static uintptr_t argument(const struct call *call, unsigned position, bool is_32_bits)
 {
@@ -43,11 +39,12 @@ static uint64_t tagged(union pool_hook hook, uintptr_t address)
 static void record_outcome(struct recorder *recorder, uintptr_t frame, const struct call *call,
                            union pool_hook hook)
 {
+    struct inner_pool_calls *inner = &recorder->thread->pools;
     struct layer layer = layer_of(hook);
     struct new_block block = {call->result, size_in(call, hook)};
     uintptr_t old = argument(call, hook.block_at, false);
-    bool old_is_live = old && inner.freed != tagged(hook, old);
-    bool is_new = block.address && inner.made != tagged(hook, block.address);
+    bool old_is_live = old && inner->freed != tagged(hook, old);
+    bool is_new = block.address && inner->made != tagged(hook, block.address);
     if (is_new) {
         block.stack = record_stack_for(recorder, frame, old, block.size);
         block.pool = hook.can_be_reset && (hook.pool_at || !old) ? pool_in(call, hook) : 0;
@@ -61,42 +58,50 @@ static void record_outcome(struct recorder *recorder, uintptr_t frame, const str
     else
         record_hit(recorder, layer);
 
-    inner.made = tagged(hook, block.address);
+    inner->made = tagged(hook, block.address);
     if (old && (block.address || !block.size))
-        inner.freed = tagged(hook, old);
-    if (block.pool && inner.dying_pool == tagged(hook, block.pool))
-        inner.dying_pool = 0;
+        inner->freed = tagged(hook, old);
+    if (block.pool && inner->dying_pool == tagged(hook, block.pool))
+        inner->dying_pool = 0;
 }
 
-static void allocate(struct recorder *recorder, uintptr_t frame, struct call *call, union pool_hook hook)
+// These two leave the hook meanwhile. They return the recorder with which they are in it again, or NULL.
+static struct recorder *allocate(struct recorder *recorder, uintptr_t frame, struct call *call,
+                                 union pool_hook hook)
 {
-    uint64_t session_id = this_thread.session_id;
+    struct inner_pool_calls *inner = &recorder->thread->pools;
+    uint64_t session_id = recorder->session_id;
     uintptr_t old = argument(call, hook.block_at, false);
     if (old) {
         record_resize_begin(recorder, layer_of(hook), old);
-        inner.freed = 0;
+        inner->freed = 0;
     }
-    inner.made = 0;
-    thread_leave();
+    inner->made = 0;
+    thread_leave(recorder);
     call_original(call);
     if ((recorder = thread_reenter(frame, session_id)))
         record_outcome(recorder, frame, call, hook);
+    return recorder;
 }
 
 // Recorded before the call, since another thread may get the pool's address during it. But the cleanups
 // that it runs may still allocate from the pool.
-static void destroy(struct recorder *recorder, uintptr_t frame, struct call *call, union pool_hook hook)
+static struct recorder *destroy(struct recorder *recorder, uintptr_t frame, struct call *call,
+                                union pool_hook hook)
 {
-    uint64_t session_id = this_thread.session_id, outer = inner.dying_pool;
+    struct inner_pool_calls *inner = &recorder->thread->pools;
+    uint64_t session_id = recorder->session_id, outer = inner->dying_pool;
     uintptr_t pool = pool_in(call, hook);
     record_reset(recorder, layer_of(hook), pool);
-    inner.dying_pool = tagged(hook, pool);
-    thread_leave();
+    inner->dying_pool = tagged(hook, pool);
+    thread_leave(recorder);
     call_original(call);
-    bool has_grown = !inner.dying_pool;
-    inner.dying_pool = outer;
-    if (has_grown && (recorder = thread_reenter(frame, session_id)))
+    bool has_grown = !inner->dying_pool;
+    inner->dying_pool = outer;
+    recorder = has_grown ? thread_reenter(frame, session_id) : NULL;
+    if (recorder)
         record_reset(recorder, (struct layer){hook.source}, pool);
+    return recorder;
 }
 
 void hook_pool(struct call *call)
@@ -110,18 +115,19 @@ void hook_pool(struct call *call)
     if ((uint32_t)hook.source - FIRST_POOL_SOURCE >= recorder->session->settings.pools.count) {
         channel_count_lost_event(recorder->stream.channel);
     } else if (hook.action <= POOL_REALLOC) {
-        allocate(recorder, THIS_FRAME(), call, hook);
+        recorder = allocate(recorder, THIS_FRAME(), call, hook);
     } else if (hook.action == POOL_DESTROY) {
-        destroy(recorder, THIS_FRAME(), call, hook);
+        recorder = destroy(recorder, THIS_FRAME(), call, hook);
     } else if (hook.action == POOL_RESET) {
         record_reset(recorder, layer_of(hook), pool_in(call, hook));
     } else if (block) {
         record_free(recorder, layer_of(hook), block);
-        inner.freed = tagged(hook, block);
+        recorder->thread->pools.freed = tagged(hook, block);
     } else {
         record_hit(recorder, layer_of(hook));
     }
-    thread_leave();
+    if (recorder)
+        thread_leave(recorder);
 }
 
 void pools_begin(struct recorder *recorder)

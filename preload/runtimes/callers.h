@@ -1,10 +1,8 @@
 // What the native stack that was just captured says about whether a runtime may be looked at.
 #pragma once
 
-#include "preload/exports.h"
+#include "preload/loader.h"
 #include "preload/thread.h"
-
-#include <link.h>
 
 struct code_range {
     uintptr_t start, size;
@@ -48,14 +46,10 @@ static inline bool caller_is(const struct unwinder *native, struct code_range lo
 static inline uintptr_t call_using_thread_storage(uintptr_t (*function)(void), const struct unwinder *native)
 {
     uint64_t stack = native->leaf->hash;
-    uintptr_t busy = this_thread.busy;
-    thread_set_busy(busy & ~(uintptr_t)BUSY_RECORDING);
+    struct thread_state *self = recorder_of(native)->thread;
+    uintptr_t busy = self->busy;
+    thread_set_busy(self, busy & ~(uintptr_t)BUSY_RECORDING);
     uintptr_t result = function();
-    thread_set_busy(busy);
+    thread_set_busy(self, busy);
     return native->leaf->hash == stack ? result : 0;
-}
-
-static inline bool loader_exports_init(struct exports *loader, const struct session *session)
-{
-    return exports_init(loader, ((const struct r_debug *)session->settings.loader_debug)->r_ldbase, NULL);
 }

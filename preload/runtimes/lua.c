@@ -33,15 +33,15 @@ static void find_thunks(const struct exports *module)
 
 static void learn(struct recorder *recorder)
 {
-    uint64_t id = this_thread.session_id, nobody = learning_session;
+    uint64_t id = recorder->session_id, nobody = learning_session;
     if (nobody == id || !atomic_compare_exchange_strong(&learning_session, &nobody, id)) {
         lua_wait_while(&learning_session, id);
         return;
     }
     if (waiting_session == id) {
-        this_thread.pauses++;
+        recorder->thread->pauses++;
         bool is_known = lua_vm.is_luajit ? luajit_learn() : puc_learn();
-        this_thread.pauses--;
+        recorder->thread->pauses--;
         if (is_known) {
             lua_ready_session = id;
             runtime_start_walking(RUNTIME_LUA, lua_vm.code_start, lua_vm.code_end);
@@ -73,13 +73,13 @@ static void start(struct recorder *recorder, const struct exports *module, enum 
         record_note(recorder, "Lua is not recorded: lua_close or lua_resume could not be patched");
         return;
     }
-    waiting_session = this_thread.session_id;
+    waiting_session = recorder->session_id;
     if (moment != FOUND_RUNNING && moment != FOUND_FORKED)
         return;
     learn(recorder);
-    if (lua_ready_session != this_thread.session_id)
+    if (lua_ready_session != recorder->session_id)
         return;
-    lua_user.searched_session = this_thread.session_id;
+    lua_user_of(recorder)->searched_session = recorder->session_id;
     const struct attach_request *request = &library_interface.request;
     lua_search_own_stack(recorder, moment == FOUND_RUNNING ? request->borrowed_stack : THIS_FRAME());
     if (moment == FOUND_RUNNING && lua_vm.is_luajit)
@@ -96,11 +96,12 @@ static void stop(bool module_is_gone)
     lua_ready_session = 0;
     for (enum hooked function = 0; function < HOOKED_COUNT; function++)
         thunks[function] = 0;
+    struct lua_user *user = module_is_gone ? NULL : lua_user_find();
     // A script that never allocates again should get its compiler back too.
-    for (size_t i = 0; i < LENGTH(lua_user.recent) && !module_is_gone; i++) {
-        if (lua_slot_visit(lua_user.recent[i])) {
-            no_jit_restore(lua_user.recent[i]);
-            lua_slot_end_visit(lua_user.recent[i]);
+    for (size_t i = 0; user && i < LENGTH(user->recent); i++) {
+        if (lua_slot_visit(user, user->recent[i])) {
+            no_jit_restore(user->recent[i]);
+            lua_slot_end_visit(user->recent[i]);
         }
     }
 }
@@ -111,18 +112,18 @@ static struct lua_slot *enter_state(uintptr_t thread)
     struct recorder *recorder = thread ? thread_enter(THIS_FRAME()) : NULL;
     if (!recorder)
         return NULL;
-    if (unlikely(waiting_session == this_thread.session_id))
+    if (unlikely(waiting_session == recorder->session_id))
         learn(recorder);
     struct lua_slot *slot =
-        lua_ready_session == this_thread.session_id ? lua_slot_adopt(recorder, lua_global_of(thread)) : NULL;
+        lua_ready_session == recorder->session_id ? lua_slot_adopt(recorder, lua_global_of(thread)) : NULL;
     if (slot) {
-        lua_slot_claim(slot);
+        lua_slot_claim(lua_user_of(recorder), slot);
         if (!lua_vm.is_luajit)
             puc_enter(slot, thread);
         else if (recorder->session->settings.no_jit)
             no_jit_enforce(slot);
     }
-    thread_leave();
+    thread_leave(recorder);
     return slot;
 }
 
@@ -149,10 +150,10 @@ static void note_second_lua(void)
     struct recorder *recorder = thread_enter(THIS_FRAME());
     if (!recorder)
         return;
-    if (lua_ready_session == this_thread.session_id &&
-        atomic_exchange(&noted_session, this_thread.session_id) != this_thread.session_id)
+    if (lua_ready_session == recorder->session_id &&
+        atomic_exchange(&noted_session, recorder->session_id) != recorder->session_id)
         record_note(recorder, "the program has a second copy of Lua, whose states are not recorded");
-    thread_leave();
+    thread_leave(recorder);
 }
 
 static void hook(struct call *call, unsigned function)
@@ -190,7 +191,7 @@ static void hook(struct call *call, unsigned function)
 
 static bool walk_state(struct recorder *recorder, struct lua_slot *slot, struct script_stack *stack)
 {
-    lua_user.walked = slot;
+    lua_user_of(recorder)->walked = slot;
     return lua_vm.is_luajit ? luajit_walk(recorder, slot, stack) : puc_walk(recorder, slot, stack);
 }
 
@@ -198,29 +199,30 @@ static bool walk_state(struct recorder *recorder, struct lua_slot *slot, struct 
 RARELY_CALLED static void search_if_in_lua(struct recorder *recorder)
 {
     const struct unwinder *native = &recorder->unwinder;
-    bool may_be_in_lua = lua_request() || native->frames[0].hash != WIRE_ROOT_WHOLE;
+    bool may_be_in_lua = lua_request(recorder) || native->frames[0].hash != WIRE_ROOT_WHOLE;
     for (const struct native_frame *caller = native->frames + 1; caller <= native->leaf; caller++)
         may_be_in_lua |= lua_is_in_module(caller->ip);
-    lua_user.searched_session = this_thread.session_id;
+    lua_user_of(recorder)->searched_session = recorder->session_id;
     if (may_be_in_lua)
         lua_search_own_stack(recorder, THIS_FRAME());
 }
 
 static void walk(struct recorder *recorder, struct script_stack *stack)
 {
-    const struct lua_request *request = lua_request();
-    if (unlikely(lua_user.searched_session != this_thread.session_id))
+    const struct lua_user *user = lua_user_of(recorder);
+    const struct lua_request *request = lua_request(recorder);
+    if (unlikely(user->searched_session != recorder->session_id))
         search_if_in_lua(recorder);
     if (request) {
         // While objects are freed, frames may refer to some that are gone.
-        if (!request->is_free && !stack->is_free && request->slot->owner == &lua_user)
+        if (!request->is_free && !stack->is_free && request->slot->owner == user)
             walk_state(recorder, request->slot, stack);
         return;
     }
     bool is_found = false;
-    for (size_t i = 0; i < LENGTH(lua_user.recent) && !is_found; i++) {
-        struct lua_slot *slot = lua_user.recent[i];
-        if (lua_slot_visit(slot)) {
+    for (size_t i = 0; i < LENGTH(user->recent) && !is_found; i++) {
+        struct lua_slot *slot = user->recent[i];
+        if (lua_slot_visit(user, slot)) {
             is_found = walk_state(recorder, slot, stack);
             if (is_found && lua_vm.is_luajit && recorder->session->settings.no_jit)
                 no_jit_enforce(slot);
@@ -239,7 +241,8 @@ static void describe(const struct script_frame *frame, struct frame_text *text)
 {
     if (lua_describe_label(frame, text))
         return;
-    if (!lua_slot_visit(lua_user.walked)) {
+    const struct lua_user *user = lua_user_find();
+    if (!user || !lua_slot_visit(user, user->walked)) {
         *text = (struct frame_text){"?", "", 1};
         return;
     }
@@ -247,7 +250,7 @@ static void describe(const struct script_frame *frame, struct frame_text *text)
         luajit_describe(frame, text);
     else
         puc_describe(frame, text);
-    lua_slot_end_visit(lua_user.walked);
+    lua_slot_end_visit(user->walked);
 }
 
 const struct runtime lua_runtime = {

@@ -67,7 +67,7 @@ static void record_block(uintptr_t frame, const struct context *context, uintptr
         record_resize(recorder, layer, old, &block);
     else
         record_allocation(recorder, layer, &block);
-    thread_leave();
+    thread_leave(recorder);
 }
 
 ALWAYS_INLINE uintptr_t allocate(method *original, uintptr_t context, uintptr_t size, uintptr_t flags)
@@ -93,7 +93,7 @@ static uintptr_t release_block(uintptr_t a, uintptr_t b, uintptr_t c, method *or
     struct recorder *recorder = thread_enter(THIS_FRAME());
     if (recorder) {
         record_free(recorder, layer, server.major == 15 ? b : a);
-        thread_leave();
+        thread_leave(recorder);
     }
     return original(a, b, c);
 }
@@ -103,7 +103,7 @@ static uintptr_t release_all(uintptr_t context, uintptr_t b, uintptr_t c, method
     struct recorder *recorder = thread_enter(THIS_FRAME());
     if (recorder) {
         record_reset(recorder, layer, context);
-        thread_leave();
+        thread_leave(recorder);
     }
     return original(context, b, c);
 }
@@ -261,7 +261,7 @@ static void hook_creation(struct call *call, unsigned function)
     if (!recorder)
         return;
     watch_type(recorder, context->methods);
-    thread_leave();
+    thread_leave(recorder);
 }
 
 const struct runtime postgres_runtime = {.start = start, .stop = stop, .hook = hook_creation};

@@ -118,7 +118,7 @@ static void hook(struct call *call, unsigned function)
         return;
     runtime_stop_walking(RUNTIME_RUBY);
     visitors_wait(recorder);
-    thread_leave();
+    thread_leave(recorder);
 }
 
 static void start(struct recorder *recorder, const struct exports *module, enum runtime_moment moment)

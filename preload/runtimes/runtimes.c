@@ -30,8 +30,8 @@ bool runtimes_look_in(const struct session *session, const struct exports *modul
 
 void runtimes_start(struct recorder *recorder, enum runtime_moment moment)
 {
-    uintptr_t outer = this_thread.busy;
-    thread_set_busy(THIS_FRAME());
+    uintptr_t outer = recorder->thread->busy;
+    thread_set_busy(recorder->thread, THIS_FRAME());
     for (struct runtime_slot *slot = runtime_slots; slot < runtime_slots + RUNTIME_KINDS; slot++) {
         if (slot->state != RUNTIME_FOUND)
             continue;
@@ -39,7 +39,7 @@ void runtimes_start(struct recorder *recorder, enum runtime_moment moment)
         if (slot->runtime->start)
             slot->runtime->start(recorder, &slot->module, moment);
     }
-    thread_set_busy(outer);
+    thread_set_busy(recorder->thread, outer);
 }
 
 static void stop(enum runtime_kind kind, bool module_is_gone)

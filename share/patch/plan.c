@@ -67,7 +67,7 @@ static uint64_t find_free_thunk(struct patch_plan *plan, const struct memory_map
             if (plan->patches[j].thunk - page < MACHINE_PAGE_SIZE)
                 next = MAXIMUM(next, plan->patches[j].thunk + THUNK_SIZE);
         }
-        if (is_near(page, site) && next < page + MACHINE_PAGE_SIZE)
+        if (is_near(page, site) && next + THUNK_SIZE <= page + MACHINE_PAGE_SIZE)
             return next;
     }
     uint64_t page = plan->page_count < PLAN_MAX_PAGES ? find_free_page(plan, map, site) : 0;

@@ -18,7 +18,7 @@ struct function_code {
 // Under --sample, the test by which a thunk spares most calls the jumps to the hook and back.
 enum bypass {
     BYPASS_NONE,
-    // A size that leaves some of the thread's countdown is taken off it. The datum is HOOK_DATA_COUNTDOWN.
+    // A size that leaves some of the thread's countdown is taken off it. The datum is HOOK_DATA_THREADS.
     BYPASS_MALLOC,
     BYPASS_CALLOC,
     BYPASS_FREE, // a block whose byte in the filter is 0; the datum is HOOK_DATA_FILTER

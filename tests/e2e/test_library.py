@@ -27,6 +27,11 @@ class Library(harness.Test):
         (export,) = self.symbols("--defined-only")
         self.assertRegex(export[0], r"^memattach_library_\d+$")
 
+    def test_it_has_no_thread_local_storage(self):
+        segments = output_of("readelf", "-lW", harness.BUILD / "libmemattach-preload.so")
+        self.assertIn(" LOAD ", segments)
+        self.assertNotIn(" TLS ", segments)
+
     def test_it_needs_libc_alone_and_starts_first(self):
         dynamic = output_of("readelf", "-d", harness.BUILD / "libmemattach-preload.so")
         self.assertEqual(re.findall(r"NEEDED.*\[(.*)\]", dynamic), ["libc.so.6"])

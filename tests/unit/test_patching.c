@@ -150,17 +150,25 @@ static function *with_bypass(enum bypass bypass, uint64_t datum)
 
 UNIT_TEST(a_size_within_the_countdown_bypasses_the_hook)
 {
-    static __thread volatile uint64_t countdown;
+    static volatile uint64_t threads[1 << THREAD_BUCKET_BITS][(1 << THREAD_STATE_BITS) / 8];
+    uint64_t key = thread_key_of((uintptr_t)__builtin_thread_pointer());
+    volatile uint64_t *first = threads[thread_bucket_of(key)], *countdown = first + THREAD_COUNTDOWN_AT / 8;
     const long sizes[] = {0, 1, 3, 33, 99, 100, 101, 1L << 32, 1L << 61, -1};
     for (enum bypass bypass = BYPASS_MALLOC; bypass <= BYPASS_CALLOC; bypass++) {
-        function *entry = with_bypass(bypass, (uintptr_t)&countdown - (uintptr_t)__builtin_thread_pointer());
+        function *entry = with_bypass(bypass, (uintptr_t)threads);
+        // The bucket's first state is another thread's.
+        *first = key + 1;
+        *countdown = 100;
+        assert_int_equal(entry(3, 1, 0, 0), 2 + 1000);
+        assert_int_equal(*countdown, 100);
+        *first = key;
         for (size_t i = 0; i < LENGTH(sizes) * LENGTH(sizes); i++) {
             long a = sizes[i % LENGTH(sizes)], b = sizes[i / LENGTH(sizes)];
             uint64_t size = bypass == BYPASS_CALLOC ? (uint64_t)a * (uint64_t)b : (uint64_t)a;
             bool passes = size > 0 && size < 100;
-            countdown = 100;
+            *countdown = 100;
             assert_int_equal(entry(a, b, 0, 0), a - b + (passes ? 0 : 1000));
-            assert_int_equal(countdown, passes ? 100 - size : 100);
+            assert_int_equal(*countdown, passes ? 100 - size : 100);
         }
     }
 }

@@ -29,6 +29,19 @@ static inline uintptr_t guest_thread_pointer(void)
     return pointer;
 }
 
+// The id that glibc keeps in the descriptor. Its place has not changed since before 2.17. A vfork child has
+// its parent's, and before 2.34 the main thread has 0 unless libpthread is loaded.
+static inline int32_t guest_thread_id(void)
+{
+    int32_t id;
+    __asm__ volatile("mov %%fs:0x2d0, %0" : "=r"(id));
+    return id;
+}
+
+// The descriptor takes at least this much of what the loader counts as static thread-local storage. The
+// rest lies below the thread pointer.
+enum { GUEST_DESCRIPTOR_SIZE = 2304 };
+
 // The registers of the calling function's caller.
 #define CALLER_REGISTERS() guest_registers_above(__builtin_frame_address(0))
 

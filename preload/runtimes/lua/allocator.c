@@ -25,7 +25,7 @@ ALWAYS_INLINE void count_bytes(struct recorder *recorder, struct lua_slot *slot,
 {
     slot->untold += gained;
     if (unlikely((uint64_t)(slot->untold + TOTAL_PRECISION) >= 2 * (uint64_t)TOTAL_PRECISION ||
-                 slot->told_session != this_thread.session_id))
+                 slot->told_session != recorder->session_id))
         tell_total(recorder, slot, is_counted ? 0 : gained);
 }
 
@@ -34,6 +34,7 @@ ALWAYS_INLINE void *forward(struct lua_request *request, void *data, size_t old_
     request->is_forwarded = true;
     void *block = request->slot->original(data, (void *)request->old_block, old_size, size);
     request->slot = NULL;
+    request->old_block = 0; // else a scan for lost blocks would take it for a root
     return block;
 }
 
@@ -50,10 +51,10 @@ RARELY_CALLED static void stand_by(struct recorder *recorder, struct lua_slot *s
     bool is_wanted =
         recorder ? recorder->session->settings.runtimes >> RUNTIME_LUA & 1 : gate.session_id != 0;
     if (recorder)
-        thread_leave();
+        thread_leave(recorder);
     if (!slot->main)
         return;
-    lua_slot_claim(slot);
+    lua_slot_claim_slowly(lua_user_find(), slot);
     if (*slot->allocator != lua_entry_of(slot) || (freed && forget_block(slot, freed, size)) ||
         (!is_wanted && no_jit_restore(slot)))
         lua_slot_release(slot);
@@ -77,7 +78,7 @@ ALWAYS_INLINE void *release(struct recorder *recorder, struct lua_request *reque
         else
             count_bytes(recorder, slot, -(int64_t)size, lua_vm.is_luajit);
     }
-    thread_leave();
+    thread_leave(recorder);
     return forward(request, data, size, 0);
 }
 
@@ -86,7 +87,7 @@ ALWAYS_INLINE void *allocate(struct recorder *recorder, struct lua_request *requ
 {
     struct lua_slot *slot = request->slot;
     uintptr_t old = request->old_block, frame = request->frame, native_frame = frame;
-    uint64_t session_id = this_thread.session_id;
+    uint64_t session_id = recorder->session_id;
     if (lua_vm.is_luajit) {
         native_frame = luajit_prepare_walk(request);
         if (unlikely(recorder->session->settings.no_jit))
@@ -95,7 +96,7 @@ ALWAYS_INLINE void *allocate(struct recorder *recorder, struct lua_request *requ
     uint64_t stack = record_stack_for(recorder, native_frame, old, size);
     if (old)
         record_resize_begin(recorder, layer, old);
-    thread_leave();
+    thread_leave(recorder);
 
     void *address = forward(request, data, old_size, size);
     recorder = address ? thread_reenter(frame, session_id) : NULL;
@@ -108,7 +109,7 @@ ALWAYS_INLINE void *allocate(struct recorder *recorder, struct lua_request *requ
         record_allocation(recorder, layer, &block);
     // For a new block, Lua passes the object's type as the old size.
     count_bytes(recorder, slot, (int64_t)(size - (old ? old_size : 0)), false);
-    thread_leave();
+    thread_leave(recorder);
     return address;
 }
 
@@ -116,13 +117,14 @@ void *lua_allocate(void *data, void *old, size_t old_size, size_t size, unsigned
 {
     struct lua_slot *slot = &lua_slots[number];
     struct recorder *recorder = thread_enter(THIS_FRAME());
-    if (unlikely(!recorder || lua_ready_session != this_thread.session_id || !slot->main ||
+    if (unlikely(!recorder || lua_ready_session != recorder->session_id || !slot->main ||
                  *slot->allocator != lua_entry_of(slot))) {
         stand_by(recorder, slot, size ? 0 : (uintptr_t)old, old_size);
         return slot->original(data, old, old_size, size);
     }
-    lua_slot_claim(slot);
-    lua_user.request = (struct lua_request){slot, (uintptr_t)old, THIS_FRAME(), size == 0};
-    return size ? allocate(recorder, &lua_user.request, data, old_size, size)
-                : release(recorder, &lua_user.request, data, old_size);
+    struct lua_user *user = lua_user_of(recorder);
+    lua_slot_claim(user, slot);
+    user->request = (struct lua_request){slot, (uintptr_t)old, THIS_FRAME(), size == 0};
+    return size ? allocate(recorder, &user->request, data, old_size, size)
+                : release(recorder, &user->request, data, old_size);
 }

@@ -197,10 +197,11 @@ ALWAYS_INLINE uintptr_t resumer_of(const struct luajit_offsets *at, const struct
 }
 
 // Inside the real allocator, only the hook that is about to resize the block knows that it is still there.
-static bool may_have_moved(const struct script_stack *stack, uintptr_t block)
+static bool may_have_moved(const struct recorder *recorder, uintptr_t block)
 {
-    const struct lua_request *request = lua_request();
-    return request && request->is_forwarded && request->old_block == block && stack->old_block != block;
+    const struct lua_request *request = lua_request(recorder);
+    return request && request->is_forwarded && request->old_block == block &&
+           recorder->scripts.old_block != block;
 }
 
 // `is_current` says that the state's activity is this thread's.
@@ -221,7 +222,7 @@ ALWAYS_INLINE uint64_t walk_from(const struct luajit_offsets *at, bool pushes, s
         uintptr_t frame = (trace_base ? trace_base : word_at(thread + at->base)) - LUAJIT_SLOT;
         uintptr_t c_frame = skip_frameless(at, luajit_c_frame(at, thread));
         if (!c_frame || (frame - walk.bottom) / LUAJIT_SLOT >= u32_at(thread + at->stack_slots) ||
-            (pushes && may_have_moved(walk.stack, walk.bottom)))
+            (pushes && may_have_moved(recorder, walk.bottom)))
             break;
         walk.c_frame = c_frame;
         uintptr_t next = trace_base ? enter_trace(at, pushes, &walk, global, frame)
@@ -231,7 +232,7 @@ ALWAYS_INLINE uint64_t walk_from(const struct luajit_offsets *at, bool pushes, s
         thread =
             thread == global - lua_vm.main_to_global ? 0 : resumer_of(at, &recorder->unwinder, global, last);
     }
-    if (!walk.hash && lua_request()) {
+    if (!walk.hash && lua_request(recorder)) {
         walk.c_frame = 1;
         add_label(pushes, &walk, LUA_FRAME_HOST);
     }
@@ -270,7 +271,7 @@ static uintptr_t current_thread(struct recorder *recorder, uintptr_t global)
 
 bool luajit_walk(struct recorder *recorder, struct lua_slot *slot, struct script_stack *stack)
 {
-    struct lua_request *request = lua_request();
+    struct lua_request *request = lua_request(recorder);
     uintptr_t global = slot->main + lua_vm.main_to_global;
     uintptr_t thread = request && !request->is_forwarded ? request->thread : 0;
     bool is_current = thread || (thread = current_thread(recorder, global));

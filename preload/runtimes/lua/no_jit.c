@@ -17,7 +17,7 @@ static bool is_wanted_off(void)
         return false;
     const struct session_settings *settings = &recorder->session->settings;
     bool is_wanted = settings->no_jit && settings->runtimes >> RUNTIME_LUA & 1;
-    thread_leave();
+    thread_leave(recorder);
     return is_wanted;
 }
 

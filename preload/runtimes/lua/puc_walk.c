@@ -56,9 +56,9 @@ static bool read_frame(uintptr_t thread, uintptr_t frame, const char *what, unio
 }
 
 // Inside the real allocator, only the hook that is about to resize the block knows that it is still there.
-static bool may_have_moved(const struct script_stack *stack, uintptr_t thread)
+static bool may_have_moved(const struct lua_request *request, const struct script_stack *stack,
+                           uintptr_t thread)
 {
-    const struct lua_request *request = lua_request();
     if (!request || !request->is_forwarded || !request->old_block || stack->old_block == request->old_block)
         return false;
     bool is_referred_to = false;
@@ -68,13 +68,14 @@ static bool may_have_moved(const struct script_stack *stack, uintptr_t thread)
 }
 
 // Returns `hash` with the thread's frames added.
-static uint64_t walk_thread(struct script_stack *stack, uintptr_t thread, uint64_t hash)
+static uint64_t walk_thread(const struct lua_request *request, struct script_stack *stack, uintptr_t thread,
+                            uint64_t hash)
 {
     union lua_record record;
     struct lua_site site;
     const char *chunk = NULL;
     uint64_t chunk_key = 0, calls = 0;
-    if (may_have_moved(stack, thread) || !lua_vm.api.get_stack(thread, 0, &record))
+    if (may_have_moved(request, stack, thread) || !lua_vm.api.get_stack(thread, 0, &record))
         return hash;
     uintptr_t end = puc.has_numbered_frames ? 0 : thread + puc.base_frame_at;
     // A state that lua_newstate is still building has no frame at all.
@@ -111,7 +112,7 @@ static uintptr_t next_running(const struct lua_slot *slot, const struct unwinder
 
 bool puc_walk(struct recorder *recorder, struct lua_slot *slot, struct script_stack *stack)
 {
-    struct lua_request *request = lua_request();
+    struct lua_request *request = lua_request(recorder);
     uint64_t hash = 0;
     // malloc, called by the real allocator, has the frames that were just walked.
     if (request && request->summary && !stack->needs_frames) {
@@ -119,14 +120,14 @@ bool puc_walk(struct recorder *recorder, struct lua_slot *slot, struct script_st
         return true;
     }
     for (uintptr_t thread, guard = 0; (thread = next_running(slot, &recorder->unwinder, guard));) {
-        hash = walk_thread(stack, thread, hash);
+        hash = walk_thread(request, stack, thread, hash);
         guard = guard_of(thread);
     }
     if (!request)
         return hash != 0;
     // A host may call without protection.
     if (!guard_of(slot->main))
-        hash = walk_thread(stack, slot->main, hash);
+        hash = walk_thread(request, stack, slot->main, hash);
     if (!hash)
         script_stack_push(stack, (struct script_frame){hash = LUA_FRAME_HOST, 1});
     request->summary = hash;
@@ -148,7 +149,8 @@ static bool is_resume(const struct native_frame *caller)
 void puc_place(struct script_frame *frames, size_t count, const struct unwinder *native)
 {
     const struct native_frame *caller = native->leaf;
-    uintptr_t address = lua_request() ? lua_user.request.frame : 1, last_guard = 0;
+    const struct lua_request *request = lua_request(recorder_of(native));
+    uintptr_t address = request ? request->frame : 1, last_guard = 0;
     uint64_t passed = 0;
     for (size_t i = 0; i < count && frames[i].key != LUA_FRAME_HOST; i++) {
         if (i && frames[i].subject != frames[i - 1].subject) {

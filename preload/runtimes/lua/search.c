@@ -68,7 +68,7 @@ static struct lua_slot *adopt(const struct search *search, uintptr_t global)
 {
     struct lua_slot *slot = lua_slot_adopt(search->recorder, global);
     if (slot && search->is_own)
-        lua_slot_claim(slot);
+        lua_slot_claim(lua_user_of(search->recorder), slot);
     return slot;
 }
 
@@ -162,7 +162,7 @@ void lua_search_other_stacks(struct recorder *recorder, const uint64_t *stack_po
     struct search search;
     if (!stack_pointers[0] || !search_init(&search, recorder, false))
         return;
-    searching_session = this_thread.session_id;
+    searching_session = recorder->session_id;
     for (size_t i = 0; i < count && stack_pointers[i]; i++)
         search_stack(&search, stack_pointers[i], REACH_IN, REACH_OUT);
     searching_session = 0;

@@ -3,7 +3,6 @@
 enum { PATIENCE_MS = 500 };
 
 struct lua_slot lua_slots[LUA_ENTRY_COUNT];
-__thread struct lua_user lua_user;
 _Atomic uint64_t lua_ready_session;
 
 static _Atomic uint64_t last_generation, sum_of_totals;
@@ -31,7 +30,7 @@ static struct lua_slot *take_slot(lua_allocator *original)
 static void note_full_table(struct recorder *recorder)
 {
     static _Atomic uint64_t noted_session;
-    if (atomic_exchange(&noted_session, this_thread.session_id) != this_thread.session_id)
+    if (atomic_exchange(&noted_session, recorder->session_id) != recorder->session_id)
         record_note(recorder, "there are more than 4096 Lua states; the others are not recorded");
 }
 
@@ -78,25 +77,25 @@ void lua_slot_forget_code(struct lua_slot *slot)
     slot->generation = atomic_fetch_add(&last_generation, 1) + 1;
 }
 
-void lua_slot_claim_slowly(struct lua_slot *slot)
+void lua_slot_claim_slowly(struct lua_user *user, struct lua_slot *slot)
 {
-    if (lua_user.recent[0] != slot) {
-        lua_user.recent[1] = lua_user.recent[0];
-        lua_user.recent[0] = slot;
+    if (user && user->recent[0] != slot) {
+        user->recent[1] = user->recent[0];
+        user->recent[0] = slot;
     }
     // Sequentially consistent, as in lua_slot_visit: one side must see the other.
-    if (slot->owner == &lua_user || !atomic_exchange(&slot->owner, &lua_user))
+    if (slot->owner == user || !atomic_exchange(&slot->owner, user))
         return;
     for (int waited = 0; slot->visitors && waited < PATIENCE_MS; waited++)
         SYSCALL(poll, NULL, 0, 1);
 }
 
-bool lua_slot_visit(struct lua_slot *slot)
+bool lua_slot_visit(const struct lua_user *user, struct lua_slot *slot)
 {
-    if (!slot || atomic_load_explicit(&slot->owner, memory_order_relaxed) != &lua_user)
+    if (!slot || atomic_load_explicit(&slot->owner, memory_order_relaxed) != user)
         return false;
     slot->visitors++;
-    if (slot->owner == &lua_user)
+    if (slot->owner == user)
         return true;
     slot->visitors--;
     return false;
@@ -113,7 +112,7 @@ void lua_slot_tell_total(struct recorder *recorder, struct lua_slot *slot, uint6
     slot->total = total;
     slot->untold = 0;
     if (recorder) {
-        slot->told_session = this_thread.session_id;
+        slot->told_session = recorder->session_id;
         record_own_total(recorder, SOURCE_LUA, sum);
     }
 }

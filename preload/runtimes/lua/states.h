@@ -33,33 +33,27 @@ struct lua_slot {
     uintptr_t running[LUA_MAX_RUNNING];
 };
 
-// A call of the wrapper.
-struct lua_request {
-    struct lua_slot *slot; // NULL once it has returned
-    uintptr_t old_block, frame;
-    bool is_free;
-    bool is_forwarded; // to the real allocator, which may call malloc or mmap
-    uintptr_t thread; // that is running, where the wrapper knows it
-    uint64_t summary; // of its frames, once they are walked
-};
-
-// What a native thread knows.
-struct lua_user {
-    struct lua_request request; // not on the stack, since an allocator may leave by longjmp
-    struct lua_slot *recent[2]; // the last one first; either may have been closed, or gone to another thread
-    struct lua_slot *walked;
-    uint64_t searched_session;
-};
-
 extern struct lua_slot lua_slots[LUA_ENTRY_COUNT];
-extern __thread struct lua_user lua_user;
 // The id of the session for which `lua_vm` is complete.
 extern _Atomic uint64_t lua_ready_session;
 
-// NULL outside the wrapper.
-ALWAYS_INLINE struct lua_request *lua_request(void)
+ALWAYS_INLINE struct lua_user *lua_user_of(const struct recorder *recorder)
 {
-    return lua_user.request.slot ? &lua_user.request : NULL;
+    return &recorder->thread->lua;
+}
+
+// The calling thread's, where there is no recorder at hand. NULL if it has no state.
+static inline struct lua_user *lua_user_find(void)
+{
+    struct thread_state *self = thread_table_find();
+    return self ? &self->lua : NULL;
+}
+
+// NULL outside the wrapper.
+ALWAYS_INLINE struct lua_request *lua_request(const struct recorder *recorder)
+{
+    struct lua_request *request = &lua_user_of(recorder)->request;
+    return request->slot ? request : NULL;
 }
 
 // NULL unless the allocator is one of our entries.
@@ -83,19 +77,19 @@ void lua_slot_release(struct lua_slot *slot);
 // Starts a new generation.
 void lua_slot_forget_code(struct lua_slot *slot);
 
-void lua_slot_claim_slowly(struct lua_slot *slot);
+// `user` may be NULL, which leaves the state without an owner.
+void lua_slot_claim_slowly(struct lua_user *user, struct lua_slot *slot);
 
 // For a thread that is using the state.
-ALWAYS_INLINE void lua_slot_claim(struct lua_slot *slot)
+ALWAYS_INLINE void lua_slot_claim(struct lua_user *user, struct lua_slot *slot)
 {
-    if (unlikely(lua_user.recent[0] != slot ||
-                 atomic_load_explicit(&slot->owner, memory_order_relaxed) != &lua_user))
-        lua_slot_claim_slowly(slot);
+    if (unlikely(user->recent[0] != slot || atomic_load_explicit(&slot->owner, memory_order_relaxed) != user))
+        lua_slot_claim_slowly(user, slot);
 }
 
 // For a thread that may have left the state: true if it used it last. Until the visit ends, no other
 // thread gets to free anything of it.
-bool lua_slot_visit(struct lua_slot *slot);
+bool lua_slot_visit(const struct lua_user *user, struct lua_slot *slot);
 void lua_slot_end_visit(struct lua_slot *slot);
 
 // Tells the reader the sum of all collectors' totals, with this one's now `total`. `recorder` may be NULL.

@@ -47,8 +47,8 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, enum domain domain, enum funct
     // Interpreters with a GIL each share malloc's addresses.
     if (old)
         record_resize_begin(recorder, layer, old);
-    uint64_t session_id = this_thread.session_id;
-    thread_leave();
+    uint64_t session_id = recorder->session_id;
+    thread_leave(recorder);
 
     block.address = original(context, first, second);
     recorder = block.address ? thread_reenter(frame, session_id) : NULL;
@@ -58,7 +58,7 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, enum domain domain, enum funct
         record_resize(recorder, layer, old, &block);
     else
         record_allocation(recorder, layer, &block);
-    thread_leave();
+    thread_leave(recorder);
     return block.address;
 }
 
@@ -67,7 +67,7 @@ ALWAYS_INLINE uintptr_t release(uintptr_t frame, enum domain domain, uintptr_t c
     struct recorder *recorder = block ? enter(frame) : NULL;
     if (recorder) {
         record_free(recorder, layer, block);
-        thread_leave();
+        thread_leave(recorder);
     }
     return wrappings[domain].original.functions[FREE](context, block, 0);
 }

@@ -16,11 +16,6 @@ static struct {
     uint32_t generation;
 } storage;
 
-static __thread struct {
-    uint32_t generation;
-    const uintptr_t *words;
-} own;
-
 static _Atomic size_t context_word; // its place in the storage, plus 1; 0 until found
 static _Atomic unsigned failed_searches;
 static const struct ruby_vm *_Atomic starting_vm; // Ruby names its main thread late in its start
@@ -91,13 +86,13 @@ static bool vm_fits(const struct ruby_vm *vm)
            main_thread.vm == vm && main_thread.ractor == vm->main_ractor;
 }
 
-RARELY_CALLED static size_t search_storage(void)
+RARELY_CALLED static size_t search_storage(const uintptr_t *words)
 {
     struct ruby_vm copy;
     if (read_if_mapped(&copy, (uintptr_t)starting_vm, sizeof copy) && !copy.main_thread)
         return 0;
     for (size_t i = 0; i < storage.words; i++) {
-        const struct ruby_vm *vm = vm_of(own.words[i]);
+        const struct ruby_vm *vm = vm_of(words[i]);
         if (vm && !vm->main_thread) {
             starting_vm = vm;
             return 0;
@@ -127,34 +122,36 @@ static uintptr_t own_storage(void)
 
 RARELY_CALLED static const struct ruby_context *find_warily(const struct unwinder *native)
 {
+    struct ruby_storage *own = &recorder_of(native)->ruby_storage;
     // Only a caller proves that the module is relocated. Compiled Ruby code hides the callers beyond it.
     bool is_caller = callers_find(native, ruby.code);
     if (caller_is(native, storage.loader) ||
-        (!is_caller && (callers_are_all_known(native) || own.generation != storage.generation)))
+        (!is_caller && (callers_are_all_known(native) || own->generation != storage.generation)))
         return NULL;
-    if (own.generation != storage.generation) {
-        own.words = (const uintptr_t *)call_using_thread_storage(own_storage, native);
-        if (!own.words)
+    if (own->generation != storage.generation) {
+        own->words = (const uintptr_t *)call_using_thread_storage(own_storage, native);
+        if (!own->words)
             return NULL;
-        own.generation = storage.generation;
+        own->generation = storage.generation;
     }
-    size_t word = context_word ? context_word : search_storage();
+    size_t word = context_word ? context_word : search_storage(own->words);
     struct ruby_context copy;
-    if (!word || !read_if_mapped(&copy, own.words[word - 1], sizeof copy) || !is_inside(&copy, native))
+    if (!word || !read_if_mapped(&copy, own->words[word - 1], sizeof copy) || !is_inside(&copy, native))
         return NULL;
     _Atomic uint64_t *pair = stacks_inside[native->leaf->hash % KNOWN_STACKS];
     atomic_store(&pair[1], atomic_exchange(&pair[0], native->leaf->hash));
-    return (const struct ruby_context *)own.words[word - 1];
+    return (const struct ruby_context *)own->words[word - 1];
 }
 
 const struct ruby_context *ruby_context_find(const struct unwinder *native)
 {
+    const struct ruby_storage *own = &recorder_of(native)->ruby_storage;
     uint64_t stack = native->leaf->hash;
     _Atomic uint64_t *pair = stacks_inside[stack % KNOWN_STACKS];
     if (unlikely((atomic_load(&pair[0]) != stack && atomic_load(&pair[1]) != stack) ||
-                 own.generation != storage.generation))
+                 own->generation != storage.generation))
         return find_warily(native);
-    const struct ruby_context *context = (const struct ruby_context *)own.words[context_word - 1];
+    const struct ruby_context *context = (const struct ruby_context *)own->words[context_word - 1];
     return context && is_inside(context, native) ? context : NULL;
 }
 

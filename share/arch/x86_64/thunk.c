@@ -5,13 +5,9 @@
 #include <Zydis/Zydis.h>
 #include <string.h>
 
-enum { MOVED_CODE_OFFSET = 56, OPCODE_TRAP = 0xcc };
+enum { GUARD_LITERALS = 24, MOVED_CODE_OFFSET = 96, OPCODE_TRAP = 0xcc };
 // Behind the moved code, which takes at most 40 bytes.
-enum {
-    FAR_HOOK_LITERAL = THUNK_SIZE - 24,
-    FILTER_LITERAL = THUNK_SIZE - 16,
-    RETURN_LITERAL = THUNK_SIZE - 8
-};
+enum { FAR_HOOK_LITERAL = THUNK_SIZE - 24, TABLE_LITERAL = THUNK_SIZE - 16, RETURN_LITERAL = THUNK_SIZE - 8 };
 enum { IF_ZERO = 0x74, IF_NOT_ZERO = 0x75, IF_NOT_ABOVE = 0x76 };
 
 // Opcodes that are followed by a 32-bit distance.
@@ -19,6 +15,7 @@ enum { IF_ZERO = 0x74, IF_NOT_ZERO = 0x75, IF_NOT_ABOVE = 0x76 };
 #define JUMP_THROUGH "\xff\x25"
 #define PUSH_FROM "\xff\x35"
 #define ADD_TO_RAX "\x48\x03\x05"
+#define ADD_TO_R10 "\x4c\x03\x15"
 #define LEA_R8 "\x4c\x8d\x05"
 #define LEA_R9 "\x4c\x8d\x0d"
 
@@ -117,20 +114,29 @@ static void emit_to_hook_if(struct emitter *emitter, uint8_t short_jump)
 }
 
 // For a size in %r11. What is stored is what was tested, so a signal handler cannot make it wrap.
-static void emit_countdown(struct emitter *emitter, uint64_t offset)
+static void emit_countdown(struct emitter *emitter, uint64_t threads)
 {
-    emitter->out_of_reach |= !fits_32_bits(offset);
+    const int32_t factor = THREAD_KEY_FACTOR, mask = ((1 << THREAD_BUCKET_BITS) - 1) << THREAD_STATE_BITS;
+    _Static_assert(THREAD_BUCKET_SHIFT - THREAD_STATE_BITS == 26 && THREAD_COUNTDOWN_AT == 8,
+                   "the code below");
     EMIT(emitter, "\x4d\x85\xdb"); // test %r11, %r11
     emit_to_hook_if(emitter, IF_ZERO);
-    EMIT(emitter, "\x64\x48\x8b\x04\x25"); // mov %fs:offset, %rax
-    emit(emitter, &offset, 4);
+    // As in thread_key_of and thread_bucket_of.
+    EMIT(emitter, "\x64\x48\x69\x04\x25\0\0\0\0"); // imul $factor, %fs:0, %rax
+    emit(emitter, &factor, 4);
+    EMIT(emitter, "\x49\x89\xc2\x49\xc1\xea\x1a"); // mov %rax, %r10;  shr $26, %r10
+    EMIT(emitter, "\x41\x81\xe2"); // and $mask, %r10d
+    emit(emitter, &mask, 4);
+    emit_with_literal(emitter, ADD_TO_R10, TABLE_LITERAL, threads);
+    EMIT(emitter, "\x49\x39\x02"); // cmp %rax, (%r10)
+    emit_to_hook_if(emitter, IF_NOT_ZERO);
+    EMIT(emitter, "\x49\x8b\x42\x08"); // mov 8(%r10), %rax
     EMIT(emitter, "\x4c\x29\xd8"); // sub %r11, %rax
     emit_to_hook_if(emitter, IF_NOT_ABOVE);
-    EMIT(emitter, "\x64\x48\x89\x04\x25"); // mov %rax, %fs:offset
-    emit(emitter, &offset, 4);
+    EMIT(emitter, "\x49\x89\x42\x08"); // mov %rax, 8(%r10)
 }
 
-// Changes only %rax, %r11 and the flags, which no call keeps.
+// Changes only %rax, %r10, %r11 and the flags, which no call keeps.
 static void emit_bypass(struct emitter *emitter, struct hook_call hook)
 {
     switch (hook.bypass) {
@@ -146,7 +152,7 @@ static void emit_bypass(struct emitter *emitter, struct hook_call hook)
         EMIT(emitter, "\x48\x89\xf8\x48\xc1\xe8\x10"); // mov %rdi, %rax;  shr $16, %rax
         EMIT(emitter, "\x31\xf8\xc1\xe8\x04"); // xor %edi, %eax;  shr $4, %eax
         EMIT(emitter, "\x0f\xb7\xc0"); // movzwl %ax, %eax
-        emit_with_literal(emitter, ADD_TO_RAX, FILTER_LITERAL, hook.datum);
+        emit_with_literal(emitter, ADD_TO_RAX, TABLE_LITERAL, hook.datum);
         EMIT(emitter, "\x80\x38\x00"); // cmpb $0, (%rax)
         emit_to_hook_if(emitter, IF_NOT_ZERO);
         break;
@@ -177,10 +183,10 @@ static void emit_hook_call(struct emitter *emitter, struct hook_call hook)
     uint64_t thunk = emitter->patch->thunk, moved = thunk + MOVED_CODE_OFFSET;
     uint64_t next = hook.guard ? hook.guard : hook.address;
     if (hook.guard) {
-        emit_with_literal(emitter, PUSH_FROM, MOVED_CODE_OFFSET - 24, moved);
+        emit_with_literal(emitter, PUSH_FROM, GUARD_LITERALS + 8, moved);
         if (hook.has_datum)
-            emit_with_literal(emitter, PUSH_FROM, MOVED_CODE_OFFSET - 32, hook.datum);
-        emit_with_literal(emitter, PUSH_FROM, MOVED_CODE_OFFSET - 16, hook.address);
+            emit_with_literal(emitter, PUSH_FROM, GUARD_LITERALS, hook.datum);
+        emit_with_literal(emitter, PUSH_FROM, GUARD_LITERALS + 16, hook.address);
     } else {
         emit_relative(emitter, hook.original_argument == 4 ? LEA_R8 : LEA_R9, moved);
     }
