@@ -1,19 +1,48 @@
-"""The tracking library is a guest: what it may import and export."""
+"""The tracking library is a guest: what it may import and export, however it is built, and what it takes from threads."""
+import bisect
+import functools
 import re
+import shutil
+import unittest
+from pathlib import Path
 
 import harness
-from harness import output_of
+from harness import output_of, program
 
 # None of these allocates, prints, aborts, starts a thread or sets errno.
 ALLOWED_IMPORTS = {
     "__register_atfork", "clock_gettime", "dl_iterate_phdr", "getauxval", "makecontext",
     "memcmp", "memcpy", "memset", "stpcpy", "strchr", "strchrnul", "strcpy", "strlen", "strncmp", "strnlen",
 }
+LIBRARY = "libmemattach-preload.so"
+# What Ubuntu and Fedora add to Debian's.
+FURTHER_FLAGS = ("-flto=auto -ffat-lto-objects -fexceptions -fstack-clash-protection -fcf-protection -fno-omit-frame-pointer "
+                 "-Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE=3")
+
+
+@functools.cache
+def built_as_by_a_distribution():
+    harness.need("dpkg-buildflags")
+    if (harness.TOP / "config.status").exists():
+        raise unittest.SkipTest("a source tree that is configured in place allows no second build")
+    environment = harness.small_environment(DEB_BUILD_MAINT_OPTIONS="hardening=+all")
+    flags = {name: output_of("dpkg-buildflags", "--get", name, env=environment).strip()
+             for name in ("CFLAGS", "CPPFLAGS", "LDFLAGS")}
+    assert "-fstack-protector" in flags["CFLAGS"], flags
+    flags["CFLAGS"] += f" {FURTHER_FLAGS}"
+    folder = harness.SCRATCH / "distribution"
+    folder.mkdir()
+    output_of(harness.TOP / "configure", *(f"{name}={value}" for name, value in flags.items()), cwd=folder, env=environment)
+    output_of("make", "-j2", "config.h", LIBRARY, cwd=folder, env=environment, timeout=600)
+    return folder / LIBRARY
 
 
 class Library(harness.Test):
+    def library(self):
+        return harness.BUILD / LIBRARY
+
     def symbols(self, kind):
-        lines = output_of("nm", "-D", kind, harness.BUILD / "libmemattach-preload.so").splitlines()
+        lines = output_of("nm", "-D", kind, self.library()).splitlines()
         return [line.split()[-1].partition("@") for line in lines if line.split()[-2] != "w"]
 
     def test_it_imports_only_harmless_functions_of_glibc_2_17(self):
@@ -28,11 +57,52 @@ class Library(harness.Test):
         self.assertRegex(export[0], r"^memattach_library_\d+$")
 
     def test_it_has_no_thread_local_storage(self):
-        segments = output_of("readelf", "-lW", harness.BUILD / "libmemattach-preload.so")
+        segments = output_of("readelf", "-lW", self.library())
         self.assertIn(" LOAD ", segments)
         self.assertNotIn(" TLS ", segments)
 
     def test_it_needs_libc_alone_and_starts_first(self):
-        dynamic = output_of("readelf", "-d", harness.BUILD / "libmemattach-preload.so")
+        dynamic = output_of("readelf", "-d", self.library())
         self.assertEqual(re.findall(r"NEEDED.*\[(.*)\]", dynamic), ["libc.so.6"])
         self.assertRegex(dynamic, "NOW NODELETE INITFIRST")
+
+
+class DistributionsLibrary(Library):
+    def library(self):
+        return built_as_by_a_distribution()
+
+    def test_it_records(self):
+        for file in (harness.BUILD / "memattach", harness.BUILD / "memattach-reader", self.library()):
+            shutil.copy(file, self.folder)
+        target = self.start(program("cases/heap/plain_leak.c"))
+        memattach = self.spawn(self.folder / "memattach", "-p", target.pid, "-o", self.trace)
+        memattach.expect("memattach: attached")
+        self.assertIn(str(self.folder / LIBRARY), Path(f"/proc/{target.pid}/maps").read_text())
+        target.work()
+        memattach.detach()
+        self.assert_leaked("leak_plain", 123456)
+
+
+class ThreadState(harness.Test):
+    def test_the_largest_plugin_that_loads_bare_loads_during_and_after_a_recording(self):
+        def plugin(size):
+            return program("programs/static_tls.c", f"gcc -O2 -shared -fPIC -DSIZE={size}")
+
+        host = program("programs/static_tls.c", "gcc -O2 -l:libdl.so.2")
+        sizes = range(16, 1 << 14, 16)
+        too_large = bisect.bisect(sizes, False, key=lambda size: harness.run(host, plugin(size)).returncode != 0)
+        self.assertIn(too_large, range(1, len(sizes)))
+        largest = plugin(sizes[too_large - 1])
+
+        self.attach_for_its_work(self.start(host, largest))
+        target = self.start(host, largest)
+        self.attach(target.pid).detach()
+        target.work()
+        target.finish()
+
+    def test_threads_that_share_buckets_and_stacks_keep_their_own_state(self):
+        crowd = program("programs/thread_states.c", f"gcc -O2 -g -pthread -I{harness.TOP}/share/include")
+        for options in ([], ["--sample=1"]):
+            self.attach_for_its_work(self.start(crowd), options=options)
+            self.assert_leaked("leak_while_paused", 0)
+            self.assert_leaked("leak_in_thread", 3 * 1500 * 1000)
