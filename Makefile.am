@@ -32,25 +32,29 @@ libshare_a_SOURCES = \
 	share/util/text.c share/util/text.h share/util/units.c share/util/units.h share/wire.h
 
 libattach_a_SOURCES = \
-	attach/activity.c attach/activity.h attach/admission.c attach/admission.h attach/arch/x86_64/cpu.c \
-	attach/arch/x86_64/cpu.h attach/channel.c attach/channel.h \
-	attach/console.c attach/console.h attach/filters.c attach/filters.h attach/freeze.c attach/freeze.h \
-	attach/freeze_copy.c attach/freeze_copy.h attach/freeze_description.c attach/freeze_description.h \
-	attach/freeze_map.c attach/freeze_map.h attach/freeze_room.c attach/freeze_room.h \
-	attach/function_table.c attach/function_table.h attach/helpers.c attach/helpers.h \
-	attach/hook_sites.c attach/hook_sites.h attach/hooking.c attach/hooking.h attach/joining.c \
-	attach/joining.h attach/jumps.c attach/jumps.h attach/launch.c attach/launch.h attach/leak_scan.c \
-	attach/leak_scan.h attach/live.c attach/live.h attach/load_library.c attach/load_library.h \
-	attach/loader_locks.c attach/loader_locks.h attach/modules.c attach/modules.h attach/options.c \
-	attach/options.h attach/output.c attach/output.h attach/pool_files.c attach/pool_files.h \
-	attach/pool_spec.c attach/pool_spec.h attach/pools.c attach/pools.h attach/program_check.c \
-	attach/program_check.h attach/reader_process.c attach/reader_process.h attach/recording.c \
-	attach/recording.h attach/remote.c attach/remote.h attach/remote_stack.c attach/remote_stack.h \
-	attach/safe_point.c attach/safe_point.h attach/seccomp.c attach/seccomp.h attach/signals.c \
-	attach/signals.h attach/snapshot.c attach/snapshot.h attach/snapshot_options.c \
-	attach/snapshot_options.h attach/snapshot_reader.c attach/snapshot_reader.h attach/supervisor.c \
-	attach/supervisor.h attach/target.c attach/target.h attach/tracee.c attach/tracee.h attach/world.c \
-	attach/world.h
+	attach/activity.c attach/activity.h attach/admission.c attach/admission.h attach/all_stop.c \
+	attach/all_stop.h attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/arch/x86_64/stub_code.c \
+	attach/arch/x86_64/stub_code.h attach/blocking_call.c attach/blocking_call.h attach/borrowing.c \
+	attach/borrowing.h attach/channel.c attach/channel.h attach/console.c attach/console.h \
+	attach/cut_call.c attach/cut_call.h attach/deadline.c attach/deadline.h attach/filters.c \
+	attach/filters.h attach/freeze.c attach/freeze.h attach/freeze_copy.c attach/freeze_copy.h \
+	attach/freeze_description.c attach/freeze_description.h attach/freeze_map.c attach/freeze_map.h \
+	attach/freeze_room.c attach/freeze_room.h attach/function_table.c attach/function_table.h \
+	attach/group_signals.c attach/group_signals.h attach/helpers.c attach/helpers.h attach/hook_sites.c \
+	attach/hook_sites.h attach/hooking.c attach/hooking.h attach/joining.c attach/joining.h \
+	attach/jumps.c attach/jumps.h attach/launch.c attach/launch.h attach/leak_scan.c attach/leak_scan.h \
+	attach/live.c attach/live.h attach/load_library.c attach/load_library.h attach/loader_delay.c \
+	attach/loader_delay.h attach/loader_locks.c attach/loader_locks.h attach/modules.c attach/modules.h \
+	attach/open_file.c attach/open_file.h attach/options.c attach/options.h attach/output.c \
+	attach/output.h attach/pool_files.c attach/pool_files.h attach/pool_spec.c attach/pool_spec.h \
+	attach/pools.c attach/pools.h attach/program_check.c attach/program_check.h attach/reader_process.c \
+	attach/reader_process.h attach/recording.c attach/recording.h attach/remainder.c attach/remainder.h \
+	attach/remote.c attach/remote.h attach/remote_stack.c attach/remote_stack.h attach/safe_point.c \
+	attach/safe_point.h attach/seccomp.c attach/seccomp.h attach/signals.c attach/signals.h \
+	attach/snapshot.c attach/snapshot.h attach/snapshot_options.c attach/snapshot_options.h \
+	attach/snapshot_reader.c attach/snapshot_reader.h attach/stub.c attach/stub.h attach/supervisor.c \
+	attach/supervisor.h attach/target.c attach/target.h attach/tracee.c attach/tracee.h attach/tracer.c \
+	attach/tracer.h attach/tracing.c attach/tracing.h
 ATTACH_LIBS = libattach.a libshare.a $(UNWIND_LIBS) $(ELF_LIBS) $(ZYDIS_LIBS)
 memattach_SOURCES = attach/main.c
 memattach_LDADD = $(ATTACH_LIBS)
@@ -98,7 +102,8 @@ libreader_a_SOURCES = \
 	reader/record/origins.c reader/record/origins.h reader/record/pagemap.h reader/record/pools.c \
 	reader/record/pools.h reader/record/readings.c reader/record/readings.h reader/record/recorder.c \
 	reader/record/recorder.h reader/record/scribe.c reader/record/scribe.h reader/record/survey.c \
-	reader/record/survey.h reader/record/surveyor.c reader/record/surveyor.h reader/report/caveats.c \
+	reader/record/survey.h reader/record/surveyor.c reader/record/surveyor.h \
+	reader/record/witness.c reader/record/witness.h reader/report/caveats.c \
 	reader/report/folded.c reader/report/html.c reader/report/html_cells.c reader/report/html_cells.h \
 	reader/report/html_json.c reader/report/html_json.h reader/report/html_source.c \
 	reader/report/html_source.h reader/report/html_trees.c reader/report/html_trees.h \

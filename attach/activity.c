@@ -1,64 +1,122 @@
 #include "attach/activity.h"
 
-#include "share/util/hash.h"
-#include "share/util/proc.h"
+#include "attach/deadline.h"
+#include "share/util/units.h"
 
-#include <fcntl.h>
-#include <limits.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 
-static int thread_state(pid_t tid)
+struct thread_status {
+    int state;
+    uint64_t sleeps;
+};
+
+static struct thread_status read_status(pid_t tid)
 {
-    AUTO_FREE char *name = must_asprintf("task/%d/stat", tid);
-    AUTO_FREE char *stat = proc_read(tid, name, NULL);
-    const char *name_end = stat ? strrchr(stat, ')') : NULL;
-    return name_end && name_end[1] ? name_end[2] : 'X';
+    AUTO_FREE char *name = must_asprintf("task/%d/status", tid);
+    AUTO_FREE char *status = proc_read(tid, name, NULL);
+    return (struct thread_status){status ? *proc_status_field(status, "State") : 'X',
+                                  (uint64_t)proc_status_number(status, "voluntary_ctxt_switches")};
 }
 
-// Whether a stop could leave a transfer of `size` bytes half done, where it would have finished.
-static bool can_be_cut_short(pid_t tid, uint64_t fd, uint64_t size)
+// "running", "NUMBER ARGUMENT... SP PC", or "-1 SP PC" in a page fault. False for the first.
+static bool read_sleep(pid_t tid, struct syscall *syscall, uint64_t *sp, uint64_t *pc)
 {
-    struct stat file;
-    AUTO_FREE char *path = must_asprintf("/proc/%d/fd/%d", tid, (int)fd);
-    AUTO_FREE char *name = must_asprintf("fdinfo/%d", (int)fd);
-    AUTO_FREE char *details = proc_read(tid, name, NULL);
-    if (strtoul(proc_status_field(details, "flags"), NULL, 8) & O_NONBLOCK || stat(path, &file) != 0)
-        return false;
-    return !S_ISREG(file.st_mode) && !(S_ISFIFO(file.st_mode) && size <= PIPE_BUF);
-}
-
-static bool is_transfer(pid_t tid, long number, const uint64_t *arguments)
-{
-    bool sends = number == SYS_write || number == SYS_writev || number == SYS_pwritev2 ||
-                 number == SYS_sendto || number == SYS_sendmsg || number == SYS_sendmmsg ||
-                 number == SYS_sendfile;
-    bool awaits_all = (number == SYS_recvfrom && arguments[3] & MSG_WAITALL) ||
-                      (number == SYS_recvmsg && arguments[2] & MSG_WAITALL);
-    return (sends || awaits_all) &&
-           can_be_cut_short(tid, arguments[0], number == SYS_write ? arguments[2] : UINT64_MAX);
-}
-
-struct activity thread_activity(pid_t tid)
-{
-    // "running", or "NUMBER ARGUMENT... SP PC" with -1 for a page fault.
     AUTO_FREE char *line = proc_read(tid, "syscall", NULL);
-    int state = thread_state(tid);
     char *at;
-    if (state == 'Z' || state == 'X')
-        return (struct activity){ACTIVITY_GONE};
     if (!line || line[0] == 'r')
-        return (struct activity){ACTIVITY_RUNNING};
-    struct activity activity = {ACTIVITY_WAITING, hash_bytes((uint64_t)tid, line, strlen(line))};
-    uint64_t arguments[6];
-    long number = strtol(line, &at, 10);
-    for (size_t i = 0; i < LENGTH(arguments); i++)
-        arguments[i] = strtoull(at, &at, 16);
-    if (state != 'T' && is_transfer(tid, number, arguments))
-        activity.kind = ACTIVITY_TRANSFER;
-    else if (state == 'D' && number >= 0)
-        activity.kind = ACTIVITY_UNINTERRUPTIBLE;
-    return activity;
+        return false;
+    *syscall = (struct syscall){strtol(line, &at, 10)};
+    for (size_t i = 0; i < LENGTH(syscall->arguments) && syscall->number >= 0; i++)
+        syscall->arguments[i] = strtoull(at, &at, 16);
+    *sp = strtoull(at, &at, 16);
+    *pc = strtoull(at, &at, 16);
+    return true;
+}
+
+bool activity_is_unchanged(const struct activity *activity, pid_t tid)
+{
+    struct syscall syscall;
+    uint64_t sp, pc;
+    return read_sleep(tid, &syscall, &sp, &pc) && sp == activity->sp && pc == activity->pc &&
+           memcmp(&syscall, &activity->call.syscall, sizeof syscall) == 0;
+}
+
+// `before` is what was seen of the thread last time. 0 if it cannot be told.
+static uint64_t find_deadline(const struct activity *now, const struct activity *before, pid_t tid)
+{
+    enum { RECENT_US = 25000 };
+    if (before->deadline_us && before->sleeps == now->sleeps)
+        return before->deadline_us;
+    uint64_t since_us = deadline_asleep_since_us(tid);
+    if (!since_us && before->sleeps != now->sleeps && now->seen_us - before->seen_us < RECENT_US)
+        since_us = monotonic_us();
+    if (!since_us)
+        return 0;
+    // The timeouts of files are not among the listed timers.
+    uint64_t estimate_us = since_us + now->call.timeout_us;
+    return now->call.timeout == TIMEOUT_OF_FILE ? estimate_us : deadline_of_timer_us(estimate_us, since_us);
+}
+
+static enum activity_kind kind_of_sleep(const struct activity *activity)
+{
+    enum { JUST_BEGUN_US = 2000 };
+    const struct blocking_call *call = &activity->call;
+    if (call->effect == EFFECT_NONE)
+        return ACTIVITY_WAITING;
+    if (call->effect == EFFECT_UNKNOWN || (call->timeout_us && !activity->deadline_us))
+        return ACTIVITY_UNSTOPPABLE;
+    if (call->effect == EFFECT_RESTARTS_TIMER)
+        return activity->deadline_us + JUST_BEGUN_US > activity->seen_us + call->timeout_us
+                   ? ACTIVITY_TIMED
+                   : ACTIVITY_UNSTOPPABLE;
+    return call->effect == EFFECT_LOSES_DEADLINE ? ACTIVITY_TIMED : ACTIVITY_TRANSFER;
+}
+
+void activity_update(struct activity *activity, const struct target *target, pid_t tid)
+{
+    struct activity before = *activity;
+    struct thread_status status = read_status(tid);
+    struct syscall syscall;
+    *activity = (struct activity){ACTIVITY_RUNNING, monotonic_us(), .call.syscall.number = -1,
+                                  .sleeps = status.sleeps};
+    if (status.state == 'Z' || status.state == 'X')
+        activity->kind = ACTIVITY_GONE;
+    if (activity->kind == ACTIVITY_GONE || !read_sleep(tid, &syscall, &activity->sp, &activity->pc))
+        return;
+    activity->call.syscall = syscall;
+    activity->kind = ACTIVITY_WAITING;
+    if (status.state == 'T' || syscall.number < 0)
+        return;
+    activity->call = blocking_call_examine(target, tid, &syscall);
+    if (activity->call.timeout_us && activity->call.effect != EFFECT_NONE &&
+        activity->call.effect != EFFECT_UNKNOWN)
+        activity->deadline_us = find_deadline(activity, &before, tid);
+    activity->kind = kind_of_sleep(activity);
+    if (status.state == 'D')
+        activity->kind = activity->call.ignores_signals ? ACTIVITY_UNINTERRUPTIBLE : ACTIVITY_UNSTOPPABLE;
+    // What was read must all be of one sleep.
+    if (activity->deadline_us &&
+        (!activity_is_unchanged(activity, tid) || read_status(tid).sleeps != status.sleeps))
+        *activity = (struct activity){ACTIVITY_RUNNING, monotonic_us(), .call.syscall.number = -1,
+                                      .sleeps = status.sleeps};
+}
+
+bool activity_was_interrupted(const struct activity *activity, pid_t tid, const struct syscall *syscall)
+{
+    // The stop counts as a sleep too.
+    return memcmp(syscall, &activity->call.syscall, sizeof *syscall) == 0 &&
+           read_status(tid).sleeps == activity->sleeps + 1;
+}
+
+bool thread_is_gone(pid_t tid)
+{
+    int state = read_status(tid).state;
+    return state == 'Z' || state == 'X';
+}
+
+char *activity_describe(const struct activity *activity)
+{
+    const struct call_signature *signature = activity->call.signature;
+    return signature ? must_asprintf("in the system call %s", signature->name)
+                     : must_asprintf("in system call %ld", activity->call.syscall.number);
 }

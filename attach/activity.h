@@ -1,20 +1,39 @@
-// What a thread is doing, as far as /proc tells without stopping it.
+// What a thread is doing, and what a stop would do to it, as far as /proc tells without stopping it.
 #pragma once
 
-#include <stdint.h>
-#include <sys/types.h>
+#include "attach/blocking_call.h"
 
+// From the most harmless to stop to the least.
 enum activity_kind {
     ACTIVITY_GONE,
+    ACTIVITY_WAITING, // the kernel resumes its wait unchanged
     ACTIVITY_RUNNING,
-    ACTIVITY_WAITING,
-    ACTIVITY_TRANSFER, // a stop would cut a write or a MSG_WAITALL read short
-    ACTIVITY_UNINTERRUPTIBLE,
+    ACTIVITY_TIMED, // it can be given the time that it has left
+    ACTIVITY_TRANSFER, // the rest of its call can be issued for it
+    ACTIVITY_UNINTERRUPTIBLE, // it would stop only when its call is over
+    ACTIVITY_UNSTOPPABLE,
 };
 
+// Starts zeroed.
 struct activity {
     enum activity_kind kind;
-    uint64_t fingerprint; // equal while it is in the same call
+    uint64_t seen_us;
+    // The rest only while it sleeps.
+    struct blocking_call call;
+    uint64_t sp, pc;
+    uint64_t sleeps; // how often it has gone to sleep
+    uint64_t deadline_us; // of its timeout, or 0
 };
 
-struct activity thread_activity(pid_t tid);
+void activity_update(struct activity *activity, const struct target *target, pid_t tid);
+
+// Quicker: whether it still sleeps in the same place.
+bool activity_is_unchanged(const struct activity *activity, pid_t tid);
+
+// For a thread that has stopped since: whether the stop ended the very sleep that was seen.
+bool activity_was_interrupted(const struct activity *activity, pid_t tid, const struct syscall *syscall);
+
+bool thread_is_gone(pid_t tid);
+
+// "in the system call NAME", or "in system call NUMBER". The caller frees it.
+char *activity_describe(const struct activity *activity);

@@ -17,9 +17,7 @@ struct freezing {
     struct freeze *freeze;
     const struct freeze_request *request;
     struct description description;
-    struct modules modules;
     struct freeze_map before, frozen;
-    struct remote remote, copy;
 };
 
 // The tracking library's buffers are full of the addresses of blocks.
@@ -36,7 +34,7 @@ static void find_own_memory(struct freezing *freezing)
 {
     const struct target *target = freezing->freeze->target;
     struct description *description = &freezing->description;
-    uint64_t interface = modules_symbol(&freezing->modules, ROLE_OURS, LIBRARY_SYMBOL_NAME).address,
+    uint64_t interface = modules_symbol(&freezing->freeze->modules, ROLE_OURS, LIBRARY_SYMBOL_NAME).address,
              address = 0;
     if (!interface || !target_read(target, interface + offsetof(struct library_interface, wire_header),
                                    &address, sizeof address))
@@ -74,54 +72,89 @@ static bool save_what_is_not_frozen(struct freezing *freezing, const struct free
     return true;
 }
 
-static bool stop_threads(struct freezing *freezing, pid_t borrowed, struct error *error)
+static void describe_threads(struct description *description, const tracee_list *threads)
 {
-    struct freeze *freeze = freezing->freeze;
+    vector_for_each(thread, threads) {
+        if ((*thread)->stop != STOP_GONE)
+            description_add_thread(description, (*thread)->tid, &(*thread)->activity,
+                                   tracee_is_stopped(*thread) ? &(*thread)->cut.program : NULL);
+    }
+}
+
+static bool stop_threads(struct freeze *freeze, struct error *error)
+{
+    struct description *description = &freeze->freezing->description;
+    // While we hold the thread that it is meant for, a SIGCHLD would cut another's transfer.
+    enum activity_kind most_harmful = freeze->tracing.sigchld_may_wake ? ACTIVITY_TRANSFER : ACTIVITY_TIMED;
+    freeze->stopped_us = monotonic_us();
     freeze->is_paused = true;
-    if (!world_stop(&freeze->world, freeze->target->pid, borrowed, error))
+    if (!all_stop_init(&freeze->all, &freeze->tracing, most_harmful, error))
         return false;
-    world_catch_sleepers(&freeze->world);
-    if (borrowed)
-        description_add_thread(&freezing->description, borrowed, &freezing->remote.saved_registers);
-    vector_for_each(thread, &freeze->world.threads) {
-        if (thread->stop != STOP_GONE)
-            description_add_thread(&freezing->description, thread->tid,
-                                   tracee_is_stopped(thread) ? &thread->registers : NULL);
-    }
-    vector_for_each(sleeper, &freeze->world.sleepers) {
-        bool was_caught = false;
-        vector_for_each(thread, &freeze->world.threads)
-            was_caught |= thread->tid == *sleeper;
-        if (!was_caught)
-            description_add_thread(&freezing->description, *sleeper, NULL);
-    }
-    find_own_memory(freezing);
+    describe_threads(description, &freeze->all.stopped);
+    describe_threads(description, &freeze->all.sleepers);
+    find_own_memory(freeze->freezing);
     return target_is_alive(freeze->target) || fail(error, "it ended, or called exec, meanwhile");
 }
 
-static bool tell_caller(const struct freezing *freezing, struct error *error)
+// This and the next three are the tracer's jobs.
+static bool pause_program(void *context, struct error *error)
 {
-    const struct freeze_request *request = freezing->request;
-    return !request->while_stopped || request->while_stopped(request->context, error);
-}
-
-static void resume(struct freeze *freeze)
-{
-    if (!freeze->is_paused)
-        return;
-    world_resume(&freeze->world);
-    freeze->is_paused = false;
-    freeze->pause_us = monotonic_us() - freeze->stopped_us;
-}
-
-static bool pause_program(struct freezing *freezing, struct error *error)
-{
-    struct freeze *freeze = freezing->freeze;
-    freeze->stopped_us = monotonic_us();
-    if (!stop_threads(freezing, 0, error))
+    struct freeze *freeze = context;
+    tracing_init(&freeze->tracing, &freeze->modules, false);
+    freeze->is_tracing = true;
+    tracing_survey(&freeze->tracing);
+    if (!stop_threads(freeze, error))
         return false;
-    read_map(&freezing->frozen, target_view(freeze->target));
-    return save_what_is_not_frozen(freezing, &freezing->frozen, error) && tell_caller(freezing, error);
+    read_map(&freeze->freezing->frozen, target_view(freeze->target));
+    return save_what_is_not_frozen(freeze->freezing, &freeze->freezing->frozen, error);
+}
+
+static bool copy_program(void *context, struct error *error)
+{
+    struct freeze *freeze = context;
+    struct freezing *freezing = freeze->freezing;
+    const struct remote *remote = &freeze->borrowing.remote;
+    read_map(&freezing->before, target_view(freeze->target));
+    tracing_init(&freeze->tracing, &freeze->modules, false);
+    freeze->is_tracing = true;
+    freeze->is_borrowing =
+        copy_is_possible(&freeze->tracing, &freezing->before, freezing->request->force, error) &&
+        copy_borrow_thread(&freeze->borrowing, &freeze->tracing, error);
+    if (!freeze->is_borrowing)
+        return false;
+    description_add_thread(&freezing->description, remote->tracee->tid, NULL, &remote->tracee->cut.program);
+    return stop_threads(freeze, error) && save_what_is_not_frozen(freezing, &freezing->before, error) &&
+           copy_make(freeze, error);
+}
+
+static bool catch_sleepers(void *freeze, struct error *error)
+{
+    return all_stop_catch_sleepers(&((struct freeze *)freeze)->all, error);
+}
+
+static bool resume(void *context, struct error *error)
+{
+    struct freeze *freeze = context;
+    (void)error;
+    if (freeze->is_borrowing)
+        remote_deinit(&freeze->borrowing.remote);
+    if (freeze->is_paused) {
+        all_stop_deinit(&freeze->all);
+        freeze->pause_us = monotonic_us() - freeze->stopped_us;
+    }
+    if (freeze->is_tracing && freeze->copy)
+        copy_settle(&freeze->copys_remote);
+    if (freeze->is_tracing)
+        tracing_deinit(&freeze->tracing);
+    freeze->is_borrowing = freeze->is_paused = freeze->is_tracing = false;
+    return true;
+}
+
+// Also what the tracer does should memattach die.
+static bool thaw(void *context, struct error *error)
+{
+    struct freeze *freeze = context;
+    return resume(freeze, error) && (!freeze->copy || copy_remove(freeze, error));
 }
 
 // What it has told the kernel to keep from a child, after we looked, is neither copied nor saved.
@@ -142,23 +175,19 @@ static bool nothing_was_left_out(const struct freezing *freezing, struct error *
     return is_whole || fail(error, "it keeps marking memory as not to be copied");
 }
 
-static bool copy_program(struct freezing *freezing, struct error *error)
+static bool hold_still(struct freezing *freezing, struct error *error)
 {
     struct freeze *freeze = freezing->freeze;
-    struct remote *remote = &freezing->remote;
-    read_map(&freezing->before, target_view(freeze->target));
-    if (!copy_is_possible(freeze->target, &freezing->before, freezing->request->force, error) ||
-        !copy_borrow_thread(remote, &freezing->modules, error))
+    const struct freeze_request *request = freezing->request;
+    struct error ignored;
+    bool is_still =
+        tracer_run(&freeze->tracer, request->stays_paused ? pause_program : copy_program, error) &&
+        (!request->while_stopped || request->while_stopped(request->context, error));
+    if (request->stays_paused)
+        return is_still;
+    tracer_run(&freeze->tracer, resume, &ignored);
+    if (!is_still)
         return false;
-    freeze->stopped_us = monotonic_us();
-    bool copied = stop_threads(freezing, remote->tracee.tid, error) &&
-                  save_what_is_not_frozen(freezing, &freezing->before, error) &&
-                  copy_make(freeze, remote, &freezing->copy, error) && tell_caller(freezing, error);
-    remote_deinit(remote);
-    resume(freeze);
-    if (!copied)
-        return false;
-    copy_settle(&freezing->copy);
     read_map(&freezing->frozen, freeze->copy);
     return nothing_was_left_out(freezing, error);
 }
@@ -202,12 +231,14 @@ bool freeze_init(struct freeze *freeze, const struct target *target, const struc
     freezing->request = request;
     if (!may_trace(target, error) || !description_init(&freezing->description, error))
         return false;
-    modules_init(&freezing->modules, target);
+    modules_init(&freeze->modules, target);
+    tracer_init(&freeze->tracer, target, thaw, freeze);
+    freeze->has_tracer = true;
+    freeze->freezing = freezing;
     // Before and after the pause, which a program with many descriptors would make long.
     description_add_epoll_data(&freezing->description, target_view(target));
-    world_await_quiet(target->pid);
     signals_hold_job_control(true);
-    bool frozen = (request->stays_paused ? pause_program : copy_program)(freezing, error);
+    bool frozen = hold_still(freezing, error);
     signals_hold_job_control(freeze->is_paused);
     if (!frozen && !request->stays_paused && target_is_alive(target))
         error_set(error, "%s. With %s it is examined without a copy, and stands still meanwhile", error->text,
@@ -218,23 +249,27 @@ bool freeze_init(struct freeze *freeze, const struct target *target, const struc
     description_deinit(&freezing->description);
     freeze_map_deinit(&freezing->before);
     freeze_map_deinit(&freezing->frozen);
-    modules_deinit(&freezing->modules);
+    freeze->freezing = NULL;
     return frozen;
 }
 
 void freeze_keep_watch(struct freeze *freeze)
 {
-    if (freeze->is_paused)
-        world_catch_sleepers(&freeze->world);
+    struct error ignored;
+    if (freeze->is_paused && freeze->all.sleepers.count)
+        tracer_run(&freeze->tracer, catch_sleepers, &ignored);
 }
 
 bool freeze_deinit(struct freeze *freeze, struct error *error)
 {
     for (size_t i = 0; i < LENGTH(freeze->fds); i++)
         close_fd_at(&freeze->fds[i]);
-    signals_hold_job_control(true);
-    resume(freeze);
-    bool is_clean = !freeze->copy || copy_remove(freeze, error);
+    if (!freeze->has_tracer)
+        return true;
+    bool is_clean = tracer_run(&freeze->tracer, thaw, error);
+    tracer_deinit(&freeze->tracer);
+    modules_deinit(&freeze->modules);
+    freeze->has_tracer = freeze->is_paused = false;
     signals_hold_job_control(false);
     return is_clean;
 }

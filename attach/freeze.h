@@ -2,7 +2,8 @@
 // program pauses only a moment, or by keeping it paused.
 #pragma once
 
-#include "attach/world.h"
+#include "attach/all_stop.h"
+#include "attach/borrowing.h"
 #include "share/frozen.h"
 
 struct freeze_request {
@@ -13,11 +14,19 @@ struct freeze_request {
     void *context;
 };
 
+// Refers to itself: do not move it.
 struct freeze {
     const struct target *target;
     int fds[FROZEN_FD_COUNT];
-    struct world world;
-    bool is_paused;
+    struct tracer tracer;
+    struct modules modules;
+    struct tracing tracing;
+    struct borrowing borrowing;
+    struct all_stop all;
+    struct remote copys_remote;
+    struct tracee copys_thread;
+    bool has_tracer, is_tracing, is_borrowing, is_paused;
+    struct freezing *freezing; // during freeze_init
     pid_t copy, copy_inside; // its id for us and for the program, or 0
     uint64_t stopped_us, pause_us;
 };
@@ -26,7 +35,7 @@ struct freeze {
 bool freeze_init(struct freeze *freeze, const struct target *target, const struct freeze_request *request,
                  struct error *error);
 
-// To be called now and then: stops the threads of a paused program that have woken from a write.
+// To be called now and then: stops the threads of a paused program that were left asleep, and have woken.
 void freeze_keep_watch(struct freeze *freeze);
 
 // Lets the program go on, or ends the copy. May be repeated. False if a zombie remains.

@@ -1,9 +1,6 @@
 #include "attach/freeze_copy.h"
 
-#include "attach/filters.h"
 #include "attach/freeze_room.h"
-#include "attach/safe_point.h"
-#include "attach/seccomp.h"
 #include "share/util/files.h"
 #include "share/util/units.h"
 
@@ -13,16 +10,14 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-enum { BORROW_PATIENCE_US = 2000000, MOST_SAVED_BYTES = 64 << 20, UNSHARE_FIRST = 2 };
+enum { BORROW_TIMEOUT_US = 2000000, MOST_SAVED_BYTES = 64 << 20, UNSHARE_FIRST = 2 };
 
-bool copy_is_possible(const struct target *target, const struct freeze_map *map, bool force,
-                      struct error *error)
+bool copy_is_possible(struct tracing *tracing, const struct freeze_map *map, bool force, struct error *error)
 {
     static const struct seccomp_call calls[] = {
         {"clone", SYS_clone, REQUIRED, {CLONE_FILES}},
         {"wait4", SYS_wait4, REQUIRED, {1, 0, __WALL | WNOHANG}},
-        {"getpid", SYS_getpid, MAY_FAIL},
-        {"rt_sigreturn", SYS_rt_sigreturn, REQUIRED},
+        {"rt_sigprocmask", SYS_rt_sigprocmask, REQUIRED, {SIG_SETMASK}},
         {"exit", SYS_exit, REQUIRED},
     };
     uint64_t left_out = 0;
@@ -33,17 +28,19 @@ bool copy_is_possible(const struct target *target, const struct freeze_map *map,
     }
     if (left_out > MOST_SAVED_BYTES)
         return fail(error, "it has marked %s of its memory as not to be copied", human_bytes(left_out).text);
-    return freeze_has_room(target, error) && seccomp_check_calls(target, calls, LENGTH(calls), force, error);
+    return freeze_has_room(tracing->target, error) &&
+           (!seccomp_has_own_filters(tracing->target) ||
+            seccomp_check(tracing, &(struct seccomp_request){calls, LENGTH(calls), .force = force, .fix = ""},
+                          &(struct seccomp_limits){0}, error));
 }
 
-bool copy_borrow_thread(struct remote *remote, struct modules *modules, struct error *error)
+bool copy_borrow_thread(struct borrowing *borrowing, struct tracing *tracing, struct error *error)
 {
-    struct libc_entries libc;
-    struct tracee tracee;
-    if (!libc_entries_find(&libc, modules, error))
+    *borrowing = (struct borrowing){tracing, SAFE_FOR_SYSCALLS, {BORROW_TIMEOUT_US}};
+    if (!tracing->modules->libc || !tracing->modules->loader)
         return fail(error, "a copy is made through glibc's shared library, which it has not loaded");
-    if (safe_point_find(&tracee, modules, SAFE_FOR_SYSCALLS, BORROW_PATIENCE_US, error))
-        return remote_init_for_syscalls(remote, &tracee, modules->target, &libc, error);
+    if (borrow_thread(borrowing, error))
+        return true;
     // The advice that follows is for a recording.
     char *advice = strstr(error->text, "; try again");
     if (advice)
@@ -51,11 +48,12 @@ bool copy_borrow_thread(struct remote *remote, struct modules *modules, struct e
     return false;
 }
 
-bool copy_make(struct freeze *freeze, struct remote *remote, struct remote *copy, struct error *error)
+bool copy_make(struct freeze *freeze, struct error *error)
 {
     long result = 0;
-    bool forked = remote_fork(remote, copy, &result, error);
-    freeze->copy = copy->tracee.tid;
+    bool forked =
+        remote_fork(&freeze->borrowing.remote, &freeze->copys_remote, &freeze->copys_thread, &result, error);
+    freeze->copy = freeze->copys_thread.tid;
     freeze->copy_inside = result > 0 ? (pid_t)result : 0;
     return forked &&
            (result > 0 ||
@@ -68,9 +66,9 @@ void copy_settle(struct remote *copy)
     static const uint64_t all_descriptors[6] = {0, ~0U, UNSHARE_FIRST};
     struct error ignored;
     long result;
-    proc_offer_to_oom_killer(copy->tracee.tid);
+    proc_offer_to_oom_killer(copy->tracee->tid);
     // Else the program's files and sockets would stay open after it has ended. Linux 5.9 or later.
-    if (filters_allow(copy->tracee.tid, SYS_close_range, all_descriptors))
+    if (filters_allow(copy->tracee->tid, SYS_close_range, all_descriptors))
         remote_syscall(copy, SYS_close_range, all_descriptors, &result, &ignored);
 }
 
@@ -86,17 +84,21 @@ static void have_collected(const struct freeze *freeze, struct error *error)
 {
     struct target target;
     struct modules modules;
+    struct tracing tracing;
     long result;
-    AUTO_FREE struct remote *remote = must_calloc(1, sizeof *remote);
+    AUTO_FREE struct borrowing *borrowing = must_calloc(1, sizeof *borrowing);
+    struct remote *remote = &borrowing->remote;
     if (!target_init(&target, freeze->target->pid, true, error))
         return;
     modules_init(&modules, &target);
-    if (copy_borrow_thread(remote, &modules, error)) {
+    tracing_init(&tracing, &modules, true);
+    if (copy_borrow_thread(borrowing, &tracing, error)) {
         if (remote_syscall(remote, SYS_wait4,
                            (uint64_t[6]){(uint64_t)freeze->copy_inside, 0, __WALL | WNOHANG}, &result, error))
             error_set(error, "wait4 gave %ld", result);
         remote_deinit(remote);
     }
+    tracing_deinit(&tracing);
     modules_deinit(&modules);
     target_deinit(&target);
 }

@@ -30,26 +30,18 @@ void description_deinit(struct description *description)
     vector_deinit(&description->kernel_words);
 }
 
-// "NUMBER ARGUMENT... SP PC"
-static void read_sleeper(struct thread_registers *thread)
-{
-    enum { ARGUMENTS = 6 };
-    AUTO_FREE char *line = proc_read((pid_t)thread->tid, "syscall", NULL);
-    char *at = line;
-    thread->syscall = line ? strtol(line, &at, 10) : -1;
-    for (size_t i = 0; i < ARGUMENTS && thread->syscall >= 0; i++)
-        thread->words[i] = strtoull(at, &at, 16);
-    thread->sp = line ? strtoull(at, NULL, 16) : 0;
-}
-
-void description_add_thread(struct description *description, pid_t tid, const struct cpu_registers *registers)
+void description_add_thread(struct description *description, pid_t tid, const struct activity *asleep,
+                            const struct cpu_registers *registers)
 {
     struct thread_registers thread = {.tid = (uint64_t)tid};
     struct cpu_extended_state vectors;
-    if (registers)
+    if (registers) {
         registers_set_general(&thread, &registers->user);
-    else
-        read_sleeper(&thread);
+    } else {
+        thread.sp = asleep->sp;
+        thread.syscall = asleep->call.syscall.number;
+        memcpy(thread.words, asleep->call.syscall.arguments, sizeof asleep->call.syscall.arguments);
+    }
     if (registers && cpu_get_extended_state(tid, &vectors))
         registers_set_vectors(&thread, vectors.bytes, vectors.size);
     vector_push(&description->threads, thread);

@@ -1,9 +1,8 @@
 // Builds the file of share/frozen.h.
 #pragma once
 
+#include "attach/activity.h"
 #include "attach/freeze_map.h"
-#include "attach/target.h"
-#include "cpu.h"
 
 struct description {
     int fd;
@@ -18,8 +17,8 @@ bool description_init(struct description *description, struct error *error);
 void description_deinit(struct description *description);
 
 // `registers` are the thread's own, which a borrowed one does not have just now. NULL for one that is
-// asleep in the kernel and was not stopped.
-void description_add_thread(struct description *description, pid_t tid,
+// `asleep` in the kernel and was not stopped.
+void description_add_thread(struct description *description, pid_t tid, const struct activity *asleep,
                             const struct cpu_registers *registers);
 
 // What the program has told its epoll instances to hand back is often its only pointer to a block.

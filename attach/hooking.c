@@ -3,11 +3,8 @@
 #include "attach/hook_sites.h"
 #include "attach/jumps.h"
 #include "attach/load_library.h"
+#include "attach/loader_locks.h"
 #include "attach/program_check.h"
-#include "attach/safe_point.h"
-#include "attach/seccomp.h"
-#include "attach/signals.h"
-#include "attach/world.h"
 #include "share/patch/plan.h"
 #include "share/runtimes/lua.h"
 #include "share/util/files.h"
@@ -16,23 +13,29 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 
-enum { ATTACH_PATIENCE_US = 10000000, SHORT_PATIENCE_US = 1000000, RETRY_US = 2000 };
+enum { ATTACH_TIMEOUT_US = 10000000, SHORT_TIMEOUT_US = 1000000, RETRY_US = 2000 };
 
 static const char already_recorded[] = "another memattach is recording it; stop that one first";
+
+// --force, which holds for the detach too.
+static bool was_forced;
 
 struct hooking {
     struct recording *recording;
     struct target *target;
+    const struct setup *setup; // NULL for a detach
     struct modules modules;
-    struct libc_entries libc;
     struct hook_sites sites;
     struct library_interface library; // a copy, which the program could have forged
-    struct remote remote;
+    struct seccomp_request seccomp;
     struct seccomp_limits limits;
+    struct borrowing borrowing;
+    struct session_settings settings;
+    struct error *warning;
 };
 
 static struct hooking *hooking_new(struct recording *recording)
@@ -40,7 +43,6 @@ static struct hooking *hooking_new(struct recording *recording)
     struct hooking *hooking = must_calloc(1, sizeof *hooking);
     hooking->recording = recording;
     hooking->target = &recording->target;
-    signals_hold_job_control(true);
     modules_init(&hooking->modules, hooking->target);
     return hooking;
 }
@@ -50,18 +52,20 @@ static void hooking_free(struct hooking *hooking)
     hook_sites_deinit(&hooking->sites);
     modules_deinit(&hooking->modules);
     free(hooking);
-    signals_hold_job_control(false);
 }
 
-static bool borrow_thread(struct hooking *hooking, enum safety safety, uint64_t patience_us,
-                          struct error *error)
+static struct borrowing *borrowing_for_libc(struct hooking *hooking, struct tracing *tracing)
 {
-    struct tracee tracee;
-    if (safety == SAFE_FOR_LIBC && hooking->sites.allocator_in_application)
-        safety = SAFE_FOR_LIBC_UNSEEN_ALLOCATOR;
-    return safe_point_find(&tracee, &hooking->modules, safety, patience_us, error) &&
-           remote_init(&hooking->remote, &tracee, hooking->target, &hooking->libc, error);
+    enum safety safety =
+        hooking->sites.allocator_in_application ? SAFE_FOR_LIBC_UNSEEN_ALLOCATOR : SAFE_FOR_LIBC;
+    hooking->borrowing = (struct borrowing){tracing, safety, {ATTACH_TIMEOUT_US}, &hooking->seccomp};
+    return &hooking->borrowing;
 }
+
+#define WRITE_TO_LIBRARY(hooking, field) \
+    target_write((hooking)->target, \
+                 (hooking)->recording->interface + offsetof(struct library_interface, field), \
+                 &(hooking)->library.field, sizeof(hooking)->library.field)
 
 static bool read_library(struct hooking *hooking)
 {
@@ -76,19 +80,34 @@ static bool find_library(struct hooking *hooking)
     return read_library(hooking);
 }
 
-// Failing to free the session is no error: it is idle, and the next attach tries again.
-static bool unhook(struct hooking *hooking, struct error *error)
+// Failing is no error: the session is idle, and the next attach tries again.
+static void release_session(struct hooking *hooking, struct tracing *tracing)
 {
+    struct seccomp_request seccomp = seccomp_request_to_release(was_forced);
+    struct borrowing *borrowing = &hooking->borrowing;
     struct error ignored;
-    bool idle;
-    long result;
-    if (!jumps_remove(hooking->target, &hooking->library, &idle, error))
-        return false;
-    if (idle && hooking->library.session_id &&
-        borrow_thread(hooking, SAFE_FOR_SYSCALLS, SHORT_PATIENCE_US, &ignored)) {
-        remote_call(&hooking->remote, hooking->library.release, 0, 0, &result, &ignored);
-        remote_deinit(&hooking->remote);
+    long result = -EBUSY;
+    *borrowing = (struct borrowing){tracing, SAFE_FOR_SYSCALLS, {SHORT_TIMEOUT_US}, &seccomp};
+    for (uint64_t deadline = monotonic_us() + SHORT_TIMEOUT_US; borrow_thread(borrowing, &ignored);
+         tracing_sleep(tracing, RETRY_US)) {
+        bool has_run = remote_call(&borrowing->remote, hooking->library.release, 0, 0, &result, &ignored);
+        remote_deinit(&borrowing->remote);
+        if (!has_run || result != -EBUSY || monotonic_us() >= deadline)
+            break;
     }
+    hooking->library.is_unhooked = result != 0;
+    WRITE_TO_LIBRARY(hooking, is_unhooked);
+}
+
+static bool unhook(struct tracing *tracing, void *context, struct error *error)
+{
+    struct hooking *hooking = context;
+    const uint64_t shut = 0;
+    target_write(hooking->target, hooking->library.gate, &shut, sizeof shut);
+    if (!jumps_remove(tracing, &hooking->library.plan, error))
+        return false;
+    if (hooking->library.session_id)
+        release_session(hooking, tracing);
     return true;
 }
 
@@ -118,7 +137,14 @@ static bool clear_leftovers(struct hooking *hooking, struct error *error)
     if (!find_library(hooking) ||
         (!hooking->library.session_id && !jumps_present(hooking->target, &hooking->library.plan)))
         return true;
-    return has_live_reader(hooking) ? fail(error, "%s", already_recorded) : unhook(hooking, error);
+    return has_live_reader(hooking) ? fail(error, "%s", already_recorded)
+                                    : tracing_run(&hooking->modules, unhook, hooking, error);
+}
+
+static bool check_seccomp(struct tracing *tracing, void *context, struct error *error)
+{
+    struct hooking *hooking = context;
+    return seccomp_check(tracing, &hooking->seccomp, &hooking->limits, error);
 }
 
 static bool examine_program(struct hooking *hooking, const struct options *options, struct error *error)
@@ -126,18 +152,21 @@ static bool examine_program(struct hooking *hooking, const struct options *optio
     AUTO_CLOSE int program = reopen_regular(proc_open(target_view(hooking->target), "exe", O_PATH));
     if (!program_check_running(program, error))
         return false;
+    // The tracer of a memattach that was just killed may still be putting the threads back.
     hooking->recording->lock = proc_open(hooking->target->pid, "", O_RDONLY | O_DIRECTORY);
-    if (flock(hooking->recording->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    if (!lock_within(hooking->recording->lock, SHORT_TIMEOUT_US) && errno == EWOULDBLOCK)
         return fail(error, "%s", already_recorded);
     // A program that has only just started may still be loading libc.
-    for (uint64_t deadline = monotonic_us() + SHORT_PATIENCE_US;
-         !libc_entries_find(&hooking->libc, &hooking->modules, error);) {
+    for (uint64_t deadline = monotonic_us() + SHORT_TIMEOUT_US;
+         !hooking->modules.libc || !hooking->modules.loader;) {
         if (monotonic_us() >= deadline || !target_is_alive(hooking->target))
-            return false;
+            return fail(error, "it has not loaded glibc, which the tracking library needs");
         sleep_us(RETRY_US);
         modules_refresh(&hooking->modules);
     }
-    return seccomp_check(hooking->target, options, &hooking->limits, error);
+    hooking->seccomp = seccomp_request_to_record(options);
+    return !seccomp_has_own_filters(hooking->target) ||
+           tracing_run(&hooking->modules, check_seccomp, hooking, error);
 }
 
 static bool make_plan(struct hooking *hooking, struct error *warning, struct error *error)
@@ -148,17 +177,10 @@ static bool make_plan(struct hooking *hooking, struct error *warning, struct err
                            warning, error);
 }
 
-static bool inject(struct hooking *hooking, const char *path, struct error *error)
+static bool inject(struct tracing *tracing, void *context, struct error *error)
 {
-    enum load_result result;
-    uint64_t deadline = monotonic_us() + ATTACH_PATIENCE_US;
-    do {
-        if (!borrow_thread(hooking, SAFE_FOR_LIBC, ATTACH_PATIENCE_US, error))
-            return false;
-        result = load_library(&hooking->remote, &hooking->modules, path, error);
-        remote_deinit(&hooking->remote);
-    } while (result == LOAD_HINDERED && monotonic_us() < deadline && !signals_cancel_pending());
-    return result == LOAD_DONE;
+    struct hooking *hooking = context;
+    return load_library(borrowing_for_libc(hooking, tracing), hooking->setup->helpers.library, error);
 }
 
 static bool ensure_library(struct hooking *hooking, const struct setup *setup, struct error *error)
@@ -171,7 +193,7 @@ static bool ensure_library(struct hooking *hooking, const struct setup *setup, s
     if (find_library(hooking))
         return true;
     // A trial plan, so that a program that cannot be patched is refused untouched.
-    if (!make_plan(hooking, &ignored, error) || !inject(hooking, setup->helpers.library, error))
+    if (!make_plan(hooking, &ignored, error) || !tracing_run(&hooking->modules, inject, hooking, error))
         return false;
     modules_refresh(&hooking->modules);
     if (!hooking->modules.libc)
@@ -184,90 +206,137 @@ static bool ensure_library(struct hooking *hooking, const struct setup *setup, s
            fail(error, "the tracking library was loaded, but is not among its mappings");
 }
 
-static bool write_request(struct hooking *hooking, const struct session_settings *settings,
-                          const struct named_pipe *pipe)
-{
-    struct library_interface *library = &hooking->library;
-    uint64_t address = hooking->recording->interface;
-    library->request = (struct attach_request){*settings, .pipe_inode = pipe->inode,
-                                               .borrowed_stack = hooking->remote.frame};
-    memcpy(library->request.pipe_path, pipe->path, sizeof pipe->path);
-    return target_write(hooking->target, address + offsetof(struct library_interface, request),
-                        &library->request, sizeof library->request) &&
-           target_write(hooking->target, address + offsetof(struct library_interface, plan), &library->plan,
-                        sizeof library->plan);
-}
-
-// With a thread borrowed. `result` is the library's, where that is what failed.
-static bool start_session(struct hooking *hooking, const struct session_settings *settings, long *result,
-                          struct error *error)
+// `result` is the library's, where that is what failed.
+static bool prepare_session(struct hooking *hooking, const struct named_pipe *pipe, long *result,
+                            struct error *error)
 {
     struct recording *recording = hooking->recording;
-    struct remote *remote = &hooking->remote;
-    struct attach_request answer;
-    struct named_pipe pipe;
+    struct remote *remote = &hooking->borrowing.remote;
+    struct attach_request *request = &hooking->library.request;
     struct channel channel;
-    AUTO_FREE char *status = proc_read(remote->tracee.tid, "status", NULL);
-    named_pipe_init(&pipe, recording->control, hooking->target->root,
-                    (uid_t)proc_status_number(status, "Uid"));
-    bool prepared =
-        (write_request(hooking, settings, &pipe) || fail(error, "it ended meanwhile")) &&
-        remote_call(remote, hooking->library.prepare, 0, 0, result, error) && *result == 0 &&
-        (target_read(hooking->target, recording->interface + offsetof(struct library_interface, request),
-                     &answer, sizeof answer) ||
-         fail(error, "it ended meanwhile")) &&
-        channel_adopt(&channel, remote->tracee.tid, &answer, &pipe, error);
-    named_pipe_deinit(&pipe);
-    return prepared && recording_send_image(recording, &channel, settings, error) &&
-           jumps_write(remote, &hooking->library.plan,
-                       recording->interface + offsetof(struct library_interface, request.stack_pointers),
-                       error) &&
-           remote_call(remote, hooking->library.begin, 0, 0, result, error) && *result == 0;
+    *request = (struct attach_request){hooking->settings, .pipe_inode = pipe->inode,
+                                       .borrowed_stack = remote->frame};
+    memcpy(request->pipe_path, pipe->path, sizeof pipe->path);
+    return ((WRITE_TO_LIBRARY(hooking, request) && WRITE_TO_LIBRARY(hooking, plan)) ||
+            fail(error, "it ended meanwhile")) &&
+           remote_call(remote, hooking->library.prepare, 0, 0, result, error) && *result == 0 &&
+           (target_read(hooking->target, recording->interface + offsetof(struct library_interface, request),
+                        request, sizeof *request) ||
+            fail(error, "it ended meanwhile")) &&
+           channel_adopt(&channel, remote->tracee->tid, request, pipe, error) &&
+           recording_send_image(recording, &channel, &hooking->settings, error);
 }
 
-static bool install(struct hooking *hooking, const struct session_settings *settings, struct error *warning,
-                    struct error *error)
+static void note_stack_pointers(struct attach_request *request, size_t *count, const tracee_list *threads)
 {
-    // Another thread can map something just where the plan has its thunks.
-    enum { PLANS = 8 };
-    long result = -EEXIST;
-    for (int plan = 0; plan < PLANS && result == -EEXIST; plan++) {
-        if (plan > 0)
-            modules_refresh(&hooking->modules);
-        if (!read_library(hooking))
-            return fail(error, "it ended, or called exec, meanwhile");
-        world_await_quiet(hooking->target->pid);
-        if ((plan == 0 && !make_plan(hooking, warning, error)) ||
-            !borrow_thread(hooking, SAFE_FOR_LIBC, ATTACH_PATIENCE_US, error))
-            return false;
-        // So may the borrowed thread, for its stack. Later plans are therefore made while it is held.
-        if (plan > 0)
-            modules_refresh(&hooking->modules);
-        result = 0;
-        bool started = (plan == 0 || make_plan(hooking, warning, error)) &&
-                       start_session(hooking, settings, &result, error);
-        remote_deinit(&hooking->remote);
-        if (started)
-            return true;
+    vector_for_each(thread, threads) {
+        if ((*thread)->stop != STOP_GONE && *count < LENGTH(request->stack_pointers))
+            request->stack_pointers[(*count)++] = all_stop_sp(*thread);
     }
+}
+
+static bool write_jumps(struct hooking *hooking, struct error *error)
+{
+    struct borrowing *borrowing = &hooking->borrowing;
+    struct all_stop all;
+    size_t count = 0;
+    if (!jumps_prepare(hooking->target, &hooking->library.plan, error))
+        return false;
+    bool is_written = jumps_stop_threads(&all, borrowing->tracing, error) &&
+                      jumps_write(&all, &borrowing->remote, &hooking->library.plan, error);
+    note_stack_pointers(&hooking->library.request, &count, &all.stopped);
+    note_stack_pointers(&hooking->library.request, &count, &all.sleepers);
+    all_stop_deinit(&all);
+    WRITE_TO_LIBRARY(hooking, request.stack_pointers);
+    return is_written;
+}
+
+// Gives the thread back either way. The loader's lock keeps the list of modules still while it is read.
+static bool begin_session(struct hooking *hooking, long *result, struct error *error)
+{
+    struct borrowing *borrowing = &hooking->borrowing;
+    struct remote *remote = &borrowing->remote;
+    bool has_run;
+    while ((has_run = loader_call_locked(remote, hooking->library.begin, 0, 0, result, error)) &&
+           *result == STUB_NOT_LOCKED) {
+        *result = 0;
+        remote_deinit(remote);
+        if (!loader_await_dlopen(borrowing, error) || !borrow_thread(borrowing, error))
+            return false;
+        hooking->library.request.borrowed_stack = remote->frame;
+        WRITE_TO_LIBRARY(hooking, request.borrowed_stack);
+    }
+    has_run =
+        has_run && *result == 0 && remote_call(remote, hooking->library.start_runtimes, 0, 0, result, error);
+    remote_deinit(remote);
+    return has_run && *result == 0;
+}
+
+static bool plan_anew(struct hooking *hooking, struct error *error)
+{
+    if (!remote_map_scratch(&hooking->borrowing.remote, error))
+        return false;
+    modules_refresh(&hooking->modules);
+    return make_plan(hooking, hooking->warning, error);
+}
+
+static bool start_session(struct hooking *hooking, struct tracing *tracing, const struct named_pipe *pipe,
+                          bool plans_anew, long *result, struct error *error)
+{
+    *result = 0;
+    if (!borrow_thread(borrowing_for_libc(hooking, tracing), error))
+        return false;
+    if ((!plans_anew || plan_anew(hooking, error)) && prepare_session(hooking, pipe, result, error) &&
+        write_jumps(hooking, error))
+        return begin_session(hooking, result, error);
+    remote_deinit(&hooking->borrowing.remote);
+    return false;
+}
+
+static bool install(struct tracing *tracing, void *context, struct error *error)
+{
+    // Another thread can map something just where the plan has its thunks. So may the borrowed one, for its
+    // stack; later plans are therefore made while it is held.
+    enum { PLANS = 8 };
+    struct hooking *hooking = context;
+    struct named_pipe pipe;
+    long result = -EEXIST;
+    bool has_started = false;
+    AUTO_FREE char *status = proc_read(target_view(hooking->target), "status", NULL);
+    named_pipe_init(&pipe, hooking->recording->control, hooking->target->root,
+                    (uid_t)proc_status_number(status, "Uid"));
+    for (int plan = 0; plan < PLANS && result == -EEXIST; plan++) {
+        result = 0;
+        has_started = (read_library(hooking) || fail(error, "it ended, or called exec, meanwhile")) &&
+                      (plan > 0 || make_plan(hooking, hooking->warning, error)) &&
+                      start_session(hooking, tracing, &pipe, plan > 0, &result, error);
+    }
+    named_pipe_deinit(&pipe);
     if (result != 0)
         error_set(error, "the tracking library cannot start in it: %s; %s", strerror((int)-result),
                   result == -EINVAL   ? "it needs Linux 4.14 or later"
                   : result == -ENOMEM ? "check its limit on memory, and that it has at most 4096 modules"
                                       : "check its limits on memory and descriptors");
-    return false;
+    return has_started;
 }
 
-// The address space outlasts the last thread by a moment.
+// The address space outlasts the last thread by a moment, and that the signal that ends it.
 static bool is_ending(const struct target *target)
 {
-    return !target_is_alive(target) || !proc_live_thread(target->pid);
+    enum { PF_EXITING = 4, FLAGS_FIELD = 9 };
+    pid_t thread = proc_live_thread(target->pid);
+    AUTO_FREE char *status = proc_read(thread, "status", NULL);
+    return !target_is_alive(target) || !status || proc_status_has_signal(status, "SigPnd", SIGKILL) ||
+           proc_stat_number(thread, FLAGS_FIELD) & PF_EXITING || !proc_live_thread(target->pid);
 }
 
 bool hooking_attach(struct recording *recording, const struct setup *setup, const char *join_address,
                     struct error *warning, struct error *error)
 {
     struct hooking *hooking = hooking_new(recording);
+    hooking->setup = setup;
+    hooking->warning = warning;
+    was_forced = setup->options.force;
     bool attached = examine_program(hooking, &setup->options, error) && clear_leftovers(hooking, error) &&
                     ensure_library(hooking, setup, error);
     if (attached) {
@@ -286,9 +355,10 @@ bool hooking_attach(struct recording *recording, const struct setup *setup, cons
         }
         recording->session_id = settings.id;
         recording->must_unhook = true;
-        attached = install(hooking, &settings, warning, error);
+        hooking->settings = settings;
+        attached = tracing_run(&hooking->modules, install, hooking, error);
     }
-    if (!attached && (hooking->remote.tracee.vanished || is_ending(hooking->target)))
+    if (!attached && is_ending(hooking->target))
         error_set(error, "it ended, or called exec, meanwhile");
     hooking_free(hooking);
     return attached;
@@ -301,8 +371,7 @@ bool hooking_detach(struct recording *recording, struct error *error)
     struct hooking *hooking = hooking_new(recording);
     // If our reader hung, another memattach may have taken over since.
     bool is_ours = read_library(hooking) && hooking->library.session_id == recording->session_id;
-    bool detached =
-        !is_ours || (libc_entries_find(&hooking->libc, &hooking->modules, error) && unhook(hooking, error));
+    bool detached = !is_ours || tracing_run(&hooking->modules, unhook, hooking, error);
     hooking_free(hooking);
     recording->must_unhook = false;
     return detached || is_ending(&recording->target);

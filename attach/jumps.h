@@ -1,16 +1,20 @@
 // Writes a plan's jumps into a running program, and takes them out again.
 #pragma once
 
+#include "attach/all_stop.h"
 #include "attach/remote.h"
 #include "share/library.h"
 
-// `stack_pointers` is the address of those of the attach_request, which it fills in.
-bool jumps_write(struct remote *borrowed, const struct patch_plan *plan, uint64_t stack_pointers,
+// Does what needs no thread stopped: writes the thunks, and makes private copies of the functions' pages.
+bool jumps_prepare(const struct target *target, const struct patch_plan *plan, struct error *error);
+
+// As many as must be stopped while code changes. all_stop_deinit must follow, also on failure.
+bool jumps_stop_threads(struct all_stop *all, struct tracing *tracing, struct error *error);
+
+bool jumps_write(struct all_stop *all, struct remote *borrowed, const struct patch_plan *plan,
                  struct error *error);
 
 bool jumps_present(const struct target *target, const struct patch_plan *plan);
 
-// Shuts the gate and restores every function that still has our jump. Then waits a bounded time for
-// all threads to leave the hooks: `idle` says whether they did, so that the session may be freed.
-bool jumps_remove(const struct target *target, const struct library_interface *library, bool *idle,
-                  struct error *error);
+// Stops the threads, and restores every function that still has our jump.
+bool jumps_remove(struct tracing *tracing, const struct patch_plan *plan, struct error *error);

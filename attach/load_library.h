@@ -1,16 +1,10 @@
-// Makes a borrowed thread dlopen the tracking library.
+// Has a borrowed thread dlopen the tracking library, and leaves the loader as it was otherwise.
 #pragma once
 
-#include "attach/remote.h"
+#include "attach/borrowing.h"
 
-// True if the program, in its own root, sees our library under this path.
+// Whether the program has the same file at that path.
 bool library_is_visible(const struct target *target, const char *path);
 
-enum load_result {
-    LOAD_DONE,
-    LOAD_FAILED,
-    LOAD_HINDERED, // another thread kept the loader's lock: let this one go, and try again
-};
-
-enum load_result load_library(struct remote *remote, const struct modules *modules, const char *path,
-                              struct error *error);
+// Borrows a thread as often as it takes.
+bool load_library(struct borrowing *borrowing, const char *path, struct error *error);

@@ -1,11 +1,16 @@
-// Watches the dynamic loader's locks from outside. A thread that holds one, as in a constructor or a
-// callback of dl_iterate_phdr, may be waiting for the very thread that we would make wait for it.
+// The dynamic loader's locks, which glibc does not export.
 #pragma once
 
-#include "attach/modules.h"
+#include "attach/borrowing.h"
 
-// Waits a moment for each of them to be seen free.
-bool loader_locks_come_free(const struct modules *modules);
+// Whether no thread is in dlopen, dlclose or dl_iterate_phdr just now.
+bool loader_locks_are_free(const struct modules *modules);
 
-// The address of the one that dlopen holds throughout, also while constructors run. 0 if it is not found.
-uint64_t loader_lock_of_dlopen(const struct modules *modules);
+// Calls a function with the lock of dlopen and dlclose, which is recursive. A constructor in another
+// thread may be waiting for the borrowed one, so the lock is taken only if it is free or soon will be;
+// otherwise `result` is STUB_NOT_LOCKED.
+bool loader_call_locked(struct remote *remote, uint64_t function, uint64_t first, uint64_t second,
+                        long *result, struct error *error);
+
+// With no thread borrowed: waits until that lock is free.
+bool loader_await_dlopen(struct borrowing *borrowing, struct error *error);

@@ -184,24 +184,3 @@ struct symbol modules_symbol(const struct modules *modules, enum module_role rol
     }
     return symbol;
 }
-
-uint64_t module_find_code(struct modules *modules, const struct module *module, const void *bytes,
-                          size_t size)
-{
-    enum { STEP = 64 << 10, OVERLAP = 16, MAX_SEARCHED = 16 << 20 };
-    AUTO_FREE uint8_t *block = must_calloc(STEP + OVERLAP, 1);
-    vector_for_each(mapping, &modules->map.mappings) {
-        if (!mapping->executable || mapping->end <= module->image.code_start ||
-            mapping->start >= module->image.code_end)
-            continue;
-        for (uint64_t at = mapping->start; at < MINIMUM(mapping->end, mapping->start + MAX_SEARCHED);
-             at += STEP) {
-            size_t length = MINIMUM(mapping->end - at, STEP + OVERLAP);
-            const uint8_t *found =
-                target_read(modules->target, at, block, length) ? memmem(block, length, bytes, size) : NULL;
-            if (found)
-                return at + (uint64_t)(found - block);
-        }
-    }
-    return 0;
-}

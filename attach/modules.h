@@ -49,7 +49,3 @@ const struct module *modules_containing(const struct modules *modules, uint64_t 
 struct symbol module_symbol(const struct modules *modules, const struct module *module, const char *name);
 // In the first module of this role that has it.
 struct symbol modules_symbol(const struct modules *modules, enum module_role role, const char *name);
-
-// Where these bytes are in a module's code, or 0.
-uint64_t module_find_code(struct modules *modules, const struct module *module, const void *bytes,
-                          size_t size);

@@ -33,7 +33,7 @@ static char **environment_for_reader(void)
 
 pid_t reader_spawn(const struct reader_command *command, struct error *error)
 {
-    char *arguments[] = {(char *)command->path, (char *)command->job, NULL};
+    char *arguments[] = {(char *)(command->name ? command->name : command->path), (char *)command->job, NULL};
     AUTO_FREE char **environment = environment_for_reader();
     AUTO_FREE int *moved = must_calloc(command->fd_count, sizeof *moved);
     int count = (int)command->fd_count, failure = 0;

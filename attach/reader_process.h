@@ -11,6 +11,7 @@ struct reader_command {
     const int *fds; // it gets these from READER_CONTROL_FD on
     size_t fd_count;
     bool leaves_process_group;
+    const char *name; // in place of the path, unless NULL
 };
 
 // The socket pair between us and it.

@@ -8,7 +8,7 @@ extern int UNW_OBJ(dwarf_search_unwind_table)(unw_addr_space_t, unw_word_t, unw_
 
 struct unwinding {
     struct modules *modules;
-    void *ptrace_context;
+    const struct cpu_registers *registers;
 };
 
 // libunwind's own version opens the module's file, which may be deleted or in a container.
@@ -47,7 +47,8 @@ static int access_register(unw_addr_space_t space, unw_regnum_t number, unw_word
                            void *argument)
 {
     struct unwinding *unwinding = argument;
-    return write ? -UNW_EREADONLYREG : _UPT_access_reg(space, number, value, 0, unwinding->ptrace_context);
+    (void)space;
+    return !write && cpu_dwarf_register(unwinding->registers, number, value) ? 0 : -UNW_EBADREG;
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): libunwind's signature
@@ -57,7 +58,8 @@ static int no_dynamic_info(unw_addr_space_t space, unw_word_t *address, void *ar
     return -UNW_ENOINFO;
 }
 
-void remote_stack_read(struct remote_stack *stack, struct modules *modules, pid_t tid)
+void remote_stack_read(struct remote_stack *stack, struct modules *modules,
+                       const struct cpu_registers *registers)
 {
     unw_accessors_t accessors = {
         .find_proc_info = find_proc_info,
@@ -66,13 +68,13 @@ void remote_stack_read(struct remote_stack *stack, struct modules *modules, pid_
         .access_mem = access_memory,
         .access_reg = access_register,
     };
-    struct unwinding unwinding = {modules, _UPT_create(tid)};
+    struct unwinding unwinding = {modules, registers};
     unw_addr_space_t space = unw_create_addr_space(&accessors, 0);
     unw_cursor_t cursor;
     stack->pcs.count = 0;
     stack->has_signal_frame = false;
     modules_forget_pages(modules);
-    if (space && unwinding.ptrace_context && unw_init_remote(&cursor, space, &unwinding) == 0) {
+    if (space && unw_init_remote(&cursor, space, &unwinding) == 0) {
         do {
             unw_word_t pc = 0;
             unw_get_reg(&cursor, UNW_REG_IP, &pc);
@@ -82,6 +84,4 @@ void remote_stack_read(struct remote_stack *stack, struct modules *modules, pid_
     }
     if (space)
         unw_destroy_addr_space(space);
-    if (unwinding.ptrace_context)
-        _UPT_destroy(unwinding.ptrace_context);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attach/modules.h"
+#include "cpu.h"
 
 enum { REMOTE_STACK_MAX_DEPTH = 8192 };
 
@@ -11,4 +12,5 @@ struct remote_stack {
 };
 
 // Replaces the content of `stack`, as far as the stack can be followed.
-void remote_stack_read(struct remote_stack *stack, struct modules *modules, pid_t tid);
+void remote_stack_read(struct remote_stack *stack, struct modules *modules,
+                       const struct cpu_registers *registers);

@@ -1,33 +1,36 @@
 #include "attach/safe_point.h"
 
-#include "attach/loader_locks.h"
+#include "attach/console.h"
 #include "attach/remote_stack.h"
-#include "attach/signals.h"
+#include "share/util/hash.h"
 #include "share/util/units.h"
 
-#include <errno.h>
 #include <linux/futex.h>
+#include <stdio.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 
 enum {
-    STOP_PATIENCE_US = 500000,
+    STOP_TIMEOUT_US = 500000,
     TRIES_PER_VISIT = 64,
     RUN_BETWEEN_TRIES_US = 20,
     FOLLOW_SYSCALLS_US = 20000,
     LONGEST_REST_US = 20000,
+    // A transfer gets this long to end by itself.
+    TRANSFER_GRACE_US = 100000,
+    SAY_AFTER_US = 1000000,
 };
 
 static const char stopped_unsafely[] = "stopped by a signal at an unsafe point (continue it with SIGCONT)";
 
 struct search {
+    struct tracing *tracing;
     struct modules *modules;
     enum safety safety;
     struct remote_stack stack;
-    VECTOR(uint64_t) refused_waits; // fingerprints; stopping them again would only restart their timeouts
-    const char *obstacle; // the last one seen
-    pid_t denied;
-    bool loader_was_locked;
+    VECTOR(uint64_t) refused_waits; // fingerprints, so that they are not stopped again in vain
+    char obstacle[200]; // the last one seen
+    struct error denial;
 };
 
 static enum module_role role_at(const struct search *search, uint64_t pc)
@@ -48,11 +51,9 @@ static bool is_libc_function(const struct search *search, uint64_t pc, const cha
 }
 
 // libc's own locks wait with plain FUTEX_WAIT. So do the application's, which do not concern us.
-static bool waits_for_libc_lock(const struct search *search, const struct cpu_registers *registers,
-                                uint64_t entry_pc)
+static bool waits_for_libc_lock(const struct search *search, const struct syscall *syscall, uint64_t entry_pc)
 {
-    if (CPU_SYSCALL_NUMBER(registers) != SYS_futex ||
-        (cpu_syscall_argument(registers, 1) & (uint64_t)FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET)
+    if (syscall->number != SYS_futex || ((int)syscall->arguments[1] & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET)
         return false;
     static const char *const waits[] = {
         "pthread_cond_wait", "pthread_cond_timedwait", "pthread_join", "pthread_barrier_wait",
@@ -116,9 +117,10 @@ static size_t frames_above_root(const struct search *search)
 // What makes this stop unsafe, or NULL.
 static const char *find_obstacle(struct search *search, const struct tracee *tracee)
 {
-    const struct cpu_registers *registers = &tracee->registers;
+    const struct cpu_registers *registers = &tracee->cut.program;
+    struct syscall syscall = cpu_syscall(registers);
     bool needs_libc = search->safety != SAFE_FOR_SYSCALLS;
-    bool at_call = tracee_was_waiting(tracee) || is_application_syscall((long)CPU_SYSCALL_NUMBER(registers));
+    bool at_call = tracee->cut.was_cut || is_application_syscall(syscall.number);
     // Most stops of a busy thread end here, without the cost of unwinding.
     enum module_role innermost = role_at(search, CPU_PC(registers));
     if (needs_libc && !at_call && innermost != ROLE_APPLICATION)
@@ -126,7 +128,7 @@ static const char *find_obstacle(struct search *search, const struct tracee *tra
     if (!at_call && search->safety == SAFE_FOR_LIBC_UNSEEN_ALLOCATOR)
         return "busy in code that has its own allocator linked in, and made no system call";
 
-    remote_stack_read(&search->stack, search->modules, tracee->tid);
+    remote_stack_read(&search->stack, search->modules, registers);
     const uint64_t *pcs = search->stack.pcs.items;
     size_t count = frames_above_root(search), depth = 0;
     if (search->stack.has_signal_frame)
@@ -139,7 +141,7 @@ static const char *find_obstacle(struct search *search, const struct tracee *tra
         return NULL;
     while (depth < count && role_at(search, pcs[depth]) == ROLE_LIBC)
         depth++;
-    if (depth > 0 && waits_for_libc_lock(search, registers, pcs[depth - 1]))
+    if (depth > 0 && waits_for_libc_lock(search, &syscall, pcs[depth - 1]))
         return "waiting for one of libc's locks";
     // It prints with an arena locked.
     if (depth > 0 && is_libc_function(search, pcs[depth - 1], "malloc_stats"))
@@ -152,12 +154,22 @@ static const char *find_obstacle(struct search *search, const struct tracee *tra
     return NULL;
 }
 
+static void note_obstacle(struct search *search, const char *obstacle)
+{
+    snprintf(search->obstacle, sizeof search->obstacle, "%s", obstacle);
+}
+
 static bool is_safe(struct search *search, const struct tracee *tracee)
 {
     const char *obstacle = find_obstacle(search, tracee);
     if (obstacle)
-        search->obstacle = obstacle;
+        note_obstacle(search, obstacle);
     return !obstacle;
+}
+
+static bool halt(struct search *search, struct tracee *tracee)
+{
+    return tracing_halt(search->tracing, tracee, monotonic_us() + STOP_TIMEOUT_US);
 }
 
 // For a thread that is almost never in its own code: waits for it to make a call of its own.
@@ -165,32 +177,39 @@ static bool follow_syscalls(struct search *search, struct tracee *tracee)
 {
     uint64_t deadline = monotonic_us() + FOLLOW_SYSCALLS_US;
     while (tracee_is_stopped(tracee) && !tracee->job_stopped && monotonic_us() < deadline) {
-        long number = (long)CPU_SYSCALL_NUMBER(&tracee->registers);
-        if (tracee->stop == STOP_SYSCALL_EXIT && is_application_syscall(number) &&
-            tracee_halt(tracee, monotonic_us() + STOP_PATIENCE_US) && is_safe(search, tracee))
+        if (tracee->stop == STOP_SYSCALL_EXIT &&
+            is_application_syscall(cpu_syscall(&tracee->registers).number) && halt(search, tracee) &&
+            is_safe(search, tracee))
             return true;
         if (tracee_is_stopped(tracee))
             tracee_resume(tracee, true);
-        tracee_wait(tracee, deadline);
+        tracing_wait(search->tracing, tracee, deadline);
     }
     return false;
 }
 
 static bool try_repeatedly(struct search *search, struct tracee *tracee)
 {
-    for (int try = 0; try < TRIES_PER_VISIT; try++) {
-        if (!tracee_halt(tracee, monotonic_us() + STOP_PATIENCE_US))
-            return false;
+    for (int try = 1; halt(search, tracee); try++) {
         if (is_safe(search, tracee))
             return true;
-        if (tracee->job_stopped || tracee_was_waiting(tracee))
+        if (tracee->job_stopped || tracee->cut.was_cut)
             return false;
-        tracee_resume(tracee, false);
-        sleep_us(RUN_BETWEEN_TRIES_US);
-        if (thread_activity(tracee->tid).kind >= ACTIVITY_TRANSFER)
+        if (try == TRIES_PER_VISIT)
+            return follow_syscalls(search, tracee);
+        tracing_resume(search->tracing, tracee);
+        tracing_sleep(search->tracing, RUN_BETWEEN_TRIES_US);
+        activity_update(&tracee->activity, search->tracing->target, tracee->tid);
+        if (tracee->activity.kind > ACTIVITY_TIMED)
             return false;
     }
-    return tracee_halt(tracee, monotonic_us() + STOP_PATIENCE_US) && follow_syscalls(search, tracee);
+    return false;
+}
+
+static uint64_t fingerprint_of(const struct tracee *tracee)
+{
+    const struct activity *activity = &tracee->activity;
+    return hash_bytes(activity->sp, &activity->call.syscall, sizeof activity->call.syscall);
 }
 
 static bool was_refused(const struct search *search, uint64_t fingerprint)
@@ -202,118 +221,132 @@ static bool was_refused(const struct search *search, uint64_t fingerprint)
     return false;
 }
 
-static bool visit(struct search *search, struct tracee *tracee, pid_t tid, enum activity_kind wanted)
+static bool visit(struct search *search, struct tracee *tracee, enum activity_kind wanted)
 {
-    struct activity activity = thread_activity(tid);
-    if (activity.kind >= ACTIVITY_TRANSFER && !search->obstacle)
-        search->obstacle = activity.kind == ACTIVITY_TRANSFER
-                               ? "in the middle of a write that a stop would cut short"
-                               : "in uninterruptible sleep";
-    if (activity.kind != wanted || was_refused(search, activity.fingerprint))
+    if (tracee->activity.kind != wanted || was_refused(search, fingerprint_of(tracee)))
         return false;
-    if (!tracee_seize(tracee, tid)) {
-        // A thread that is exiting answers EPERM too.
-        if (errno == EPERM && thread_activity(tid).kind != ACTIVITY_GONE && proc_has_address_space(tid))
-            search->denied = tid;
+    // Earlier visits may have taken a while.
+    activity_update(&tracee->activity, search->tracing->target, tracee->tid);
+    if (tracee->activity.kind > MAXIMUM(wanted, ACTIVITY_RUNNING) ||
+        !tracing_seize(search->tracing, tracee, &search->denial))
         return false;
-    }
     if (try_repeatedly(search, tracee))
         return true;
     if (tracee->job_stopped)
-        search->obstacle = stopped_unsafely;
-    if (tracee_is_stopped(tracee) && activity.fingerprint &&
-        (tracee->job_stopped || tracee_was_waiting(tracee)))
-        vector_push(&search->refused_waits, activity.fingerprint);
-    tracee_release(tracee);
+        note_obstacle(search, stopped_unsafely);
+    if (tracee_is_stopped(tracee) && tracee->activity.sp && (tracee->job_stopped || tracee->cut.was_cut))
+        vector_push(&search->refused_waits, fingerprint_of(tracee));
+    tracing_release(search->tracing, tracee);
     return false;
 }
 
 // In a stopped program, a lock that another thread holds would never be given up.
-static bool others_are_safe(struct search *search, const thread_list *threads, pid_t chosen)
+static bool others_are_safe(struct search *search, const struct tracee *chosen)
 {
-    bool safe = true;
-    for (size_t i = 0; i < threads->count && safe; i++) {
-        struct tracee other;
-        if (threads->items[i] == chosen || !tracee_seize(&other, threads->items[i]))
+    struct error ignored;
+    vector_for_each(entry, &search->tracing->threads) {
+        struct tracee *other = *entry;
+        if (other == chosen || !tracing_seize(search->tracing, other, &ignored))
             continue;
-        safe = !tracee_halt(&other, monotonic_us() + STOP_PATIENCE_US) || is_safe(search, &other);
-        tracee_release(&other);
+        bool is_in_the_way = halt(search, other) && !is_safe(search, other);
+        tracing_release(search->tracing, other);
+        if (is_in_the_way) {
+            note_obstacle(search, stopped_unsafely);
+            return false;
+        }
     }
-    return safe;
-}
-
-static bool loader_is_free(struct search *search)
-{
-    search->loader_was_locked = !loader_locks_come_free(search->modules);
-    if (search->loader_was_locked)
-        search->obstacle = "holding the dynamic loader's lock";
-    return !search->loader_was_locked;
-}
-
-// Whether a call into libc by this thread would wait for no other.
-static bool is_unhindered(struct search *search, const thread_list *threads, const struct tracee *tracee)
-{
-    if (!tracee->job_stopped || others_are_safe(search, threads, tracee->tid))
-        return loader_is_free(search);
-    search->obstacle = stopped_unsafely;
-    return false;
+    return true;
 }
 
 // Waiting threads first: borrowing one delays nothing, and it is the least likely to hold a lock.
-static bool sweep(struct search *search, struct tracee *tracee)
+static struct tracee *sweep(struct search *search, enum activity_kind most_harmful)
 {
-    static const enum activity_kind order[] = {ACTIVITY_WAITING, ACTIVITY_RUNNING};
-    thread_list threads = {0};
-    bool found = false;
-    proc_list_threads(search->modules->target->pid, &threads);
-    for (size_t pass = 0; pass < LENGTH(order); pass++) {
-        for (size_t i = 0; i < threads.count && !found && !search->denied; i++)
-            found = visit(search, tracee, threads.items[i], order[pass]);
+    const tracee_list *threads = &search->tracing->threads;
+    tracing_survey(search->tracing);
+    for (enum activity_kind kind = ACTIVITY_WAITING; kind <= most_harmful; kind++) {
+        for (size_t i = 0; i < threads->count && !*search->denial.text; i++) {
+            struct tracee *tracee = threads->items[i];
+            if (!visit(search, tracee, kind))
+                continue;
+            if (search->safety == SAFE_FOR_SYSCALLS || !tracee->job_stopped ||
+                others_are_safe(search, tracee))
+                return tracee;
+            tracing_release(search->tracing, tracee);
+            return NULL;
+        }
     }
-    if (found && search->safety != SAFE_FOR_SYSCALLS && !is_unhindered(search, &threads, tracee)) {
-        tracee_release(tracee);
-        found = false;
-    }
-    vector_deinit(&threads);
-    return found;
+    return NULL;
 }
 
-static bool search_until(struct search *search, struct tracee *tracee, uint64_t patience_us,
+// Notes why a thread was not even stopped. Some waits can be stopped just after their timeout has ended.
+static uint64_t look_at_sleepers(struct search *search, uint64_t rest_us)
+{
+    enum { REENTRY_US = 300 };
+    uint64_t now = monotonic_us();
+    vector_for_each(entry, &search->tracing->threads) {
+        const struct activity *activity = &(*entry)->activity;
+        if (activity->kind < ACTIVITY_UNINTERRUPTIBLE)
+            continue;
+        AUTO_FREE char *call = activity_describe(activity);
+        snprintf(search->obstacle, sizeof search->obstacle, "%s, %s", call,
+                 activity->kind == ACTIVITY_UNSTOPPABLE ? "which a stop could cut short"
+                                                        : "in uninterruptible sleep");
+        if (activity->deadline_us)
+            rest_us =
+                MINIMUM(rest_us, activity->deadline_us - MINIMUM(now, activity->deadline_us) + REENTRY_US);
+    }
+    return rest_us;
+}
+
+bool safe_point_may_wait(struct safe_point_wait *wait, const struct target *target, const char *obstacle,
                          struct error *error)
 {
-    const struct target *target = search->modules->target;
-    uint64_t deadline = monotonic_us() + patience_us;
-    for (uint64_t rest_us = 200;; rest_us = MINIMUM(2 * rest_us, LONGEST_REST_US)) {
-        // No thread is stopped again in vain.
-        bool found = (!search->loader_was_locked || loader_is_free(search)) && sweep(search, tracee);
-        if (!target_is_alive(target)) {
-            if (found)
-                tracee_release(tracee);
-            return fail(error, "it ended, or called exec, meanwhile");
+    uint64_t now = monotonic_us();
+    wait->since_us = wait->since_us ? wait->since_us : now;
+    if (!target_is_alive(target))
+        return fail(error, "it ended, or called exec, meanwhile");
+    if (tracer_is_cancelled())
+        return fail(error, "cancelled");
+    if (now - wait->since_us >= wait->timeout_us)
+        return fail(
+            error,
+            "no thread came to a safe point in %s: the last seen was %s; try again, or use memattach run",
+            human_duration(wait->timeout_us).text, obstacle);
+    if (!wait->was_announced && now - wait->since_us >= SAY_AFTER_US) {
+        console_say("waiting up to %s for a thread of %d that can be used without harm; one is %s",
+                    human_duration(wait->timeout_us).text, target->pid, obstacle);
+        wait->was_announced = true;
+    }
+    return true;
+}
+
+static struct tracee *search_until(struct search *search, struct safe_point_wait *wait, struct error *error)
+{
+    const struct target *target = search->tracing->target;
+    uint64_t start = monotonic_us();
+    for (uint64_t rest_us = 200, waited_us = 0;; rest_us = MINIMUM(2 * rest_us, LONGEST_REST_US)) {
+        struct tracee *found =
+            sweep(search, waited_us < TRANSFER_GRACE_US ? ACTIVITY_TIMED : ACTIVITY_TRANSFER);
+        if (found && target_is_alive(target))
+            return found;
+        uint64_t pause_us = look_at_sleepers(search, rest_us);
+        waited_us = monotonic_us() - start;
+        if (*search->denial.text && target_is_alive(target)) {
+            *error = search->denial;
+            return NULL;
         }
-        if (found)
-            return true;
-        if (search->denied) {
-            target_explain_refusal(search->denied, error);
-            return false;
-        }
-        if (signals_cancel_pending())
-            return fail(error, "cancelled");
-        if (monotonic_us() >= deadline)
-            return fail(
-                error,
-                "no thread came to a safe point in %s: the last seen was %s; try again, or use memattach run",
-                human_duration(patience_us).text, search->obstacle ? search->obstacle : "not stopping");
-        sleep_us(rest_us);
+        if (!safe_point_may_wait(wait, target, search->obstacle, error))
+            return NULL;
+        tracing_sleep(search->tracing, pause_us);
         modules_refresh(search->modules);
     }
 }
 
-bool safe_point_find(struct tracee *tracee, struct modules *modules, enum safety safety, uint64_t patience_us,
-                     struct error *error)
+struct tracee *safe_point_find(struct tracing *tracing, enum safety safety, struct safe_point_wait *wait,
+                               struct error *error)
 {
-    struct search search = {modules, safety};
-    bool found = search_until(&search, tracee, patience_us, error);
+    struct search search = {tracing, tracing->modules, safety, .obstacle = "not stopping"};
+    struct tracee *found = search_until(&search, wait, error);
     vector_deinit(&search.stack.pcs);
     vector_deinit(&search.refused_waits);
     return found;

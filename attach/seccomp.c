@@ -1,11 +1,10 @@
 #include "attach/seccomp.h"
 
-#include "attach/filters.h"
-#include "attach/tracee.h"
 #include "share/util/units.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -22,7 +21,6 @@ enum { SOME_FD = 63, SOME_SIZE = 4096, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS }
 static const struct seccomp_call used_calls[] = {
     USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS, -1UL}),
     USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_NORESERVE, -1UL}),
-    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_EXEC, ANONYMOUS | MAP_FIXED, -1UL}),
     USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_EXEC, ANONYMOUS | MAP_FIXED_NOREPLACE, -1UL}),
     USED(mmap, REQUIRED,
          {0, SOME_SIZE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED | MAP_DENYWRITE, SOME_FD}),
@@ -54,7 +52,7 @@ static const struct seccomp_call used_calls[] = {
     USED(tgkill, MAY_FAIL),
     USED(clock_gettime, MAY_FAIL, {CLOCK_MONOTONIC}),
     USED(rt_sigprocmask, REQUIRED, {-1UL}),
-    USED(rt_sigreturn, REQUIRED),
+    USED(rt_sigprocmask, REQUIRED, {SIG_SETMASK}),
     USED(getrandom, FOR_LUA),
     USED(mmap, FOR_LUA, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_32BIT, -1UL}),
     USED(socket, TO_ASK, {AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC}),
@@ -70,95 +68,134 @@ static const struct seccomp_call used_calls[] = {
     USED(pwrite64, TO_ASK, {SOME_FD}),
 };
 
-struct question {
-    const struct seccomp_call *calls;
-    size_t count;
-    bool follow, force;
-    const char *fix;
-    struct seccomp_limits limits;
+static const struct seccomp_call release_calls[] = {
+    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS, -1UL}),
+    USED(munmap, REQUIRED),
+    USED(getpid, MAY_FAIL),
+    USED(tgkill, MAY_FAIL),
+    USED(fstat, MAY_FAIL, {SOME_FD}),
+    USED(close, MAY_FAIL, {SOME_FD}),
+    USED(poll, MAY_FAIL),
+    USED(rt_sigprocmask, REQUIRED, {SIG_SETMASK}),
 };
 
-static bool check_filters(const struct filters *filters, struct question *question, struct error *error)
+struct seccomp_request seccomp_request_to_record(const struct options *options)
 {
-    for (const struct seccomp_call *used = question->calls; used < question->calls + question->count;
-         used++) {
+    return (struct seccomp_request){used_calls, LENGTH(used_calls), options->follow_forks, options->force,
+                                    "; allow that call, or use memattach run"};
+}
+
+struct seccomp_request seccomp_request_to_release(bool force)
+{
+    return (struct seccomp_request){release_calls, LENGTH(release_calls), .force = force, .fix = ""};
+}
+
+static bool check_filters(const struct filters *filters, const struct seccomp_request *request,
+                          struct seccomp_limits *limits, struct error *error)
+{
+    for (const struct seccomp_call *used = request->calls; used < request->calls + request->count; used++) {
         uint32_t action = filters_action(filters, used->number, used->arguments);
         if (action == SECCOMP_RET_ALLOW || (action == SECCOMP_RET_ERRNO && used->need != REQUIRED))
             continue;
-        question->limits.forbids_asking |= used->need == TO_ASK;
-        question->limits.forbids_lua |= used->need == FOR_LUA;
-        if (used->need == FOR_LUA || (used->need == TO_ASK && !question->follow))
+        limits->forbids_asking |= used->need == TO_ASK;
+        limits->forbids_lua |= used->need == FOR_LUA;
+        if (used->need == FOR_LUA || (used->need == TO_ASK && !request->follow))
             continue;
         return fail(error, "its seccomp filter %s %s, which we need%s",
                     action == SECCOMP_RET_ERRNO ? "denies" : "may kill it for", used->name,
-                    used->need == TO_ASK ? "; leave out -f" : question->fix);
+                    used->need == TO_ASK ? "; leave out -f" : request->fix);
     }
     return true;
 }
 
-enum verdict { ALLOWED, UNREADABLE, FORBIDDEN };
-
-static enum verdict check_thread(pid_t tid, struct question *question, struct error *error)
+static bool allow_unread(const struct seccomp_request *request, struct error *error)
 {
-    enum { STOP_PATIENCE_US = 1000000 };
-    struct filters filters = {0};
-    struct tracee tracee;
-    if (!tracee_seize(&tracee, tid)) {
-        target_explain_refusal(tid, error);
-        return proc_has_address_space(tid) ? FORBIDDEN : ALLOWED;
-    }
-    bool is_read = tracee_halt(&tracee, monotonic_us() + STOP_PATIENCE_US) && filters_init(&filters, tid);
-    tracee_release(&tracee);
-    enum verdict verdict = tracee.vanished ? ALLOWED : UNREADABLE;
-    if (is_read)
-        verdict = check_filters(&filters, question, error) ? ALLOWED : FORBIDDEN;
-    filters_deinit(&filters);
-    return verdict;
+    return request->force ||
+           fail(error,
+                "it has a seccomp filter that we cannot read, and that might kill it for our system calls; "
+                "run as root outside any container, or pass --force");
 }
 
-// Each thread may have filters of its own. One that must not be stopped goes by another that has as many.
-static bool check_threads(const struct target *target, struct question *question, struct error *error)
+static bool is_not_strict(struct confinement confinement, struct error *error)
 {
-    struct confinement checked = {0};
+    return confinement.mode != SECCOMP_MODE_STRICT ||
+           fail(error, "it is in strict seccomp mode, where any call of ours would kill it");
+}
+
+static bool check_stopped(pid_t tid, const struct seccomp_request *request, struct seccomp_limits *limits,
+                          struct error *error)
+{
+    struct filters filters;
+    bool is_allowed = filters_init(&filters, tid)
+                          ? check_filters(&filters, request, limits, error)
+                          : !proc_has_address_space(tid) || allow_unread(request, error);
+    filters_deinit(&filters);
+    return is_allowed;
+}
+
+bool seccomp_check_thread(pid_t tid, const struct seccomp_request *request, struct error *error)
+{
+    struct confinement its = confinement_of(tid);
+    return is_not_strict(its, error) && (!confinement_has_own_filters(its) ||
+                                         check_stopped(tid, request, &(struct seccomp_limits){0}, error));
+}
+
+bool seccomp_has_own_filters(const struct target *target)
+{
     thread_list threads = {0};
-    enum verdict verdict = ALLOWED, refusal = question->force ? FORBIDDEN : UNREADABLE;
+    bool has_any = false;
     proc_list_threads(target->pid, &threads);
-    for (size_t i = 0; i < threads.count && verdict < refusal; i++) {
-        pid_t tid = threads.items[i];
-        struct confinement its = confinement_of(tid);
-        if (its.mode == SECCOMP_MODE_STRICT) {
-            error_set(error, "it is in strict seccomp mode, where any call of ours would kill it");
-            verdict = FORBIDDEN;
-        } else if (!confinement_has_own_filters(its) || !proc_has_address_space(tid)) {
-            continue;
-        } else if (thread_activity(tid).kind < ACTIVITY_TRANSFER) {
-            verdict = check_thread(tid, question, error);
-            checked = its;
-        } else if (!confinement_equal(its, checked)) {
-            verdict = UNREADABLE;
-        }
+    for (size_t i = 0; i < threads.count && !has_any; i++) {
+        struct confinement its = confinement_of(threads.items[i]);
+        has_any = its.mode == SECCOMP_MODE_STRICT || confinement_has_own_filters(its);
     }
     vector_deinit(&threads);
-    if (verdict == UNREADABLE && !question->force)
-        return fail(
-            error,
-            "it has a seccomp filter that we cannot read, and that might kill it for our system calls; "
-            "run as root outside any container, or pass --force");
-    return verdict != FORBIDDEN;
+    return has_any;
 }
 
-bool seccomp_check(const struct target *target, const struct options *options, struct seccomp_limits *limits,
-                   struct error *error)
+static bool stop_and_check(struct tracing *tracing, struct tracee *thread,
+                           const struct seccomp_request *request, struct seccomp_limits *limits,
+                           struct error *error)
 {
-    struct question question = {used_calls, LENGTH(used_calls), options->follow_forks, options->force,
-                                "; allow that call, or use memattach run"};
-    bool allowed = check_threads(target, &question, error);
-    *limits = question.limits;
-    return allowed;
+    enum { STOP_TIMEOUT_US = 1000000 };
+    *error->text = '\0';
+    if (!tracing_seize(tracing, thread, error))
+        return !*error->text;
+    tracing_halt(tracing, thread, monotonic_us() + STOP_TIMEOUT_US);
+    bool is_allowed = check_stopped(thread->tid, request, limits, error);
+    tracing_release(tracing, thread);
+    return is_allowed;
 }
 
-bool seccomp_check_calls(const struct target *target, const struct seccomp_call *calls, size_t count,
-                         bool force, struct error *error)
+static bool is_among(const struct confinement *list, size_t count, struct confinement confinement)
 {
-    return check_threads(target, &(struct question){calls, count, .force = force, .fix = ""}, error);
+    while (count > 0 && !confinement_equal(list[count - 1], confinement))
+        count--;
+    return count > 0;
+}
+
+// Each thread may have filters of its own. One that is better left asleep goes by another that has as many.
+bool seccomp_check(struct tracing *tracing, const struct seccomp_request *request,
+                   struct seccomp_limits *limits, struct error *error)
+{
+    tracing_survey(tracing);
+    AUTO_FREE struct confinement *checked = must_calloc(tracing->threads.count + 1, sizeof *checked);
+    size_t count = 0;
+    for (enum activity_kind kind = ACTIVITY_WAITING; kind <= ACTIVITY_UNSTOPPABLE; kind++) {
+        vector_for_each(entry, &tracing->threads) {
+            struct tracee *thread = *entry;
+            struct confinement its =
+                thread->activity.kind == kind ? confinement_of(thread->tid) : (struct confinement){0};
+            if (!is_not_strict(its, error))
+                return false;
+            if (!confinement_has_own_filters(its) ||
+                (kind > ACTIVITY_RUNNING && is_among(checked, count, its)))
+                continue;
+            if (!(kind <= ACTIVITY_TRANSFER ? stop_and_check(tracing, thread, request, limits, error)
+                                            : allow_unread(request, error)))
+                return false;
+            checked[count++] = its;
+        }
+    }
+    return true;
 }

@@ -1,17 +1,15 @@
 // Finds out whether a program's seccomp filters would harm it for the system calls that we add.
 #pragma once
 
+#include "attach/filters.h"
 #include "attach/options.h"
-#include "attach/target.h"
+#include "attach/tracing.h"
 
 // What a filter forbids that a recording can do without.
 struct seccomp_limits {
     bool forbids_asking; // the calls by which the library asks memattach for something
     bool forbids_lua;
 };
-
-bool seccomp_check(const struct target *target, const struct options *options, struct seccomp_limits *limits,
-                   struct error *error);
 
 enum seccomp_need {
     REQUIRED,
@@ -27,6 +25,21 @@ struct seccomp_call {
     uint64_t arguments[6]; // typical of those that filters look at
 };
 
-// The same for other calls. The error names the call, and offers no fix.
-bool seccomp_check_calls(const struct target *target, const struct seccomp_call *calls, size_t count,
-                         bool force, struct error *error);
+struct seccomp_request {
+    const struct seccomp_call *calls;
+    size_t count;
+    bool follow, force;
+    const char *fix; // ends the error
+};
+
+// The calls of an attach and the recording, and those that free a session.
+struct seccomp_request seccomp_request_to_record(const struct options *options);
+struct seccomp_request seccomp_request_to_release(bool force);
+
+// Whether seccomp_check would have to stop a thread.
+bool seccomp_has_own_filters(const struct target *target);
+
+bool seccomp_check(struct tracing *tracing, const struct seccomp_request *request,
+                   struct seccomp_limits *limits, struct error *error);
+// For one thread, which is stopped.
+bool seccomp_check_thread(pid_t tid, const struct seccomp_request *request, struct error *error);

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 
 static bool may_trace_anyone(void)
 {
@@ -116,6 +117,15 @@ bool target_read(const struct target *target, uint64_t address, void *bytes, siz
 bool target_write(const struct target *target, uint64_t address, const void *bytes, size_t size)
 {
     return pwrite(target->memory, bytes, size, (off_t)address) == (ssize_t)size;
+}
+
+// process_vm_writev stops at a guard page, unlike /proc/PID/mem, but does not grow the main stack.
+bool target_write_stack(const struct target *target, pid_t tid, uint64_t address, const void *bytes,
+                        size_t size)
+{
+    struct iovec from = {(void *)bytes, size}, to = {(void *)address, size};
+    return process_vm_writev(tid, &from, 1, &to, 1, 0) == (ssize_t)size ||
+           (tid == target->pid && target_write(target, address, bytes, size));
 }
 
 static int if_mapped(int fd, const struct mapping *mapping)

@@ -25,6 +25,9 @@ bool target_is_alive(const struct target *target);
 // These ignore page protection, as a debugger does.
 bool target_read(const struct target *target, uint64_t address, void *bytes, size_t size);
 bool target_write(const struct target *target, uint64_t address, const void *bytes, size_t size);
+// For the unused part of a thread's stack. It does not write over a guard page.
+bool target_write_stack(const struct target *target, pid_t tid, uint64_t address, const void *bytes,
+                        size_t size);
 
 // The file behind a mapping, even if it was deleted or replaced since, where we may open that; or -1.
 int target_open_mapped_file(const struct target *target, const struct mapping *mapping);

@@ -1,40 +1,45 @@
 #include "attach/tracee.h"
 
-#include "attach/filters.h"
 #include "share/util/proc.h"
-#include "share/util/units.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <sys/ptrace.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
-// The kernel's own codes, which a stopped thread shows as its call's result.
-enum { ERESTARTSYS = 512, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK = 516 };
+enum { SYSCALL_TRAP = SIGTRAP | 0x80 };
 
-enum { SYSCALL_TRAP = SIGTRAP | 0x80, RELEASE_PATIENCE_US = 1000000, SYS_EPOLL_PWAIT2 = 441 };
-
-bool tracee_seize(struct tracee *tracee, pid_t tid)
+bool tracee_seize(struct tracee *tracee)
 {
-    *tracee = (struct tracee){.tid = tid};
-    // Without TRACESYSGOOD, a thread at a system call stop gets SIGTRAP when its tracer dies.
-    if (ptrace(PTRACE_SEIZE, tid, NULL, PTRACE_O_TRACESYSGOOD) == 0)
+    if (tracee->is_seized)
         return true;
+    *tracee = (struct tracee){tracee->stub, tracee->tid, tracee->activity};
+    // Without TRACESYSGOOD, a thread at a system call stop gets SIGTRAP when its tracer dies.
+    tracee->is_seized = ptrace(PTRACE_SEIZE, tracee->tid, NULL, PTRACE_O_TRACESYSGOOD) == 0;
+    if (tracee->is_seized || errno != EPERM)
+        return tracee->is_seized;
     // It may still be ours from before, if it would not stop to be released.
-    int cause = errno;
-    bool is_ours = cause == EPERM && ptrace(PTRACE_INTERRUPT, tid, NULL, NULL) == 0;
-    errno = cause;
-    return is_ours;
+    AUTO_FREE char *status = proc_read(tracee->tid, "status", NULL);
+    tracee->is_seized = proc_status_number(status, "TracerPid") == getpid();
+    errno = EPERM;
+    return tracee->is_seized;
 }
 
 void tracee_interrupt(struct tracee *tracee)
 {
+    tracee->is_wanted = true;
     ptrace(PTRACE_INTERRUPT, tracee->tid, NULL, NULL);
+}
+
+static void prepare_to_run(struct tracee *tracee)
+{
+    if (!tracee->is_borrowed && tracee_is_stopped(tracee))
+        cut_call_resume(&tracee->cut, tracee->stub, tracee->tid, &tracee->registers);
 }
 
 void tracee_resume(struct tracee *tracee, bool stop_at_syscalls)
 {
+    prepare_to_run(tracee);
     ptrace(stop_at_syscalls ? PTRACE_SYSCALL : PTRACE_CONT, tracee->tid, NULL, (long)tracee->signal);
     tracee->in_syscall &= stop_at_syscalls;
     tracee->stop = STOP_NONE;
@@ -63,54 +68,14 @@ bool tracee_die_with_us(struct tracee *tracee)
     return set_options(tracee, PTRACE_O_EXITKILL);
 }
 
-// These fail with EINTR after any stop, though no handler ran. With ERESTARTNOHAND in its place
-// the call starts again, unless a handler does run.
-static void hide_interruption(struct tracee *tracee)
+static enum tracee_stop kind_of_stop(struct tracee *tracee, int status)
 {
-    static const long calls[] = {
-        SYS_epoll_wait, SYS_epoll_pwait, SYS_EPOLL_PWAIT2, SYS_rt_sigtimedwait,
-        SYS_semop,      SYS_semtimedop,  SYS_io_getevents, SYS_io_uring_enter,
-        SYS_read,       SYS_readv,       SYS_recvfrom,     SYS_recvmsg,
-        SYS_recvmmsg,   SYS_accept,      SYS_accept4,      SYS_connect,
-        SYS_write,      SYS_writev,      SYS_sendto,       SYS_sendmsg,
-        SYS_sendmmsg,   SYS_sendfile,    SYS_splice,
-    };
-    struct cpu_registers *registers = &tracee->registers;
-    for (size_t i = 0; i < LENGTH(calls) && (long)CPU_SYSCALL_RESULT(registers) == -EINTR; i++) {
-        if ((long)CPU_SYSCALL_NUMBER(registers) == calls[i]) {
-            CPU_SYSCALL_RESULT(registers) = (uint64_t)-ERESTARTNOHAND;
-            cpu_set_registers(tracee->tid, registers);
-        }
-    }
-}
-
-// After any stop, a sleep or a poll goes on as restart_syscall, for which a filter may kill the program.
-// With ERESTARTNOHAND the call itself starts again.
-static void avoid_forbidden_restart(struct tracee *tracee)
-{
-    struct cpu_registers *registers = &tracee->registers;
-    if (!tracee_was_waiting(tracee) || (long)CPU_SYSCALL_RESULT(registers) != -ERESTART_RESTARTBLOCK ||
-        filters_allow(tracee->tid, SYS_restart_syscall, (uint64_t[6]){0}))
-        return;
-    CPU_SYSCALL_RESULT(registers) = (uint64_t)-ERESTARTNOHAND;
-    cpu_set_registers(tracee->tid, registers);
-}
-
-static enum tracee_stop note_status(struct tracee *tracee, int status)
-{
-    if (!WIFSTOPPED(status) || !cpu_get_registers(tracee->tid, &tracee->registers))
-        return STOP_GONE;
     if (status >> 16 == PTRACE_EVENT_CLONE)
         return STOP_CLONED;
     if (WSTOPSIG(status) == SYSCALL_TRAP) {
         tracee->in_syscall = !tracee->in_syscall;
-        if (tracee->in_syscall)
-            return STOP_SYSCALL_ENTRY;
+        return tracee->in_syscall ? STOP_SYSCALL_ENTRY : STOP_SYSCALL_EXIT;
     }
-    hide_interruption(tracee);
-    avoid_forbidden_restart(tracee);
-    if (WSTOPSIG(status) == SYSCALL_TRAP)
-        return STOP_SYSCALL_EXIT;
     if (status >> 16 == PTRACE_EVENT_STOP) {
         tracee->job_stopped = WSTOPSIG(status) != SIGTRAP;
         return STOP_ASKED;
@@ -119,7 +84,22 @@ static enum tracee_stop note_status(struct tracee *tracee, int status)
     return STOP_SIGNAL;
 }
 
-// Under run the program is our child too, and how it ended is for the main loop to collect.
+static enum tracee_stop note_status(struct tracee *tracee, int status)
+{
+    if (!cpu_get_registers(tracee->tid, &tracee->registers))
+        return STOP_GONE;
+    enum tracee_stop stop = kind_of_stop(tracee, status);
+    if (tracee->is_borrowed)
+        return stop;
+    // A traced thread is also woken by the signals that its program ignores.
+    if (stop == STOP_SIGNAL || (stop == STOP_ASKED && !tracee->job_stopped))
+        cut_call_repair(&tracee->cut, tracee->stub, tracee->tid, &tracee->activity, &tracee->registers);
+    else
+        cut_call_observe(&tracee->cut, tracee->stub, &tracee->registers);
+    return stop;
+}
+
+// Under run the program may be our child too, and how it ended is for the main loop to collect.
 static void collect_ended(pid_t tid)
 {
     AUTO_FREE char *status = proc_read(tid, "status", NULL);
@@ -128,7 +108,7 @@ static void collect_ended(pid_t tid)
 }
 
 // As waitpid, but -1 for a thread that has ended. And a signal that is about to be delivered stays with
-// the thread: once it has been waited for, it would be lost if memattach died.
+// the thread: once it has been waited for, it would be lost if we died.
 static pid_t poll_status(pid_t tid, int *status)
 {
     siginfo_t info = {0};
@@ -150,84 +130,35 @@ static pid_t poll_status(pid_t tid, int *status)
     return tid;
 }
 
-enum tracee_stop tracee_wait(struct tracee *tracee, uint64_t deadline_us)
+enum tracee_stop tracee_poll(struct tracee *tracee)
 {
-    enum { LOOK_EVERY_US = 5000 };
-    sigset_t child;
-    sigemptyset(&child);
-    sigaddset(&child, SIGCHLD);
-    while (tracee->stop == STOP_NONE) {
-        int status;
-        pid_t reported = poll_status(tracee->tid, &status);
-        uint64_t now = monotonic_us();
-        if (reported != 0)
-            return tracee->stop = reported < 0 ? STOP_GONE : note_status(tracee, status);
-        if (now >= deadline_us)
-            break;
-        struct timespec patience = {0, (long)MINIMUM(deadline_us - now, LOOK_EVERY_US) * 1000};
-        // A main thread that exits before the others is never reported.
-        if (sigtimedwait(&child, NULL, &patience) < 0 && thread_activity(tracee->tid).kind == ACTIVITY_GONE)
-            tracee->stop = STOP_GONE;
-    }
+    int status;
+    pid_t reported = tracee->stop == STOP_NONE ? poll_status(tracee->tid, &status) : 0;
+    if (reported != 0)
+        tracee->stop = reported < 0 ? STOP_GONE : note_status(tracee, status);
     return tracee->stop;
-}
-
-bool tracee_halt(struct tracee *tracee, uint64_t deadline_us)
-{
-    while (tracee->stop != STOP_ASKED && tracee->stop != STOP_GONE) {
-        // Asked anew each time, since any other stop uses the request up.
-        tracee_interrupt(tracee);
-        if (tracee_is_stopped(tracee))
-            tracee_resume(tracee, false);
-        if (tracee_wait(tracee, deadline_us) == STOP_NONE)
-            break;
-    }
-    return tracee->stop == STOP_ASKED;
-}
-
-// Detaching takes a stop, which should not fall into a write. Nor may it be at a call's entry: the
-// call would then start as if interrupted, with nobody there to hide that.
-static void stop_for_detach(struct tracee *tracee)
-{
-    enum { GLANCE_US = 200 };
-    uint64_t deadline = monotonic_us() + RELEASE_PATIENCE_US;
-    while (tracee->stop == STOP_NONE || tracee->stop == STOP_SYSCALL_ENTRY) {
-        enum activity_kind activity = thread_activity(tracee->tid).kind;
-        if (tracee->stop == STOP_SYSCALL_ENTRY) {
-            tracee_resume(tracee, false);
-        } else if (monotonic_us() >= deadline || activity != ACTIVITY_TRANSFER) {
-            uint64_t patience_us = activity == ACTIVITY_UNINTERRUPTIBLE ? GLANCE_US : RELEASE_PATIENCE_US;
-            tracee_interrupt(tracee);
-            if (tracee_wait(tracee, monotonic_us() + patience_us) == STOP_NONE)
-                return;
-        }
-        tracee_wait(tracee, monotonic_us() + GLANCE_US);
-    }
 }
 
 void tracee_release(struct tracee *tracee)
 {
-    stop_for_detach(tracee);
-    tracee->vanished =
-        tracee->stop == STOP_GONE ||
-        (tracee_is_stopped(tracee) && ptrace(PTRACE_DETACH, tracee->tid, NULL, (long)tracee->signal) != 0);
+    tracee->is_wanted = false;
+    if (!tracee->is_seized || tracee->stop == STOP_NONE)
+        return;
+    // Detached here, the call would start as if interrupted, or end with nobody there to repair it.
+    if (tracee->stop >= STOP_SYSCALL_ENTRY) {
+        tracee_resume(tracee, false);
+        return;
+    }
+    prepare_to_run(tracee);
     // A thread that was killed meanwhile stays a zombie, and holds up an exec, until we wait for it.
-    if (tracee->vanished)
+    if (tracee->stop == STOP_GONE || ptrace(PTRACE_DETACH, tracee->tid, NULL, (long)tracee->signal) != 0)
         collect_ended(tracee->tid);
-    tracee->stop = STOP_GONE;
+    tracee->is_seized = false;
+    tracee->stop = STOP_NONE;
 }
 
 void tracee_reap(pid_t tid, int status)
 {
-    struct tracee tracee = {.tid = tid};
-    tracee.stop = note_status(&tracee, status);
-    if (tracee_is_stopped(&tracee))
-        tracee_release(&tracee);
-}
-
-bool tracee_was_waiting(const struct tracee *tracee)
-{
-    long result = -(long)CPU_SYSCALL_RESULT(&tracee->registers);
-    return (long)CPU_SYSCALL_NUMBER(&tracee->registers) >= 0 &&
-           (result == ERESTARTSYS || result == ERESTARTNOHAND || result == ERESTART_RESTARTBLOCK);
+    ptrace(PTRACE_DETACH, tid, NULL,
+           (long)(WSTOPSIG(status) < NSIG && !(status >> 16) ? WSTOPSIG(status) : 0));
 }

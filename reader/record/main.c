@@ -1,7 +1,8 @@
-// memattach-reader: `record`, `shared-symbols` and `snapshot` are started by memattach, and `symbols` by a
-// reader.
+// memattach-reader: `record`, `shared-symbols`, `snapshot` and `witness` are started by memattach, and
+// `symbols` by a reader.
 #include "reader/heapwalk/main.h"
 #include "reader/record/recorder.h"
+#include "reader/record/witness.h"
 #include "reader/symbols/worker.h"
 #include "share/control.h"
 #include "share/util/error.h"
@@ -30,6 +31,11 @@ int main(int argc, char **argv)
         return symbol_worker_serve_one(STDIN_FILENO);
     if (argc >= 2 && text_equal(argv[1], "snapshot"))
         return heapwalk_main(argc - 1, argv + 1);
+    if (argc == 2 && text_equal(argv[1], "witness")) {
+        keep_only_own_descriptors(READER_CONTROL_FD);
+        close(STDERR_FILENO);
+        return witness_main(READER_CONTROL_FD);
+    }
     bool records = argc == 2 && text_equal(argv[1], "record");
     if (!records && (argc != 2 || !text_equal(argv[1], "shared-symbols"))) {
         say("memattach starts this program; see memattach(1)");

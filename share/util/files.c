@@ -2,12 +2,14 @@
 
 #include "share/util/memory.h"
 #include "share/util/text.h"
+#include "share/util/units.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/openat2.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -114,6 +116,17 @@ int reopen_regular(int located)
     if (owned < 0 || fstat(owned, &status) != 0 || !S_ISREG(status.st_mode))
         return -1;
     return reopen(owned, O_RDONLY | O_NONBLOCK);
+}
+
+bool lock_within(int fd, uint64_t timeout_us)
+{
+    enum { RETRY_US = 1000 };
+    for (uint64_t deadline = monotonic_us() + timeout_us; flock(fd, LOCK_EX | LOCK_NB) != 0;
+         sleep_us(RETRY_US)) {
+        if (errno != EWOULDBLOCK || monotonic_us() >= deadline)
+            return false;
+    }
+    return true;
 }
 
 bool same_file(int a, int b)

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 bool write_fully(int fd, const void *bytes, size_t size);
 bool read_fully(int fd, void *bytes, size_t size);
@@ -19,6 +20,9 @@ int reopen(int located, int flags);
 // Opens it for reading only if it is a regular file: opening a device or a pipe has effects.
 // Closes `located`, which may be -1.
 int reopen_regular(int located);
+
+// An exclusive flock. False with errno, which is EWOULDBLOCK if another keeps it for that long.
+bool lock_within(int fd, uint64_t timeout_us);
 
 bool same_file(int a, int b);
 

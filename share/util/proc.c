@@ -56,6 +56,22 @@ uint64_t proc_status_bytes(const char *status, const char *name)
     return strtoull(proc_status_field(status, name), NULL, 10) * 1024;
 }
 
+bool proc_status_has_signal(const char *status, const char *name, int number)
+{
+    return strtoull(proc_status_field(status, name), NULL, 16) >> (number - 1) & 1;
+}
+
+long proc_stat_number(pid_t tid, int field)
+{
+    AUTO_FREE char *name = must_asprintf("task/%d/stat", tid);
+    AUTO_FREE char *stat = proc_read(tid, name, NULL);
+    // The second field is the name, which may hold anything.
+    const char *at = stat ? strrchr(stat, ')') : NULL;
+    for (int i = 2; at && i < field; i++)
+        at = strchr(at + 1, ' ');
+    return at ? strtol(at, NULL, 10) : 0;
+}
+
 void proc_list_threads(pid_t pid, thread_list *threads)
 {
     AUTO_FREE char *path = must_asprintf("/proc/%d/task", pid);

@@ -17,6 +17,11 @@ const char *proc_status_field(const char *status, const char *name);
 long proc_status_number(const char *status, const char *name);
 // For a line that is in kB. 0 if absent.
 uint64_t proc_status_bytes(const char *status, const char *name);
+// For a line that is a set of signals.
+bool proc_status_has_signal(const char *status, const char *name, int number);
+
+// A field of a thread's stat file, counted from 1 as in proc(5), from the fourth on. 0 if absent.
+long proc_stat_number(pid_t tid, int field);
 
 // Makes it the first to be killed when memory runs out.
 void proc_offer_to_oom_killer(pid_t id);

@@ -144,7 +144,7 @@ class Attach(harness.Test):
 
     def test_without_a_safe_point_it_gives_up_and_says_why(self):
         places = {"handler": "inside a signal handler", "callback": "in a function that libc called",
-                  "coroutine": "coroutine", "write": "in the middle of a write", "arena": "inside libc or the allocator",
+                  "coroutine": "coroutine", "write": "in the system call write", "arena": "inside libc or the allocator",
                   "loader": "holding the dynamic loader's lock"}
         targets = {place: self.start(program("programs/unsafe_place.c"), place) for place in places}
         for target in targets.values():
@@ -152,7 +152,8 @@ class Attach(harness.Test):
         attempts = {place: self.spawn("memattach", "-p", target.pid, "-o", self.trace) for place, target in targets.items()}
         for place, reason in places.items():
             self.assertEqual(attempts[place].status(), harness.REFUSED)
-            self.assertRegex(attempts[place].output, f"no thread came to a safe point in 10.0 s: .*{reason}")
+            self.assertRegex(attempts[place].output, f"waiting up to 10.0 s .*{reason}.*\n.*no thread came to a safe point "
+                                                     f"in 10.0 s: .*{reason}")
             self.assertNotIn("memattach-preload", Path(f"/proc/{targets[place].pid}/maps").read_text())
             targets[place].work()
             targets[place].finish()
@@ -221,11 +222,11 @@ class LoaderLock(harness.Test):
         wait_until(lambda: status_field(target.pid, "State") == "S", "its main thread waits")
         stopper = program("programs/stop_at_borrowing.c", "gcc -O2 -shared -fPIC -D_GNU_SOURCE")
         memattach = self.spawn("env", f"LD_PRELOAD={stopper}", "memattach", "-p", target.pid, "-o", self.trace)
-        wait_until(lambda: status_field(memattach.pid, "State") == "T", "it has chosen a thread")
-        self.assertEqual(status_field(target.pid, "TracerPid"), str(memattach.pid))
+        memattach.expect("chosen\n")
+        self.assertIn(int(status_field(target.pid, "TracerPid")), harness.children_of(memattach.pid))
         target.send()
         target.expect("constructing\n")
-        memattach.child.send_signal(signal.SIGCONT)
+        memattach.send()
         memattach.expect("attached to")
         target.expect("ready\n")
         target.work()

@@ -8,6 +8,7 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <ucontext.h>
 
 static char **next_program;
@@ -41,10 +42,8 @@ static void wait_in_coroutine(void)
 static char bytes[1 << 20];
 
 // Returns the end to write to. It is read only after the first line.
-static int slow_pipe(void)
+static int read_slowly(const int ends[2])
 {
-    int ends[2];
-    CHECK(pipe(ends) == 0);
     if (fork() == 0) {
         struct pollfd filled = {ends[0], POLLIN, 0};
         close(ends[1]);
@@ -57,6 +56,16 @@ static int slow_pipe(void)
     return ends[1];
 }
 
+// Each part that is read wakes the writer, so nothing shows how much of its time is left.
+static void write_with_timeout(void)
+{
+    int ends[2];
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+    CHECK(setsockopt(ends[1], SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){3600, 0}, sizeof(struct timeval)) ==
+          0);
+    CHECK(write(read_slowly(ends), bytes, sizeof bytes) == sizeof bytes);
+}
+
 static void *do_nothing(void *unused)
 {
     return unused;
@@ -66,8 +75,10 @@ static void *do_nothing(void *unused)
 static void wait_with_arena_locked(void)
 {
     pthread_t thread;
+    int ends[2];
+    CHECK(pipe(ends) == 0);
     CHECK(pthread_create(&thread, NULL, do_nothing, NULL) == 0 && pthread_join(thread, NULL) == 0);
-    CHECK(dup2(slow_pipe(), STDERR_FILENO) == STDERR_FILENO);
+    CHECK(dup2(read_slowly(ends), STDERR_FILENO) == STDERR_FILENO);
     CHECK(write(STDERR_FILENO, bytes, (size_t)fcntl(STDERR_FILENO, F_GETPIPE_SZ)) > 0);
     malloc_stats();
 }
@@ -116,6 +127,6 @@ int main(int argc, char **argv)
     else if (strcmp(argv[1], "loader") == 0)
         wait_while_awaited();
     else
-        CHECK(write(slow_pipe(), bytes, sizeof bytes) == sizeof bytes);
+        write_with_timeout();
     return finish();
 }

@@ -1,4 +1,4 @@
-// What memattach needs of the processor: a stopped thread's registers, and how to borrow the thread.
+// What memattach needs of the processor: a stopped thread's registers.
 #pragma once
 
 #include <linux/audit.h>
@@ -24,10 +24,27 @@ bool cpu_set_registers(pid_t tid, const struct cpu_registers *registers);
 #define CPU_SYSCALL_NUMBER(registers) ((registers)->user.orig_rax)
 #define CPU_SYSCALL_RESULT(registers) ((registers)->user.rax)
 
-uint64_t cpu_syscall_argument(const struct cpu_registers *registers, unsigned index);
-void cpu_set_syscall_arguments(struct cpu_registers *registers, const uint64_t arguments[6]);
+struct syscall {
+    long number;
+    uint64_t arguments[6];
+};
 
-// From the text of /proc/PID/status. A shadow stack would reject the frame below, and the call that a
+// The number is negative unless the thread is inside a system call, or on its way back from one.
+struct syscall cpu_syscall(const struct cpu_registers *registers);
+void cpu_set_syscall(struct cpu_registers *registers, const struct syscall *syscall);
+
+// The kernel's own results, which a stopped thread shows for a call that will start again.
+enum { ERESTARTSYS = 512, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK = 516 };
+
+static inline bool is_restart_code(long result)
+{
+    return result <= -ERESTARTSYS && result >= -ERESTART_RESTARTBLOCK;
+}
+
+// By DWARF's numbers, as libunwind asks for them.
+bool cpu_dwarf_register(const struct cpu_registers *registers, int number, uint64_t *value);
+
+// From the text of /proc/PID/status. A shadow stack would reject the stub's return, and the call that a
 // thunk imitates.
 bool cpu_has_shadow_stack(const char *status);
 
@@ -45,55 +62,7 @@ struct cpu_code {
     size_t size;
 };
 
-// Both are found in libc: a system call followed by a return, and the signal trampoline.
-extern const struct cpu_code cpu_syscall_and_return, cpu_signal_return;
-
-// What rt_sigreturn needs to put a thread back exactly as it is. It belongs at `address`, below the
-// red zone, and starts with the return address that leads there.
-struct cpu_return_frame {
-    uint64_t address;
-    size_t size;
-    uint8_t bytes[sizeof(struct cpu_extended_state) + 1024];
-};
-
-void cpu_build_return_frame(struct cpu_return_frame *frame, const struct cpu_registers *registers,
-                            const struct cpu_extended_state *state, uint64_t signal_mask,
-                            uint64_t signal_return);
-
-// A frame below the one at `above`, through which a thread makes the exit call at `gadget`.
-void cpu_build_exit_frame(struct cpu_return_frame *frame, const struct cpu_registers *registers,
-                          uint64_t above, uint64_t gadget, uint64_t signal_return);
-
-// A sleep that was stopped before goes on as restart_syscall, which fails after a sigreturn. This finds
-// the call that it stands for in the code before the pc; restart_syscall itself if it is not there.
-long cpu_restarted_syscall(const uint8_t *code, size_t size);
-
-// In a signal frame, the distance from its return address to the interrupted pc.
+// libc's signal trampoline, and the distance from the return address that leads there to the
+// interrupted pc.
+extern const struct cpu_code cpu_signal_return;
 extern const size_t cpu_signal_frame_pc_offset;
-
-// Makes the thread run the system call at `gadget`, and then return through the frame.
-void cpu_prepare_syscall(struct cpu_registers *registers, uint64_t gadget, uint64_t frame, long number,
-                         const uint64_t arguments[6]);
-// Where the pc is when that call ends.
-uint64_t cpu_pc_after_syscall(uint64_t gadget);
-
-// Calls a function on another stack, keeping errno. Then it makes a getpid at the gadget, whose
-// first argument is the function's result.
-struct cpu_code cpu_call_stub(void);
-
-struct cpu_call {
-    uint64_t stub, stack_top, errno_location, function, arguments[2];
-};
-
-void cpu_prepare_call(struct cpu_registers *registers, uint64_t gadget, uint64_t frame,
-                      const struct cpu_call *call);
-
-// A function in the stub, at this offset, whose argument points to the struct below. It makes that call
-// with the mutex held, or returns CPU_NOT_LOCKED. All is one call, so the mutex is freed if memattach dies.
-size_t cpu_locked_call_offset(void);
-
-enum { CPU_NOT_LOCKED = -1 };
-
-struct cpu_locked_call {
-    uint64_t mutex, try_lock, unlock, function, arguments[2];
-};

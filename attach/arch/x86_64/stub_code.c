@@ -1,0 +1,330 @@
+#include "stub_code.h"
+
+#include "machine.h"
+#include "share/util/compiler.h"
+
+#include <cpuid.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+enum { FLAG_TRAP = 0x100, FLAG_DIRECTION = 0x400, SYSCALL_SIZE = 2 };
+
+// The XSAVE area.
+enum { FEATURES_AT = 512, SMALLEST_AREA = 576, AREA_ALIGNMENT = 64, UP_TO_AVX_512 = 0xff };
+
+// A borrowed thread's frame is this head, the XSAVE area, and the registers, which end at the red zone.
+struct frame_head {
+    struct stub_cleanup cleanup;
+    uint64_t area, features, registers;
+};
+
+struct frame_registers {
+    uint64_t signal_mask, r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbx, rdx, rcx, rax, flags, pc;
+};
+
+struct remainder_frame {
+    struct stub_remainder remainder;
+    struct syscall original;
+    uint64_t flags, pc, sp;
+};
+
+_Static_assert(SYS_poll == 7 && SYS_munmap == 11 && SYS_rt_sigprocmask == 14 && SYS_getpid == 39 &&
+                   SYS_exit == 60 && STUB_NOT_LOCKED == 1 && ERESTARTSYS == 512 && MACHINE_RED_ZONE == 128 &&
+                   offsetof(struct stub_locked_call, arguments) == 32 &&
+                   offsetof(struct frame_head, area) == 32 && offsetof(struct stub_remainder, last) == 32 &&
+                   offsetof(struct remainder_frame, original.arguments) == 272,
+               "the code spells them out");
+__asm__(".pushsection .rodata\n"
+        "stub_start:\n"
+        "stub_call:\n"
+        "    mov %rsp, %rbx\n"
+        "    mov %r14, %rsp\n"
+        "    push %rdi\n"
+        "    push %rsi\n"
+        "    call *%r13\n"
+        "    mov %rax, %r13\n"
+        "    mov (%r13), %ebp\n"
+        "    pop %rsi\n"
+        "    pop %rdi\n"
+        "    call *%r12\n"
+        "    mov %ebp, (%r13)\n"
+        "    mov %rax, %rdi\n"
+        "    mov %rbx, %rsp\n"
+        "    mov $39, %eax\n"
+        "stub_syscall:\n"
+        "    syscall\n"
+        "    jmp stub_cleanup\n"
+        "stub_clone:\n"
+        "    syscall\n"
+        "    test %rax, %rax\n"
+        "    jnz stub_cleanup\n"
+        "    xor %edi, %edi\n"
+        "    mov $60, %al\n"
+        "    syscall\n"
+        "stub_mmap:\n"
+        "    syscall\n"
+        "    test %rax, %rax\n"
+        "    js stub_cleanup\n"
+        "    mov %rax, 16(%rsp)\n"
+        "stub_cleanup:\n"
+        "    mov (%rsp), %rcx\n"
+        "    jrcxz 1f\n"
+        "    push 8(%rsp)\n"
+        "    pop (%rcx)\n"
+        "1:  mov 16(%rsp), %rdi\n"
+        "    test %rdi, %rdi\n"
+        "    jz 1f\n"
+        "    mov 24(%rsp), %esi\n"
+        "    mov $11, %eax\n"
+        "    syscall\n"
+        "1:  mov 32(%rsp), %rcx\n"
+        "    mov 40(%rsp), %eax\n"
+        "    xor %edx, %edx\n"
+        "    xrstor64 (%rcx)\n"
+        "    mov 48(%rsp), %rsp\n"
+        "    mov %rsp, %rsi\n"
+        "    lea 2(%rdx), %edi\n" // SIG_SETMASK
+        "    lea 8(%rdx), %r10d\n"
+        "    lea 14(%rdx), %eax\n"
+        "    syscall\n"
+        "    .irp name, rax, r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbx, rdx, rcx, rax\n"
+        "    pop %\\name\n"
+        "    .endr\n"
+        "    popfq\n"
+        "    ret $128\n"
+
+        "stub_locked:\n"
+        "    push %rbx\n"
+        "    push %rbp\n"
+        "    push %rax\n" // aligns the stack
+        "    mov %rdi, %rbx\n"
+        "    mov $1, %ebp\n"
+        "    mov (%rbx), %rdi\n"
+        "    call *8(%rbx)\n"
+        "    test %eax, %eax\n"
+        "    jnz 1f\n"
+        "    mov 32(%rbx), %rdi\n"
+        "    mov 40(%rbx), %rsi\n"
+        "    call *24(%rbx)\n"
+        "    mov %rax, %rbp\n"
+        "    mov (%rbx), %rdi\n"
+        "    call *16(%rbx)\n"
+        "1:  mov %rbp, %rax\n"
+        "    pop %rcx\n"
+        "    pop %rbp\n"
+        "    pop %rbx\n"
+        "    ret\n"
+
+        "    syscall\n"
+        "stub_after_first:\n"
+        "    cmp 8(%rsp), %rax\n"
+        "    je 1f\n"
+        "    test %rax, %rax\n"
+        "    cmovz 24(%rsp), %rax\n"
+        "    jmp 3f\n"
+        "1:  mov 16(%rsp), %rax\n"
+        "    mov %rax, (%rsp)\n"
+        "2:  mov 32(%rsp), %rax\n"
+        "    mov 40(%rsp), %rdi\n"
+        "    mov 48(%rsp), %rsi\n"
+        "    mov 56(%rsp), %rdx\n"
+        "    mov 64(%rsp), %r10\n"
+        "    mov 72(%rsp), %r8\n"
+        "    mov 80(%rsp), %r9\n"
+        "    syscall\n"
+        "stub_after_last:\n"
+        // A recvmmsg that was cut leaves its ERESTARTSYS in the socket, as the next call's error.
+        "    cmp $-512, %rax\n"
+        "    je 2b\n"
+        "3:  mov (%rsp), %rcx\n"
+        "    jrcxz 4f\n"
+        "    add %rcx, %rax\n"
+        "    cmp %rcx, %rax\n"
+        "    cmovl %rcx, %rax\n"
+        "4:  add $272, %rsp\n"
+        "    .irp name, rdi, rsi, rdx, r10, r8, r9\n"
+        "    pop %\\name\n"
+        "    .endr\n"
+        // As after any system call, r11 has the flags and rcx the pc.
+        "    mov (%rsp), %r11\n"
+        "    popfq\n"
+        "    pop %rcx\n"
+        "    pop %rsp\n"
+        "    jmp *%rcx\n"
+        "stub_end:\n"
+
+        "stub_delay_start:\n"
+        "    mov %fs:0, %rax\n"
+        "    cmp stub_delay_end+8(%rip), %rax\n"
+        "    je 1f\n"
+        "    rdtsc\n"
+        "    shl $32, %rdx\n"
+        "    or %rdx, %rax\n"
+        "    cmp stub_delay_end(%rip), %rax\n"
+        "    jae 1f\n"
+        "    push %rdi\n"
+        "    push %rsi\n"
+        "    xor %edi, %edi\n"
+        "    xor %esi, %esi\n"
+        "    lea 1(%rsi), %edx\n"
+        "    lea 7(%rsi), %eax\n" // poll(NULL, 0, 1)
+        "    syscall\n"
+        "    pop %rsi\n"
+        "    pop %rdi\n"
+        "    jmp stub_delay_start\n"
+        "1:  jmp *%r8\n"
+        "stub_delay_end:\n"
+        ".popsection\n");
+
+#define LABEL(name) extern const char name##_label[] __asm__(#name) __attribute__((visibility("hidden")))
+LABEL(stub_start);
+LABEL(stub_call);
+LABEL(stub_syscall);
+LABEL(stub_clone);
+LABEL(stub_mmap);
+LABEL(stub_cleanup);
+LABEL(stub_locked);
+LABEL(stub_after_first);
+LABEL(stub_after_last);
+LABEL(stub_end);
+LABEL(stub_delay_start);
+LABEL(stub_delay_end);
+
+const size_t stub_remainder_frame_size = sizeof(struct remainder_frame);
+
+static uint64_t address_of(uint64_t stub, const char *label)
+{
+    return stub + ((uintptr_t)label - (uintptr_t)stub_start_label);
+}
+
+struct cpu_code stub_code(void)
+{
+    return (struct cpu_code){stub_start_label, address_of(0, stub_end_label)};
+}
+
+struct cpu_code stub_delay_code(void)
+{
+    return (struct cpu_code){stub_delay_start_label,
+                             (uintptr_t)stub_delay_end_label - (uintptr_t)stub_delay_start_label};
+}
+
+// ptrace's size counts AMX tiles, which few threads use. cpuid is slow in a virtual machine.
+static uint32_t area_size(uint64_t features)
+{
+    static uint32_t ends[64];
+    uint32_t size = SMALLEST_AREA;
+    for (unsigned feature = 2; feature < 63; feature++) {
+        unsigned length = 0, offset = 0, unused;
+        if (features >> feature & 1 && !ends[feature]) {
+            __cpuid_count(0xd, feature, length, offset, unused, unused);
+            ends[feature] = offset + length;
+        }
+        size = MAXIMUM(size, features >> feature & 1 ? ends[feature] : 0);
+    }
+    return size;
+}
+
+uint64_t stub_saved_pc_address(const struct cpu_registers *registers)
+{
+    return CPU_SP(registers) - MACHINE_RED_ZONE - sizeof(uint64_t);
+}
+
+void stub_build_frame(struct stack_frame *frame, const struct cpu_registers *registers,
+                      const struct cpu_extended_state *state, uint64_t signal_mask)
+{
+    const struct user_regs_struct *user = &registers->user;
+    struct frame_registers saved = {signal_mask, user->r15, user->r14, user->r13, user->r12,    user->r11,
+                                    user->r10,   user->r9,  user->r8,  user->rdi, user->rsi,    user->rbp,
+                                    user->rbx,   user->rdx, user->rcx, user->rax, user->eflags, user->rip};
+    // The kernel will not be there to restart the call, so the frame holds it rewound.
+    if (cpu_syscall(registers).number >= 0 && is_restart_code((long)user->rax)) {
+        saved.rax = (long)user->rax == -ERESTART_RESTARTBLOCK ? SYS_restart_syscall : user->orig_rax;
+        saved.pc -= SYSCALL_SIZE;
+    }
+    struct frame_head head = {.registers = user->rsp - MACHINE_RED_ZONE - sizeof saved};
+    memcpy(&head.features, state->bytes + FEATURES_AT, sizeof head.features);
+    uint32_t size = MINIMUM(area_size(head.features), (uint32_t)state->size);
+    head.area = ROUND_DOWN(head.registers - size, AREA_ALIGNMENT);
+    // Registers that are still in their first state are left out of the area, and must be reset too.
+    head.features |= UP_TO_AVX_512;
+    frame->address = head.area - AREA_ALIGNMENT;
+    frame->size = head.registers + sizeof saved - frame->address;
+    memset(frame->bytes, 0, frame->size);
+    memcpy(frame->bytes, &head, sizeof head);
+    memcpy(frame->bytes + AREA_ALIGNMENT, state->bytes, size);
+    memcpy(frame->bytes + frame->size - sizeof saved, &saved, sizeof saved);
+}
+
+static void prepare_jump(struct user_regs_struct *user, uint64_t pc, uint64_t frame)
+{
+    user->rip = pc;
+    user->rsp = frame;
+    user->orig_rax = UINT64_MAX;
+    user->eflags &= ~(uint64_t)(FLAG_TRAP | FLAG_DIRECTION);
+}
+
+void stub_prepare_syscall(struct cpu_registers *registers, uint64_t stub, enum stub_entry entry,
+                          uint64_t frame, const struct syscall *syscall)
+{
+    static const char *const labels[] = {[STUB_SYSCALL] = stub_syscall_label,
+                                         [STUB_MMAP] = stub_mmap_label,
+                                         [STUB_CLONE] = stub_clone_label,
+                                         [STUB_CLEANUP] = stub_cleanup_label};
+    cpu_set_syscall(registers, syscall);
+    registers->user.rax = (uint64_t)syscall->number;
+    prepare_jump(&registers->user, address_of(stub, labels[entry]), frame);
+}
+
+void stub_prepare_call(struct cpu_registers *registers, uint64_t stub, uint64_t frame,
+                       const struct stub_call *call)
+{
+    struct user_regs_struct *user = &registers->user;
+    prepare_jump(user, address_of(stub, stub_call_label), frame);
+    user->rdi = call->arguments[0];
+    user->rsi = call->arguments[1];
+    user->r12 = call->function;
+    user->r13 = call->errno_location;
+    user->r14 = call->stack_top;
+}
+
+uint64_t stub_locked_call_function(uint64_t stub)
+{
+    return address_of(stub, stub_locked_label);
+}
+
+uint64_t stub_remainder_address(const struct cpu_registers *program)
+{
+    return ROUND_DOWN(CPU_SP(program) - MACHINE_RED_ZONE - sizeof(struct remainder_frame), 16);
+}
+
+void stub_prepare_remainder(struct cpu_registers *registers, struct stack_frame *frame, uint64_t stub,
+                            const struct syscall *first, const struct stub_remainder *remainder)
+{
+    struct user_regs_struct *user = &registers->user;
+    struct remainder_frame content = {*remainder, cpu_syscall(registers), user->eflags, user->rip, user->rsp};
+    frame->address = stub_remainder_address(registers);
+    frame->size = sizeof content;
+    memcpy(frame->bytes, &content, sizeof content);
+    cpu_set_syscall(registers, first ? first : &remainder->last);
+    user->rip = user->rcx = address_of(stub, first ? stub_after_first_label : stub_after_last_label);
+    user->rsp = frame->address;
+    user->rax = (uint64_t)-ERESTARTNOHAND;
+}
+
+enum stub_stage stub_stage_at(uint64_t stub, uint64_t pc)
+{
+    if (pc == address_of(stub, stub_after_first_label))
+        return STAGE_FIRST;
+    return pc == address_of(stub, stub_after_last_label) ? STAGE_LAST : STAGE_NONE;
+}
+
+void stub_read_remainder(struct cpu_registers *registers, const uint8_t *frame,
+                         struct stub_remainder *remainder)
+{
+    struct remainder_frame content;
+    memcpy(&content, frame, sizeof content);
+    *remainder = content.remainder;
+    cpu_set_syscall(registers, &content.original);
+    registers->user.rip = registers->user.rcx = content.pc;
+    registers->user.rsp = content.sp;
+}

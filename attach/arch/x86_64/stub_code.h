@@ -1,0 +1,107 @@
+// The few routines that memattach runs inside a program, and the frames that they take from the stack.
+// Each ends by giving the thread back to the program, so none depends on memattach staying alive.
+#pragma once
+
+#include "cpu.h"
+
+// Position-independent. Below, `stub` is where it lies in the program.
+struct cpu_code stub_code(void);
+
+// What to write below a thread's red zone.
+struct stack_frame {
+    uint64_t address;
+    size_t size;
+    uint8_t bytes[sizeof(struct cpu_extended_state) + 512];
+};
+
+// Borrowing a thread.
+
+// The start of a borrowed thread's frame, which says what to undo before the thread goes back.
+struct stub_cleanup {
+    uint64_t word, value; // unless the first is 0, the word there gets the value
+    uint64_t mapping, mapping_size; // likewise, these are unmapped
+};
+
+// Holds the thread's whole state. rt_sigreturn could restore that too, but makes a sleep fail with EINTR.
+void stub_build_frame(struct stack_frame *frame, const struct cpu_registers *registers,
+                      const struct cpu_extended_state *state, uint64_t signal_mask);
+// Where in that frame the pc is, for a thread with these registers.
+uint64_t stub_saved_pc_address(const struct cpu_registers *registers);
+
+// The thread stands at `frame` whenever one of these makes its system call.
+enum stub_entry {
+    STUB_SYSCALL,
+    STUB_MMAP, // stores its result in the stub_cleanup
+    STUB_CLONE, // where the result is 0, the thread exits
+    STUB_CLEANUP, // its call is the munmap
+};
+
+void stub_prepare_syscall(struct cpu_registers *registers, uint64_t stub, enum stub_entry entry,
+                          uint64_t frame, const struct syscall *syscall);
+
+// Calls a function on another stack, keeping errno. Then it makes a getpid whose first argument is the
+// function's result.
+struct stub_call {
+    uint64_t stack_top, errno_location, function, arguments[2];
+};
+
+void stub_prepare_call(struct cpu_registers *registers, uint64_t stub, uint64_t frame,
+                       const struct stub_call *call);
+
+// A function whose argument points to the struct below. It makes that call with the mutex held, or returns
+// STUB_NOT_LOCKED.
+uint64_t stub_locked_call_function(uint64_t stub);
+
+// Neither an address nor a negative errno.
+enum { STUB_NOT_LOCKED = 1 };
+
+struct stub_locked_call {
+    uint64_t mutex, try_lock, unlock, function, arguments[2];
+};
+
+// Finishing a system call that a stop has cut.
+
+// The thread makes a first call, if there is one. If that gives `expected`, it makes `last`. The program
+// gets `done` plus what the latest call gave, or that call's error if `done` is 0.
+struct stub_remainder {
+    int64_t done, expected, done_if_expected;
+    int64_t if_zero; // in place of a first call's 0
+    struct syscall last;
+    // For memattach, should it stop the thread again.
+    uint64_t deadline_us;
+    bool first_moves_data;
+    uint64_t data[20]; // what the calls' arguments point to
+};
+
+// Where the remainder will lie, for a thread with these registers.
+uint64_t stub_remainder_address(const struct cpu_registers *program);
+
+// Turns the program's registers into those of a thread that was interrupted in `first`, or in the last call
+// if that is NULL. So the kernel still fails it with EINTR if a handler runs.
+void stub_prepare_remainder(struct cpu_registers *registers, struct stack_frame *frame, uint64_t stub,
+                            const struct syscall *first, const struct stub_remainder *remainder);
+
+enum stub_stage { STAGE_NONE, STAGE_FIRST, STAGE_LAST };
+
+// Which of the two calls a thread is in, by its pc.
+enum stub_stage stub_stage_at(uint64_t stub, uint64_t pc);
+
+// For such a thread: `frame` is to be read from its stack pointer on, up to this size.
+extern const size_t stub_remainder_frame_size;
+// Turns its registers back into the program's, but for the call's result.
+void stub_read_remainder(struct cpu_registers *registers, const uint8_t *frame,
+                         struct stub_remainder *remainder);
+
+// Delaying a function.
+
+// A hook for a function of at most two arguments, with a stub_delay behind it. Until that time it makes
+// other threads than the exempt one sleep.
+struct cpu_code stub_delay_code(void);
+
+struct stub_delay {
+    uint64_t until; // on machine_counter
+    uint64_t exempt; // a thread pointer
+};
+
+// About a second.
+static const uint64_t STUB_LONGEST_DELAY = (uint64_t)1 << 31;

@@ -1,0 +1,143 @@
+#include "attach/cut_call.h"
+
+#include "attach/filters.h"
+#include "attach/remainder.h"
+#include "share/util/units.h"
+
+#include <errno.h>
+#include <sys/syscall.h>
+
+static bool is_interruption(long result)
+{
+    return result == -EINTR || is_restart_code(result);
+}
+
+// Where the thread is still finishing a call that an earlier stop cut, this goes back to that call.
+// Returns what the thread's latest call has given, or 0 if that is not about data.
+static long unwrap(struct cut_call *cut, const struct stub *stub, const struct cpu_registers *registers)
+{
+    uint8_t frame[512];
+    struct stub_remainder remainder;
+    long result = (long)CPU_SYSCALL_RESULT(registers);
+    enum stub_stage stage = stub_stage_at(stub->address, CPU_PC(registers));
+    *cut = (struct cut_call){.program = *registers, .stopped_us = monotonic_us()};
+    if (cpu_syscall(registers).number < 0)
+        return 0;
+    if (stage == STAGE_NONE ||
+        !target_read(stub->target, CPU_SP(registers), frame, stub_remainder_frame_size))
+        return result;
+    stub_read_remainder(&cut->program, frame, &remainder);
+    cut->is_in_stub = true;
+    cut->done = (uint64_t)remainder.done;
+    cut->deadline_us = remainder.deadline_us;
+    return stage == STAGE_FIRST && !remainder.first_moves_data ? MINIMUM(result, 0) : result;
+}
+
+void cut_call_observe(struct cut_call *cut, const struct stub *stub, const struct cpu_registers *registers)
+{
+    cut->was_cut = is_interruption(unwrap(cut, stub, registers));
+    cut->is_in_stub = false;
+}
+
+// Whether a call that has not failed has returned too soon.
+static bool is_short(const struct cut_call *cut, long result)
+{
+    const struct blocking_call *call = &cut->call;
+    // It gives the number of submissions, and waits only if that is all of them.
+    if (call->signature->transfer == TRANSFER_IO_URING)
+        return call->wanted && cut->done + (uint64_t)result == (uint32_t)call->syscall.arguments[1];
+    return result > 0 && cut->done + (uint64_t)result < call->wanted;
+}
+
+// After any stop, a sleep or a poll goes on as restart_syscall, for which a filter may kill the program.
+static bool may_restart_by_itself(pid_t tid, long result)
+{
+    return result != -ERESTART_RESTARTBLOCK || filters_allow(tid, SYS_restart_syscall, (uint64_t[6]){0});
+}
+
+static bool write_remainder(struct cut_call *cut, struct stub *stub, pid_t tid,
+                            struct cpu_registers *registers)
+{
+    struct cpu_registers changed = cut->program;
+    struct remainder remainder;
+    struct stack_frame frame;
+    if (!stub->address ||
+        !remainder_init(&remainder, &cut->call, stub->target, stub_remainder_address(&changed), cut->done,
+                        cut->deadline_us) ||
+        (remainder.first.number == SYS_poll && !filters_allow(tid, SYS_poll, remainder.first.arguments)))
+        return false;
+    stub_prepare_remainder(&changed, &frame, stub->address,
+                           remainder.first.number >= 0 ? &remainder.first : NULL, &remainder.stub);
+    stub_keep(stub);
+    if (!target_write_stack(stub->target, tid, frame.address, frame.bytes, frame.size))
+        return false;
+    *registers = changed;
+    return cut->is_in_stub = true;
+}
+
+static bool needs_remainder(const struct cut_call *cut, long result, bool restarts_by_itself)
+{
+    const struct blocking_call *call = &cut->call;
+    if (cut->done || cut->is_in_stub)
+        return true;
+    if (!call->timeout_us || (call->signature->uses_restart_syscall && restarts_by_itself))
+        return false;
+    // poll can wait in place of a call that has moved nothing, and that would fail for any signal.
+    return call->timeout != TIMEOUT_OF_FILE || (result == -EINTR && call->effect == EFFECT_LOSES_DEADLINE);
+}
+
+void cut_call_repair(struct cut_call *cut, struct stub *stub, pid_t tid, const struct activity *seen,
+                     struct cpu_registers *registers)
+{
+    long result = unwrap(cut, stub, registers);
+    struct syscall syscall = cpu_syscall(&cut->program);
+    const struct call_signature *signature = call_signature_of(syscall.number);
+    bool may_be_short = signature && signature->transfer != TRANSFER_NONE && result >= 0;
+    // close frees the descriptor even when it fails.
+    if (syscall.number < 0 || syscall.number == SYS_close || !(is_interruption(result) || may_be_short)) {
+        cut->is_in_stub = false;
+        return;
+    }
+    cut->call = blocking_call_examine(stub->target, tid, &syscall);
+    cut->was_cut = is_interruption(result) || is_short(cut, result);
+    cut->is_in_stub &= cut->was_cut;
+    if (!cut->was_cut)
+        return;
+    cut->done += (uint64_t)MAXIMUM(result, 0);
+    if (cut->call.timeout_us && !cut->deadline_us)
+        cut->deadline_us = seen->deadline_us && activity_was_interrupted(seen, tid, &syscall)
+                               ? seen->deadline_us
+                               : cut->stopped_us + cut->call.timeout_us;
+    bool restarts_by_itself = may_restart_by_itself(tid, result);
+    if (needs_remainder(cut, result, restarts_by_itself) && write_remainder(cut, stub, tid, registers)) {
+        cpu_set_registers(tid, registers);
+    } else if (result > 0) {
+        cut->was_cut = cut->is_in_stub = false;
+    } else if (!is_restart_code(result) || !restarts_by_itself) {
+        // The call starts again, unless a handler runs.
+        CPU_SYSCALL_RESULT(registers) = (uint64_t)-ERESTARTNOHAND;
+        cpu_set_registers(tid, registers);
+    }
+}
+
+// Both structures are seconds and a fraction.
+static void shorten_updated_timeout(const struct cut_call *cut, const struct target *target)
+{
+    uint64_t address = cut->call.syscall.arguments[cut->call.signature->timeout_at];
+    int64_t per_us = cut->call.timeout == TIMEOUT_UPDATED_TIMESPEC ? 1000 : 1, per_second = 1000000 * per_us,
+            time[2];
+    if (!address || !target_read(target, address, time, sizeof time) || time[0] > INT32_MAX)
+        return;
+    int64_t left = time[0] * per_second + time[1] - (int64_t)(monotonic_us() - cut->stopped_us) * per_us;
+    left = MAXIMUM(left, 0);
+    target_write(target, address, (int64_t[]){left / per_second, left % per_second}, sizeof time);
+}
+
+void cut_call_resume(struct cut_call *cut, struct stub *stub, pid_t tid, struct cpu_registers *registers)
+{
+    if (cut->is_in_stub && cut->deadline_us && write_remainder(cut, stub, tid, registers))
+        cpu_set_registers(tid, registers);
+    else if (cut->was_cut && cut->call.timeout >= TIMEOUT_UPDATED_TIMESPEC)
+        shorten_updated_timeout(cut, stub->target);
+    *cut = (struct cut_call){0};
+}

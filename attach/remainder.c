@@ -1,0 +1,148 @@
+#include "attach/remainder.h"
+
+#include "share/util/units.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/aio_abi.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+struct builder {
+    struct remainder *remainder;
+    const struct blocking_call *call;
+    const struct target *target;
+    uint64_t address;
+    size_t used;
+};
+
+// Returns where the bytes will lie in the program.
+static uint64_t add_data(struct builder *builder, const void *bytes, size_t size)
+{
+    size_t offset = builder->used;
+    memcpy((uint8_t *)builder->remainder->stub.data + offset, bytes, size);
+    builder->used += ROUND_UP(size, sizeof(uint64_t));
+    return builder->address + offsetof(struct stub_remainder, data) + offset;
+}
+
+// The address and the control messages went with the first byte.
+static void set_iovecs(struct builder *builder, struct syscall *syscall, uint64_t array, size_t count)
+{
+    struct msghdr message = {.msg_iov = (struct iovec *)array, .msg_iovlen = count};
+    if (builder->call->signature->transfer == TRANSFER_MSGHDR) {
+        syscall->arguments[1] = add_data(builder, &message, sizeof message);
+    } else {
+        syscall->arguments[1] = array;
+        syscall->arguments[2] = count;
+    }
+}
+
+// First the rest of the part that is half done, then the later parts from the program's own array.
+static bool skip_iovecs(struct builder *builder, uint64_t done)
+{
+    struct remainder *remainder = builder->remainder;
+    struct iovec parts[IOV_MAX];
+    uint64_t array = 0, skipped = done, wanted = builder->call->wanted - done;
+    size_t count = blocking_call_iovecs(builder->call, builder->target, &array), index = 0;
+    if (!target_read(builder->target, array, parts, count * sizeof *parts))
+        return false;
+    for (; index < count && skipped >= parts[index].iov_len; index++)
+        skipped -= parts[index].iov_len;
+    if (index == count)
+        return false;
+    struct iovec rest = {(char *)parts[index].iov_base + skipped,
+                         MINIMUM(parts[index].iov_len - skipped, wanted)};
+    if (rest.iov_len == wanted) {
+        set_iovecs(builder, &remainder->stub.last, add_data(builder, &rest, sizeof rest), 1);
+        return true;
+    }
+    remainder->first = remainder->stub.last;
+    set_iovecs(builder, &remainder->first, add_data(builder, &rest, sizeof rest), 1);
+    set_iovecs(builder, &remainder->stub.last, array + (index + 1) * sizeof rest, count - index - 1);
+    remainder->stub.first_moves_data = true;
+    remainder->stub.expected = (int64_t)rest.iov_len;
+    remainder->stub.done_if_expected = (int64_t)(done + rest.iov_len);
+    return true;
+}
+
+static bool skip_data(struct builder *builder, uint64_t done)
+{
+    static const size_t item_sizes[] = {[TRANSFER_BUFFER] = 1,
+                                        [TRANSFER_MMSGHDRS] = sizeof(struct mmsghdr),
+                                        [TRANSFER_AIO_EVENTS] = sizeof(struct io_event),
+                                        [TRANSFER_IO_URING] = 0};
+    const struct call_signature *signature = builder->call->signature;
+    uint64_t *arguments = builder->remainder->stub.last.arguments;
+    // A peek has consumed nothing, and starts over.
+    if (signature->direction == READS && signature->flags_at && arguments[signature->flags_at] & MSG_PEEK)
+        return true;
+    builder->remainder->stub.done = (int64_t)done;
+    // The first part has connected, and the program expects one notice of a zero-copy send.
+    if (signature->direction == WRITES && signature->flags_at)
+        arguments[signature->flags_at] =
+            (arguments[signature->flags_at] | MSG_NOSIGNAL) & ~(uint64_t)(MSG_FASTOPEN | MSG_ZEROCOPY);
+    if (signature->transfer == TRANSFER_IOVECS || signature->transfer == TRANSFER_MSGHDR)
+        return skip_iovecs(builder, done);
+    arguments[signature->data_at] += done * item_sizes[signature->transfer];
+    if (signature->transfer == TRANSFER_AIO_EVENTS)
+        arguments[1] -= done;
+    if (signature->transfer == TRANSFER_AIO_EVENTS || signature->transfer == TRANSFER_IO_URING)
+        arguments[signature->count_at] -= done;
+    else
+        arguments[signature->count_at] = builder->call->wanted - done;
+    // Having moved something, it would not have waited for its pipe to fill again.
+    if (signature->number == SYS_splice)
+        arguments[5] |= SPLICE_F_NONBLOCK;
+    return true;
+}
+
+static uint64_t milliseconds(uint64_t microseconds)
+{
+    return MINIMUM((microseconds + 999) / 1000, INT_MAX);
+}
+
+static void wait_in_poll(struct builder *builder, uint64_t left_us)
+{
+    struct remainder *remainder = builder->remainder;
+    const struct syscall *syscall = &builder->call->syscall;
+    struct pollfd file = {(int)syscall->arguments[builder->call->file_at],
+                          builder->call->reads ? POLLIN : POLLOUT};
+    remainder->first =
+        (struct syscall){SYS_poll, {add_data(builder, &file, sizeof file), 1, milliseconds(left_us)}};
+    remainder->stub.expected = 1;
+    remainder->stub.if_zero = -EAGAIN;
+}
+
+static bool set_timeout(struct builder *builder, uint64_t left_us)
+{
+    const struct blocking_call *call = builder->call;
+    uint64_t *argument = &builder->remainder->stub.last.arguments[call->signature->timeout_at];
+    struct timespec left = {(time_t)(left_us / 1000000), (long)(left_us % 1000000) * 1000};
+    struct io_uring_timeout extra;
+    if (call->timeout == TIMEOUT_MILLISECONDS) {
+        *argument = milliseconds(left_us);
+    } else if (call->timeout == TIMEOUT_TIMESPEC) {
+        *argument = add_data(builder, &left, sizeof left);
+    } else if (call->timeout == TIMEOUT_IO_URING) {
+        if (!target_read(builder->target, *argument, &extra, sizeof extra))
+            return false;
+        extra.timespec = add_data(builder, &left, sizeof left);
+        *argument = add_data(builder, &extra, sizeof extra);
+    } else if (call->effect == EFFECT_LOSES_DEADLINE) {
+        wait_in_poll(builder, left_us);
+    }
+    return true;
+}
+
+bool remainder_init(struct remainder *remainder, const struct blocking_call *call,
+                    const struct target *target, uint64_t address, uint64_t done, uint64_t deadline_us)
+{
+    struct builder builder = {remainder, call, target, address};
+    uint64_t now = monotonic_us();
+    *remainder = (struct remainder){{-1}, {.last = call->syscall, .deadline_us = deadline_us}};
+    return (!done || skip_data(&builder, done)) &&
+           (!deadline_us || set_timeout(&builder, deadline_us - MINIMUM(now, deadline_us)));
+}

@@ -1,0 +1,49 @@
+// A program's threads, for as long as some of them are to be stopped. All of this runs in the tracer.
+#pragma once
+
+#include "attach/tracee.h"
+#include "attach/tracer.h"
+#include "share/util/id_map.h"
+
+typedef VECTOR(struct tracee *) tracee_list;
+
+// Refers to itself: do not move it.
+struct tracing {
+    struct modules *modules;
+    const struct target *target;
+    struct stub stub;
+    struct id_map places; // by thread id, in `known`
+    tracee_list known;
+    tracee_list threads; // those that tracing_survey found last
+    // The kernel drops a signal that the program ignores, unless the thread for which it is meant is traced
+    // or blocks it. It may then wake any other. So where SIGCHLD may come, all are seized, to be repaired.
+    bool sigchld_may_wake, seizes_all;
+};
+
+// A tracer that lives on afterwards must not seize threads that it does not stop.
+void tracing_init(struct tracing *tracing, struct modules *modules, bool may_seize_all);
+// Lets all threads go.
+void tracing_deinit(struct tracing *tracing);
+
+// Runs the work in a new tracer, between those two.
+typedef bool tracing_work(struct tracing *tracing, void *context, struct error *error);
+bool tracing_run(struct modules *modules, tracing_work *work, void *context, struct error *error);
+
+// Lists the threads, and looks at what those that are not stopped are doing.
+void tracing_survey(struct tracing *tracing);
+// The same for threads that are new since, which it appends. Returns how many there are.
+size_t tracing_survey_new(struct tracing *tracing);
+
+// False if the thread has ended, and with `error` set if it may not be traced.
+bool tracing_seize(struct tracing *tracing, struct tracee *tracee, struct error *error);
+
+enum tracee_stop tracing_wait(struct tracing *tracing, struct tracee *tracee, uint64_t deadline_us);
+// Brings it to STOP_ASKED, from running or from any stop, letting signals through on the way.
+bool tracing_halt(struct tracing *tracing, struct tracee *tracee, uint64_t deadline_us);
+// Lets a stopped thread run, to be halted again soon.
+void tracing_resume(struct tracing *tracing, struct tracee *tracee);
+// Lets it run on, as the program's again.
+void tracing_release(struct tracing *tracing, struct tracee *tracee);
+
+// Sleeps, while passing signals on to the threads that are seized.
+void tracing_sleep(struct tracing *tracing, uint64_t duration_us);

@@ -1,0 +1,29 @@
+#include "reader/record/witness.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+// The kernel signals a group's newest members first, so ours is there before memattach asks. But a service
+// manager ends a unit process by process, and starts with memattach.
+static bool take_signal(int number)
+{
+    enum { UNIT_STOP_NS = 20000000 };
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    bool may_end_unit = number == SIGTERM || number == SIGINT || number == SIGQUIT;
+    return sigtimedwait(&only, NULL, &(struct timespec){0, may_end_unit ? UNIT_STOP_NS : 0}) == number;
+}
+
+int witness_main(int socket)
+{
+    prctl(PR_SET_NAME, program_invocation_short_name);
+    for (int number; recv(socket, &number, sizeof number, 0) == sizeof number;) {
+        bool had_it = take_signal(number);
+        send(socket, &had_it, sizeof had_it, MSG_NOSIGNAL);
+    }
+    return 0;
+}

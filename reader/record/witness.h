@@ -1,0 +1,5 @@
+// The other end of attach/group_signals.h. It inherits the signals blocked.
+#pragma once
+
+// Answers until memattach hangs up.
+int witness_main(int socket);
