@@ -75,7 +75,7 @@ class Lint(harness.Test):
                    *files("share/*.js"))
 
     def test_flake8(self):
-        self.check("flake8", "--max-line-length=130", "tests/run", *files("*.py"))
+        self.check("flake8", "--max-line-length=130", "tests/run", "tests/soak/run", *files("*.py"))
 
     def test_mandoc(self):
         self.check("mandoc", "-Tlint", "-Wwarning", *files("man"))
