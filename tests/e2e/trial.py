@@ -19,7 +19,7 @@ TIMEOUT_S, FIRST_DISTURBANCE_S, LAST_DISTURBANCE_S = 4, 2, 3.7
 BARE_TIMEOUT_S = 0.2
 STEPS = ["attach", "attach", "snapshot", "paused_snapshot", "leak_scan", "killed_attach", "killed_detach"]
 # A thread may be caught inside malloc, and a snapshot then says so.
-HEAP_IN_MID_CHANGE = "heap is corrupt|mid-change"
+HEAP_IN_MID_CHANGE = "the heap is corrupt"
 
 
 def build(row):
@@ -103,6 +103,7 @@ class Trial:
     def __init__(self, row, arrangement):
         self.row, self.arrangement, self.log = row, arrangement, []
         self.random = random.Random(f"{SEED} {row.name} {arrangement}")
+        self.ends_while_recorded = row.ends_while_recorded or self.random.random() < 0.5
 
     def steps(self):
         if self.row.processes:
@@ -119,20 +120,22 @@ class Trial:
         assert any(re.search(pattern, str(refusal)) for pattern in allowed), "memattach must not refuse this, or not so"
 
     def disturbed_report(self, subject):
-        disturber, steps, attaches = Disturber(subject.pid, self.random, subject.wrapper), self.steps(), True
+        disturber, steps = Disturber(subject.pid, self.random, subject.wrapper), self.steps()
+        # What was refused once would only take as long again.
+        refused = set()
         for index, step in enumerate(steps):
             if subject.expires:
                 moment = FIRST_DISTURBANCE_S + (LAST_DISTURBANCE_S - FIRST_DISTURBANCE_S) * index / (len(steps) - 1)
                 time.sleep(max(0, subject.started + moment - time.monotonic()))
-            # An attach that was refused once would only wait as long again.
-            if attaches or "snapshot" in step:
+            kind = step if "snapshot" in step else "attach"
+            if kind not in refused:
                 self.log.append(step)
                 try:
                     getattr(disturber, step)()
                 except Refused as refusal:
                     self.check_refusal(subject, step, refusal)
-                    attaches &= "snapshot" in step
-        if attaches and not subject.expires and (self.row.ends_while_recorded or self.random.random() < 0.5):
+                    refused.add(kind)
+        if "attach" not in refused and not subject.expires and self.ends_while_recorded:
             self.log.append("release during a recording")
             report = None
             try:

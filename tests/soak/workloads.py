@@ -110,6 +110,9 @@ class Gzip(Workload):
 
 
 class Nginx(Workload):
+    # The worker may not yet have closed the page.
+    OWN_GROWTH = {"descriptors": 1}
+
     def launch(self):
         self.page, port = self.random.randbytes(300000), nginx.free_port()
         (self.folder / "page").write_bytes(self.page)
@@ -117,9 +120,6 @@ class Nginx(Workload):
         self.process, self.workers = nginx.start(self, f"listen 127.0.0.1:{port}; root {self.folder}; sendfile on;")
         self.client = http.client.HTTPConnection("127.0.0.1", port, timeout=harness.PATIENCE_S)
         self.addCleanup(self.client.close)
-
-    # The worker may not yet have closed the page.
-    OWN_GROWTH = {"descriptors": 1}
 
     def processes(self):
         return [*self.workers, self.process.pid]

@@ -151,6 +151,7 @@ static const char *how_it_ended(int64_t elapsed_ms)
     return elapsed_ms > timeout_ms + LATE_MS ? "late" : "on time";
 }
 
+// The thread stays after its report, so that a memattach that is still at work can finish.
 static void *call_and_report(void *argument)
 {
     const struct state *state = argument;
@@ -174,7 +175,8 @@ static void *call_and_report(void *argument)
             result, errno, registers_changed ? "changed" : "kept", (unsigned long long)mask, shared->handled,
             details);
     reported = true;
-    return NULL;
+    for (;;)
+        pause();
 }
 
 // SIGUSR1 is handled and SIGUSR2 blocked, in every state.
@@ -187,7 +189,6 @@ static void prepare_signals(void)
     CHECK(sigaction(SIGUSR1, &action, NULL) == 0 && sigprocmask(SIG_SETMASK, &blocked, NULL) == 0);
 }
 
-// Stays alive after the report, so that a memattach that is still at work can finish.
 static int enter_state(char **argv, const struct state *states, size_t count)
 {
     const struct state *state = NULL;
@@ -220,7 +221,6 @@ static int enter_state(char **argv, const struct state *states, size_t count)
     } else {
         call_and_report((void *)state);
     }
-    for (;;)
-        pause();
+    return 1;
 }
 #endif
