@@ -1,9 +1,9 @@
 #include "attach/activity.h"
 
-#include "attach/deadline.h"
 #include "share/util/units.h"
 
 #include <string.h>
+#include <sys/syscall.h>
 
 struct thread_status {
     int state;
@@ -41,20 +41,26 @@ bool activity_is_unchanged(const struct activity *activity, pid_t tid)
            memcmp(&syscall, &activity->call.syscall, sizeof syscall) == 0;
 }
 
-// `before` is what was seen of the thread last time. 0 if it cannot be told.
-static uint64_t find_deadline(const struct activity *now, const struct activity *before, pid_t tid)
+// The kernel counts the others' timeouts in ticks, or did in some versions.
+static const char *timer_function(const struct blocking_call *call)
+{
+    if (call->timeout == TIMEOUT_IO_URING)
+        return "io_cqring_timer_wakeup";
+    return call->timeout == TIMEOUT_OF_FILE || call->syscall.number == SYS_semtimedop ? NULL
+                                                                                      : "hrtimer_wakeup";
+}
+
+// `before` is what was seen of the thread last time.
+static struct deadline find_deadline(const struct activity *now, const struct activity *before, pid_t tid)
 {
     enum { RECENT_US = 25000 };
-    if (before->deadline_us && before->sleeps == now->sleeps)
-        return before->deadline_us;
+    if (before->deadline.estimate_us && before->sleeps == now->sleeps && before->kind != ACTIVITY_RUNNING)
+        return before->deadline;
     uint64_t since_us = deadline_asleep_since_us(tid);
     if (!since_us && before->sleeps != now->sleeps && now->seen_us - before->seen_us < RECENT_US)
         since_us = monotonic_us();
-    if (!since_us)
-        return 0;
-    // The timeouts of files are not among the listed timers.
-    uint64_t estimate_us = since_us + now->call.timeout_us;
-    return now->call.timeout == TIMEOUT_OF_FILE ? estimate_us : deadline_of_timer_us(estimate_us, since_us);
+    return since_us ? deadline_of_sleep(since_us, now->call.timeout_us, timer_function(&now->call))
+                    : (struct deadline){0};
 }
 
 static enum activity_kind kind_of_sleep(const struct activity *activity)
@@ -63,45 +69,51 @@ static enum activity_kind kind_of_sleep(const struct activity *activity)
     const struct blocking_call *call = &activity->call;
     if (call->effect == EFFECT_NONE)
         return ACTIVITY_WAITING;
-    if (call->effect == EFFECT_UNKNOWN || (call->timeout_us && !activity->deadline_us))
+    if (call->effect == EFFECT_UNKNOWN || (call->timeout_us && !activity->deadline.estimate_us))
         return ACTIVITY_UNSTOPPABLE;
     if (call->effect == EFFECT_RESTARTS_TIMER)
-        return activity->deadline_us + JUST_BEGUN_US > activity->seen_us + call->timeout_us
+        return activity->deadline.estimate_us + JUST_BEGUN_US > activity->seen_us + call->timeout_us
                    ? ACTIVITY_TIMED
                    : ACTIVITY_UNSTOPPABLE;
     return call->effect == EFFECT_LOSES_DEADLINE ? ACTIVITY_TIMED : ACTIVITY_TRANSFER;
 }
 
-void activity_update(struct activity *activity, const struct target *target, pid_t tid)
+// False if it is running.
+static bool look_at_sleep(struct activity *now, const struct activity *before, const struct target *target,
+                          pid_t tid, int state)
 {
-    struct activity before = *activity;
-    struct thread_status status = read_status(tid);
-    struct syscall syscall;
-    *activity = (struct activity){ACTIVITY_RUNNING, monotonic_us(), .call.syscall.number = -1,
-                                  .sleeps = status.sleeps};
-    if (status.state == 'Z' || status.state == 'X')
-        activity->kind = ACTIVITY_GONE;
-    if (activity->kind == ACTIVITY_GONE || !read_sleep(tid, &syscall, &activity->sp, &activity->pc))
-        return;
-    activity->call.syscall = syscall;
-    activity->kind = ACTIVITY_WAITING;
-    if (status.state == 'T' || syscall.number < 0)
-        return;
-    activity->call = blocking_call_examine(target, tid, &syscall);
-    if (activity->call.timeout_us && activity->call.effect != EFFECT_NONE &&
-        activity->call.effect != EFFECT_UNKNOWN)
-        activity->deadline_us = find_deadline(activity, &before, tid);
-    activity->kind = kind_of_sleep(activity);
-    if (status.state == 'D')
-        activity->kind = activity->call.ignores_signals ? ACTIVITY_UNINTERRUPTIBLE : ACTIVITY_UNSTOPPABLE;
+    if (!read_sleep(tid, &now->call.syscall, &now->sp, &now->pc))
+        return false;
+    if (state == 'T' || now->call.syscall.number < 0)
+        return true;
+    now->call = blocking_call_examine(target, tid, &now->call.syscall);
+    if (now->call.timeout_us && now->call.effect != EFFECT_NONE)
+        now->deadline = find_deadline(now, before, tid);
+    now->kind = kind_of_sleep(now);
+    if (state == 'D')
+        now->kind = now->call.ignores_signals ? ACTIVITY_UNINTERRUPTIBLE : ACTIVITY_UNSTOPPABLE;
     // What was read must all be of one sleep.
-    if (activity->deadline_us &&
-        (!activity_is_unchanged(activity, tid) || read_status(tid).sleeps != status.sleeps))
-        *activity = (struct activity){ACTIVITY_RUNNING, monotonic_us(), .call.syscall.number = -1,
-                                      .sleeps = status.sleeps};
+    return !now->deadline.estimate_us ||
+           (activity_is_unchanged(now, tid) && read_status(tid).sleeps == now->sleeps);
 }
 
-bool activity_was_interrupted(const struct activity *activity, pid_t tid, const struct syscall *syscall)
+void activity_update(struct activity *activity, const struct target *target, pid_t tid)
+{
+    struct thread_status status = read_status(tid);
+    struct activity now = {ACTIVITY_WAITING, monotonic_us(), .sleeps = status.sleeps};
+    if (status.state == 'Z' || status.state == 'X') {
+        now.kind = ACTIVITY_GONE;
+    } else if (!look_at_sleep(&now, activity, target, tid, status.state)) {
+        bool has_slept_since = !activity->seen_us || activity->sleeps != now.sleeps;
+        now =
+            has_slept_since ? (struct activity){.call.syscall.number = -1, .sleeps = now.sleeps} : *activity;
+        now.kind = ACTIVITY_RUNNING;
+        now.seen_us = monotonic_us();
+    }
+    *activity = now;
+}
+
+bool activity_was_last_sleep(const struct activity *activity, pid_t tid, const struct syscall *syscall)
 {
     // The stop counts as a sleep too.
     return memcmp(syscall, &activity->call.syscall, sizeof *syscall) == 0 &&

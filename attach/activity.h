@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attach/blocking_call.h"
+#include "attach/deadline.h"
 
 // From the most harmless to stop to the least.
 enum activity_kind {
@@ -18,11 +19,11 @@ enum activity_kind {
 struct activity {
     enum activity_kind kind;
     uint64_t seen_us;
-    // The rest only while it sleeps.
+    // The rest is of its sleep. A running thread keeps that of the last, until it sleeps again.
     struct blocking_call call;
     uint64_t sp, pc;
     uint64_t sleeps; // how often it has gone to sleep
-    uint64_t deadline_us; // of its timeout, or 0
+    struct deadline deadline;
 };
 
 void activity_update(struct activity *activity, const struct target *target, pid_t tid);
@@ -30,8 +31,8 @@ void activity_update(struct activity *activity, const struct target *target, pid
 // Quicker: whether it still sleeps in the same place.
 bool activity_is_unchanged(const struct activity *activity, pid_t tid);
 
-// For a thread that has stopped since: whether the stop ended the very sleep that was seen.
-bool activity_was_interrupted(const struct activity *activity, pid_t tid, const struct syscall *syscall);
+// For a thread that has stopped since: whether this is the call of the last sleep that was seen.
+bool activity_was_last_sleep(const struct activity *activity, pid_t tid, const struct syscall *syscall);
 
 bool thread_is_gone(pid_t tid);
 

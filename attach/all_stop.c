@@ -9,7 +9,8 @@ static bool interrupt(struct all_stop *all, struct tracee *tracee, struct error 
     *error->text = '\0';
     if (!tracing_seize(all->tracing, tracee, error))
         return !*error->text;
-    tracee_interrupt(tracee);
+    if (!tracee_is_stopped(tracee))
+        tracee_interrupt(tracee);
     vector_push(&all->stopped, tracee);
     return true;
 }
@@ -30,7 +31,9 @@ static bool wait_for(struct all_stop *all, struct tracee *tracee, uint64_t start
         if (monotonic_us() - start > STOP_TIMEOUT_US)
             return fail(error, "its thread %d does not stop; try again", tracee->tid);
     }
-    tracing_halt(all->tracing, tracee, start + STOP_TIMEOUT_US);
+    if (tracing_halt(all->tracing, tracee, start + STOP_TIMEOUT_US) &&
+        tracee->activity.kind == ACTIVITY_RUNNING)
+        tracing_protect_bystanders(all->tracing, tracee);
     return true;
 }
 
@@ -52,6 +55,8 @@ static bool may_stop(const struct tracee *tracee, enum activity_kind most_harmfu
 static bool stop_or_leave(struct all_stop *all, struct tracee *tracee, enum activity_kind most_harmful,
                           struct error *error)
 {
+    if (tracee->is_bystander)
+        return interrupt(all, tracee, error);
     if (tracee->activity.kind == ACTIVITY_RUNNING || !activity_is_unchanged(&tracee->activity, tracee->tid))
         activity_update(&tracee->activity, all->tracing->target, tracee->tid);
     if (may_stop(tracee, most_harmful))
@@ -60,25 +65,33 @@ static bool stop_or_leave(struct all_stop *all, struct tracee *tracee, enum acti
     return true;
 }
 
-// Sleeping threads first, so that the running ones are held for the shortest time.
+// Sleeping threads first, so that the running ones are held for the shortest time. Those with children
+// last, once the others are out of reach of their SIGCHLD.
+enum turn { TURN_SLEEPING, TURN_RUNNING, TURN_PARENT, TURNS };
+
+static enum turn turn_of(const struct tracee *tracee)
+{
+    if (tracee->is_parent)
+        return TURN_PARENT;
+    return tracee->activity.kind == ACTIVITY_RUNNING ? TURN_RUNNING : TURN_SLEEPING;
+}
+
 static bool stop_from(struct all_stop *all, size_t first, enum activity_kind most_harmful,
                       struct error *error)
 {
     const tracee_list *threads = &all->tracing->threads;
-    tracee_list running = {0};
+    tracee_list turns[TURNS] = {0};
     size_t stopped = all->stopped.count;
     bool is_fine = true;
-    for (size_t i = first; i < threads->count && is_fine; i++) {
-        if (threads->items[i]->is_borrowed)
-            continue;
-        if (threads->items[i]->activity.kind == ACTIVITY_RUNNING)
-            vector_push(&running, threads->items[i]);
-        else
-            is_fine = stop_or_leave(all, threads->items[i], most_harmful, error);
+    for (size_t i = first; i < threads->count; i++) {
+        if (!threads->items[i]->is_borrowed)
+            vector_push(&turns[turn_of(threads->items[i])], threads->items[i]);
     }
-    for (size_t i = 0; i < running.count && is_fine; i++)
-        is_fine = stop_or_leave(all, running.items[i], most_harmful, error);
-    vector_deinit(&running);
+    for (enum turn turn = 0; turn < TURNS; turn++) {
+        for (size_t i = 0; i < turns[turn].count && is_fine; i++)
+            is_fine = stop_or_leave(all, turns[turn].items[i], most_harmful, error);
+        vector_deinit(&turns[turn]);
+    }
     return is_fine && wait_from(all, stopped, error);
 }
 
@@ -107,7 +120,7 @@ bool all_stop_catch_sleepers(struct all_stop *all, struct error *error)
         size_t stopped = all->stopped.count;
         for (size_t i = all->sleepers.count; i-- > 0;) {
             struct tracee *sleeper = all->sleepers.items[i];
-            if (activity_is_unchanged(&sleeper->activity, sleeper->tid))
+            if (!sleeper->is_bystander && activity_is_unchanged(&sleeper->activity, sleeper->tid))
                 continue;
             vector_remove(&all->sleepers, i);
             if (!stop_or_leave(all, sleeper, ACTIVITY_TRANSFER, error))
@@ -122,11 +135,14 @@ bool all_stop_catch_sleepers(struct all_stop *all, struct error *error)
 
 void all_stop_deinit(struct all_stop *all)
 {
-    // The running ones were stopped last.
-    for (size_t i = all->stopped.count; i-- > 0;) {
-        tracee_poll(all->stopped.items[i]);
-        tracing_release(all->tracing, all->stopped.items[i]);
+    vector_for_each(tracee, &all->stopped) {
+        tracee_poll(*tracee);
+        if ((*tracee)->is_parent)
+            tracing_release(all->tracing, *tracee);
     }
+    // The running ones were stopped last.
+    for (size_t i = all->stopped.count; i-- > 0;)
+        tracing_release(all->tracing, all->stopped.items[i]);
     vector_deinit(&all->stopped);
     vector_deinit(&all->sleepers);
 }

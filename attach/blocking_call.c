@@ -14,6 +14,7 @@
 // Newer than some headers. They have the same numbers on every processor.
 enum {
     SYS_IO_URING_ENTER = 426,
+    SYS_CLONE3 = 435,
     SYS_OPENAT2 = 437,
     SYS_EPOLL_PWAIT2 = 441,
     SYS_FUTEX_WAITV = 449,
@@ -89,8 +90,14 @@ static const struct call_signature signatures[] = {
     CALL(mq_timedreceive),
     CALL(mq_timedsend),
     // Drivers do as they please, and a close that lingers gives up.
-    CALL(ioctl),
-    CALL(close),
+    CALL(ioctl, .behaviour = IS_UNPREDICTABLE),
+    CALL(close, .behaviour = IS_UNPREDICTABLE),
+    // As any call that is not listed, but these may take long enough to be named in a refusal.
+    CALL(vfork, .behaviour = IGNORES_SIGNALS),
+    CALL(clone, .behaviour = IGNORES_SIGNALS),
+    {SYS_CLONE3, "clone3", .behaviour = IGNORES_SIGNALS},
+    CALL(fsync, .behaviour = IGNORES_SIGNALS),
+    CALL(fdatasync, .behaviour = IGNORES_SIGNALS),
 };
 
 const struct call_signature *call_signature_of(long number)
@@ -193,14 +200,28 @@ static uint64_t bytes_awaited(const struct blocking_call *call, const struct ope
                : MINIMUM(file->least_read, count);
 }
 
-static enum stop_effect effect_on_file(const struct blocking_call *call, const struct open_file *file,
-                                       uint64_t flags)
+// On a stream, a message of a batch may be left half done, which the count of messages cannot say.
+static bool can_finish_batch(const struct blocking_call *call, const struct target *target,
+                             const struct open_file *file, uint64_t flags)
 {
-    bool is_batch = call->signature->transfer == TRANSFER_MMSGHDRS;
-    // A message of a batch may be left half done, which the count of messages cannot say.
-    if (is_batch && file->kind != FILE_MESSAGES &&
-        (call->signature->direction == WRITES || flags & MSG_WAITALL || file->least_read > 1))
-        return EFFECT_UNKNOWN;
+    struct msghdr message;
+    if (call->reads)
+        return !(flags & MSG_WAITALL) && file->least_read <= 1;
+    for (uint64_t i = 0; i < call->wanted; i++) {
+        if (!target_read(target, call->syscall.arguments[1] + i * sizeof(struct mmsghdr), &message,
+                         sizeof message) ||
+            message.msg_iovlen > MOST_PARTS_OF_BATCHED_MESSAGE)
+            return false;
+    }
+    return true;
+}
+
+static enum stop_effect effect_on_file(const struct blocking_call *call, const struct target *target,
+                                       const struct open_file *file, uint64_t flags)
+{
+    if (call->signature->transfer == TRANSFER_MMSGHDRS && file->kind != FILE_MESSAGES)
+        return can_finish_batch(call, target, file, flags) && !call->timeout_us ? EFFECT_CUTS_SHORT
+                                                                                : EFFECT_UNKNOWN;
     if (!call->timeout_us) {
         bool is_certain = file->kind != FILE_UNKNOWN && file->kind != FILE_DEVICE;
         return call->wanted <= 1 && is_certain ? EFFECT_NONE : EFFECT_CUTS_SHORT;
@@ -242,16 +263,19 @@ static void examine_file_call(struct blocking_call *call, const struct target *t
                        : bytes_awaited(call, &file, flags, requested_count(call, target));
     call->timeout_us = call->reads ? file.read_timeout_us : file.write_timeout_us;
     call->timeout = TIMEOUT_OF_FILE;
-    call->effect = effect_on_file(call, &file, flags);
+    call->effect = effect_on_file(call, target, &file, flags);
+    // A terminal's timer may end its read after any byte.
+    if (file.kind == FILE_TERMINAL && call->timeout_us)
+        call->wanted = MINIMUM(call->wanted, 1);
 }
 
 struct blocking_call blocking_call_examine(const struct target *target, pid_t tid,
                                            const struct syscall *syscall)
 {
     struct blocking_call call = {*syscall, call_signature_of(syscall->number)};
-    if (!call.signature || syscall->number == SYS_ioctl || syscall->number == SYS_close) {
+    if (!call.signature || call.signature->behaviour != IS_UNDERSTOOD) {
         call.effect = EFFECT_UNKNOWN;
-        call.ignores_signals = !call.signature;
+        call.ignores_signals = !call.signature || call.signature->behaviour == IGNORES_SIGNALS;
         return call;
     }
     examine_timeout(&call, target, tid);

@@ -13,6 +13,9 @@ enum stop_effect {
     EFFECT_UNKNOWN,
 };
 
+// A sendmmsg on a stream can be finished if no message has more iovecs than this.
+enum { MOST_PARTS_OF_BATCHED_MESSAGE = 6 };
+
 // How a call names the data that it moves.
 enum transfer_form {
     TRANSFER_NONE,
@@ -54,6 +57,7 @@ struct call_signature {
     enum { ON_NO_FILE, READS, WRITES } direction;
     unsigned flags_at; // of MSG_ flags, unless 0
     bool uses_restart_syscall; // by which it keeps its deadline
+    enum { IS_UNDERSTOOD, IS_UNPREDICTABLE, IGNORES_SIGNALS } behaviour;
 };
 
 struct blocking_call {

@@ -30,6 +30,7 @@ static long unwrap(struct cut_call *cut, const struct stub *stub, const struct c
     cut->is_in_stub = true;
     cut->done = (uint64_t)remainder.done;
     cut->deadline_us = remainder.deadline_us;
+    cut->message_length = stage == STAGE_FIRST ? remainder.message_length : 0;
     return stage == STAGE_FIRST && !remainder.first_moves_data ? MINIMUM(result, 0) : result;
 }
 
@@ -39,14 +40,27 @@ void cut_call_observe(struct cut_call *cut, const struct stub *stub, const struc
     cut->is_in_stub = false;
 }
 
-// Whether a call that has not failed has returned too soon.
-static bool is_short(const struct cut_call *cut, long result)
+// Some calls end so too when their time is up. The estimate is on the late side.
+static bool has_timed_out(const struct cut_call *cut, pid_t tid, const struct activity *seen)
+{
+    enum { MARGIN_US = 2000, MARGIN_DIVISOR = 50 };
+    if (cut->is_in_stub && cut->call.timeout != TIMEOUT_OF_FILE)
+        return cut->deadline_us && cut->deadline_us <= cut->stopped_us;
+    return seen->deadline.estimate_us &&
+           seen->deadline.estimate_us <=
+               cut->stopped_us + MARGIN_US + cut->call.timeout_us / MARGIN_DIVISOR &&
+           seen->kind == ACTIVITY_RUNNING && activity_was_last_sleep(seen, tid, &cut->call.syscall);
+}
+
+// Whether a call that has not failed has less than it was waiting for.
+static bool is_short(const struct cut_call *cut, const struct target *target, long result)
 {
     const struct blocking_call *call = &cut->call;
+    uint64_t done = cut->done + (uint64_t)result;
     // It gives the number of submissions, and waits only if that is all of them.
     if (call->signature->transfer == TRANSFER_IO_URING)
-        return call->wanted && cut->done + (uint64_t)result == (uint32_t)call->syscall.arguments[1];
-    return result > 0 && cut->done + (uint64_t)result < call->wanted;
+        return call->wanted && done == (uint32_t)call->syscall.arguments[1];
+    return result > 0 && (done < call->wanted || remainder_has_half_message(call, target, done));
 }
 
 // After any stop, a sleep or a poll goes on as restart_syscall, for which a filter may kill the program.
@@ -64,7 +78,8 @@ static bool write_remainder(struct cut_call *cut, struct stub *stub, pid_t tid,
     if (!stub->address ||
         !remainder_init(&remainder, &cut->call, stub->target, stub_remainder_address(&changed), cut->done,
                         cut->deadline_us) ||
-        (remainder.first.number == SYS_poll && !filters_allow(tid, SYS_poll, remainder.first.arguments)))
+        (remainder.first.number >= 0 && remainder.first.number != cut->call.syscall.number &&
+         !filters_allow(tid, (int)remainder.first.number, remainder.first.arguments)))
         return false;
     stub_prepare_remainder(&changed, &frame, stub->address,
                            remainder.first.number >= 0 ? &remainder.first : NULL, &remainder.stub);
@@ -86,10 +101,25 @@ static bool needs_remainder(const struct cut_call *cut, long result, bool restar
     return call->timeout != TIMEOUT_OF_FILE || (result == -EINTR && call->effect == EFFECT_LOSES_DEADLINE);
 }
 
+// Does what the stub was about to, so that the call can be finished from the message's length alone.
+static long count_into_message(const struct cut_call *cut, const struct target *target, pid_t tid,
+                               struct cpu_registers *registers)
+{
+    uint32_t length = 0, sent = (uint32_t)CPU_SYSCALL_RESULT(registers);
+    target_read(target, cut->message_length, &length, sizeof length);
+    length += sent;
+    CPU_SYSCALL_RESULT(registers) = (uint64_t)-EINTR;
+    cpu_set_registers(tid, registers);
+    target_write(target, cut->message_length, &length, sizeof length);
+    return -EINTR;
+}
+
 void cut_call_repair(struct cut_call *cut, struct stub *stub, pid_t tid, const struct activity *seen,
                      struct cpu_registers *registers)
 {
     long result = unwrap(cut, stub, registers);
+    if (cut->message_length && (long)CPU_SYSCALL_RESULT(registers) > 0)
+        result = count_into_message(cut, stub->target, tid, registers);
     struct syscall syscall = cpu_syscall(&cut->program);
     const struct call_signature *signature = call_signature_of(syscall.number);
     bool may_be_short = signature && signature->transfer != TRANSFER_NONE && result >= 0;
@@ -99,15 +129,19 @@ void cut_call_repair(struct cut_call *cut, struct stub *stub, pid_t tid, const s
         return;
     }
     cut->call = blocking_call_examine(stub->target, tid, &syscall);
-    cut->was_cut = is_interruption(result) || is_short(cut, result);
+    cut->was_cut =
+        is_interruption(result) || (is_short(cut, stub->target, result) && !has_timed_out(cut, tid, seen));
     cut->is_in_stub &= cut->was_cut;
     if (!cut->was_cut)
         return;
     cut->done += (uint64_t)MAXIMUM(result, 0);
-    if (cut->call.timeout_us && !cut->deadline_us)
-        cut->deadline_us = seen->deadline_us && activity_was_interrupted(seen, tid, &syscall)
-                               ? seen->deadline_us
-                               : cut->stopped_us + cut->call.timeout_us;
+    cut->has_updated_timeout = result == -ERESTARTNOHAND && cut->call.timeout >= TIMEOUT_UPDATED_TIMESPEC;
+    if (cut->call.timeout_us && !cut->deadline_us) {
+        bool was_seen_asleep = seen->deadline.estimate_us && seen->kind != ACTIVITY_RUNNING &&
+                               activity_was_last_sleep(seen, tid, &syscall);
+        cut->deadline_us = was_seen_asleep ? deadline_after_stop_us(&seen->deadline)
+                                           : cut->stopped_us + cut->call.timeout_us;
+    }
     bool restarts_by_itself = may_restart_by_itself(tid, result);
     if (needs_remainder(cut, result, restarts_by_itself) && write_remainder(cut, stub, tid, registers)) {
         cpu_set_registers(tid, registers);
@@ -137,7 +171,7 @@ void cut_call_resume(struct cut_call *cut, struct stub *stub, pid_t tid, struct 
 {
     if (cut->is_in_stub && cut->deadline_us && write_remainder(cut, stub, tid, registers))
         cpu_set_registers(tid, registers);
-    else if (cut->was_cut && cut->call.timeout >= TIMEOUT_UPDATED_TIMESPEC)
+    else if (cut->has_updated_timeout)
         shorten_updated_timeout(cut, stub->target);
     *cut = (struct cut_call){0};
 }

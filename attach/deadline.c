@@ -5,6 +5,7 @@
 #include "share/util/units.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sched.h>
 #include <string.h>
 #include <time.h>
@@ -59,20 +60,35 @@ uint64_t deadline_asleep_since_us(pid_t tid)
     return calibration->monotonic_us - asleep_us + asleep_us / DRIFT_DIVISOR;
 }
 
-// " #N: <ADDRESS>, hrtimer_wakeup, S:01\n # expires at SOONEST-LATEST nsecs [in SOONEST to LATEST nsecs]"
-uint64_t deadline_of_timer_us(uint64_t estimate_us, uint64_t asleep_since_us)
+static char *read_timers(void)
 {
-    // The list is long on a large machine, and a wait that has hardly begun cannot be far off.
-    enum { YOUNG_US = 2000, MARGIN_US = 1000 };
-    uint64_t before = monotonic_us(), best = 0;
-    if (before - asleep_since_us < YOUNG_US)
-        return estimate_us;
-    AUTO_FREE char *list = read_file_at(AT_FDCWD, "/proc/timer_list", NULL);
+    return read_file_at(AT_FDCWD, "/proc/timer_list", NULL);
+}
+
+// " #N: <ID>, FUNCTION, S:01\n # expires at SOONEST-LATEST nsecs [in SOONEST to LATEST nsecs]"
+struct deadline deadline_of_sleep(uint64_t asleep_since_us, uint64_t timeout_us, const char *timer_function)
+{
+    enum { MARGIN_US = 1000, NOTABLE_US = 3000 };
+    struct deadline deadline = {asleep_since_us + timeout_us};
+    uint64_t before = monotonic_us();
+    AUTO_FREE char *list = timer_function && timeout_us > NOTABLE_US ? read_timers() : NULL;
     uint64_t after = monotonic_us();
-    for (const char *at = list; at && (at = strstr(at, " hrtimer_wakeup,")) && (at = strstr(at, "[in "));) {
-        int64_t left_us = strtoll(at + strlen("[in "), NULL, 10) / 1000;
-        if (left_us > 0 && before + (uint64_t)left_us <= estimate_us + MARGIN_US)
-            best = MAXIMUM(best, after + (uint64_t)left_us);
+    for (char *at = list, *left; at && (at = strstr(at, ": <")) && (left = strstr(at, "[in ")); at = left) {
+        uint64_t id = strtoull(at + strlen(": <"), &at, 16);
+        int64_t left_us = strtoll(left + strlen("[in "), NULL, 10) / 1000;
+        if (memmem(at, (size_t)(left - at), timer_function, strlen(timer_function)) && left_us > 0 &&
+            before + (uint64_t)left_us <= deadline.estimate_us + MARGIN_US &&
+            after + (uint64_t)left_us > deadline.timer_us)
+            deadline = (struct deadline){deadline.estimate_us, id, after + (uint64_t)left_us};
     }
-    return best ? MINIMUM(best, estimate_us) : estimate_us;
+    if (deadline.timer_us + NOTABLE_US > deadline.estimate_us)
+        deadline.timer = 0;
+    return deadline;
+}
+
+uint64_t deadline_after_stop_us(const struct deadline *deadline)
+{
+    AUTO_FREE char *list = deadline->timer ? read_timers() : NULL;
+    AUTO_FREE char *id = must_asprintf("<%016" PRIx64 ">", deadline->timer);
+    return list && !strstr(list, id) ? deadline->timer_us : deadline->estimate_us;
 }

@@ -8,6 +8,15 @@
 // On the clock of monotonic_us, and never too early; 0 if the scheduler's figures cannot be had.
 uint64_t deadline_asleep_since_us(pid_t tid);
 
-// A wait that woke in vain began before its thread last ran. This gives the last timer that ends no later
-// than `estimate_us`, which is the thread's own or lies nearer to it; the estimate where none is listed.
-uint64_t deadline_of_timer_us(uint64_t estimate_us, uint64_t asleep_since_us);
+struct deadline {
+    uint64_t estimate_us; // from when it last ran; 0 for none
+    // A wait that woke in vain began before that. This is the last timer to end no later than the estimate,
+    // which is the thread's own or lies nearer to it. 0 where that makes no difference, or none is listed.
+    uint64_t timer, timer_us;
+};
+
+// Looks among the timers whose function has this in its name, unless it is NULL.
+struct deadline deadline_of_sleep(uint64_t asleep_since_us, uint64_t timeout_us, const char *timer_function);
+
+// Once the thread has stopped, and its timer is therefore gone.
+uint64_t deadline_after_stop_us(const struct deadline *deadline);

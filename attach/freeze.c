@@ -84,11 +84,9 @@ static void describe_threads(struct description *description, const tracee_list 
 static bool stop_threads(struct freeze *freeze, struct error *error)
 {
     struct description *description = &freeze->freezing->description;
-    // While we hold the thread that it is meant for, a SIGCHLD would cut another's transfer.
-    enum activity_kind most_harmful = freeze->tracing.sigchld_may_wake ? ACTIVITY_TRANSFER : ACTIVITY_TIMED;
     freeze->stopped_us = monotonic_us();
     freeze->is_paused = true;
-    if (!all_stop_init(&freeze->all, &freeze->tracing, most_harmful, error))
+    if (!all_stop_init(&freeze->all, &freeze->tracing, ACTIVITY_TIMED, error))
         return false;
     describe_threads(description, &freeze->all.stopped);
     describe_threads(description, &freeze->all.sleepers);
@@ -100,7 +98,7 @@ static bool stop_threads(struct freeze *freeze, struct error *error)
 static bool pause_program(void *context, struct error *error)
 {
     struct freeze *freeze = context;
-    tracing_init(&freeze->tracing, &freeze->modules, false);
+    tracing_init(&freeze->tracing, &freeze->modules);
     freeze->is_tracing = true;
     tracing_survey(&freeze->tracing);
     if (!stop_threads(freeze, error))
@@ -115,7 +113,7 @@ static bool copy_program(void *context, struct error *error)
     struct freezing *freezing = freeze->freezing;
     const struct remote *remote = &freeze->borrowing.remote;
     read_map(&freezing->before, target_view(freeze->target));
-    tracing_init(&freeze->tracing, &freeze->modules, false);
+    tracing_init(&freeze->tracing, &freeze->modules);
     freeze->is_tracing = true;
     freeze->is_borrowing =
         copy_is_possible(&freeze->tracing, &freezing->before, freezing->request->force, error) &&
@@ -136,12 +134,13 @@ static bool resume(void *context, struct error *error)
 {
     struct freeze *freeze = context;
     (void)error;
+    // In the order opposite to that of stopping them: see tracing_protect_bystanders.
+    if (freeze->is_paused)
+        all_stop_deinit(&freeze->all);
     if (freeze->is_borrowing)
         remote_deinit(&freeze->borrowing.remote);
-    if (freeze->is_paused) {
-        all_stop_deinit(&freeze->all);
+    if (freeze->is_paused)
         freeze->pause_us = monotonic_us() - freeze->stopped_us;
-    }
     if (freeze->is_tracing && freeze->copy)
         copy_settle(&freeze->copys_remote);
     if (freeze->is_tracing)

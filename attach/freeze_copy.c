@@ -91,7 +91,7 @@ static void have_collected(const struct freeze *freeze, struct error *error)
     if (!target_init(&target, freeze->target->pid, true, error))
         return;
     modules_init(&modules, &target);
-    tracing_init(&tracing, &modules, true);
+    tracing_init(&tracing, &modules);
     if (copy_borrow_thread(borrowing, &tracing, error)) {
         if (remote_syscall(remote, SYS_wait4,
                            (uint64_t[6]){(uint64_t)freeze->copy_inside, 0, __WALL | WNOHANG}, &result, error))

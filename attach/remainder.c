@@ -68,6 +68,58 @@ static bool skip_iovecs(struct builder *builder, uint64_t done)
     return true;
 }
 
+struct half_message {
+    uint64_t length_address, bytes;
+    size_t count;
+    struct iovec parts[MOST_PARTS_OF_BATCHED_MESSAGE];
+};
+
+static bool read_half_message(struct half_message *rest, const struct blocking_call *call,
+                              const struct target *target, uint64_t done)
+{
+    struct mmsghdr message;
+    struct iovec parts[LENGTH(rest->parts)];
+    uint64_t address = call->syscall.arguments[1] + (done - 1) * sizeof message;
+    *rest = (struct half_message){address + offsetof(struct mmsghdr, msg_len)};
+    if (call->syscall.number != SYS_sendmmsg || !call->wanted ||
+        !target_read(target, address, &message, sizeof message) ||
+        message.msg_hdr.msg_iovlen > LENGTH(parts) ||
+        !target_read(target, (uintptr_t)message.msg_hdr.msg_iov, parts,
+                     message.msg_hdr.msg_iovlen * sizeof *parts))
+        return false;
+    for (size_t i = 0, unskipped = message.msg_len; i < message.msg_hdr.msg_iovlen; i++) {
+        size_t skipped = MINIMUM(unskipped, parts[i].iov_len);
+        rest->parts[rest->count++] =
+            (struct iovec){(char *)parts[i].iov_base + skipped, parts[i].iov_len - skipped};
+        rest->bytes += parts[i].iov_len - skipped;
+        unskipped -= skipped;
+    }
+    return rest->bytes > 0;
+}
+
+bool remainder_has_half_message(const struct blocking_call *call, const struct target *target, uint64_t done)
+{
+    struct half_message rest;
+    return read_half_message(&rest, call, target, done);
+}
+
+static void finish_half_message(struct builder *builder, uint64_t done)
+{
+    struct remainder *remainder = builder->remainder;
+    const uint64_t *arguments = remainder->stub.last.arguments;
+    struct half_message rest;
+    if (!read_half_message(&rest, builder->call, builder->target, done))
+        return;
+    struct msghdr message = {
+        .msg_iov = (struct iovec *)add_data(builder, rest.parts, rest.count * sizeof *rest.parts),
+        .msg_iovlen = rest.count};
+    remainder->first = (struct syscall){
+        SYS_sendmsg, {arguments[0], add_data(builder, &message, sizeof message), arguments[3]}};
+    remainder->stub.expected = (int64_t)rest.bytes;
+    remainder->stub.done_if_expected = (int64_t)done;
+    remainder->stub.message_length = rest.length_address;
+}
+
 static bool skip_data(struct builder *builder, uint64_t done)
 {
     static const size_t item_sizes[] = {[TRANSFER_BUFFER] = 1,
@@ -86,6 +138,7 @@ static bool skip_data(struct builder *builder, uint64_t done)
             (arguments[signature->flags_at] | MSG_NOSIGNAL) & ~(uint64_t)(MSG_FASTOPEN | MSG_ZEROCOPY);
     if (signature->transfer == TRANSFER_IOVECS || signature->transfer == TRANSFER_MSGHDR)
         return skip_iovecs(builder, done);
+    finish_half_message(builder, done);
     arguments[signature->data_at] += done * item_sizes[signature->transfer];
     if (signature->transfer == TRANSFER_AIO_EVENTS)
         arguments[1] -= done;

@@ -13,3 +13,6 @@ struct remainder {
 // `deadline_us` is 0 if it has no timeout. False if the call's arguments cannot be read.
 bool remainder_init(struct remainder *remainder, const struct blocking_call *call,
                     const struct target *target, uint64_t address, uint64_t done, uint64_t deadline_us);
+
+// Whether the last of the `done` messages of a sendmmsg went out only in part, as it may on a stream.
+bool remainder_has_half_message(const struct blocking_call *call, const struct target *target, uint64_t done);

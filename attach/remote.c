@@ -205,6 +205,7 @@ bool remote_init(struct remote *remote, struct tracing *tracing, struct tracee *
     *remote =
         (struct remote){tracing, tracing->target, tracee,
                         module_symbol(modules, modules->libc, "__errno_location").address, tracee->registers};
+    tracing_protect_bystanders(tracing, tracee);
     if (!save_thread(remote, error)) {
         tracing_release(tracing, tracee);
         return false;

@@ -16,7 +16,7 @@ enum {
     RUN_BETWEEN_TRIES_US = 20,
     FOLLOW_SYSCALLS_US = 20000,
     LONGEST_REST_US = 20000,
-    // A transfer gets this long to end by itself.
+    // A transfer gets this long to end by itself, and a thread without children to come by.
     TRANSFER_GRACE_US = 100000,
     SAY_AFTER_US = 1000000,
 };
@@ -197,7 +197,7 @@ static bool try_repeatedly(struct search *search, struct tracee *tracee)
             return false;
         if (try == TRIES_PER_VISIT)
             return follow_syscalls(search, tracee);
-        tracing_resume(search->tracing, tracee);
+        tracee_resume(tracee, false);
         tracing_sleep(search->tracing, RUN_BETWEEN_TRIES_US);
         activity_update(&tracee->activity, search->tracing->target, tracee->tid);
         if (tracee->activity.kind > ACTIVITY_TIMED)
@@ -223,7 +223,8 @@ static bool was_refused(const struct search *search, uint64_t fingerprint)
 
 static bool visit(struct search *search, struct tracee *tracee, enum activity_kind wanted)
 {
-    if (tracee->activity.kind != wanted || was_refused(search, fingerprint_of(tracee)))
+    if (tracee->activity.kind != wanted ||
+        (wanted != ACTIVITY_RUNNING && was_refused(search, fingerprint_of(tracee))))
         return false;
     // Earlier visits may have taken a while.
     activity_update(&tracee->activity, search->tracing->target, tracee->tid);
@@ -234,7 +235,8 @@ static bool visit(struct search *search, struct tracee *tracee, enum activity_ki
         return true;
     if (tracee->job_stopped)
         note_obstacle(search, stopped_unsafely);
-    if (tracee_is_stopped(tracee) && tracee->activity.sp && (tracee->job_stopped || tracee->cut.was_cut))
+    if (tracee_is_stopped(tracee) && tracee->activity.kind != ACTIVITY_RUNNING &&
+        (tracee->job_stopped || tracee->cut.was_cut))
         vector_push(&search->refused_waits, fingerprint_of(tracee));
     tracing_release(search->tracing, tracee);
     return false;
@@ -266,7 +268,7 @@ static struct tracee *sweep(struct search *search, enum activity_kind most_harmf
     for (enum activity_kind kind = ACTIVITY_WAITING; kind <= most_harmful; kind++) {
         for (size_t i = 0; i < threads->count && !*search->denial.text; i++) {
             struct tracee *tracee = threads->items[i];
-            if (!visit(search, tracee, kind))
+            if ((tracee->is_parent && most_harmful < ACTIVITY_TRANSFER) || !visit(search, tracee, kind))
                 continue;
             if (search->safety == SAFE_FOR_SYSCALLS || !tracee->job_stopped ||
                 others_are_safe(search, tracee))
@@ -291,9 +293,9 @@ static uint64_t look_at_sleepers(struct search *search, uint64_t rest_us)
         snprintf(search->obstacle, sizeof search->obstacle, "%s, %s", call,
                  activity->kind == ACTIVITY_UNSTOPPABLE ? "which a stop could cut short"
                                                         : "in uninterruptible sleep");
-        if (activity->deadline_us)
-            rest_us =
-                MINIMUM(rest_us, activity->deadline_us - MINIMUM(now, activity->deadline_us) + REENTRY_US);
+        if (activity->deadline.estimate_us)
+            rest_us = MINIMUM(rest_us, activity->deadline.estimate_us -
+                                           MINIMUM(now, activity->deadline.estimate_us) + REENTRY_US);
     }
     return rest_us;
 }

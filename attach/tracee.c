@@ -13,7 +13,7 @@ bool tracee_seize(struct tracee *tracee)
 {
     if (tracee->is_seized)
         return true;
-    *tracee = (struct tracee){tracee->stub, tracee->tid, tracee->activity};
+    *tracee = (struct tracee){tracee->stub, tracee->tid, tracee->activity, .is_parent = tracee->is_parent};
     // Without TRACESYSGOOD, a thread at a system call stop gets SIGTRAP when its tracer dies.
     tracee->is_seized = ptrace(PTRACE_SEIZE, tracee->tid, NULL, PTRACE_O_TRACESYSGOOD) == 0;
     if (tracee->is_seized || errno != EPERM)

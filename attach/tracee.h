@@ -21,6 +21,7 @@ struct tracee {
     bool is_seized;
     bool is_wanted; // it is stopped, or has been asked to stop
     bool is_borrowed; // its system calls are ours
+    bool is_parent, is_bystander; // see tracing_protect_bystanders
     enum tracee_stop stop;
     int signal; // delivered when it resumes
     bool job_stopped; // by SIGSTOP or the like; it stops again when released

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 enum { STOP_TIMEOUT_US = 1000000 };
@@ -16,43 +17,27 @@ static bool has_children(pid_t tid)
     return children && *children;
 }
 
-static bool sigchld_may_wake(pid_t pid)
+static bool may_get_sigchld(const struct tracing *tracing, pid_t tid)
 {
-    enum { CHILD_FAULTS_FIELD = 11 };
-    AUTO_FREE char *status = proc_read(pid, "status", NULL);
-    thread_list threads = {0};
-    // With SIG_IGN, none is sent.
-    if (proc_status_number(status, "Threads") == 1 || proc_status_has_signal(status, "SigCgt", SIGCHLD) ||
-        proc_status_has_signal(status, "SigIgn", SIGCHLD))
-        return false;
-    // The children that it has waited for have left their page faults in its figures.
-    bool forks = proc_stat_number(pid, CHILD_FAULTS_FIELD) > 0;
-    proc_list_threads(pid, &threads);
-    for (size_t i = 0; i < threads.count && !forks; i++)
-        forks = has_children(threads.items[i]);
-    vector_deinit(&threads);
-    return forks;
+    return tracing->sigchld_may_wake && has_children(tid);
 }
 
-void tracing_init(struct tracing *tracing, struct modules *modules, bool may_seize_all)
+void tracing_init(struct tracing *tracing, struct modules *modules)
 {
+    AUTO_FREE char *status = proc_read(modules->target->pid, "status", NULL);
     *tracing = (struct tracing){modules, modules->target};
-    tracing->sigchld_may_wake = sigchld_may_wake(tracing->target->pid);
-    tracing->seizes_all = tracing->sigchld_may_wake && may_seize_all && tracer_is_separate();
+    // With SIG_IGN, none is sent.
+    tracing->sigchld_may_wake =
+        proc_status_number(status, "Threads") > 1 && !proc_status_has_signal(status, "SigIgn", SIGCHLD);
     stub_init(&tracing->stub, modules);
 }
 
-// Keeps the threads going that are seized, but that nobody waits for.
-static void serve_others(struct tracing *tracing)
+// Lets go of the threads that were still running when they were released, as soon as they stop.
+static void release_stragglers(struct tracing *tracing)
 {
     vector_for_each(entry, &tracing->known) {
-        struct tracee *tracee = *entry;
-        if (!tracee->is_seized || tracee->is_wanted || tracee_poll(tracee) == STOP_NONE)
-            continue;
-        if (tracee->stop == STOP_SIGNAL && tracing->seizes_all)
-            tracee_resume(tracee, false);
-        else
-            tracee_release(tracee);
+        if ((*entry)->is_seized && !(*entry)->is_wanted && tracee_poll(*entry) != STOP_NONE)
+            tracee_release(*entry);
     }
 }
 
@@ -69,7 +54,7 @@ enum tracee_stop tracing_wait(struct tracing *tracing, struct tracee *tracee, ui
 {
     enum { LOOK_EVERY_US = 5000 };
     for (uint64_t now; tracee_poll(tracee) == STOP_NONE && (now = monotonic_us()) < deadline_us;) {
-        serve_others(tracing);
+        release_stragglers(tracing);
         // A main thread that exits before the others is never reported.
         if (!await_news(MINIMUM(deadline_us - now, LOOK_EVERY_US)) && thread_is_gone(tracee->tid))
             tracee->stop = STOP_GONE;
@@ -83,7 +68,7 @@ void tracing_sleep(struct tracing *tracing, uint64_t duration_us)
     uint64_t now = monotonic_us(), deadline = now + duration_us;
     do {
         await_news(MINIMUM(deadline - now, LONGEST_US));
-        serve_others(tracing);
+        release_stragglers(tracing);
     } while ((now = monotonic_us()) < deadline);
 }
 
@@ -101,56 +86,40 @@ bool tracing_halt(struct tracing *tracing, struct tracee *tracee, uint64_t deadl
     return tracee->stop == STOP_ASKED;
 }
 
-// Were this thread to take a SIGCHLD that has woken another, the other would fail without stopping.
-static void let_sigchld_arrive(struct tracing *tracing, pid_t tid)
+// The tracer's exit lets a running thread go without a stop, but that may be a while yet.
+static void release(struct tracing *tracing, struct tracee *tracee)
 {
-    enum { TIMEOUT_US = 5000, RETRY_US = 20 };
-    for (uint64_t deadline = monotonic_us() + TIMEOUT_US; monotonic_us() < deadline;
-         tracing_sleep(tracing, RETRY_US)) {
-        AUTO_FREE char *status = proc_read(tid, "status", NULL);
-        bool another_may_take_it = false;
-        vector_for_each(other, &tracing->threads)
-            another_may_take_it |= (*other)->is_seized && !(*other)->is_wanted;
-        if (!another_may_take_it || !proc_status_has_signal(status, "ShdPnd", SIGCHLD))
-            return;
-    }
-}
-
-void tracing_resume(struct tracing *tracing, struct tracee *tracee)
-{
-    if (tracing->seizes_all)
-        let_sigchld_arrive(tracing, tracee->tid);
-    tracee_resume(tracee, false);
+    tracee_release(tracee);
+    if (!tracee->is_seized || tracee->is_borrowed || (tracer_is_separate() && !tracee->is_parent))
+        return;
+    activity_update(&tracee->activity, tracing->target, tracee->tid);
+    if (tracee->activity.kind < ACTIVITY_UNINTERRUPTIBLE)
+        tracing_halt(tracing, tracee, monotonic_us() + STOP_TIMEOUT_US);
+    tracee_release(tracee);
 }
 
 void tracing_release(struct tracing *tracing, struct tracee *tracee)
 {
-    if (tracing->seizes_all && tracee->stop == STOP_ASKED && !tracee->job_stopped)
-        tracing_resume(tracing, tracee);
-    tracee_release(tracee);
-}
-
-// The tracer's exit lets a running thread go, but a SIGCHLD for it could come just before.
-static bool must_be_detached(struct tracing *tracing, struct tracee *tracee)
-{
-    if (!tracee->is_seized || tracee->stop != STOP_NONE || tracee->is_borrowed ||
-        (tracer_is_separate() && !(tracing->sigchld_may_wake && has_children(tracee->tid))))
-        return false;
-    activity_update(&tracee->activity, tracing->target, tracee->tid);
-    return tracee->activity.kind < ACTIVITY_UNINTERRUPTIBLE;
+    if (tracee->is_bystander)
+        return;
+    release(tracing, tracee);
+    if (tracee != tracing->held_parent)
+        return;
+    tracing->held_parent = NULL;
+    vector_for_each(entry, &tracing->known) {
+        if ((*entry)->is_bystander) {
+            (*entry)->is_bystander = false;
+            release(tracing, *entry);
+        }
+    }
 }
 
 void tracing_deinit(struct tracing *tracing)
 {
-    vector_for_each(entry, &tracing->known) {
-        tracee_release(*entry);
-        if (must_be_detached(tracing, *entry) &&
-            tracing_halt(tracing, *entry, monotonic_us() + STOP_TIMEOUT_US) && tracing->seizes_all)
-            let_sigchld_arrive(tracing, (*entry)->tid);
-        tracee_release(*entry);
-    }
-    tracing->seizes_all = false;
-    serve_others(tracing);
+    if (tracing->held_parent)
+        tracing_release(tracing, tracing->held_parent);
+    vector_for_each(entry, &tracing->known)
+        release(tracing, *entry);
     vector_for_each(entry, &tracing->known)
         free(*entry);
     vector_deinit(&tracing->known);
@@ -169,7 +138,7 @@ static bool run_work(void *context, struct error *error)
 {
     const struct run *run = context;
     struct tracing tracing;
-    tracing_init(&tracing, run->modules, true);
+    tracing_init(&tracing, run->modules);
     bool has_worked = run->work(&tracing, run->context, error);
     tracing_deinit(&tracing);
     return has_worked;
@@ -204,7 +173,7 @@ static void reap_killed_threads(int number)
     errno = saved_errno;
 }
 
-bool tracing_seize(struct tracing *tracing, struct tracee *tracee, struct error *error)
+static bool seize(struct tracing *tracing, struct tracee *tracee, struct error *error)
 {
     enum { REAP_EVERY_US = 20000 };
     if (tracee->is_seized)
@@ -225,10 +194,50 @@ bool tracing_seize(struct tracing *tracing, struct tracee *tracee, struct error 
     return tracee->is_seized;
 }
 
+// A futex wait goes on unchanged whatever wakes it.
+static bool needs_protection(const struct tracee *tracee)
+{
+    const struct activity *activity = &tracee->activity;
+    return !tracee->is_wanted && activity->kind != ACTIVITY_GONE && activity->kind <= ACTIVITY_TRANSFER &&
+           (activity->kind == ACTIVITY_RUNNING || activity->call.syscall.number != SYS_futex);
+}
+
+void tracing_protect_bystanders(struct tracing *tracing, struct tracee *tracee)
+{
+    struct error ignored;
+    tracee->is_parent = tracee->is_parent || may_get_sigchld(tracing, tracee->tid);
+    if (!tracee->is_parent || tracing->held_parent)
+        return;
+    tracing->held_parent = tracee;
+    vector_for_each(entry, &tracing->threads) {
+        struct tracee *other = *entry;
+        if (other == tracee || !needs_protection(other))
+            continue;
+        activity_update(&other->activity, tracing->target, other->tid);
+        // One that runs may hold a lock that a borrowed thread needs.
+        if (!needs_protection(other) || other->activity.kind == ACTIVITY_RUNNING ||
+            !seize(tracing, other, &ignored))
+            continue;
+        other->is_bystander =
+            tracing_halt(tracing, other, monotonic_us() + STOP_TIMEOUT_US) && other->cut.was_cut;
+        if (!other->is_bystander)
+            release(tracing, other);
+    }
+}
+
+bool tracing_seize(struct tracing *tracing, struct tracee *tracee, struct error *error)
+{
+    if (tracee->is_parent)
+        tracing_protect_bystanders(tracing, tracee);
+    if (seize(tracing, tracee, error))
+        return true;
+    tracing_release(tracing, tracee);
+    return false;
+}
+
 static size_t survey(struct tracing *tracing, bool only_new)
 {
     thread_list listed = {0};
-    struct error ignored;
     size_t before = tracing->threads.count = only_new ? tracing->threads.count : 0;
     proc_list_threads(tracing->target->pid, &listed);
     vector_for_each(tid, &listed) {
@@ -245,8 +254,7 @@ static size_t survey(struct tracing *tracing, bool only_new)
         if (tracee->activity.kind == ACTIVITY_GONE)
             continue;
         vector_push(&tracing->threads, tracee);
-        if (tracing->seizes_all)
-            tracing_seize(tracing, tracee, &ignored);
+        tracee->is_parent = tracee->is_parent || may_get_sigchld(tracing, *tid);
     }
     vector_deinit(&listed);
     return tracing->threads.count - before;

@@ -15,13 +15,11 @@ struct tracing {
     struct id_map places; // by thread id, in `known`
     tracee_list known;
     tracee_list threads; // those that tracing_survey found last
-    // The kernel drops a signal that the program ignores, unless the thread for which it is meant is traced
-    // or blocks it. It may then wake any other. So where SIGCHLD may come, all are seized, to be repaired.
-    bool sigchld_may_wake, seizes_all;
+    bool sigchld_may_wake; // another thread than the one that it is meant for
+    struct tracee *held_parent; // for whose sake the bystanders are stopped
 };
 
-// A tracer that lives on afterwards must not seize threads that it does not stop.
-void tracing_init(struct tracing *tracing, struct modules *modules, bool may_seize_all);
+void tracing_init(struct tracing *tracing, struct modules *modules);
 // Lets all threads go.
 void tracing_deinit(struct tracing *tracing);
 
@@ -37,13 +35,16 @@ size_t tracing_survey_new(struct tracing *tracing);
 // False if the thread has ended, and with `error` set if it may not be traced.
 bool tracing_seize(struct tracing *tracing, struct tracee *tracee, struct error *error);
 
+// While a thread that has children is held, their SIGCHLD goes to another, and cuts its call even if the
+// program ignores it. So the sleeping threads are stopped until this one is released. tracing_seize does
+// this; it is for a thread that may have forked since.
+void tracing_protect_bystanders(struct tracing *tracing, struct tracee *tracee);
+
 enum tracee_stop tracing_wait(struct tracing *tracing, struct tracee *tracee, uint64_t deadline_us);
 // Brings it to STOP_ASKED, from running or from any stop, letting signals through on the way.
 bool tracing_halt(struct tracing *tracing, struct tracee *tracee, uint64_t deadline_us);
-// Lets a stopped thread run, to be halted again soon.
-void tracing_resume(struct tracing *tracing, struct tracee *tracee);
 // Lets it run on, as the program's again.
 void tracing_release(struct tracing *tracing, struct tracee *tracee);
 
-// Sleeps, while passing signals on to the threads that are seized.
+// Sleeps, without keeping a thread that is still seized from its signals.
 void tracing_sleep(struct tracing *tracing, uint64_t duration_us);

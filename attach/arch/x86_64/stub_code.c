@@ -32,7 +32,8 @@ _Static_assert(SYS_poll == 7 && SYS_munmap == 11 && SYS_rt_sigprocmask == 14 && 
                    SYS_exit == 60 && STUB_NOT_LOCKED == 1 && ERESTARTSYS == 512 && MACHINE_RED_ZONE == 128 &&
                    offsetof(struct stub_locked_call, arguments) == 32 &&
                    offsetof(struct frame_head, area) == 32 && offsetof(struct stub_remainder, last) == 32 &&
-                   offsetof(struct remainder_frame, original.arguments) == 272,
+                   offsetof(struct remainder_frame, original.arguments) == 280 &&
+                   offsetof(struct stub_remainder, message_length) == 88,
                "the code spells them out");
 __asm__(".pushsection .rodata\n"
         "stub_start:\n"
@@ -117,8 +118,15 @@ __asm__(".pushsection .rodata\n"
 
         "    syscall\n"
         "stub_after_first:\n"
-        "    cmp 8(%rsp), %rax\n"
+        "    mov 88(%rsp), %rcx\n"
+        "    jrcxz 5f\n"
+        "    test %rax, %rax\n"
+        "    js 3f\n"
+        "    add %eax, (%rcx)\n"
+        "5:  cmp 8(%rsp), %rax\n"
         "    je 1f\n"
+        "    test %rcx, %rcx\n"
+        "    cmovnz 24(%rsp), %rax\n"
         "    test %rax, %rax\n"
         "    cmovz 24(%rsp), %rax\n"
         "    jmp 3f\n"
@@ -141,7 +149,7 @@ __asm__(".pushsection .rodata\n"
         "    add %rcx, %rax\n"
         "    cmp %rcx, %rax\n"
         "    cmovl %rcx, %rax\n"
-        "4:  add $272, %rsp\n"
+        "4:  add $280, %rsp\n"
         "    .irp name, rdi, rsi, rdx, r10, r8, r9\n"
         "    pop %\\name\n"
         "    .endr\n"

@@ -67,6 +67,8 @@ struct stub_remainder {
     int64_t done, expected, done_if_expected;
     int64_t if_zero; // in place of a first call's 0
     struct syscall last;
+    // Unless 0, the first call's bytes are added to the 32 bits there, and not to the result.
+    uint64_t message_length;
     // For memattach, should it stop the thread again.
     uint64_t deadline_us;
     bool first_moves_data;
