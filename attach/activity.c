@@ -120,6 +120,20 @@ bool activity_was_last_sleep(const struct activity *activity, pid_t tid, const s
            read_status(tid).sleeps == activity->sleeps + 1;
 }
 
+// The thread may have timed out and come back without sleeping in between. Timers fire up to 0.5% late.
+uint64_t activity_deadline_us(const struct activity *activity, pid_t tid, const struct syscall *syscall)
+{
+    enum { SLACK_US = 100, SLACK_DIVISOR = 200 };
+    uint64_t estimate_us = activity->deadline.estimate_us;
+    bool was_over =
+        activity->call.timeout != TIMEOUT_OF_FILE &&
+        activity->interrupted_us > estimate_us + SLACK_US + activity->call.timeout_us / SLACK_DIVISOR;
+    return estimate_us && activity->kind != ACTIVITY_RUNNING && !was_over &&
+                   activity_was_last_sleep(activity, tid, syscall)
+               ? deadline_after_stop_us(&activity->deadline)
+               : 0;
+}
+
 bool thread_is_gone(pid_t tid)
 {
     int state = read_status(tid).state;

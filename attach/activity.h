@@ -18,7 +18,7 @@ enum activity_kind {
 // Starts zeroed.
 struct activity {
     enum activity_kind kind;
-    uint64_t seen_us;
+    uint64_t seen_us, interrupted_us;
     // The rest is of its sleep. A running thread keeps that of the last, until it sleeps again.
     struct blocking_call call;
     uint64_t sp, pc;
@@ -33,6 +33,9 @@ bool activity_is_unchanged(const struct activity *activity, pid_t tid);
 
 // For a thread that has stopped since: whether this is the call of the last sleep that was seen.
 bool activity_was_last_sleep(const struct activity *activity, pid_t tid, const struct syscall *syscall);
+
+// The same, for a call with a timeout that the stop has cut: its deadline, or 0 if it has only just begun.
+uint64_t activity_deadline_us(const struct activity *activity, pid_t tid, const struct syscall *syscall);
 
 bool thread_is_gone(pid_t tid);
 

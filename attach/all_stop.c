@@ -109,6 +109,8 @@ bool all_stop_init(struct all_stop *all, struct tracing *tracing, enum activity_
                    struct error *error)
 {
     *all = (struct all_stop){tracing};
+    vector_for_each(thread, &tracing->threads)
+        most_harmful = (*thread)->is_parent ? ACTIVITY_TRANSFER : most_harmful;
     return stop_from(all, 0, most_harmful, error) && stop_new_threads(all, most_harmful, error) &&
            all_stop_catch_sleepers(all, error);
 }

@@ -11,8 +11,9 @@ struct all_stop {
     tracee_list sleepers;
 };
 
-// Stops the threads whose activity is at most `most_harmful`, apart from a borrowed one. It goes by the last
-// survey, which should be fresh. all_stop_deinit must follow, also on failure.
+// Stops the threads whose activity is at most `most_harmful`, or more where a SIGCHLD could cut their calls,
+// apart from a borrowed one. It goes by the last survey, which should be fresh. all_stop_deinit must follow,
+// also on failure.
 bool all_stop_init(struct all_stop *all, struct tracing *tracing, enum activity_kind most_harmful,
                    struct error *error);
 void all_stop_deinit(struct all_stop *all);

@@ -136,12 +136,10 @@ void cut_call_repair(struct cut_call *cut, struct stub *stub, pid_t tid, const s
         return;
     cut->done += (uint64_t)MAXIMUM(result, 0);
     cut->has_updated_timeout = result == -ERESTARTNOHAND && cut->call.timeout >= TIMEOUT_UPDATED_TIMESPEC;
-    if (cut->call.timeout_us && !cut->deadline_us) {
-        bool was_seen_asleep = seen->deadline.estimate_us && seen->kind != ACTIVITY_RUNNING &&
-                               activity_was_last_sleep(seen, tid, &syscall);
-        cut->deadline_us = was_seen_asleep ? deadline_after_stop_us(&seen->deadline)
-                                           : cut->stopped_us + cut->call.timeout_us;
-    }
+    if (cut->call.timeout_us && !cut->deadline_us)
+        cut->deadline_us = activity_deadline_us(seen, tid, &syscall);
+    if (cut->call.timeout_us && !cut->deadline_us)
+        cut->deadline_us = cut->stopped_us + cut->call.timeout_us;
     bool restarts_by_itself = may_restart_by_itself(tid, result);
     if (needs_remainder(cut, result, restarts_by_itself) && write_remainder(cut, stub, tid, registers)) {
         cpu_set_registers(tid, registers);

@@ -80,7 +80,7 @@ static bool is_programs_child(const struct freeze *freeze, pid_t copy)
 }
 
 // The program may have called exec since.
-static void have_collected(const struct freeze *freeze, struct error *error)
+static void have_collected(const struct freeze *freeze, pid_t copy, struct error *error)
 {
     struct target target;
     struct modules modules;
@@ -92,6 +92,7 @@ static void have_collected(const struct freeze *freeze, struct error *error)
         return;
     modules_init(&modules, &target);
     tracing_init(&tracing, &modules);
+    tracing.silent_child = copy;
     if (copy_borrow_thread(borrowing, &tracing, error)) {
         if (remote_syscall(remote, SYS_wait4,
                            (uint64_t[6]){(uint64_t)freeze->copy_inside, 0, __WALL | WNOHANG}, &result, error))
@@ -116,7 +117,7 @@ bool copy_remove(struct freeze *freeze, struct error *error)
             continue;
     }
     for (int try = 0; try < TRIES && is_programs_child(freeze, copy); try++)
-        have_collected(freeze, error);
+        have_collected(freeze, copy, error);
     return !is_programs_child(freeze, copy) ||
            fail(error, "our copy of it, process %d, stays a zombie until it ends, and holds no memory: %s",
                 copy, error->text);

@@ -17,7 +17,7 @@ enum {
     FOLLOW_SYSCALLS_US = 20000,
     LONGEST_REST_US = 20000,
     // A transfer gets this long to end by itself, and a thread without children to come by.
-    TRANSFER_GRACE_US = 100000,
+    GRACE_US = 100000,
     SAY_AFTER_US = 1000000,
 };
 
@@ -261,22 +261,29 @@ static bool others_are_safe(struct search *search, const struct tracee *chosen)
 }
 
 // Waiting threads first: borrowing one delays nothing, and it is the least likely to hold a lock.
-static struct tracee *sweep(struct search *search, enum activity_kind most_harmful)
+static struct tracee *visit_all(struct search *search, enum activity_kind most_harmful, bool parents)
 {
     const tracee_list *threads = &search->tracing->threads;
-    tracing_survey(search->tracing);
     for (enum activity_kind kind = ACTIVITY_WAITING; kind <= most_harmful; kind++) {
         for (size_t i = 0; i < threads->count && !*search->denial.text; i++) {
-            struct tracee *tracee = threads->items[i];
-            if ((tracee->is_parent && most_harmful < ACTIVITY_TRANSFER) || !visit(search, tracee, kind))
-                continue;
-            if (search->safety == SAFE_FOR_SYSCALLS || !tracee->job_stopped ||
-                others_are_safe(search, tracee))
-                return tracee;
-            tracing_release(search->tracing, tracee);
-            return NULL;
+            if (threads->items[i]->is_parent == parents && visit(search, threads->items[i], kind))
+                return threads->items[i];
         }
     }
+    return NULL;
+}
+
+static struct tracee *sweep(struct search *search, bool is_grace_over)
+{
+    enum activity_kind most_harmful = is_grace_over ? ACTIVITY_TRANSFER : ACTIVITY_TIMED;
+    tracing_survey(search->tracing);
+    struct tracee *found = visit_all(search, most_harmful, false);
+    if (!found && is_grace_over)
+        found = visit_all(search, most_harmful, true);
+    if (!found || search->safety == SAFE_FOR_SYSCALLS || !found->job_stopped ||
+        others_are_safe(search, found))
+        return found;
+    tracing_release(search->tracing, found);
     return NULL;
 }
 
@@ -327,8 +334,7 @@ static struct tracee *search_until(struct search *search, struct safe_point_wait
     const struct target *target = search->tracing->target;
     uint64_t start = monotonic_us();
     for (uint64_t rest_us = 200, waited_us = 0;; rest_us = MINIMUM(2 * rest_us, LONGEST_REST_US)) {
-        struct tracee *found =
-            sweep(search, waited_us < TRANSFER_GRACE_US ? ACTIVITY_TIMED : ACTIVITY_TRANSFER);
+        struct tracee *found = sweep(search, waited_us >= GRACE_US);
         if (found && target_is_alive(target))
             return found;
         uint64_t pause_us = look_at_sleepers(search, rest_us);

@@ -1,6 +1,7 @@
 #include "attach/tracee.h"
 
 #include "share/util/proc.h"
+#include "share/util/units.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -29,6 +30,7 @@ void tracee_interrupt(struct tracee *tracee)
 {
     tracee->is_wanted = true;
     ptrace(PTRACE_INTERRUPT, tracee->tid, NULL, NULL);
+    tracee->activity.interrupted_us = monotonic_us();
 }
 
 static void prepare_to_run(struct tracee *tracee)

@@ -10,16 +10,13 @@
 
 enum { STOP_TIMEOUT_US = 1000000 };
 
-static bool has_children(pid_t tid)
-{
-    AUTO_FREE char *name = must_asprintf("task/%d/children", tid);
-    AUTO_FREE char *children = proc_read(tid, name, NULL);
-    return children && *children;
-}
-
 static bool may_get_sigchld(const struct tracing *tracing, pid_t tid)
 {
-    return tracing->sigchld_may_wake && has_children(tid);
+    AUTO_FREE char *name = must_asprintf("task/%d/children", tid);
+    AUTO_FREE char *children = tracing->sigchld_may_wake ? proc_read(tid, name, NULL) : NULL;
+    char *at = children;
+    long first = children ? strtol(children, &at, 10) : 0;
+    return first && (first != tracing->silent_child || strtol(at, NULL, 10));
 }
 
 void tracing_init(struct tracing *tracing, struct modules *modules)
@@ -185,6 +182,9 @@ static bool seize(struct tracing *tracing, struct tracee *tracee, struct error *
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = reap_killed_threads, .sa_flags = SA_RESTART}, NULL);
     sigprocmask(SIG_UNBLOCK, &alarm, &mask);
     ualarm(REAP_EVERY_US, REAP_EVERY_US);
+    // The less time from this look to the stop, the surer that the stop ends the same call.
+    if (tracee->activity.deadline.estimate_us && !activity_is_unchanged(&tracee->activity, tracee->tid))
+        tracee->activity.kind = ACTIVITY_RUNNING;
     bool is_denied = !tracee_seize(tracee) && errno == EPERM;
     ualarm(0, 0);
     sigprocmask(SIG_SETMASK, &mask, NULL);

@@ -16,6 +16,7 @@ struct tracing {
     tracee_list known;
     tracee_list threads; // those that tracing_survey found last
     bool sigchld_may_wake; // another thread than the one that it is meant for
+    pid_t silent_child; // our copy of the program, which sends none
     struct tracee *held_parent; // for whose sake the bystanders are stopped
 };
 

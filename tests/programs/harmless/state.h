@@ -38,7 +38,7 @@ struct state {
 };
 
 static struct {
-    atomic_int thread, released, handled;
+    atomic_int thread, released, handled, has_all_threads;
     sem_t returned;
 } * shared;
 
@@ -122,8 +122,9 @@ static void be_peer(const struct state *state)
     pid_t program = getppid();
     while (state->meanwhile && !line_pending())
         state->meanwhile();
+    // pthread_create blocks all signals for a moment, and so passes one on to the new thread.
     for (; has("sigchld") && !line_pending(); usleep(200))
-        CHECK(kill(program, SIGCHLD) == 0);
+        CHECK(!shared->has_all_threads || kill(program, SIGCHLD) == 0);
     if (!has("expires")) {
         wait_line();
         shared->released = !has("restarted");
@@ -215,10 +216,12 @@ static int enter_state(char **argv, const struct state *states, size_t count)
     if (has("beside_idle") || has("beside_busy")) {
         pthread_t thread;
         CHECK(pthread_create(&thread, NULL, call_and_report, (void *)state) == 0);
+        shared->has_all_threads = true;
         for (bool busy = has("beside_busy"); busy && !reported;)
             ;
         CHECK(pthread_join(thread, NULL) == 0);
     } else {
+        shared->has_all_threads = true;
         call_and_report((void *)state);
     }
     return 1;
