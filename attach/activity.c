@@ -120,17 +120,42 @@ bool activity_was_last_sleep(const struct activity *activity, pid_t tid, const s
            read_status(tid).sleeps == activity->sleeps + 1;
 }
 
-// The thread may have timed out and come back without sleeping in between. Timers fire up to 0.5% late.
+// Nothing shows that a thread has left its wait and begun another like it, until it sleeps again. That takes
+// it a few microseconds. So a stop avoids the moment at which the timeout ends, and a wait that is young, and
+// may be one of many, counts as new.
+enum { YOUNG_US = 1000, EXPIRY_MARGIN_US = 200 };
+
+// A timer may fire this late.
+static uint64_t end_of_expiry_us(const struct activity *activity)
+{
+    enum { SLACK_DIVISOR = 200 };
+    return activity->deadline.estimate_us + EXPIRY_MARGIN_US + activity->call.timeout_us / SLACK_DIVISOR;
+}
+
+void activity_prepare_stop(struct activity *activity, const struct target *target, pid_t tid)
+{
+    enum { LONGEST_WAIT_US = 1000 };
+    uint64_t now = monotonic_us(), end_us = end_of_expiry_us(activity);
+    if (!activity->deadline.estimate_us || activity->kind == ACTIVITY_RUNNING)
+        return;
+    if (now + EXPIRY_MARGIN_US > activity->deadline.estimate_us && end_us - now < LONGEST_WAIT_US) {
+        sleep_us(end_us - now);
+        activity_update(activity, target, tid);
+    } else if (!activity_is_unchanged(activity, tid)) {
+        activity->kind = ACTIVITY_RUNNING;
+    }
+}
+
 uint64_t activity_deadline_us(const struct activity *activity, pid_t tid, const struct syscall *syscall)
 {
-    enum { SLACK_US = 100, SLACK_DIVISOR = 200 };
-    uint64_t estimate_us = activity->deadline.estimate_us;
+    const struct deadline *deadline = &activity->deadline;
+    bool is_young =
+        !deadline->timer && deadline->estimate_us + YOUNG_US > monotonic_us() + activity->call.timeout_us;
     bool was_over =
-        activity->call.timeout != TIMEOUT_OF_FILE &&
-        activity->interrupted_us > estimate_us + SLACK_US + activity->call.timeout_us / SLACK_DIVISOR;
-    return estimate_us && activity->kind != ACTIVITY_RUNNING && !was_over &&
+        activity->call.timeout != TIMEOUT_OF_FILE && activity->interrupted_us > end_of_expiry_us(activity);
+    return deadline->estimate_us && activity->kind != ACTIVITY_RUNNING && !is_young && !was_over &&
                    activity_was_last_sleep(activity, tid, syscall)
-               ? deadline_after_stop_us(&activity->deadline)
+               ? deadline_after_stop_us(deadline)
                : 0;
 }
 

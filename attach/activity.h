@@ -31,6 +31,9 @@ void activity_update(struct activity *activity, const struct target *target, pid
 // Quicker: whether it still sleeps in the same place.
 bool activity_is_unchanged(const struct activity *activity, pid_t tid);
 
+// The last look before a stop, which should follow at once.
+void activity_prepare_stop(struct activity *activity, const struct target *target, pid_t tid);
+
 // For a thread that has stopped since: whether this is the call of the last sleep that was seen.
 bool activity_was_last_sleep(const struct activity *activity, pid_t tid, const struct syscall *syscall);
 

@@ -200,7 +200,8 @@ static bool try_repeatedly(struct search *search, struct tracee *tracee)
         tracee_resume(tracee, false);
         tracing_sleep(search->tracing, RUN_BETWEEN_TRIES_US);
         activity_update(&tracee->activity, search->tracing->target, tracee->tid);
-        if (tracee->activity.kind > ACTIVITY_TIMED)
+        if (tracee->activity.kind > ACTIVITY_TIMED ||
+            !tracing_seize(search->tracing, tracee, &search->denial))
             return false;
     }
     return false;

@@ -173,6 +173,8 @@ static void reap_killed_threads(int number)
 static bool seize(struct tracing *tracing, struct tracee *tracee, struct error *error)
 {
     enum { REAP_EVERY_US = 20000 };
+    if (tracee->is_seized && tracee->stop == STOP_NONE)
+        activity_prepare_stop(&tracee->activity, tracing->target, tracee->tid);
     if (tracee->is_seized)
         return tracee->stop != STOP_GONE;
     sigset_t alarm, mask;
@@ -182,9 +184,7 @@ static bool seize(struct tracing *tracing, struct tracee *tracee, struct error *
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = reap_killed_threads, .sa_flags = SA_RESTART}, NULL);
     sigprocmask(SIG_UNBLOCK, &alarm, &mask);
     ualarm(REAP_EVERY_US, REAP_EVERY_US);
-    // The less time from this look to the stop, the surer that the stop ends the same call.
-    if (tracee->activity.deadline.estimate_us && !activity_is_unchanged(&tracee->activity, tracee->tid))
-        tracee->activity.kind = ACTIVITY_RUNNING;
+    activity_prepare_stop(&tracee->activity, tracing->target, tracee->tid);
     bool is_denied = !tracee_seize(tracee) && errno == EPERM;
     ualarm(0, 0);
     sigprocmask(SIG_SETMASK, &mask, NULL);
