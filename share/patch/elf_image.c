@@ -75,7 +75,8 @@ static struct symbol symbol_if_named(const struct elf_image *image, const struct
     // A program without PIE has an undefined "malloc" with a value: its own PLT entry.
     if (size > sizeof found || !READ(source, image->symbols + index * sizeof symbol, &symbol) ||
         symbol.st_shndx == SHN_UNDEF ||
-        (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC && ELF64_ST_TYPE(symbol.st_info) != STT_OBJECT) ||
+        (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC && ELF64_ST_TYPE(symbol.st_info) != STT_OBJECT &&
+         ELF64_ST_TYPE(symbol.st_info) != STT_TLS) ||
         !source->read(source->context, image->strings + symbol.st_name, found, size) ||
         memcmp(found, name, size) != 0)
         return (struct symbol){0};
