@@ -146,6 +146,8 @@ static void add_site(struct search *search, const char *prefix, const struct kno
                              .datum = function->datum,
                              .essential = essential,
                              .in_application = search->table.module->role == ROLE_APPLICATION};
+    if (site.kind == HOOK_SYSCALL)
+        site.bypass = BYPASS_SYSCALL;
     if (search->is_sampled && !site.in_application)
         adapt_to_sampling(&site, search);
     site.symbol = find_function(search, prefix, function->name);
@@ -201,12 +203,21 @@ static void add_runtimes(struct search *search, uint32_t wanted)
     }
 }
 
+// Essential, since a filter that came unseen could kill the program for our calls.
+static void add_sandbox_entries(struct search *search)
+{
+    add_site(search, "", &(struct known_function){"prctl", HOOK_PRCTL}, true);
+    add_site(search, "", &(struct known_function){"syscall", HOOK_SYSCALL}, true);
+}
+
 void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, const struct module *module,
                            const struct options *options)
 {
     struct search search = {sites, {modules, module}, options->sample_interval != 0};
     if (module->role == ROLE_LOADER)
         add_site(&search, "", &(struct known_function){"_dl_debug_state", HOOK_LOADER}, true);
+    if (module->role == ROLE_LIBC)
+        add_sandbox_entries(&search);
     if (module->role == ROLE_LOADER || module->role == ROLE_OURS)
         return;
     // Even where it is not hooked, an attach's search for a safe point must know of an allocator.
@@ -265,7 +276,8 @@ static bool plan_site(const struct hook_site *site, struct modules *modules, con
     struct hook_call hook = {hooks[site->kind], site->kind == HOOK_EXECVEAT ? 5 : 4,
                              .datum = bypass_datum(site, hooks), site->bypass};
     if (site->kind >= FIRST_CALL_HOOK)
-        hook = (struct hook_call){hook.address, .guard = hooks[HOOK_GUARD_ANY], true, site->datum};
+        hook =
+            (struct hook_call){hook.address, .guard = hooks[HOOK_GUARD_ANY], true, site->datum, site->bypass};
     else if (site->in_application)
         hook.guard = hooks[site->kind == HOOK_FREE ? HOOK_GUARD_WITHOUT_RESULT : HOOK_GUARD_WITH_RESULT];
     return plan_add(plan, &modules->map, &function, hook, error);

@@ -8,7 +8,7 @@
 struct hook_site {
     char name[FUNCTION_NAME_SIZE];
     enum hook_kind kind;
-    bool essential; // without it the totals would mean nothing
+    bool essential; // without it the totals would mean nothing, or the program could come to harm
     bool in_application; // so its callers may have been compiled with it
     struct symbol symbol;
     uint64_t datum; // for a hook that takes a struct call, or BYPASS_EMPTY_REALLOC

@@ -13,8 +13,8 @@ static inline uintptr_t call_original(struct call *call)
     // We do not know how many arguments lie on the stack, and a coroutine's may end right above them.
     uintptr_t first = (uintptr_t)call->stack_arguments, page_end = ROUND_UP(first, MACHINE_PAGE_SIZE);
     size_t words = MINIMUM((page_end - first) / sizeof(uintptr_t), CALL_STACK_WORDS);
-    guest_call_original(call,
-                        words == CALL_STACK_WORDS || page_is_readable(page_end) ? CALL_STACK_WORDS : words);
+    guest_call_original(
+        call, words == CALL_STACK_WORDS || page_probe(page_end) == PAGE_READABLE ? CALL_STACK_WORDS : words);
     call->is_answered = true;
     return call->result;
 }

@@ -3,7 +3,6 @@
 #include "preload/system.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/stat.h>
 
 // Each mapping reaches one page into the next part of the file. Duplicating that page with mremap
@@ -82,22 +81,26 @@ struct wire_ring *channel_ring(struct channel *channel, uint32_t stream)
     return rings + stream % RINGS_PER_GROUP;
 }
 
-static bool pipe_is_usable(struct channel *channel)
+// Reopening could break a sandbox that came since. The reader collects from the rings instead.
+static void lose_pipe(struct channel *channel)
 {
-    if (atomic_load_explicit(&channel->pipe_lost, memory_order_relaxed))
-        return false;
-    if (is_our_pipe(channel, channel->write_fd) &&
-        (channel->read_fd == channel->write_fd || is_our_pipe(channel, channel->read_fd)))
-        return true;
-    // Reopening could break a sandbox that came since. The reader collects from the rings instead.
     atomic_store_explicit(&channel->pipe_lost, true, memory_order_relaxed);
     atomic_store_explicit(&channel->header->pipe_lost, true, memory_order_relaxed);
-    return false;
+}
+
+static bool pipe_is_there(const struct channel *channel)
+{
+    return is_our_pipe(channel, channel->write_fd) &&
+           (channel->read_fd == channel->write_fd || is_our_pipe(channel, channel->read_fd));
 }
 
 unsigned channel_send(struct channel *channel, const struct iovec *parts, unsigned part_count)
 {
-    long written = pipe_is_usable(channel) ? SYSCALL(writev, channel->write_fd, parts, part_count) : 0;
+    if (atomic_load_explicit(&channel->pipe_lost, memory_order_relaxed))
+        return 0;
+    long written = pipe_is_there(channel) ? SYSCALL(writev, channel->write_fd, parts, part_count) : -EBADF;
+    if (written == -EBADF || written == SANDBOX_DENIED)
+        lose_pipe(channel);
     return written > 0 ? (unsigned)(written / WIRE_PACKET_SIZE) : 0;
 }
 
@@ -108,6 +111,6 @@ void channel_pause(struct channel *channel)
     uint32_t extra_ms = atomic_fetch_add(&channel->pausing_threads, 1) / WAKINGS_PER_MS;
     bool watches_pipe = !extra_ms && !atomic_load_explicit(&channel->pipe_lost, memory_order_relaxed);
     struct pollfd room = {channel->write_fd, POLLOUT, 0};
-    SYSCALL(poll, &room, watches_pipe, MINIMUM(1 + extra_ms, LONGEST_PAUSE_MS));
+    system_wait(watches_pipe ? &room : NULL, MINIMUM(1 + extra_ms, LONGEST_PAUSE_MS));
     atomic_fetch_sub(&channel->pausing_threads, 1);
 }

@@ -2,6 +2,8 @@
 
 #include "preload/interface.h"
 #include "preload/join.h"
+#include "preload/omission.h"
+#include "preload/system.h"
 #include "preload/thread.h"
 
 #include <string.h>
@@ -16,8 +18,13 @@ static int status;
 static void before_fork(void)
 {
     struct thread_state *self = thread_self();
-    if (self)
-        self->fork = gate_is_open() ? FORKING_RECORDED : FORKING_UNRECORDED;
+    if (!self)
+        return;
+    bool is_wanted = gate_is_open() && gate.follows_forks;
+    const char *forbidden = is_wanted ? sandbox_objection(TO_ASK | TO_RECORD) : NULL;
+    self->fork = is_wanted && !forbidden ? FORKING_FOLLOWED : FORKING_UNFOLLOWED;
+    if (forbidden)
+        omission_enter_and_note(OMITS_CHILDREN, forbidden);
 }
 
 static void in_parent(void)
@@ -31,14 +38,13 @@ static void in_child(void)
 {
     struct thread_state *self = thread_table_find_forked();
     struct session *session = session_current();
-    bool was_recorded = self && self->fork == FORKING_RECORDED;
+    bool follow = self && self->fork == FORKING_FOLLOWED;
     if (self)
         self->fork = NOT_FORKING;
     // Busy means that a signal handler forked, and may return into a hook that uses the session.
     if (!session || (self && self->busy) || library_interface.is_unhooked)
         return;
     char address[JOIN_ADDRESS_SIZE];
-    bool follow = was_recorded && session->settings.follow_forks;
     memcpy(address, session->settings.join_address, sizeof address);
     session_destroy();
     if (follow)

@@ -13,9 +13,12 @@ struct gate {
     struct session *session;
     struct channel *channel;
     int32_t pid;
+    enum wire_clock clock;
+    bool follows_forks;
     uint32_t is_sampling;
     _Atomic uint32_t walking_runtimes; // a bit for each whose frames stacks get
     _Alignas(64) _Atomic uint32_t outside_users; // threads that use the channel without being marked busy
+    _Atomic int32_t holds[2]; // see sandbox.h; here since a child must not wait for its parent's threads
 };
 
 extern struct gate gate;
@@ -24,6 +27,9 @@ static inline bool gate_is_open(void)
 {
     return atomic_load_explicit(&gate.session_id, memory_order_acquire) != 0;
 }
+
+// Such a child has its parent's memory, and so its gate. False where that cannot be told.
+bool gate_is_in_vfork_child(void);
 
 // 0 or a negative errno.
 int gate_init(void);
@@ -37,3 +43,8 @@ void gate_fail(struct channel *channel, enum wire_failure failure);
 
 // The same for whichever session is open, by a thread that need not be inside a hook.
 void gate_fail_from_outside(enum wire_failure failure);
+// For a thread that may no longer read the clock.
+void gate_fail_from_outside_at(enum wire_failure failure, uint64_t stamp);
+
+// Why memory could not be mapped.
+enum wire_failure gate_mapping_failure(void);

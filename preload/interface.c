@@ -5,6 +5,7 @@
 #include "preload/hooks/mappings.h"
 #include "preload/hooks/pools.h"
 #include "preload/hooks/sampled.h"
+#include "preload/hooks/sandboxing.h"
 #include "preload/loader.h"
 #include "preload/patching.h"
 #include "preload/runtimes/runtimes.h"
@@ -92,9 +93,10 @@ static long start_runtimes(void)
 
 static long release(void)
 {
-    if (gate.outside_users || thread_table_has_busy((int32_t)SYSCALL(getpid), NULL))
-        return -EBUSY;
+    const struct session *session = session_current();
     library_interface.is_unhooked = 0;
+    if (gate.outside_users || (session && thread_table_has_busy(session->pid, NULL)))
+        return -EBUSY;
     close_shared_memory();
     session_destroy();
     return 0;
@@ -129,6 +131,8 @@ void interface_init(void)
     interface->hooks[HOOK_MAPPING] = (uintptr_t)hook_mapping;
     interface->hooks[HOOK_RUNTIME] = (uintptr_t)hook_runtime;
     interface->hooks[HOOK_POOL] = (uintptr_t)hook_pool;
+    interface->hooks[HOOK_PRCTL] = (uintptr_t)hook_prctl;
+    interface->hooks[HOOK_SYSCALL] = (uintptr_t)hook_syscall;
     interface->hooks[HOOK_EXIT] = (uintptr_t)hook_exit;
     interface->hooks[HOOK_DATA_THREADS] = (uintptr_t)thread_table;
     interface->hooks[HOOK_DATA_FILTER] = (uintptr_t)sample_filters[HEAP_SAMPLES];

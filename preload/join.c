@@ -168,7 +168,7 @@ void join_ask_scan(const char *address)
     char none;
     if (fd < 0)
         return;
-    request.subject = (uint64_t)SYSCALL(gettid);
+    request.subject = (uint64_t)system_thread_id();
     if (send_message(fd, &request, sizeof request))
         receive_exactly(fd, &none, sizeof none);
     SYSCALL(close, fd);

@@ -180,7 +180,7 @@ static void enter_and_follow(struct thread_state *self, uintptr_t frame)
         if (recorder)
             follow_change(recorder);
         else
-            gate_fail(gate.channel, WIRE_OUT_OF_RESOURCES);
+            gate_fail(gate.channel, gate_mapping_failure());
     }
     thread_set_busy(self, outer);
 }

@@ -3,7 +3,9 @@
 #include "preload/hooks/api.h"
 #include "preload/hooks/pools.h"
 #include "preload/join.h"
+#include "preload/omission.h"
 #include "preload/runtimes/runtimes.h"
+#include "preload/system.h"
 
 #include <string.h>
 
@@ -19,6 +21,15 @@ static bool has_allocator(const struct exports *module)
     return false;
 }
 
+static void ask_for_hooks(struct recorder *recorder, uintptr_t module)
+{
+    const char *forbidden = sandbox_objection(TO_ASK | TO_PATCH);
+    if (forbidden)
+        omission_note(recorder, OMITS_MODULE, forbidden);
+    else
+        join_ask_hooks(recorder->session->settings.join_address, module);
+}
+
 void new_module_examine(struct recorder *recorder, const struct module_layout *layout, bool is_late)
 {
     const struct session_settings *settings = &recorder->session->settings;
@@ -32,6 +43,6 @@ void new_module_examine(struct recorder *recorder, const struct module_layout *l
         return;
     if (settings->join_address[0] && (has_runtime || pools_may_be_in(recorder->session, &module) ||
                                       (settings->track & TRACK_HEAP && has_allocator(&module))))
-        join_ask_hooks(settings->join_address, layout->start);
+        ask_for_hooks(recorder, layout->start);
     runtimes_start(recorder, FOUND_UNRELOCATED);
 }

@@ -3,6 +3,7 @@
 #include "preload/follow.h"
 #include "preload/gate.h"
 #include "preload/hooks/pools.h"
+#include "preload/hooks/sandboxing.h"
 #include "preload/interface.h"
 #include "preload/loader.h"
 #include "preload/runtimes/runtimes.h"
@@ -72,6 +73,7 @@ static bool scan_and_open(struct recorder *recorder)
     if (!loader_scan(recorder))
         return false;
     gate.pid = session->pid;
+    gate.follows_forks = session->settings.follow_forks;
     gate.is_sampling = session->settings.sample_interval != 0;
     gate_open(session->settings.id, session, &session->channel);
     return true;
@@ -79,6 +81,10 @@ static bool scan_and_open(struct recorder *recorder)
 
 int session_begin(enum beginning beginning)
 {
+    // The program may have entered a sandbox since the jumps went in, or during an earlier session.
+    if (current &&
+        (!sandboxing_leaves_clock(current->channel.clock) || page_probe(THIS_FRAME()) != PAGE_READABLE))
+        return -EPERM;
     struct thread_state *self = current ? thread_table_claim(current->pid) : NULL;
     struct recorder *recorder = self ? thread_claim_recorder(self, current) : NULL;
     if (!recorder)

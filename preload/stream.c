@@ -1,6 +1,7 @@
 #include "preload/stream.h"
 
 #include "preload/gate.h"
+#include "preload/system.h"
 
 enum {
     // Late, since what the reader collects meanwhile costs the program no system call.
@@ -46,11 +47,6 @@ static void send_batch(struct stream *stream, uint64_t end)
     stream->first_unsent += channel_send(stream->channel, parts, LENGTH(parts));
 }
 
-static uint64_t now_us(void)
-{
-    return (wire_now(WIRE_CLOCK_MONOTONIC) >> WIRE_KIND_BITS) / 1000;
-}
-
 static bool make_room(struct stream *stream, uint64_t sequence)
 {
     struct wire_header *header = stream->channel->header;
@@ -60,9 +56,9 @@ static bool make_room(struct stream *stream, uint64_t sequence)
         send_batch(stream, sequence);
         if (sequence - stream->first_unsent < WIRE_RING_PACKETS)
             return true;
-        uint64_t start = now_us();
+        uint64_t start = system_now_us();
         channel_pause(stream->channel);
-        uint64_t paused_us = now_us() - start,
+        uint64_t paused_us = system_now_us() - start,
                  beat = atomic_load_explicit(&header->heartbeat, memory_order_relaxed);
         stalled_us = (beat == heartbeat ? stalled_us : 0) + MINIMUM(paused_us, LONGEST_COUNTED_PAUSE_US);
         heartbeat = beat;

@@ -8,8 +8,20 @@ struct thread_state *thread_self(void)
 {
     struct thread_state *self = thread_table_find();
     if (!self && gate_is_open() && !(self = thread_table_claim(gate.pid)))
-        gate_fail_from_outside(WIRE_OUT_OF_RESOURCES);
+        gate_fail_from_outside(gate_mapping_failure());
     return self;
+}
+
+// The state's last thread has ended. To know that takes no system call, which a sandbox may forbid.
+static struct recorder *inherit_recorder(const struct thread_state *self, struct session *session,
+                                         int32_t tid)
+{
+    struct recorder_slot *slot = &session->slots[self->kept.slot];
+    int32_t owner = self->kept.slot_owner;
+    return self->kept.slot_session_id == session->settings.id &&
+                   atomic_compare_exchange_strong(&slot->owner, &owner, tid)
+               ? slot->recorder
+               : NULL;
 }
 
 // Threads allocate after their last destructor has run, so there is no moment to hand a recorder
@@ -60,8 +72,10 @@ static struct recorder *new_recorder(struct session *session, int32_t tid)
 struct recorder *thread_claim_recorder(struct thread_state *self, struct session *session)
 {
     enum { PROBES = 8 };
-    int32_t tid = (int32_t)SYSCALL(gettid);
-    struct recorder *recorder = take_over_recorder(session, tid, PROBES);
+    int32_t tid = system_thread_id();
+    struct recorder *recorder = inherit_recorder(self, session, tid);
+    if (!recorder)
+        recorder = take_over_recorder(session, tid, PROBES);
     if (!recorder)
         recorder = new_recorder(session, tid);
     if (!recorder)
@@ -72,6 +86,9 @@ struct recorder *thread_claim_recorder(struct thread_state *self, struct session
     recorder->ruby_storage.generation = 0;
     recorder->thread = self;
     self->kernel_id = tid;
+    self->kept.slot = recorder->stream.index;
+    self->kept.slot_owner = tid;
+    self->kept.slot_session_id = session->settings.id;
     self->recorder = recorder;
     self->session_id = session->settings.id;
     api_count_pauses(self);
@@ -116,14 +133,23 @@ struct recorder *thread_enter_slowly(uintptr_t frame)
     thread_set_busy(self, frame + BUSY_RECORDING);
     struct session *session = atomic_load(&gate.session_id) ? gate.session : NULL;
     struct recorder *recorder = NULL;
-    if (session && SYSCALL(getpid) != session->pid) {
+    if (session && gate_is_in_vfork_child()) {
         // A vfork child: its thread id will be gone while the parent's thread lives on.
         channel_count_lost_event(&session->channel);
     } else if (session) {
         recorder = thread_claim_recorder(self, session);
         if (!recorder)
-            gate_fail(&session->channel, WIRE_OUT_OF_RESOURCES);
+            gate_fail(&session->channel, gate_mapping_failure());
     }
     thread_set_busy(self, recorder ? frame : 0);
     return recorder;
+}
+
+bool thread_await_others(int patience_ms)
+{
+    // Hooks set `busy` without a barrier, so the first look too comes only after a wait.
+    do
+        system_wait(NULL, 1);
+    while (thread_table_has_busy(gate.pid, thread_table_find()) && --patience_ms > 0);
+    return patience_ms > 0;
 }

@@ -13,6 +13,9 @@ struct thread_state *thread_self(void);
 // Gives the calling thread a recorder in this session. NULL if there is none to be had.
 struct recorder *thread_claim_recorder(struct thread_state *self, struct session *session);
 
+// Once the gate is shut: waits until no other thread is inside a hook. False if that takes too long.
+bool thread_await_others(int patience_ms);
+
 // thread_enter for the cases that it does not handle itself.
 struct recorder *thread_enter_slowly(uintptr_t frame);
 

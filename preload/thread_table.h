@@ -29,7 +29,7 @@ struct thread_state {
 
     _Atomic int32_t kernel_id; // differs from `id` where libc did not make the process; 0 if unknown
     uint32_t other_pauses; // see hooks/api.c
-    enum { NOT_FORKING, FORKING_UNRECORDED, FORKING_RECORDED } fork;
+    enum { NOT_FORKING, FORKING_UNFOLLOWED, FORKING_FOLLOWED } fork;
     struct {
         uint64_t beyond_countdown, random;
     } draws;
@@ -40,6 +40,10 @@ struct thread_state {
 
     struct {
         _Atomic uint32_t version; // odd while a thread takes the state over; 0 until the first does
+        // The slot of the recorder that a thread with this state claimed last, as whom, and in which session.
+        uint32_t slot;
+        int32_t slot_owner;
+        uint64_t slot_session_id;
         _Atomic(struct thread_state *) next_in_bucket;
         struct thread_state *next_used;
         // After a vfork child's exec this stays mapped in the parent, so the next exec reuses it.

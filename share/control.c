@@ -8,6 +8,24 @@
 #include <string.h>
 #include <sys/socket.h>
 
+static const char *sandbox_loss_text(uint64_t loss)
+{
+    switch (loss) {
+    case LOSS_OF_ALL_CALLS:
+        return "the program entered strict seccomp mode, which leaves the tracking library no system call";
+    case LOSS_OF_MAPPING:
+        return "the program's seccomp filter forbids mmap or mremap, which a new thread's buffers take";
+    case LOSS_OF_PROBING:
+        return "the program's seccomp filter forbids rt_sigprocmask and futex, and reading stacks safely "
+               "takes "
+               "one of them";
+    case LOSS_OF_CLOCK:
+        return "the program's sandbox forbids reading the clock";
+    default:
+        return "the program's sandbox forbids what the tracking library needs";
+    }
+}
+
 char *end_reason_text(uint64_t reason, uint64_t detail)
 {
     switch (reason) {
@@ -39,6 +57,8 @@ char *end_reason_text(uint64_t reason, uint64_t detail)
         return must_strdup("only part of the heap could be examined");
     case END_SNAPSHOT:
         return must_strdup("the whole heap had been examined");
+    case END_SANDBOXED:
+        return must_strdup(sandbox_loss_text(detail));
     default:
         return must_strdup("of a reason that this version does not know");
     }
@@ -46,7 +66,7 @@ char *end_reason_text(uint64_t reason, uint64_t detail)
 
 bool end_reason_is_failure(uint64_t reason)
 {
-    return reason >= END_MEMATTACH_GONE && reason <= END_SNAPSHOT_PARTIAL;
+    return reason >= END_MEMATTACH_GONE && reason <= END_SANDBOXED && reason != END_SNAPSHOT;
 }
 
 union fd_space {

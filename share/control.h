@@ -25,7 +25,11 @@ enum end_reason {
     END_WRITE_FAILED, // detail: the errno
     END_SNAPSHOT_PARTIAL,
     END_SNAPSHOT,
+    END_SANDBOXED, // detail: a sandbox_loss
 };
+
+// What the program's sandbox took from the library.
+enum sandbox_loss { LOSS_OF_ALL_CALLS, LOSS_OF_MAPPING, LOSS_OF_PROBING, LOSS_OF_CLOCK };
 
 // Completes "recording ended because ...". The caller frees it.
 char *end_reason_text(uint64_t reason, uint64_t detail);

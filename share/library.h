@@ -43,6 +43,8 @@ enum hook_kind {
     HOOK_RUNTIME,
     HOOK_POOL,
     HOOK_EXIT,
+    HOOK_PRCTL,
+    HOOK_SYSCALL,
     // Not hooks, but what calls one with all registers kept.
     HOOK_GUARD_WITH_RESULT,
     HOOK_GUARD_WITHOUT_RESULT,

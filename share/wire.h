@@ -46,7 +46,17 @@ struct wire_ring {
 enum wire_clock { WIRE_CLOCK_COUNTER, WIRE_CLOCK_MONOTONIC };
 
 // Why the library stopped by itself.
-enum wire_failure { WIRE_NO_FAILURE, WIRE_READER_STALLED, WIRE_OUT_OF_RESOURCES };
+enum wire_failure {
+    WIRE_NO_FAILURE,
+    WIRE_READER_STALLED,
+    WIRE_OUT_OF_RESOURCES,
+    // By the program's sandbox.
+    WIRE_ALL_FORBIDDEN,
+    WIRE_MAPPING_FORBIDDEN,
+    WIRE_PROBING_FORBIDDEN,
+    WIRE_CLOCK_FORBIDDEN,
+    WIRE_FAILURE_COUNT,
+};
 
 struct wire_header {
     // Written by the reader.

@@ -2,6 +2,7 @@
 
 #include "preload/environment.h"
 #include "preload/join.h"
+#include "preload/omission.h"
 #include "preload/system.h"
 #include "preload/thread.h"
 
@@ -18,11 +19,8 @@ static void *space_of_size(struct exec_space *space, size_t size)
     return space->start;
 }
 
-static bool should_follow(const struct session *session, int directory, const char *path)
+static bool may_follow(const struct session_settings *settings, int directory, const char *path)
 {
-    const struct session_settings *settings = &session->settings;
-    if (SYSCALL(getpid) == session->pid ? !settings->follow_exec : !settings->follow_forks)
-        return false;
     // execvp tries every folder on PATH. And the loader would complain of a library it cannot read.
     if (*path && SYSCALL(faccessat, directory, path, X_OK) != 0)
         return false;
@@ -40,15 +38,24 @@ static uintptr_t environment_for(uintptr_t directory, uintptr_t path, uintptr_t 
     uintptr_t outer = self->busy;
     thread_set_busy(self, THIS_FRAME() + BUSY_RECORDING);
     const struct session *session = atomic_load(&gate.session_id) ? gate.session : NULL;
+    bool is_wanted = session && (gate_is_in_vfork_child() ? session->settings.follow_forks
+                                                          : session->settings.follow_exec);
+    // The filters outlast the exec, but our copies of them do not.
+    const char *forbidden =
+        is_wanted ? sandbox_objection_unchecked(TO_LOAD | TO_ASK | TO_PATCH | TO_RECORD, ANY_PURPOSE) : NULL;
     // Bad pointers are the kernel's to refuse.
-    if (session && page_is_readable(path) && (!environment || page_is_readable(environment))) {
+    if (is_wanted && !forbidden && page_is_readable(path) &&
+        (!environment || page_is_readable(environment))) {
         char *const *entries = (char *const *)environment;
         size_t size = environment_size_with_ours(entries);
-        if (size && should_follow(session, (int)directory, (const char *)path) && space_of_size(space, size))
+        if (size && may_follow(&session->settings, (int)directory, (const char *)path) &&
+            space_of_size(space, size))
             environment = (uintptr_t)environment_add_ours(space->start, entries, &session->settings);
     }
     // A vfork child shares this word with its parent, and does not come back to reset it.
     thread_set_busy(self, outer);
+    if (forbidden)
+        omission_enter_and_note(OMITS_EXEC, forbidden);
     return environment;
 }
 

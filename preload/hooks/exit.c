@@ -1,6 +1,7 @@
 #include "preload/hooks/exit.h"
 
 #include "preload/join.h"
+#include "preload/omission.h"
 #include "preload/thread.h"
 
 void hook_exit(struct call *call)
@@ -13,7 +14,11 @@ void hook_exit(struct call *call)
     thread_set_busy(self, THIS_FRAME() + BUSY_RECORDING);
     const struct session *session = atomic_load(&gate.session_id) ? gate.session : NULL;
     // A vfork child has its parent's session, and shares the word that says busy.
-    if (session && SYSCALL(getpid) == session->pid)
+    bool is_wanted = session && !gate_is_in_vfork_child();
+    const char *forbidden = is_wanted ? sandbox_objection(TO_ASK) : NULL;
+    if (is_wanted && !forbidden)
         join_ask_scan(session->settings.join_address);
     thread_set_busy(self, outer);
+    if (forbidden)
+        omission_enter_and_note(OMITS_SCAN, forbidden);
 }

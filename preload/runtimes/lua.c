@@ -1,6 +1,7 @@
 // Lua and LuaJIT: learns the layout, wraps each state that comes through the API, and passes walks on.
 #include "share/runtimes/lua.h"
 #include "preload/interface.h"
+#include "preload/omission.h"
 #include "preload/runtimes/lua/luajit.h"
 #include "preload/runtimes/lua/no_jit.h"
 #include "preload/runtimes/lua/puc.h"
@@ -39,12 +40,18 @@ static void learn(struct recorder *recorder)
         return;
     }
     if (waiting_session == id) {
+        unsigned hold = sandbox_hold();
+        // Only LuaJIT's private state gets its memory and its seed from the kernel.
+        const char *forbidden = lua_vm.is_luajit ? sandbox_objection_unchecked(0, TO_LEARN_LUA) : NULL;
         recorder->thread->pauses++;
-        bool is_known = lua_vm.is_luajit ? luajit_learn() : puc_learn();
+        bool is_known = !forbidden && (lua_vm.is_luajit ? luajit_learn() : puc_learn());
         recorder->thread->pauses--;
+        sandbox_let_go(hold);
         if (is_known) {
             lua_ready_session = id;
             runtime_start_walking(RUNTIME_LUA, lua_vm.code_start, lua_vm.code_end);
+        } else if (forbidden) {
+            omission_note(recorder, OMITS_LUA, forbidden);
         } else {
             record_note(recorder, "Lua is not recorded: this build's layout failed our self-check");
         }

@@ -11,6 +11,6 @@ void visitors_wait(const struct recorder *own)
     for (uint32_t i = 0; i < MINIMUM(atomic_load(&session->recorder_count), WIRE_MAX_STREAMS); i++) {
         const struct recorder *other = session->slots[i].recorder;
         while (other && other != own && atomic_load(&other->is_visiting) && patience_ms-- > 0)
-            SYSCALL(poll, NULL, 0, 1);
+            system_wait(NULL, 1);
     }
 }

@@ -93,7 +93,7 @@ void code_map_begin_unloading(struct code_map *map)
     // Sequentially consistent, as in read_rule_doubtfully: one side must see the other.
     atomic_store(&map->unloading, true);
     for (int waited = 0; atomic_load(&map->doubtful_readers) && waited < PATIENCE_MS; waited++)
-        SYSCALL(poll, NULL, 0, 1);
+        system_wait(NULL, 1);
 }
 
 void code_map_end_unloading(struct code_map *map)

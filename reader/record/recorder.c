@@ -52,6 +52,22 @@ static void finish(struct recorder *recorder, uint32_t reason, uint32_t detail)
     recorder->detail = detail;
 }
 
+static void finish_as_failed(struct recorder *recorder, uint32_t failure)
+{
+    static const struct {
+        uint32_t reason, detail;
+    } ends[WIRE_FAILURE_COUNT] = {
+        [WIRE_READER_STALLED] = {END_READER_STALLED},
+        [WIRE_OUT_OF_RESOURCES] = {END_LIBRARY_FAILED},
+        [WIRE_ALL_FORBIDDEN] = {END_SANDBOXED, LOSS_OF_ALL_CALLS},
+        [WIRE_MAPPING_FORBIDDEN] = {END_SANDBOXED, LOSS_OF_MAPPING},
+        [WIRE_PROBING_FORBIDDEN] = {END_SANDBOXED, LOSS_OF_PROBING},
+        [WIRE_CLOCK_FORBIDDEN] = {END_SANDBOXED, LOSS_OF_CLOCK},
+    };
+    failure = failure < WIRE_FAILURE_COUNT ? failure : WIRE_OUT_OF_RESOURCES;
+    finish(recorder, ends[failure].reason, ends[failure].detail);
+}
+
 static uint64_t elapsed_us(const struct recorder *recorder, uint64_t monotonic)
 {
     return monotonic > recorder->start_us ? monotonic - recorder->start_us : 0;
@@ -95,7 +111,7 @@ static void take_events(struct recorder *recorder)
     if (recorder->intake.corrupt)
         finish(recorder, END_BAD_EVENTS, 0);
     else if (end != horizon)
-        finish(recorder, failure == WIRE_READER_STALLED ? END_READER_STALLED : END_LIBRARY_FAILED, 0);
+        finish_as_failed(recorder, failure);
 }
 
 static void start_survey(struct recorder *recorder)

@@ -15,7 +15,8 @@ struct function_code {
     const uint8_t *bytes; // size + FUNCTION_CODE_SLACK of them
 };
 
-// Under --sample, the test by which a thunk spares most calls the jumps to the hook and back.
+// The test by which a thunk spares most calls the jumps to the hook and back. All but the last serve
+// --sample.
 enum bypass {
     BYPASS_NONE,
     // A size that leaves some of the thread's countdown is taken off it. The datum is HOOK_DATA_THREADS.
@@ -23,6 +24,7 @@ enum bypass {
     BYPASS_CALLOC,
     BYPASS_FREE, // a block whose byte in the filter is 0; the datum is HOOK_DATA_FILTER
     BYPASS_EMPTY_REALLOC, // NULL goes to malloc, whose address is the datum
+    BYPASS_SYSCALL, // any call of libc's syscall but those that can enter a sandbox
 };
 
 struct hook_call {
@@ -33,7 +35,7 @@ struct hook_call {
     uint64_t guard;
     bool has_datum; // for the guard that fits any function
     uint64_t datum;
-    enum bypass bypass; // only without a guard
+    enum bypass bypass; // with a guard, only BYPASS_SYSCALL
 };
 
 // Fills in `patch` for a thunk at `thunk`. The error says why the function cannot be patched.

@@ -5,6 +5,7 @@
 
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 enum { PAGE = MACHINE_PAGE_SIZE, DATA_AT = 0x100, HELPER_AT = 0x80 };
 
@@ -193,6 +194,15 @@ UNIT_TEST(a_realloc_of_nothing_goes_to_malloc)
     assert_int_equal(entry(9, 7, 0, 0), 2 + 1000);
 }
 
+UNIT_TEST(only_calls_that_can_enter_a_sandbox_reach_the_hook_on_syscall)
+{
+    function *entry = with_bypass(BYPASS_SYSCALL, 0);
+    for (long number = 0; number < 1000; number++) {
+        bool is_hooked = number == SYS_seccomp || number == SYS_prctl;
+        assert_int_equal(entry(number, 0, 0, 0), number + (is_hooked ? 1000 : 0));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -203,6 +213,7 @@ int main(void)
         cmocka_unit_test(a_size_within_the_countdown_bypasses_the_hook),
         cmocka_unit_test(a_free_reaches_the_hook_only_if_its_bucket_has_samples),
         cmocka_unit_test(a_realloc_of_nothing_goes_to_malloc),
+        cmocka_unit_test(only_calls_that_can_enter_a_sandbox_reach_the_hook_on_syscall),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

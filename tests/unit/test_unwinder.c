@@ -1,5 +1,6 @@
 // The library's unwinder and its shortcuts against libunwind, on random call paths through real libraries.
 #include "preload/module_layout.h"
+#include "preload/system.h"
 #include "preload/unwind/shortcuts.h"
 #include "share/wire.h"
 #include "tests/unit/unit.h"
@@ -20,6 +21,18 @@
 #define NO_TAIL_CALL() __asm__ volatile("" : : : "memory")
 
 enum { PAGE = 4096 };
+
+// The library's own come with its session and its sandbox.
+bool page_is_readable(uintptr_t address)
+{
+    long page = (long)ROUND_DOWN(address, PAGE);
+    return page && guest_syscall(SYS_rt_sigprocmask, -1, page, 0, 8, 0, 0) == -EINVAL;
+}
+
+void system_wait(struct pollfd *event, unsigned ms)
+{
+    poll(event, event != NULL, (int)ms);
+}
 
 static struct code_map code;
 static struct unwinder unwinder, forgetful_unwinder;

@@ -3,10 +3,21 @@
 
 #include "frames.h"
 
+#include <linux/audit.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
+
+#define GUEST_AUDIT_ARCH AUDIT_ARCH_X86_64
+
+// Roughly, for waiting and timing where the kernel cannot be asked.
+enum { GUEST_SPINS_PER_MS = 40000, GUEST_COUNTS_PER_US = 3000 };
+
+static inline void guest_spin(void)
+{
+    __asm__ volatile("pause");
+}
 
 // Returns a negative errno on failure. libc's wrappers would set errno and act on cancellation.
 static inline long guest_syscall(long number, long a, long b, long c, long d, long e, long f)

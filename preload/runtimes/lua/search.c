@@ -1,5 +1,6 @@
 #include "preload/runtimes/lua/search.h"
 
+#include "preload/omission.h"
 #include "preload/runtimes/lua/luajit.h"
 #include "preload/runtimes/lua/no_jit.h"
 #include "preload/runtimes/lua/puc.h"
@@ -22,6 +23,11 @@ static _Atomic uint64_t searching_session;
 
 static bool search_init(struct search *search, struct recorder *recorder, bool is_own)
 {
+    const char *forbidden = sandbox_objection(TO_SEARCH_LUA);
+    if (forbidden) {
+        omission_note(recorder, OMITS_LUA_STATES, forbidden);
+        return false;
+    }
     *search = (struct search){recorder, .page = map_private(MACHINE_PAGE_SIZE), .is_own = is_own};
     if (search->page && SYSCALL(pipe2, search->pipe, O_NONBLOCK | O_CLOEXEC) == 0)
         return true;

@@ -87,7 +87,7 @@ void lua_slot_claim_slowly(struct lua_user *user, struct lua_slot *slot)
     if (slot->owner == user || !atomic_exchange(&slot->owner, user))
         return;
     for (int waited = 0; slot->visitors && waited < PATIENCE_MS; waited++)
-        SYSCALL(poll, NULL, 0, 1);
+        system_wait(NULL, 1);
 }
 
 bool lua_slot_visit(const struct lua_user *user, struct lua_slot *slot)
@@ -120,5 +120,5 @@ void lua_slot_tell_total(struct recorder *recorder, struct lua_slot *slot, uint6
 void lua_wait_while(_Atomic uint64_t *word, uint64_t value)
 {
     for (int waited = 0; *word == value && waited < PATIENCE_MS; waited++)
-        SYSCALL(poll, NULL, 0, 1);
+        system_wait(NULL, 1);
 }

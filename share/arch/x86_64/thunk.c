@@ -4,6 +4,7 @@
 
 #include <Zydis/Zydis.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 enum { GUARD_LITERALS = 24, MOVED_CODE_OFFSET = 96, OPCODE_TRAP = 0xcc };
 // Behind the moved code, which takes at most 40 bytes.
@@ -136,6 +137,13 @@ static void emit_countdown(struct emitter *emitter, uint64_t threads)
     EMIT(emitter, "\x49\x89\x42\x08"); // mov %rax, 8(%r10)
 }
 
+static void emit_to_hook_for_call(struct emitter *emitter, int32_t number)
+{
+    EMIT(emitter, "\x81\xff"); // cmp $number, %edi
+    emit(emitter, &number, 4);
+    emit_to_hook_if(emitter, IF_ZERO);
+}
+
 // Changes only %rax, %r10, %r11 and the flags, which no call keeps.
 static void emit_bypass(struct emitter *emitter, struct hook_call hook)
 {
@@ -161,6 +169,10 @@ static void emit_bypass(struct emitter *emitter, struct hook_call hook)
         emit_to_hook_if(emitter, IF_NOT_ZERO);
         EMIT(emitter, "\x48\x89\xf7"); // mov %rsi, %rdi
         emit_relative(emitter, JUMP, hook.datum);
+        break;
+    case BYPASS_SYSCALL:
+        emit_to_hook_for_call(emitter, SYS_seccomp);
+        emit_to_hook_for_call(emitter, SYS_prctl);
         break;
     case BYPASS_NONE:
         break;
