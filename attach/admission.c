@@ -106,7 +106,7 @@ static void answer(struct batch *batch, struct applicant *applicant, struct reco
     struct error problem = {""};
     switch (applicant->request.kind) {
     case JOIN_ASK_EXEC:
-        if (!joining_answer_exec(applicant, &problem))
+        if (!joining_answer_exec(applicant, &batch->supervisor->setup->options, &problem))
             console_say("cannot follow %d into %s: %s", applicant->pid, applicant->request.path,
                         problem.text);
         else if (recording)

@@ -1,5 +1,7 @@
 #include "attach/channel.h"
 
+#include "attach/filters.h"
+#include "attach/limits.h"
 #include "share/control.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
@@ -134,20 +136,16 @@ bool channel_adopt(struct channel *channel, pid_t tid, const struct attach_reque
 
 struct session_settings channel_settings(const struct target *target, const struct options *options)
 {
-    enum { USUAL_FD_LIMIT = 1024 };
     AUTO_FREE char *source =
         read_file_at(AT_FDCWD, "/sys/devices/system/clocksource/clocksource0/current_clocksource", NULL);
-    AUTO_FREE char *status = proc_read(target_view(target), "status", NULL);
     const char *seed = getenv("MEMATTACH_SAMPLE_SEED");
-    long table_size = proc_status_number(status, "FDSize");
-    // Growing the descriptor table of a threaded program waits for an RCU grace period, tens of ms.
-    if (proc_status_number(status, "Threads") == 1 || table_size <= 0)
-        table_size = MAXIMUM(table_size, USUAL_FD_LIMIT);
-    return (struct session_settings){
+    struct session_settings settings = {
         .id = random_id(),
         .clock = source && text_equal(source, MACHINE_COUNTER_SOURCE "\n") ? WIRE_CLOCK_COUNTER
                                                                            : WIRE_CLOCK_MONOTONIC,
-        .lowest_fd = (uint32_t)table_size - 2,
+        .omits_limit_calls = confinement_has_own_filters(confinement_of(target_view(target))),
+        // A scan for lost blocks reads the session after the recording is over.
+        .frees_itself = options->command && !options->find_leaks,
         .follow_forks = options->follow_forks,
         .free_stacks = options->free_stacks,
         .find_leaks = options->find_leaks,
@@ -158,4 +156,6 @@ struct session_settings channel_settings(const struct target *target, const stru
         .runtimes = options->runtimes,
         .pools = options->pools.settings,
     };
+    limits_adapt(target, &settings);
+    return settings;
 }

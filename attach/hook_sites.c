@@ -203,9 +203,10 @@ static void add_runtimes(struct search *search, uint32_t wanted)
     }
 }
 
-// Essential, since a filter that came unseen could kill the program for our calls.
-static void add_sandbox_entries(struct search *search)
+// The functions by which the library could come to harm the program.
+static void add_safeguards(struct search *search)
 {
+    add_site(search, "", &(struct known_function){"mlockall", HOOK_MLOCKALL}, true);
     add_site(search, "", &(struct known_function){"prctl", HOOK_PRCTL}, true);
     add_site(search, "", &(struct known_function){"syscall", HOOK_SYSCALL}, true);
 }
@@ -217,7 +218,7 @@ void hook_sites_add_module(struct hook_sites *sites, struct modules *modules, co
     if (module->role == ROLE_LOADER)
         add_site(&search, "", &(struct known_function){"_dl_debug_state", HOOK_LOADER}, true);
     if (module->role == ROLE_LIBC)
-        add_sandbox_entries(&search);
+        add_safeguards(&search);
     if (module->role == ROLE_LOADER || module->role == ROLE_OURS)
         return;
     // Even where it is not hooked, an attach's search for a safe point must know of an allocator.

@@ -1,6 +1,7 @@
 #include "attach/joining.h"
 
 #include "attach/hook_sites.h"
+#include "attach/limits.h"
 #include "attach/program_check.h"
 #include "share/patch/plan.h"
 #include "share/util/files.h"
@@ -169,12 +170,14 @@ static int locate_next_program(const struct applicant *applicant, pid_t view, in
     return locate_in_root(root, path);
 }
 
-bool joining_answer_exec(const struct applicant *applicant, struct error *error)
+bool joining_answer_exec(const struct applicant *applicant, const struct options *options,
+                         struct error *error)
 {
     pid_t view = proc_live_thread(applicant->pid);
     AUTO_CLOSE int root = proc_open(view, "root", O_PATH);
     AUTO_CLOSE int program = locate_next_program(applicant, view, root);
-    char allowed = (char)(program >= 0 ? program_check_start(view, program, root, error)
+    char allowed = (char)(program >= 0 ? program_check_start(view, program, root, error) &&
+                                             limits_check_start(view, options, error)
                                        : fail(error, "we cannot examine its file"));
     send_with_fds(applicant->socket, &allowed, sizeof allowed, NULL, 0);
     return allowed;
@@ -256,7 +259,8 @@ bool joining_admit(const struct applicant *applicant, struct recording *recordin
     AUTO_CLOSE int program_pipe = -1;
     struct channel channel;
     struct session_settings settings = channel_settings(&recording->target, &setup->options);
-    if (!plan_for(applicant, &recording->target, &setup->options,
+    if (!limits_check(&recording->target, &setup->options, error) ||
+        !plan_for(applicant, &recording->target, &setup->options,
                   recording->is_started_by_us && recording->state == RECORDING_WAITING, plan, &settings,
                   warning, error) ||
         !channel_create(&channel, recording->control, &program_pipe, error))

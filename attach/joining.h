@@ -37,7 +37,8 @@ bool joining_next_applicant(struct joining *joining, struct applicant *applicant
 bool joining_has_given_up(const struct applicant *applicant, struct error *error);
 
 // Answers JOIN_ASK_EXEC. The error says why the next program cannot be recorded.
-bool joining_answer_exec(const struct applicant *applicant, struct error *error);
+bool joining_answer_exec(const struct applicant *applicant, const struct options *options,
+                         struct error *error);
 
 // Answers JOIN_ASK_HOOKS. `warning` gets a text if anything stays unhooked.
 void joining_answer_hooks(const struct applicant *applicant, const struct target *target,

@@ -1,9 +1,11 @@
 #include "attach/recording.h"
 
 #include "attach/console.h"
+#include "attach/limits.h"
 #include "attach/reader_process.h"
 #include "attach/signals.h"
 #include "share/util/units.h"
+#include "share/wire.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -14,7 +16,8 @@ struct recording *recording_new(const struct setup *setup, struct target *target
 {
     const struct options *options = &setup->options;
     struct recording *recording = must_calloc(1, sizeof *recording);
-    *recording = (struct recording){.target = *target, .control = -1, .readers_end = -1, .lock = -1};
+    *recording = (struct recording){
+        .target = *target, .control = -1, .readers_end = -1, .shared_memory = -1, .lock = -1};
     char *path = output_name(options->output, target->name, target->pid, options_record_many(options));
     if (output_init(&recording->output, path, error) &&
         reader_make_sockets(&recording->control, &recording->readers_end, error))
@@ -65,6 +68,7 @@ void recording_free(struct recording *recording)
     recording_let_exit(recording);
     close_fd_at(&recording->control);
     close_fd_at(&recording->readers_end);
+    close_fd_at(&recording->shared_memory);
     close_fd_at(&recording->lock);
     if (recording->reader)
         waitpid(recording->reader, NULL, 0);
@@ -94,6 +98,8 @@ bool recording_send_image(struct recording *recording, struct channel *channel,
     message.clock = settings->clock;
     message.sample_interval = settings->sample_interval;
     bool sent = send_with_fds(recording->control, &message, sizeof message, fds, LENGTH(fds) - (program < 0));
+    close_fd_at(&recording->shared_memory);
+    recording->shared_memory = take_fd(&channel->memory);
     channel_deinit(channel);
     return sent || fail(error, "the reader has ended");
 }
@@ -116,6 +122,43 @@ bool recording_begin(struct recording *recording, const struct options *options,
     return (options->command && !(options->track & TRACK_FAULTS)) ||
            recording_ask(recording, &(struct control_message){CONTROL_BEGIN, .detail = is_before_exec}, NULL,
                          0, NULL, error);
+}
+
+static bool tell_library(const struct recording *recording, size_t offset, uint32_t value)
+{
+    return pwrite(recording->shared_memory, &value, sizeof value, (off_t)offset) == sizeof value;
+}
+
+void recording_watch_limits(struct recording *recording, const struct options *options)
+{
+    enum { EVERY_US = 50000, REST_FACTOR = 200 };
+    uint64_t start_us = monotonic_us();
+    if (recording->state != RECORDING_ACTIVE || recording->shared_memory < 0 ||
+        start_us < recording->next_limits_us)
+        return;
+    struct limits_news news = limits_watch(&recording->target, options);
+    if (news.crowded_fd_limit)
+        tell_library(recording, offsetof(struct wire_header, crowded_fd_limit), news.crowded_fd_limit);
+    if (news.is_near) {
+        recording->wants_memory = tell_library(recording, offsetof(struct wire_header, wants_memory), true);
+        recording_finish(recording, END_NEAR_LIMIT, news.limit);
+    }
+    // Counting many descriptors is slow on older kernels.
+    uint64_t taken_us = MINIMUM(monotonic_us() - start_us, EVERY_US / 5);
+    recording->next_limits_us = start_us + MAXIMUM(EVERY_US, taken_us * REST_FACTOR);
+}
+
+bool recording_awaits_freeing(const struct recording *recording)
+{
+    // After that the program is idle, and a detach frees the session.
+    enum { PATIENCE_US = 1000000 };
+    uint64_t header = 0;
+    return recording->wants_memory && recording->must_unhook &&
+           monotonic_us() - recording->finish_asked_us < PATIENCE_US &&
+           target_read(&recording->target,
+                       recording->interface + offsetof(struct library_interface, wire_header), &header,
+                       sizeof header) &&
+           header;
 }
 
 void recording_finish(struct recording *recording, enum end_reason reason, uint32_t detail)

@@ -27,6 +27,7 @@ struct recording {
     pid_t reader;
     int control; // -1 once the reader is gone
     int readers_end; // of that socket, until the reader is spawned; messages wait in it
+    int shared_memory; // with the library; -1 before the first image
     int lock; // keeps a second memattach out
 
     // The library in the program. `must_unhook` is false under run, which has no ptrace.
@@ -37,10 +38,10 @@ struct recording {
 
     VECTOR(int) exiting_threads; // the sockets of those that wait in _exit for the scan
 
-    uint64_t finish_asked_us;
+    uint64_t next_limits_us, finish_asked_us;
     struct control_totals totals;
     uint64_t allocations_per_s;
-    bool was_scanned, reader_is_ready, reader_stopped, reader_finished;
+    bool wants_memory, was_scanned, reader_is_ready, reader_stopped, reader_finished;
     uint32_t reason, detail;
 };
 
@@ -62,6 +63,12 @@ bool recording_send_image(struct recording *recording, struct channel *channel,
 // After the image: waits until the reader watches all that is tracked. Where that is faults alone, this
 // stands in for the image, and under run comes before the exec.
 bool recording_begin(struct recording *recording, const struct options *options, struct error *error);
+
+// Now and then: has the library give way where the program has come near one of its limits.
+void recording_watch_limits(struct recording *recording, const struct options *options);
+
+// True while the hooks must stay, since they can give memory back at the very call that needs it.
+bool recording_awaits_freeing(const struct recording *recording);
 
 // Only the first reason counts.
 void recording_finish(struct recording *recording, enum end_reason reason, uint32_t detail);

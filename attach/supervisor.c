@@ -201,10 +201,13 @@ static bool advance(struct supervisor *supervisor, struct recording *recording)
 {
     struct error error;
     watch_program(supervisor, recording);
+    recording_watch_limits(recording, &supervisor->setup->options);
     if (recording->state != RECORDING_FINISHING)
         return false;
     signals_wake_child(recording->reader);
     signals_wake_child(supervisor->symbol_worker);
+    if (recording_awaits_freeing(recording))
+        return false;
     if ((recording->reader_stopped || monotonic_us() - recording->finish_asked_us > CUT_PATIENCE_US) &&
         !hooking_detach(recording, &error)) {
         console_say("cannot take the hooks out of %d: %s. They are idle, and the next attach removes them",

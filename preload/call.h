@@ -19,6 +19,13 @@ static inline uintptr_t call_original(struct call *call)
     return call->result;
 }
 
+// For a function whose arguments are all integers or pointers.
+static inline uintptr_t call_original_again(struct call *call)
+{
+    guest_restore_arguments(call);
+    return call_original(call);
+}
+
 // Returns to the program without running the function.
 static inline void call_answer(struct call *call, uintptr_t result)
 {

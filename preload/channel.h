@@ -17,15 +17,24 @@ struct channel {
     // descriptor for both.
     int write_fd, read_fd;
     uint64_t pipe_device, pipe_inode;
-    _Atomic bool pipe_lost, has_several_streams;
+    uint32_t crowded_fd_limit;
+    bool frees_itself;
+    _Atomic bool pipe_closed, pipe_lost, has_several_streams;
     _Atomic(struct wire_ring *) groups[RING_GROUPS];
-    _Atomic uint32_t pausing_threads; // last, far from what the hot path reads
+    _Atomic uint32_t pausing_threads, sending_threads; // last, far from what the hot path reads
 };
 
 // Takes over the pipe's descriptors, also when it fails, but not `memory_fd`. 0 or a negative errno.
 int channel_init(struct channel *channel, const struct session_settings *settings, int memory_fd,
                  int write_fd, int read_fd);
 void channel_deinit(struct channel *channel);
+
+// Of its mappings.
+size_t channel_size(const struct channel *channel);
+void channel_unlock(struct channel *channel);
+
+// Closes the pipe if the program is short of descriptors. The rings alone carry on.
+void channel_spare_descriptors(struct channel *channel);
 
 // NULL if it cannot be mapped.
 struct wire_ring *channel_ring(struct channel *channel, uint32_t stream);

@@ -25,8 +25,11 @@ void gate_open(uint64_t session_id, struct session *session, struct channel *cha
 
 void gate_shut(struct channel *channel)
 {
-    if (gate.channel == channel)
-        atomic_store(&gate.session_id, 0);
+    if (gate.channel != channel)
+        return;
+    atomic_store(&gate.session_id, 0);
+    if (channel->frees_itself || atomic_load(&channel->header->wants_memory))
+        atomic_compare_exchange_strong(&gate.freeing, &(enum freeing){FREEING_NOT_DUE}, FREEING_DUE);
 }
 
 static void fail_at(struct channel *channel, enum wire_failure failure, uint64_t stamp)

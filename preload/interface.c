@@ -6,6 +6,7 @@
 #include "preload/hooks/pools.h"
 #include "preload/hooks/sampled.h"
 #include "preload/hooks/sandboxing.h"
+#include "preload/limits.h"
 #include "preload/loader.h"
 #include "preload/patching.h"
 #include "preload/runtimes/runtimes.h"
@@ -93,9 +94,8 @@ static long start_runtimes(void)
 
 static long release(void)
 {
-    const struct session *session = session_current();
     library_interface.is_unhooked = 0;
-    if (gate.outside_users || (session && thread_table_has_busy(session->pid, NULL)))
+    if (!session_is_unused())
         return -EBUSY;
     close_shared_memory();
     session_destroy();
@@ -133,6 +133,7 @@ void interface_init(void)
     interface->hooks[HOOK_POOL] = (uintptr_t)hook_pool;
     interface->hooks[HOOK_PRCTL] = (uintptr_t)hook_prctl;
     interface->hooks[HOOK_SYSCALL] = (uintptr_t)hook_syscall;
+    interface->hooks[HOOK_MLOCKALL] = (uintptr_t)hook_mlockall;
     interface->hooks[HOOK_EXIT] = (uintptr_t)hook_exit;
     interface->hooks[HOOK_DATA_THREADS] = (uintptr_t)thread_table;
     interface->hooks[HOOK_DATA_FILTER] = (uintptr_t)sample_filters[HEAP_SAMPLES];

@@ -1,6 +1,6 @@
 #include "preload/patching.h"
 
-#include "preload/system.h"
+#include "preload/pages.h"
 
 #include <fcntl.h>
 #include <string.h>

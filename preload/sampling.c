@@ -1,6 +1,6 @@
 #include "preload/sampling.h"
 
-#include "preload/system.h"
+#include "preload/pages.h"
 #include "share/util/hash.h"
 
 #include <string.h>
@@ -37,6 +37,16 @@ void sampling_deinit(void)
     unmap(buckets, SAMPLE_TABLES * sizeof *buckets);
     buckets = NULL;
     memset(sample_filters, 0, sizeof sample_filters);
+}
+
+size_t sampling_size(void)
+{
+    return buckets ? SAMPLE_TABLES * sizeof *buckets : 0;
+}
+
+void sampling_unlock(void)
+{
+    pages_unlock(buckets, sampling_size());
 }
 
 // Exponentially distributed. In integers, since floating point would set the program's flags.

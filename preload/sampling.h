@@ -14,6 +14,10 @@ extern _Atomic uint8_t sample_filters[SAMPLE_TABLES][SAMPLE_BUCKETS];
 int sampling_init(uint64_t interval);
 void sampling_deinit(void);
 
+// Of what the first has mapped.
+size_t sampling_size(void);
+void sampling_unlock(void);
+
 static inline bool sampling_is_on(void)
 {
     return gate.is_sampling;

@@ -5,10 +5,11 @@
 #include "preload/hooks/pools.h"
 #include "preload/hooks/sandboxing.h"
 #include "preload/interface.h"
+#include "preload/limits.h"
 #include "preload/loader.h"
+#include "preload/pages.h"
 #include "preload/runtimes/runtimes.h"
 #include "preload/sampling.h"
-#include "preload/system.h"
 #include "preload/thread.h"
 
 enum {
@@ -38,11 +39,26 @@ static struct session *map_session(bool records_every_block)
     return (struct session *)(start + before);
 }
 
+// False if it is too late for that.
+static bool call_off_freeing(void)
+{
+    enum freeing freeing = atomic_load(&gate.freeing);
+    while (freeing != FREEING_UNDER_WAY &&
+           !atomic_compare_exchange_weak(&gate.freeing, &freeing, FREEING_NOT_DUE))
+        continue;
+    return freeing != FREEING_UNDER_WAY;
+}
+
 int session_create(const struct session_settings *settings, int memory_fd, int write_fd, int read_fd)
 {
-    int result = gate_init();
-    current = result == 0 ? map_session(!settings->sample_interval) : NULL;
-    if (!current) {
+    // An earlier session may not have been released.
+    int result = call_off_freeing() ? gate_init() : -EBUSY;
+    if (result == 0) {
+        limits_init(settings);
+        pages_detect_locking();
+        current = map_session(!settings->sample_interval);
+    }
+    if (result != 0 || !current) {
         SYSCALL(close, write_fd);
         if (read_fd != write_fd)
             SYSCALL(close, read_fd);
@@ -93,6 +109,7 @@ int session_begin(enum beginning beginning)
     current->channel.header->session_start = (uintptr_t)current;
     current->channel.header->session_size = SESSION_SIZE;
     current->channel.header->recorder_size = ROUND_UP(sizeof(struct recorder), MACHINE_PAGE_SIZE);
+    channel_spare_descriptors(&current->channel);
     pools_begin(recorder);
     // Both under the lock, so that the loader hook sees every change that the scan did not. Only an
     // attach finds other threads.
@@ -113,18 +130,79 @@ void session_start_runtimes(enum beginning beginning)
     thread_leave(recorder);
 }
 
-void session_destroy(void)
+static uint32_t recorder_count(const struct session *session)
+{
+    return MINIMUM(session->recorder_count, WIRE_MAX_STREAMS);
+}
+
+uint64_t session_size(const struct session *session)
+{
+    return SESSION_SIZE + sampling_size() + channel_size(&session->channel) +
+           recorder_count(session) * ROUND_UP(sizeof(struct recorder), MACHINE_PAGE_SIZE);
+}
+
+void session_unlock(struct session *session)
+{
+    pages_unlock(session, SESSION_SIZE);
+    sampling_unlock();
+    channel_unlock(&session->channel);
+    for (uint32_t i = 0; i < recorder_count(session); i++)
+        pages_unlock(session->slots[i].recorder, sizeof(struct recorder));
+    // Locking has filled the largest part, which is a cache and mostly unused.
+    uintptr_t unused = ROUND_UP((uintptr_t)&session->sent.hashes[session->sent.set_mask + SENT_STACKS_WAYS],
+                                MACHINE_PAGE_SIZE);
+    if (limits_may_call())
+        SYSCALL(madvise, unused, (uintptr_t)session + SESSION_SIZE - unused, MADV_DONTNEED);
+}
+
+static void free_memory(void)
 {
     struct session *session = current;
     if (!session)
         return;
-    gate_shut(&session->channel);
-    runtimes_stop();
-    sampling_deinit();
     current = NULL;
-    library_interface.session_id = library_interface.wire_header = 0;
-    for (uint32_t i = 0; i < MINIMUM(session->recorder_count, WIRE_MAX_STREAMS); i++)
+    library_interface.wire_header = 0;
+    sampling_deinit();
+    for (uint32_t i = 0; i < recorder_count(session); i++)
         unmap(session->slots[i].recorder, sizeof(struct recorder));
     channel_deinit(&session->channel);
     unmap(session, SESSION_SIZE);
+}
+
+// The runtimes are left as they are, since this thread may be anywhere in them. They pass calls on.
+void session_free_if_due(void)
+{
+    enum { PATIENCE_MS = 200 };
+    struct thread_state *self = thread_table_find();
+    if (!gate_awaits_freeing() || (self && self->busy) || library_interface.is_unhooked)
+        return;
+    if (!atomic_compare_exchange_strong(&gate.freeing, &(enum freeing){FREEING_DUE}, FREEING_UNDER_WAY)) {
+        // This thread may need the memory too.
+        for (int waited = 0; gate.freeing == FREEING_UNDER_WAY && waited < PATIENCE_MS; waited++)
+            system_wait(NULL, 1);
+        return;
+    }
+    if (self)
+        thread_set_busy(self, THIS_FRAME() + BUSY_RECORDING);
+    if (thread_await_others(PATIENCE_MS))
+        free_memory();
+    gate.freeing = FREEING_OVER;
+    if (self)
+        thread_set_busy(self, 0);
+}
+
+bool session_is_unused(void)
+{
+    // Without a pid, the gate has never been open in this process.
+    if (gate.outside_users || (current && gate.pid && thread_table_has_busy(gate.pid, NULL)))
+        return false;
+    return call_off_freeing();
+}
+
+void session_destroy(void)
+{
+    atomic_store(&gate.session_id, 0);
+    runtimes_stop();
+    free_memory();
+    library_interface.session_id = 0;
 }

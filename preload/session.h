@@ -64,8 +64,17 @@ int session_create(const struct session_settings *settings, int memory_fd, int w
 enum beginning { BEGIN_ATTACHED, BEGIN_AT_START, BEGIN_IN_CHILD };
 int session_begin(enum beginning beginning);
 void session_start_runtimes(enum beginning beginning);
+// With the gate shut: whether no thread uses the session, or will.
+bool session_is_unused(void);
 // Shuts the gate and frees the session, if there is one. No thread may be inside a hook.
 void session_destroy(void);
+
+// From any thread outside a hook: frees the session's memory and descriptor, if the gate says so.
+void session_free_if_due(void);
+
+// These two inside a hook. The first is the address space that freeing would give back.
+uint64_t session_size(const struct session *session);
+void session_unlock(struct session *session);
 
 // The session last created, whether or not its gate is open; or NULL.
 struct session *session_current(void);

@@ -73,6 +73,7 @@ bool stream_turn_packet(struct stream *stream)
 {
     uint64_t next = (stream->state >> WIRE_SEQUENCE_SHIFT) + 1;
     atomic_store_explicit(&stream->packet->state, stream->state | WIRE_SEALED, memory_order_release);
+    channel_spare_descriptors(stream->channel);
     if (!make_room(stream, next))
         return false;
     open_packet(stream, next);

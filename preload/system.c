@@ -4,18 +4,6 @@
 
 #include <linux/futex.h>
 
-void *map_private(size_t size)
-{
-    return mapping_or_null(
-        SYSCALL(mmap, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
-}
-
-void unmap(void *start, size_t size)
-{
-    if (start)
-        SYSCALL(munmap, start, size);
-}
-
 enum page_state page_probe(uintptr_t address)
 {
     enum { NO_SUCH_OPERATION = -1, KERNEL_SIGSET_SIZE = 8, UNLIKELY_WORD = 0x5bd1e995 };

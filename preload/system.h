@@ -14,14 +14,6 @@
     sandbox_call(name, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 #define SYSCALL(name, ...) SYSCALL_PADDED(SYS_##name, ##__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 
-static inline void *mapping_or_null(long result)
-{
-    return result < 0 ? NULL : (void *)result;
-}
-
-void *map_private(size_t size);
-void unmap(void *start, size_t size);
-
 enum page_state { PAGE_UNREADABLE, PAGE_READABLE, PAGE_UNKNOWN };
 
 // Unlike mincore this respects PROT_NONE.

@@ -1,8 +1,8 @@
 #include "preload/thread.h"
 
 #include "preload/hooks/api.h"
+#include "preload/pages.h"
 #include "preload/sampling.h"
-#include "preload/system.h"
 
 struct thread_state *thread_self(void)
 {
@@ -125,6 +125,7 @@ static struct recorder *enter_while_busy(struct thread_state *self, uintptr_t fr
 
 struct recorder *thread_enter_slowly(uintptr_t frame)
 {
+    session_free_if_due();
     struct thread_state *self = thread_self();
     if (!self)
         return NULL;
@@ -150,6 +151,6 @@ bool thread_await_others(int patience_ms)
     // Hooks set `busy` without a barrier, so the first look too comes only after a wait.
     do
         system_wait(NULL, 1);
-    while (thread_table_has_busy(gate.pid, thread_table_find()) && --patience_ms > 0);
+    while ((gate.outside_users || thread_table_has_busy(gate.pid, thread_table_find())) && --patience_ms > 0);
     return patience_ms > 0;
 }

@@ -32,7 +32,7 @@ ALWAYS_INLINE struct recorder *thread_enter(uintptr_t frame)
 {
     struct thread_state *self = thread_table_find();
     if (unlikely(!self))
-        return gate_is_open() ? thread_enter_slowly(frame) : NULL;
+        return gate_is_open() || gate_awaits_freeing() ? thread_enter_slowly(frame) : NULL;
     uintptr_t busy = self->busy;
     if (unlikely(busy))
         return frame < busy && !(busy & BUSY_RECORDING) ? NULL : thread_enter_slowly(frame);
@@ -41,7 +41,7 @@ ALWAYS_INLINE struct recorder *thread_enter(uintptr_t frame)
     if (likely(open_id == self->session_id))
         return self->recorder;
     self->busy = 0;
-    return open_id ? thread_enter_slowly(frame) : NULL;
+    return open_id || gate_awaits_freeing() ? thread_enter_slowly(frame) : NULL;
 }
 
 ALWAYS_INLINE void thread_note_block(struct thread_state *self, uintptr_t block)

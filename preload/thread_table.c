@@ -1,6 +1,6 @@
 #include "preload/thread_table.h"
 
-#include "preload/system.h"
+#include "preload/pages.h"
 
 #include <string.h>
 
@@ -71,13 +71,12 @@ static struct thread_state *new_state(void)
     _Atomic(struct thread_state *) *place = &chunks[number / STATES_PER_CHUNK];
     struct thread_state *chunk = atomic_load(place);
     if (!chunk) {
-        struct thread_state *mapped = map_private(STATES_PER_CHUNK * sizeof *chunk);
+        struct thread_state *mapped = map_private_for_good(STATES_PER_CHUNK * sizeof *chunk);
         if (!mapped)
             return NULL;
+        // Who loses this rare race leaves its mapping untouched.
         if (atomic_compare_exchange_strong(place, &chunk, mapped))
             chunk = mapped;
-        else
-            unmap(mapped, STATES_PER_CHUNK * sizeof *chunk);
     }
     return chunk + number % STATES_PER_CHUNK;
 }

@@ -8,6 +8,14 @@
 #include <string.h>
 #include <sys/socket.h>
 
+const char *program_limit_text(uint64_t limit)
+{
+    static const char *const texts[] = {[LIMIT_ADDRESS_SPACE] = "address space (RLIMIT_AS, ulimit -v)",
+                                        [LIMIT_DATA] = "data (RLIMIT_DATA, ulimit -d)",
+                                        [LIMIT_LOCKED_MEMORY] = "locked memory (RLIMIT_MEMLOCK, ulimit -l)"};
+    return limit < LENGTH(texts) ? texts[limit] : "a resource";
+}
+
 static const char *sandbox_loss_text(uint64_t loss)
 {
     switch (loss) {
@@ -57,6 +65,10 @@ char *end_reason_text(uint64_t reason, uint64_t detail)
         return must_strdup("only part of the heap could be examined");
     case END_SNAPSHOT:
         return must_strdup("the whole heap had been examined");
+    case END_NEAR_LIMIT:
+        return must_asprintf(
+            "the program came near its limit on %s, and was given the tracking library's memory",
+            program_limit_text(detail));
     case END_SANDBOXED:
         return must_strdup(sandbox_loss_text(detail));
     default:
@@ -66,7 +78,7 @@ char *end_reason_text(uint64_t reason, uint64_t detail)
 
 bool end_reason_is_failure(uint64_t reason)
 {
-    return reason >= END_MEMATTACH_GONE && reason <= END_SANDBOXED && reason != END_SNAPSHOT;
+    return reason >= END_MEMATTACH_GONE && reason <= END_NEAR_LIMIT && reason != END_SNAPSHOT;
 }
 
 union fd_space {

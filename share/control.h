@@ -26,7 +26,13 @@ enum end_reason {
     END_SNAPSHOT_PARTIAL,
     END_SNAPSHOT,
     END_SANDBOXED, // detail: a sandbox_loss
+    END_NEAR_LIMIT, // detail: a program_limit
 };
+
+enum program_limit { LIMIT_ADDRESS_SPACE, LIMIT_DATA, LIMIT_LOCKED_MEMORY };
+
+// Completes "its limit on ...".
+const char *program_limit_text(uint64_t limit);
 
 // What the program's sandbox took from the library.
 enum sandbox_loss { LOSS_OF_ALL_CALLS, LOSS_OF_MAPPING, LOSS_OF_PROBING, LOSS_OF_CLOCK };

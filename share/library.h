@@ -45,6 +45,7 @@ enum hook_kind {
     HOOK_EXIT,
     HOOK_PRCTL,
     HOOK_SYSCALL,
+    HOOK_MLOCKALL,
     // Not hooks, but what calls one with all registers kept.
     HOOK_GUARD_WITH_RESULT,
     HOOK_GUARD_WITHOUT_RESULT,
@@ -112,6 +113,10 @@ struct session_settings {
     uint64_t sample_interval, sample_seed; // the first is 0 where every block is recorded
     uint32_t clock;
     uint32_t lowest_fd; // where to move our descriptor, out of the program's way
+    uint32_t crowded_fd_limit; // as in wire_header
+    uint8_t fd_above_limit; // the soft limit may be raised for a moment, to put our descriptor above it
+    uint8_t omits_limit_calls; // a seccomp filter may forbid those made TO_SPARE_LIMITS
+    uint8_t frees_itself; // once the recording is over, since nobody will call release
     uint8_t follow_exec, follow_forks, free_stacks, find_leaks, no_jit;
     uint32_t track, runtimes; // a bit for each source, and for each runtime_kind
     struct pool_settings pools;

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -54,6 +53,9 @@ const struct library_call library_calls[] = {
     {CALL(pwrite64), 0, TO_PATCH, {FD}},
     {CALL(mprotect), 0, TO_PATCH, {0, SIZE, WRITABLE | PROT_EXEC}},
     {CALL(mprotect), 0, TO_PATCH, {0, SIZE, PROT_READ | PROT_EXEC}},
+    {CALL(prlimit64), 0, TO_SPARE_LIMITS},
+    {CALL(munlock), 0, TO_SPARE_LIMITS, {0, SIZE}},
+    {CALL(madvise), 0, TO_SPARE_LIMITS, {0, SIZE, MADV_DONTNEED}},
     {CALL(pipe2), TO_SEARCH_LUA, 0, {0, O_NONBLOCK | O_CLOEXEC}},
     {CALL(getrandom), 0, TO_LEARN_LUA},
     {CALL(mmap), 0, TO_LEARN_LUA, {0, SIZE, WRITABLE, ANONYMOUS, -1UL}},

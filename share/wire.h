@@ -55,6 +55,10 @@ enum wire_failure {
     WIRE_MAPPING_FORBIDDEN,
     WIRE_PROBING_FORBIDDEN,
     WIRE_CLOCK_FORBIDDEN,
+    // The program needed the room under one of its limits.
+    WIRE_NEAR_ADDRESS_LIMIT,
+    WIRE_NEAR_DATA_LIMIT,
+    WIRE_NEAR_LOCK_LIMIT,
     WIRE_FAILURE_COUNT,
 };
 
@@ -62,6 +66,10 @@ struct wire_header {
     // Written by the reader.
     _Atomic uint64_t heartbeat;
     _Atomic uint32_t finished;
+
+    // Written by memattach, as the program nears its limits.
+    _Atomic uint32_t crowded_fd_limit; // few descriptors are free below it, so ours is to be closed if there
+    _Atomic uint32_t wants_memory; // the library is to free its session as soon as the recording is over
 
     // Written by the library.
     _Alignas(64) _Atomic uint32_t stream_count;

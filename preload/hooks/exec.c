@@ -3,7 +3,7 @@
 #include "preload/environment.h"
 #include "preload/join.h"
 #include "preload/omission.h"
-#include "preload/system.h"
+#include "preload/pages.h"
 #include "preload/thread.h"
 
 #include <fcntl.h>

@@ -1,5 +1,6 @@
 #include "preload/hooks/heap.h"
 
+#include "preload/limits.h"
 #include "preload/runtimes/runtimes.h"
 #include "preload/sampling.h"
 
@@ -67,6 +68,15 @@ ALWAYS_INLINE bool still_ours(void)
     return likely(gate.session != NULL);
 }
 
+// Leaves the hook. True if the failed call is to be made again.
+RARELY_CALLED static bool leave_after_failure(struct recorder *recorder, uint64_t size)
+{
+    if (size && still_ours())
+        return limits_leave_and_make_room(recorder, size);
+    thread_leave(recorder);
+    return false;
+}
+
 ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, uintptr_t b, uintptr_t c,
                                  uintptr_t d, original_function *original)
 {
@@ -75,7 +85,9 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, ui
         return original(a, b, c, d);
     struct pending_stack stack = stack_if_wanted(recorder, frame, size, 0);
     uintptr_t block = original(a, b, c, d);
-    if (likely(block) && still_ours())
+    if (unlikely(!block))
+        return leave_after_failure(recorder, size) ? original(a, b, c, d) : 0;
+    if (still_ours())
         record_with_stack(recorder, frame, WIRE_ALLOCATE, block, size, stack);
     thread_leave(recorder);
     return block;
@@ -114,6 +126,8 @@ ALWAYS_INLINE uintptr_t resize(uintptr_t frame, uint64_t size, uintptr_t old, ui
     uintptr_t block = original(old, b, c, d);
     if (still_ours())
         end_resize(recorder, frame, old, is_announced, block, size, stack);
+    if (unlikely(!block))
+        return leave_after_failure(recorder, size) ? original(old, b, c, d) : 0;
     thread_leave(recorder);
     return block;
 }
@@ -141,6 +155,8 @@ uintptr_t hook_posix_memalign(uintptr_t result, uintptr_t alignment, uintptr_t s
     uintptr_t status = original(result, alignment, size, d);
     if (!recorder)
         return status;
+    if ((int)status == ENOMEM)
+        return leave_after_failure(recorder, size) ? original(result, alignment, size, d) : status;
     if ((int)status == 0 && *(const uintptr_t *)result && still_ours())
         record_block(recorder, THIS_FRAME(), *(const uintptr_t *)result, size);
     thread_leave(recorder);

@@ -1,5 +1,6 @@
 #include "preload/hooks/mappings.h"
 
+#include "preload/limits.h"
 #include "preload/record.h"
 #include "share/mapping_calls.h"
 
@@ -36,6 +37,32 @@ static bool is_of_interest(const struct call *call, uintptr_t frame)
     return call->datum != CALL_BRK || arguments[0];
 }
 
+// How much more address space or data the call asks for.
+static uint64_t growth_of(const struct call *call)
+{
+    const uintptr_t *arguments = call->arguments;
+    switch (call->datum) {
+    case CALL_MMAP:
+        return arguments[1];
+    case CALL_MREMAP:
+        return arguments[2] - MINIMUM(arguments[1], arguments[2]);
+    case CALL_MPROTECT:
+        return arguments[2] & PROT_WRITE ? arguments[1] : 0;
+    case CALL_BRK:
+        return arguments[0] - MINIMUM(arguments[0], (uintptr_t)SYSCALL(brk, 0));
+    default:
+        return 0;
+    }
+}
+
+RARELY_CALLED static void retry_with_room(struct call *call, uintptr_t frame)
+{
+    uint64_t growth = growth_of(call);
+    struct recorder *recorder = growth ? thread_enter(frame) : NULL;
+    if (recorder && limits_leave_and_make_room(recorder, growth))
+        call_original_again(call);
+}
+
 void hook_mapping(struct call *call)
 {
     uintptr_t frame = THIS_FRAME();
@@ -50,8 +77,12 @@ void hook_mapping(struct call *call)
     thread_set_busy(self, outer);
     uintptr_t result = call_original(call);
     bool returns_address = call->datum == CALL_MMAP || call->datum == CALL_MREMAP;
-    if (returns_address ? result == (uintptr_t)MAP_FAILED : (int)result != 0)
+    if (returns_address ? result == (uintptr_t)MAP_FAILED : (int)result != 0) {
+        // Inside an allocator, it is for that one's hook to try again.
+        if (!outer)
+            retry_with_room(call, frame);
         return;
+    }
 
     recorder = enter(self, frame, outer);
     if (!recorder)

@@ -74,6 +74,10 @@ static void start(struct recorder *recorder, const struct exports *module, enum 
         note_missing(recorder, missing);
         return;
     }
+    if (!lua_slots_init()) {
+        record_note(recorder, "Lua is not recorded: the tracking library cannot map memory for it");
+        return;
+    }
     find_thunks(module);
     // Without these two, a coroutine could go unseen or a state be closed under our hands.
     if (!thunks[HOOKED_lua_close] || !(thunks[HOOKED_lua_resume] || lua_vm.is_luajit)) {

@@ -63,6 +63,9 @@ static void finish_as_failed(struct recorder *recorder, uint32_t failure)
         [WIRE_MAPPING_FORBIDDEN] = {END_SANDBOXED, LOSS_OF_MAPPING},
         [WIRE_PROBING_FORBIDDEN] = {END_SANDBOXED, LOSS_OF_PROBING},
         [WIRE_CLOCK_FORBIDDEN] = {END_SANDBOXED, LOSS_OF_CLOCK},
+        [WIRE_NEAR_ADDRESS_LIMIT] = {END_NEAR_LIMIT, LIMIT_ADDRESS_SPACE},
+        [WIRE_NEAR_DATA_LIMIT] = {END_NEAR_LIMIT, LIMIT_DATA},
+        [WIRE_NEAR_LOCK_LIMIT] = {END_NEAR_LIMIT, LIMIT_LOCKED_MEMORY},
     };
     failure = failure < WIRE_FAILURE_COUNT ? failure : WIRE_OUT_OF_RESOURCES;
     finish(recorder, ends[failure].reason, ends[failure].detail);

@@ -51,7 +51,8 @@ caveat_list report_caveats(const struct report *report)
             vector_push(&caveats, must_asprintf("%s is %s", name, why));
         // The event at which a recording was given up is lost too, but lies beyond the trace's end.
         if (trace->lost_events && trace->end_reason != END_READER_STALLED &&
-            trace->end_reason != END_LIBRARY_FAILED && trace->end_reason != END_SANDBOXED)
+            trace->end_reason != END_LIBRARY_FAILED && trace->end_reason != END_SANDBOXED &&
+            trace->end_reason != END_NEAR_LIMIT)
             vector_push(&caveats, must_asprintf("%s lacks %s events, so the figures are not exact", name,
                                                 human_count(trace->lost_events).text));
         if (trace->lost_faults && report_is_of(report, "faults"))

@@ -1,4 +1,5 @@
-"""Goes past each limit in memattach(1): the program is unharmed, and the figures are right or say that they are not."""
+"""Goes past each limit in memattach(1), and near the program's own: it is unharmed, and the figures are right or say so."""
+import os
 import re
 import resource
 import shutil
@@ -204,6 +205,172 @@ def load_tests(_loader, classes, _pattern):
     is_sanitized = b"__asan_init" in (harness.BUILD / "memattach-reader").read_bytes()
     return unittest.TestSuite(tests for tests in classes
                               if not (is_sanitized and any(isinstance(test, ReaderMemory) for test in tests)))
+
+
+class ProgramsLimits(LimitTest):
+    """The program gets what it would get unrecorded, or is refused."""
+    AS, DATA, MEMLOCK, NOFILE = "RLIMIT_AS", "RLIMIT_DATA", "RLIMIT_MEMLOCK", "RLIMIT_NOFILE"
+
+    def near(self, *arguments):
+        argv = [program("programs/near_limit.c"), *arguments]
+        output_of(*argv)
+        return argv
+
+    def need_locking(self):
+        if resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] in range(8 * MIB):
+            self.skipTest("too little memory may be locked")
+
+    def pipes_of(self, pid):
+        return {int(path.name): os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir()
+                if int(path.name) > 2 and "memattach-" in os.readlink(path)}
+
+    def program_of(self, memattach):
+        return int(re.search(r"attached to (\d+)", memattach.output)[1])
+
+    def has_session(self, pid):
+        return "memfd:memattach" in Path(f"/proc/{pid}/maps").read_text()
+
+    def assert_worked_whole(self, leaked=1000):
+        self.assert_whole()
+        self.assert_leaked("leak_before", leaked)
+        rounds, rest = divmod(cost_under(folded(self.trace, "allocations"), "churn"), 20000)
+        self.assertTrue(rounds and not rest, (rounds, rest))
+
+    def test_little_room_is_refused_with_the_figures(self):
+        for limit, spare, use, message in (("as", 16 * MIB, "malloc", f"{self.AS}.* leaves it 16.0 MiB of "),
+                                           ("data", 16 * MIB, "malloc", f"{self.DATA}.* leaves it 16.0 MiB of "),
+                                           ("nofile", 2, "descriptors", f"{self.NOFILE}.* leaves it 2 of 5")):
+            target = self.start(*self.near("before", limit, spare, use))
+            self.assert_refused(["memattach", "-p", target.pid, "-o", self.trace], f"{message}.*; raise the limit")
+            self.assertNotIn("libmemattach", Path(f"/proc/{target.pid}/maps").read_text())
+            target.work()
+            target.finish()
+
+    def test_an_exec_under_a_low_limit_is_not_followed(self):
+        target = self.record("prlimit", f"--as={32 * MIB}", program("cases/heap/plain_leak.c"))
+        target.work()
+        target.finish()
+        self.assertRegex(target.output, f"cannot follow .*{self.AS}")
+
+    def test_a_child_with_little_room_is_not_recorded(self):
+        script = f"ulimit -v $(($(cut -d ' ' -f 1 /proc/$$/statm) * 4 + {24 * KIB})); (echo child works); true"
+        done = harness.run("memattach", "run", "-f", "sh", "-c", script, cwd=self.folder)
+        self.assertEqual(done.stdout, "child works\n", done.stderr)
+        self.assertRegex(done.stderr, f"cannot record .*{self.AS}")
+
+    def test_a_call_that_fails_only_for_our_memory_gets_it(self):
+        for limit, name in (("as", self.AS), ("data", self.DATA)):
+            for use in ("malloc", "realloc", "posix_memalign", "mmap", "mremap", "sbrk", "stack", "small-blocks"):
+                with self.subTest(f"{limit} {use}"):
+                    target = self.start(*self.near("before", limit, 100 * MIB, use))
+                    memattach = self.attach(target.pid)
+                    target.work()
+                    self.assert_cut_short(memattach, f"near its limit on .*{name}")
+                    self.assert_leaked("leak_before", 1000)
+                    target.finish()
+
+    def test_so_does_one_under_sampling_with_a_limit_that_came_later(self):
+        target = self.start(*self.near("after", "as", 100 * MIB, "malloc"))
+        memattach = self.attach(target.pid, "--sample")
+        target.work()
+        self.assert_cut_short(memattach, self.AS)
+        target.finish()
+
+    def test_a_call_that_would_fail_anyway_ends_nothing(self):
+        self.record_work(*self.near("before", "as", 100 * MIB, "too-much"))
+        self.assert_worked_whole()
+
+    def test_memory_is_given_back_as_the_limit_comes_near(self):
+        target = self.start(*self.near("before", "as", 100 * MIB, "most"))
+        memattach = self.attach(target.pid)
+        target.work()
+        self.assert_cut_short(memattach, self.AS)
+        self.assertFalse(self.has_session(target.pid))
+        target.finish()
+
+    def test_under_run_the_library_gives_it_back_by_itself(self):
+        memattach = self.record(*self.near("after", "none", 0, "descriptors"))
+        pid = self.program_of(memattach)
+        limit = size_in(pid, "status", "VmSize") + 4 * MIB
+        resource.prlimit(pid, resource.RLIMIT_AS, (limit, limit))
+        memattach.expect(f"cut short because .*{self.AS}")
+        memattach.work()
+        self.assertFalse(self.has_session(pid) or self.pipes_of(pid))
+        memattach.finish(REFUSED)
+
+    def test_nothing_of_ours_is_locked(self):
+        self.need_locking()
+        for use in ("lock-future", "lock-future-later"):
+            twin, target = (self.start(*self.near("before", "memlock", 8 * MIB, use)) for _ in range(2))
+            memattach = self.attach(target.pid)
+            self.assertEqual(*(size_in(process.pid, "status", "VmLck") for process in (twin, target)))
+            self.assertLess(size_in(target.pid, "status", "VmRSS") - size_in(twin.pid, "status", "VmRSS"), 6 * MIB)
+            target.work()
+            self.assertEqual(self.locked_mappings_of_ours(target.pid), [])
+            memattach.detach()
+            target.finish()
+            self.assert_worked_whole(2000)
+
+    def locked_mappings_of_ours(self, pid):
+        mappings = re.findall(r"^\w+-\w+ (.*)\n(?:.*\n)*?VmFlags:(.*)", Path(f"/proc/{pid}/smaps").read_text(), re.M)
+        ours = [(name, flags.split()) for name, flags in mappings if "memattach" in Path(name).name or {"hg", "nr"} <= set(flags.split())]
+        self.assertTrue(ours)
+        return [name for name, flags in ours if "lo" in flags]
+
+    def test_a_privileged_mlockall_leaves_ours_unlocked(self):
+        harness.need_root()
+        twin = self.start(*self.near("before", "none", 0, "lock-current"))
+        memattach = self.record(*self.near("before", "none", 0, "lock-current"))
+        for process in (twin, memattach):
+            process.work()
+        pid = self.program_of(memattach)
+        self.assertEqual(self.locked_mappings_of_ours(pid), [])
+        self.assertLess(size_in(pid, "status", "VmLck") - size_in(twin.pid, "status", "VmLck"), 64 * KIB)
+        memattach.finish()
+        self.assert_worked_whole()
+
+    def test_an_unprivileged_mlockall_gets_our_room_only_if_that_helps(self):
+        self.need_locking()
+        memattach = self.record(*self.near("before", "memlock", 8 * MIB, "lock-current"))
+        memattach.work()
+        memattach.send()
+        self.assert_cut_short(memattach, self.MEMLOCK)
+
+        memattach = self.record(*self.near("before", "memlock", 64 * KIB, "lock-in-vain"))
+        memattach.work()
+        memattach.finish()
+        self.assert_worked_whole()
+
+    def test_with_few_descriptors_the_library_takes_none(self):
+        self.record_work(*self.near("before", "nofile", 60, "descriptors"))
+        self.assert_worked_whole()
+        memattach = self.start("prlimit", "--nofile=63", "memattach", "run", "-o", self.trace,
+                               *self.near("before", "nofile", 60, "descriptors"))
+        memattach.work()
+        memattach.finish()
+        self.assert_worked_whole()
+
+    def test_the_pipe_goes_above_a_soft_limit(self):
+        target = self.start(*self.near("before", "nofile-soft", 1021, "descriptors"))
+        memattach = self.attach(target.pid)
+        target.work()
+        self.assertEqual(list(self.pipes_of(target.pid)), [1024])
+        self.assertEqual(resource.prlimit(target.pid, resource.RLIMIT_NOFILE)[0], 1024)
+        memattach.detach()
+        target.finish()
+        self.assert_worked_whole()
+
+    def test_the_pipe_is_closed_as_descriptors_run_out(self):
+        target = self.start(*self.near("before", "nofile", 1021, "descriptors-by-steps"))
+        memattach = self.attach(target.pid)
+        self.assertEqual(len(self.pipes_of(target.pid)), 1)
+        target.send()
+        target.expect("crowded")
+        harness.wait_until(lambda: len(os.listdir(f"/proc/{target.pid}/fd")) == 1024 - 100, "the pipe is closed")
+        target.work()
+        memattach.detach()
+        target.finish()
+        self.assert_worked_whole()
 
 
 class Chunks(LimitTest):

@@ -89,6 +89,12 @@ struct call {
 void guest_guard_any(void);
 void guest_call_original(struct call *call, size_t stack_words);
 
+static inline void guest_restore_arguments(struct call *call)
+{
+    for (size_t i = 0; i < CALL_REGISTER_ARGUMENTS; i++)
+        call->other_registers[i] = call->arguments[i];
+}
+
 static inline uintptr_t call_return_address(const struct call *call)
 {
     return call->stack_arguments[-1];

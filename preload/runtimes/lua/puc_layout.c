@@ -1,6 +1,8 @@
 // Learns the layout from a private state, which lives in a mapping of our own.
 #include "preload/runtimes/lua/puc.h"
 
+#include "preload/pages.h"
+
 #include <string.h>
 
 enum { ARENA_SIZE = 256 << 10, GLOBAL_SIZE = 64, FRAME_WORDS = 8 };

@@ -1,6 +1,7 @@
 #include "preload/runtimes/lua/search.h"
 
 #include "preload/omission.h"
+#include "preload/pages.h"
 #include "preload/runtimes/lua/luajit.h"
 #include "preload/runtimes/lua/no_jit.h"
 #include "preload/runtimes/lua/puc.h"

@@ -1,11 +1,20 @@
 #include "preload/runtimes/lua/states.h"
 
+#include "preload/pages.h"
+
 enum { PATIENCE_MS = 500 };
 
-struct lua_slot lua_slots[LUA_ENTRY_COUNT];
+struct lua_slot *lua_slots;
 _Atomic uint64_t lua_ready_session;
 
 static _Atomic uint64_t last_generation, sum_of_totals;
+
+bool lua_slots_init(void)
+{
+    if (!lua_slots)
+        lua_slots = map_private_for_good(LUA_ENTRY_COUNT * sizeof *lua_slots);
+    return lua_slots != NULL;
+}
 
 struct lua_slot *lua_slot_find(uintptr_t global)
 {

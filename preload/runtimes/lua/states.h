@@ -33,7 +33,7 @@ struct lua_slot {
     uintptr_t running[LUA_MAX_RUNNING];
 };
 
-extern struct lua_slot lua_slots[LUA_ENTRY_COUNT];
+extern struct lua_slot *lua_slots; // LUA_ENTRY_COUNT of them
 // The id of the session for which `lua_vm` is complete.
 extern _Atomic uint64_t lua_ready_session;
 
@@ -67,6 +67,9 @@ static inline lua_allocator *lua_entry_of(const struct lua_slot *slot)
 {
     return (lua_allocator *)(uintptr_t)lua_entries[slot - lua_slots];
 }
+
+// Before any state is wrapped. False without memory.
+bool lua_slots_init(void);
 
 // NULL unless the state is wrapped.
 struct lua_slot *lua_slot_find(uintptr_t global);
