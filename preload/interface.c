@@ -75,6 +75,7 @@ static long prepare(void)
         close_shared_memory();
         return result;
     }
+    request->untouched_page = request->settings.sample_interval ? 0 : (uintptr_t)&session_current()->code;
     request->memory_fd = shared_memory.fd;
     request->pipe_fd = session_current()->channel.write_fd;
     return 0;

@@ -64,11 +64,12 @@ static void send_module(struct recorder *recorder, const struct link_map *link,
     stream_commit(&recorder->stream, WIRE_WORDS(*record) + (path_size + 7) / 8);
 }
 
-static bool add_module(struct recorder *recorder, const struct link_map *link)
+static bool add_module(struct recorder *recorder, const struct link_map *link,
+                       const struct dl_phdr_info *listed)
 {
     struct session *session = recorder->session;
     struct module_layout layout;
-    if (!module_layout_find(link, &layout))
+    if (!module_layout_find(link, listed, &layout))
         return true; // it has no code, or that is then treated as generated code
     // Without a build-id, nothing says that a file of the same name has the same content.
     uint64_t identity = hash_bytes(layout.start, &layout.build_id, sizeof layout.build_id) +
@@ -113,7 +114,7 @@ bool loader_scan(struct recorder *recorder)
             struct code_module *module = find_module(code, link, &from);
             if (module)
                 module->last_seen = session->module_scans;
-            else if (!add_module(recorder, link))
+            else if (!add_module(recorder, link, NULL))
                 return false;
         }
     }
@@ -125,6 +126,29 @@ bool loader_scan(struct recorder *recorder)
         }
     }
     return true;
+}
+
+struct listing {
+    struct recorder *recorder;
+    const struct link_map *link; // that should be listed next
+};
+
+// The first namespace is ours, and is listed in its own order. The scan finds whatever this misses.
+static int add_listed(struct dl_phdr_info *listed, size_t size, void *argument)
+{
+    (void)size;
+    struct listing *listing = argument;
+    const struct link_map *link = listing->link;
+    if (!link || link->l_addr != listed->dlpi_addr || link->l_name != listed->dlpi_name)
+        return 0;
+    listing->link = link->l_next;
+    return !add_module(listing->recorder, link, listed);
+}
+
+bool loader_add_listed(struct recorder *recorder)
+{
+    const struct loader_namespace *space = first_namespace(recorder->session);
+    return dl_iterate_phdr(add_listed, &(struct listing){recorder, space->debug.r_map}) == 0;
 }
 
 struct locked_call {

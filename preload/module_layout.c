@@ -55,6 +55,18 @@ static bool find_segments(const struct link_map *link, struct segments *segments
     return false;
 }
 
+// False unless the ELF header is mapped, with these program headers behind it.
+static bool take_segments(const struct dl_phdr_info *listed, struct segments *segments)
+{
+    *segments =
+        (struct segments){listed->dlpi_phdr, listed->dlpi_phdr + listed->dlpi_phnum, listed->dlpi_addr};
+    const Elf64_Phdr *first = segment_of_type(segments, PT_LOAD);
+    if (!first || first->p_offset != 0 || !(first->p_flags & PF_R))
+        return false;
+    segments->header = segments->bias + first->p_vaddr;
+    return (uintptr_t)segments->first - segments->header < first->p_filesz;
+}
+
 // From `address` to the end of the readable segment that holds it; empty if there is none.
 static struct cursor readable_from(const struct segments *segments, uintptr_t address)
 {
@@ -72,10 +84,11 @@ static struct cursor content_of(const struct segments *segments, const Elf64_Phd
     return cursor_take(&rest, segment->p_filesz);
 }
 
-bool module_layout_find(const struct link_map *link, struct module_layout *layout)
+bool module_layout_find(const struct link_map *link, const struct dl_phdr_info *listed,
+                        struct module_layout *layout)
 {
     struct segments segments;
-    if (!find_segments(link, &segments))
+    if (!(listed && take_segments(listed, &segments)) && !find_segments(link, &segments))
         return false;
     *layout = (struct module_layout){segments.header, UINTPTR_MAX};
     for (const Elf64_Phdr *segment = segments.first; segment < segments.end; segment++) {

@@ -14,4 +14,6 @@ struct module_layout {
     struct eh_frame_tables tables;
 };
 
-bool module_layout_find(const struct link_map *link, struct module_layout *layout);
+// `listed` is what dl_iterate_phdr says of the module, which spares the asking; or NULL.
+bool module_layout_find(const struct link_map *link, const struct dl_phdr_info *listed,
+                        struct module_layout *layout);

@@ -34,9 +34,8 @@ void new_module_examine(struct recorder *recorder, const struct module_layout *l
 {
     const struct session_settings *settings = &recorder->session->settings;
     struct exports module;
-    struct readable_pages known = {0};
     api_connect(recorder, layout->header);
-    if (!(is_late || settings->runtimes) || !exports_init(&module, layout->header, &known))
+    if (!(is_late || settings->runtimes) || !exports_init(&module, layout->header, true))
         return;
     bool has_runtime = runtimes_look_in(recorder->session, &module);
     if (!is_late)

@@ -66,9 +66,6 @@ int session_create(const struct session_settings *settings, int memory_fd, int w
     }
     current->settings = *settings;
     current->pid = (int32_t)SYSCALL(getpid);
-    code_map_init(&current->code);
-    fingerprints_init(&current->fingerprints);
-    sent_stacks_init(&current->sent);
     result = channel_init(&current->channel, settings, memory_fd, write_fd, read_fd);
     if (result == 0)
         result = follow_status();
@@ -95,6 +92,11 @@ static bool scan_and_open(struct recorder *recorder)
     return true;
 }
 
+static bool list_scan_and_open(struct recorder *recorder)
+{
+    return loader_add_listed(recorder) && scan_and_open(recorder);
+}
+
 int session_begin(enum beginning beginning)
 {
     // The program may have entered a sandbox since the jumps went in, or during an earlier session.
@@ -109,11 +111,15 @@ int session_begin(enum beginning beginning)
     current->channel.header->session_start = (uintptr_t)current;
     current->channel.header->session_size = SESSION_SIZE;
     current->channel.header->recorder_size = ROUND_UP(sizeof(struct recorder), MACHINE_PAGE_SIZE);
+    code_map_init(&current->code);
+    fingerprints_init(&current->fingerprints);
+    sent_stacks_init(&current->sent);
     channel_spare_descriptors(&current->channel);
     pools_begin(recorder);
     // Both under the lock, so that the loader hook sees every change that the scan did not. Only an
     // attach finds other threads.
-    if (!(beginning == BEGIN_ATTACHED ? loader_with_lock(scan_and_open, recorder) : scan_and_open(recorder)))
+    if (!(beginning == BEGIN_ATTACHED ? loader_with_lock(list_scan_and_open, recorder)
+                                      : scan_and_open(recorder)))
         return -ENOMEM;
     return 0;
 }

@@ -40,13 +40,14 @@ struct recorder_slot {
 
 struct session {
     struct recorder_slot slots[WIRE_MAX_STREAMS];
-    _Alignas(MACHINE_PAGE_SIZE) struct code_map code; // huge pages begin here
-    _Alignas(64) struct fingerprints fingerprints;
     struct channel channel;
     struct session_settings settings;
     int32_t pid;
     uint32_t module_scans;
     _Atomic uint32_t recorder_count, next_to_probe, seeded_threads;
+    // Huge pages begin here. Nothing before session_begin touches them.
+    _Alignas(MACHINE_PAGE_SIZE) struct code_map code;
+    _Alignas(64) struct fingerprints fingerprints;
     struct sent_stacks sent; // last, since most of it often stays untouched
 };
 

@@ -133,6 +133,9 @@ struct attach_request {
     uint64_t borrowed_stack; // where the borrowed thread's own stack ends, with its saved registers
     // Set by prepare, for memattach to open through /proc.
     int32_t memory_fd, pipe_fd;
+    // Set by prepare, unless 0: a huge page that begin will touch first, which takes milliseconds. If
+    // memattach writes a zero byte there before, that time is its own.
+    uint64_t untouched_page;
     // Written with the jumps, before begin: those of the other threads, up to the first 0.
     uint64_t stack_pointers[1024];
 };

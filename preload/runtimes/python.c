@@ -28,7 +28,7 @@ static void wrap_allocator_if_ready(struct recorder *recorder, bool runs_code)
     enum { READY = 1 << 12 };
     if ((runs_code || FIELD(unsigned long, python.exported_code_type, TYPE_FLAGS) & READY) &&
         !atomic_exchange(&python.has_tried_allocator, true) &&
-        python_layout_fits_code_type(python.exported_code_type))
+        python_layout_fits_code_type(&python.module, python.exported_code_type))
         python_allocator_wrap(recorder, &python.module);
 }
 
@@ -46,7 +46,8 @@ RARELY_CALLED static bool check_layout(struct recorder *recorder, uintptr_t thre
         return state == CHECKED;
     // A program that links to libpython may use a copy of the exported type. Frames name the real one.
     uintptr_t code_type = 0;
-    python.code_type_fits = python.code_type_fits || python_layout_fits_code_type(python.exported_code_type);
+    python.code_type_fits =
+        python.code_type_fits || python_layout_fits_code_type(&python.module, python.exported_code_type);
     enum python_verdict verdict = python.code_type_fits
                                       ? python_frames_check(thread, &recorder->unwinder, &code_type)
                                       : PYTHON_LAYOUT_DIFFERS;

@@ -20,7 +20,7 @@ bool runtimes_look_in(const struct session *session, const struct exports *modul
         struct runtime_slot *slot = &runtime_slots[kind];
         if (session->settings.runtimes >> kind & 1 && slot->state == RUNTIME_ABSENT &&
             exports_find(module, markers[kind]).address) {
-            slot->module = (struct exports){module->image};
+            slot->module = *module;
             slot->state = RUNTIME_FOUND;
             found = true;
         }

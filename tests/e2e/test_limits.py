@@ -247,7 +247,7 @@ class ProgramsLimits(LimitTest):
             target.finish()
 
     def test_an_exec_under_a_low_limit_is_not_followed(self):
-        target = self.record("prlimit", f"--as={32 * MIB}", program("cases/heap/plain_leak.c"))
+        target = self.record("sh", "-c", f'ulimit -v {46 * KIB}; exec "$0"', program("cases/heap/plain_leak.c"))
         target.work()
         target.finish()
         self.assertRegex(target.output, f"cannot follow .*{self.AS}")

@@ -168,7 +168,7 @@ static bool code_fits(struct prober *prober, struct step step, uintptr_t *code_t
     if (!probe(prober, step.code, python_layout.code_instructions))
         return false;
     uintptr_t type = FIELD(uintptr_t, step.code, OBJECT_TYPE);
-    if (type != *code_type && !python_layout_fits_code_type(type))
+    if (type != *code_type && !python_layout_fits_code_type(NULL, type))
         return false;
     *code_type = type;
     return step.instruction >= -1 && step.instruction < FIELD(intptr_t, step.code, OBJECT_SIZE);

@@ -1,6 +1,5 @@
 #include "preload/runtimes/python/layout.h"
 
-#include "preload/exports.h"
 #include "share/util/compiler.h"
 
 #include <string.h>
@@ -34,42 +33,43 @@ bool python_layout_choose(unsigned long version)
     return false;
 }
 
-static uintptr_t word_or_zero(uintptr_t address)
+static uintptr_t word_or_zero(const struct exports *module, uintptr_t address)
 {
     uintptr_t word = 0;
-    read_if_mapped(&word, address, sizeof word);
+    exports_read(module, &word, address, sizeof word);
     return word;
 }
 
-static bool text_is(uintptr_t address, const char *expected)
+static bool text_is(const struct exports *module, uintptr_t address, const char *expected)
 {
     char text[16];
     size_t size = strlen(expected) + 1;
-    return size <= sizeof text && read_if_mapped(text, address, size) && memcmp(text, expected, size) == 0;
+    return size <= sizeof text && exports_read(module, text, address, size) &&
+           memcmp(text, expected, size) == 0;
 }
 
-static bool has_member(uintptr_t type, const char *name, uintptr_t offset)
+static bool has_member(const struct exports *module, uintptr_t type, const char *name, uintptr_t offset)
 {
     enum { MOST_MEMBERS = 32 };
     struct {
         uintptr_t name, kind, offset, flags, help;
     } member;
-    uintptr_t members = word_or_zero(type + TYPE_MEMBERS);
+    uintptr_t members = word_or_zero(module, type + TYPE_MEMBERS);
     for (size_t i = 0; i < MOST_MEMBERS; i++) {
-        if (!read_if_mapped(&member, members + i * sizeof member, sizeof member) || !member.name)
+        if (!exports_read(module, &member, members + i * sizeof member, sizeof member) || !member.name)
             break;
         if (member.offset == offset)
-            return text_is(member.name, name);
+            return text_is(module, member.name, name);
     }
     return false;
 }
 
-bool python_layout_fits_code_type(uintptr_t type)
+bool python_layout_fits_code_type(const struct exports *module, uintptr_t type)
 {
-    return text_is(word_or_zero(type + TYPE_NAME), "code") &&
-           word_or_zero(type + TYPE_BASIC_SIZE) == python_layout.code_instructions &&
-           has_member(type, "co_filename", CODE_FILE) &&
-           has_member(type, "co_qualname", CODE_QUALIFIED_NAME) &&
-           has_member(type, "co_linetable", CODE_LINE_TABLE) &&
-           has_member(type, "co_firstlineno", python_layout.code_first_line);
+    return text_is(module, word_or_zero(module, type + TYPE_NAME), "code") &&
+           word_or_zero(module, type + TYPE_BASIC_SIZE) == python_layout.code_instructions &&
+           has_member(module, type, "co_filename", CODE_FILE) &&
+           has_member(module, type, "co_qualname", CODE_QUALIFIED_NAME) &&
+           has_member(module, type, "co_linetable", CODE_LINE_TABLE) &&
+           has_member(module, type, "co_firstlineno", python_layout.code_first_line);
 }

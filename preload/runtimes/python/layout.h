@@ -1,6 +1,8 @@
 // Where CPython keeps what we read, in builds with the GIL on 64-bit machines.
 #pragma once
 
+#include "preload/exports.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -50,4 +52,5 @@ extern struct python_layout python_layout;
 bool python_layout_choose(unsigned long version);
 
 // Whether this is the type of code objects, and describes them as we expect. Reads with care.
-bool python_layout_fits_code_type(uintptr_t type);
+// `module` is Python's, or NULL.
+bool python_layout_fits_code_type(const struct exports *module, uintptr_t type);
