@@ -47,18 +47,18 @@ bool read_if_mapped(void *bytes, uintptr_t address, size_t size)
 
 bool exports_read(const struct exports *exports, void *bytes, uintptr_t address, size_t size)
 {
-    return read_pages(&(struct reading){exports ? exports->trusted_header : 0}, address, bytes, size);
+    return read_pages(&(struct reading){exports ? exports->header : 0}, address, bytes, size);
 }
 
-bool exports_init(struct exports *exports, uintptr_t header, bool stays_loaded)
+bool exports_init(struct exports *exports, uintptr_t header, const struct link_map *link)
 {
-    exports->trusted_header = stays_loaded ? header : 0;
-    struct byte_source source = {read_pages, &(struct reading){exports->trusted_header}};
+    *exports = (struct exports){.header = header, link};
+    struct byte_source source = {read_pages, &(struct reading){header}};
     return elf_image_init(&exports->image, &source, header);
 }
 
 struct symbol exports_find(const struct exports *exports, const char *name)
 {
-    struct byte_source source = {read_pages, &(struct reading){exports->trusted_header}};
+    struct byte_source source = {read_pages, &(struct reading){exports->header}};
     return elf_image_find(&exports->image, &source, name);
 }

@@ -84,7 +84,7 @@ static long prepare(void)
 static long begin(void)
 {
     close_shared_memory();
-    return session_begin(BEGIN_ATTACHED);
+    return session_begin();
 }
 
 static long start_runtimes(void)

@@ -118,11 +118,10 @@ void join_recording(const char *address, enum join_kind kind)
         result = receive_session(fd);
     if (result == 0 && kind == JOIN_START)
         result = patching_apply(&library_interface.plan);
-    enum beginning beginning = kind == JOIN_START ? BEGIN_AT_START : BEGIN_IN_CHILD;
     if (result == 0)
-        result = session_begin(beginning);
+        result = session_begin();
     if (result == 0)
-        session_start_runtimes(beginning);
+        session_start_runtimes(kind == JOIN_START ? BEGIN_AT_START : BEGIN_IN_CHILD);
     else
         session_destroy();
     report_and_close(fd, result);

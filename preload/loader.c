@@ -64,12 +64,11 @@ static void send_module(struct recorder *recorder, const struct link_map *link,
     stream_commit(&recorder->stream, WIRE_WORDS(*record) + (path_size + 7) / 8);
 }
 
-static bool add_module(struct recorder *recorder, const struct link_map *link,
-                       const struct dl_phdr_info *listed)
+static bool add_module(struct recorder *recorder, const struct link_map *link)
 {
     struct session *session = recorder->session;
     struct module_layout layout;
-    if (!module_layout_find(link, listed, &layout))
+    if (!module_layout_find(link, &layout))
         return true; // it has no code, or that is then treated as generated code
     // Without a build-id, nothing says that a file of the same name has the same content.
     uint64_t identity = hash_bytes(layout.start, &layout.build_id, sizeof layout.build_id) +
@@ -114,7 +113,7 @@ bool loader_scan(struct recorder *recorder)
             struct code_module *module = find_module(code, link, &from);
             if (module)
                 module->last_seen = session->module_scans;
-            else if (!add_module(recorder, link, NULL))
+            else if (!add_module(recorder, link))
                 return false;
         }
     }
@@ -126,50 +125,6 @@ bool loader_scan(struct recorder *recorder)
         }
     }
     return true;
-}
-
-struct listing {
-    struct recorder *recorder;
-    const struct link_map *link; // that should be listed next
-};
-
-// The first namespace is ours, and is listed in its own order. The scan finds whatever this misses.
-static int add_listed(struct dl_phdr_info *listed, size_t size, void *argument)
-{
-    (void)size;
-    struct listing *listing = argument;
-    const struct link_map *link = listing->link;
-    if (!link || link->l_addr != listed->dlpi_addr || link->l_name != listed->dlpi_name)
-        return 0;
-    listing->link = link->l_next;
-    return !add_module(listing->recorder, link, listed);
-}
-
-bool loader_add_listed(struct recorder *recorder)
-{
-    const struct loader_namespace *space = first_namespace(recorder->session);
-    return dl_iterate_phdr(add_listed, &(struct listing){recorder, space->debug.r_map}) == 0;
-}
-
-struct locked_call {
-    bool (*work)(struct recorder *);
-    struct recorder *recorder;
-    bool result;
-};
-
-static int call_once(struct dl_phdr_info *module, size_t size, void *argument)
-{
-    (void)module, (void)size;
-    struct locked_call *call = argument;
-    call->result = call->work(call->recorder);
-    return 1;
-}
-
-bool loader_with_lock(bool (*work)(struct recorder *), struct recorder *recorder)
-{
-    struct locked_call call = {work, recorder, false};
-    dl_iterate_phdr(call_once, &call);
-    return call.result;
 }
 
 static void follow_change(struct recorder *recorder)
@@ -184,7 +139,7 @@ static void follow_change(struct recorder *recorder)
     if (unloading) {
         code_map_begin_unloading(&session->code);
     } else if (!adding) {
-        if (!loader_with_lock(loader_scan, recorder))
+        if (!loader_scan(recorder))
             gate_fail(&session->channel, WIRE_OUT_OF_RESOURCES);
         code_map_end_unloading(&session->code);
     }

@@ -19,11 +19,11 @@ static const Elf64_Phdr *segment_of_type(const struct segments *segments, uint32
     return NULL;
 }
 
-// True if this module's ELF header is at `address`.
-static bool segments_at(uintptr_t address, const struct link_map *link, struct segments *segments)
+// True if this module's ELF header is at `address`, which is readable.
+static bool segments_in_page(uintptr_t address, const struct link_map *link, struct segments *segments)
 {
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)ROUND_DOWN(address, MACHINE_PAGE_SIZE);
-    if (!page_is_readable(address) || memcmp(header->e_ident, ELFMAG, SELFMAG) != 0)
+    if (memcmp(header->e_ident, ELFMAG, SELFMAG) != 0)
         return false;
     const Elf64_Phdr *first = (const Elf64_Phdr *)((uintptr_t)header + header->e_phoff);
     *segments = (struct segments){first, first + header->e_phnum, link->l_addr, (uintptr_t)header};
@@ -36,14 +36,35 @@ static bool segments_at(uintptr_t address, const struct link_map *link, struct s
     return dynamic && link->l_addr + dynamic->p_vaddr == (uintptr_t)link->l_ld;
 }
 
+static bool segments_at(uintptr_t address, const struct link_map *link, struct segments *segments)
+{
+    return page_is_readable(address) && segments_in_page(address, link, segments);
+}
+
+// The page that is most likely the header's, if a table of the loader's shows it to be readable; else 0.
+// That spares a system call, which during an attach stops the thread twice.
+static uintptr_t first_page_if_in_use(const struct link_map *link)
+{
+    for (const Elf64_Dyn *entry = link->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
+        uintptr_t page = ROUND_DOWN(entry->d_un.d_ptr, MACHINE_PAGE_SIZE);
+        // The loader relocates these only where they can be written.
+        if ((entry->d_tag == DT_GNU_HASH || entry->d_tag == DT_HASH || entry->d_tag == DT_SYMTAB) &&
+            (!page || page == link->l_addr || !link->l_addr))
+            return page ? page : link->l_addr;
+    }
+    return 0;
+}
+
 // A link_map's public part does not say where the headers are. They are at the load bias, except
 // in a program without PIE and in a prelinked library, where the symbol table closely follows them.
 static bool find_segments(const struct link_map *link, struct segments *segments)
 {
     enum { MAX_PAGES_BEFORE_SYMBOLS = 1024 };
-    if (segments_at(link->l_addr, link, segments) || segments_at(getauxval(AT_PHDR), link, segments))
+    uintptr_t first_page = first_page_if_in_use(link);
+    if ((first_page && segments_in_page(first_page, link, segments)) ||
+        segments_at(link->l_addr, link, segments) || segments_at(getauxval(AT_PHDR), link, segments))
         return true;
-    if (!page_is_readable((uintptr_t)link->l_ld))
+    if (!link->l_ld)
         return false;
     const Elf64_Dyn *entry = link->l_ld;
     while (entry->d_tag != DT_NULL && entry->d_tag != DT_SYMTAB)
@@ -53,18 +74,6 @@ static bool find_segments(const struct link_map *link, struct segments *segments
             return true;
     }
     return false;
-}
-
-// False unless the ELF header is mapped, with these program headers behind it.
-static bool take_segments(const struct dl_phdr_info *listed, struct segments *segments)
-{
-    *segments =
-        (struct segments){listed->dlpi_phdr, listed->dlpi_phdr + listed->dlpi_phnum, listed->dlpi_addr};
-    const Elf64_Phdr *first = segment_of_type(segments, PT_LOAD);
-    if (!first || first->p_offset != 0 || !(first->p_flags & PF_R))
-        return false;
-    segments->header = segments->bias + first->p_vaddr;
-    return (uintptr_t)segments->first - segments->header < first->p_filesz;
 }
 
 // From `address` to the end of the readable segment that holds it; empty if there is none.
@@ -84,13 +93,12 @@ static struct cursor content_of(const struct segments *segments, const Elf64_Phd
     return cursor_take(&rest, segment->p_filesz);
 }
 
-bool module_layout_find(const struct link_map *link, const struct dl_phdr_info *listed,
-                        struct module_layout *layout)
+bool module_layout_find(const struct link_map *link, struct module_layout *layout)
 {
     struct segments segments;
-    if (!(listed && take_segments(listed, &segments)) && !find_segments(link, &segments))
+    if (!find_segments(link, &segments))
         return false;
-    *layout = (struct module_layout){segments.header, UINTPTR_MAX};
+    *layout = (struct module_layout){link, segments.header, UINTPTR_MAX};
     for (const Elf64_Phdr *segment = segments.first; segment < segments.end; segment++) {
         if (segment->p_type == PT_LOAD && segment->p_flags & PF_X) {
             layout->start = MINIMUM(layout->start, link->l_addr + segment->p_vaddr);

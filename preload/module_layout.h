@@ -8,12 +8,11 @@
 #include <link.h>
 
 struct module_layout {
+    const struct link_map *link;
     uintptr_t header;
     uintptr_t start, end; // of its code alone: another module may lie between its segments
     struct build_id build_id;
     struct eh_frame_tables tables;
 };
 
-// `listed` is what dl_iterate_phdr says of the module, which spares the asking; or NULL.
-bool module_layout_find(const struct link_map *link, const struct dl_phdr_info *listed,
-                        struct module_layout *layout);
+bool module_layout_find(const struct link_map *link, struct module_layout *layout);

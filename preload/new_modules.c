@@ -35,7 +35,7 @@ void new_module_examine(struct recorder *recorder, const struct module_layout *l
     const struct session_settings *settings = &recorder->session->settings;
     struct exports module;
     api_connect(recorder, layout->header);
-    if (!(is_late || settings->runtimes) || !exports_init(&module, layout->header, true))
+    if (!(is_late || settings->runtimes) || !exports_init(&module, layout->header, layout->link))
         return;
     bool has_runtime = runtimes_look_in(recorder->session, &module);
     if (!is_late)

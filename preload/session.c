@@ -80,24 +80,7 @@ int session_create(const struct session_settings *settings, int memory_fd, int w
     return 0;
 }
 
-static bool scan_and_open(struct recorder *recorder)
-{
-    struct session *session = recorder->session;
-    if (!loader_scan(recorder))
-        return false;
-    gate.pid = session->pid;
-    gate.follows_forks = session->settings.follow_forks;
-    gate.is_sampling = session->settings.sample_interval != 0;
-    gate_open(session->settings.id, session, &session->channel);
-    return true;
-}
-
-static bool list_scan_and_open(struct recorder *recorder)
-{
-    return loader_add_listed(recorder) && scan_and_open(recorder);
-}
-
-int session_begin(enum beginning beginning)
+int session_begin(void)
 {
     // The program may have entered a sandbox since the jumps went in, or during an earlier session.
     if (current &&
@@ -116,11 +99,12 @@ int session_begin(enum beginning beginning)
     sent_stacks_init(&current->sent);
     channel_spare_descriptors(&current->channel);
     pools_begin(recorder);
-    // Both under the lock, so that the loader hook sees every change that the scan did not. Only an
-    // attach finds other threads.
-    if (!(beginning == BEGIN_ATTACHED ? loader_with_lock(list_scan_and_open, recorder)
-                                      : scan_and_open(recorder)))
+    if (!loader_scan(recorder))
         return -ENOMEM;
+    gate.pid = current->pid;
+    gate.follows_forks = current->settings.follow_forks;
+    gate.is_sampling = current->settings.sample_interval != 0;
+    gate_open(current->settings.id, current, &current->channel);
     return 0;
 }
 

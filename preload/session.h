@@ -61,9 +61,10 @@ _Static_assert(offsetof(struct session, sent.hashes[SENT_STACKS_FIRST_SIZE]) -
 
 // Takes over the pipe's descriptors, also when it fails, but not `memory_fd`.
 int session_create(const struct session_settings *settings, int memory_fd, int write_fd, int read_fd);
-// Opens the gate.
+// Scans the modules and opens the gate. Only with the lock of dlopen, or with no other thread alive, so that
+// the loader hook sees every change that the scan did not.
+int session_begin(void);
 enum beginning { BEGIN_ATTACHED, BEGIN_AT_START, BEGIN_IN_CHILD };
-int session_begin(enum beginning beginning);
 void session_start_runtimes(enum beginning beginning);
 // With the gate shut: whether no thread uses the session, or will.
 bool session_is_unused(void);

@@ -144,7 +144,7 @@ struct library_interface {
     uint64_t hooks[HOOK_KIND_COUNT];
     // Functions of no arguments that return 0 or a negative errno.
     uint64_t prepare;
-    // Scans the modules and opens the gate. With dl_iterate_phdr's lock taken, it waits for no lock.
+    // Scans the modules and opens the gate. It is called with the lock of dlopen, and takes none itself.
     uint64_t begin;
     // Follows begin, without that lock. It may call malloc.
     uint64_t start_runtimes;

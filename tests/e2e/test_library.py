@@ -9,9 +9,9 @@ from pathlib import Path
 import harness
 from harness import output_of, program
 
-# None of these allocates, prints, aborts, starts a thread or sets errno.
+# None of these allocates, waits for the loader, prints, aborts, starts a thread or sets errno.
 ALLOWED_IMPORTS = {
-    "__register_atfork", "clock_gettime", "dl_iterate_phdr", "getauxval", "makecontext",
+    "__register_atfork", "clock_gettime", "getauxval", "makecontext",
     "memcmp", "memcpy", "memset", "stpcpy", "strchr", "strchrnul", "strcpy", "strlen", "strncmp", "strnlen",
 }
 LIBRARY = "libmemattach-preload.so"

@@ -54,7 +54,7 @@ static int map_modules(void **state __attribute__((unused)))
     fingerprints_init(&fingerprints);
     for (const struct link_map *link = _r_debug.r_map; link; link = link->l_next) {
         struct module_layout layout;
-        if (!module_layout_find(link, NULL, &layout) ||
+        if (!module_layout_find(link, &layout) ||
             !code_map_add(&code, layout.start, layout.end, &layout.tables, layout.start))
             return 1;
     }

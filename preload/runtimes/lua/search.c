@@ -5,6 +5,7 @@
 #include "preload/runtimes/lua/luajit.h"
 #include "preload/runtimes/lua/no_jit.h"
 #include "preload/runtimes/lua/puc.h"
+#include "share/util/hash.h"
 
 #include <fcntl.h>
 #include <sys/uio.h>
@@ -12,10 +13,18 @@
 // How far from a stack pointer to look. Another thread has run on since its own was read.
 enum { OWN_REACH = 256 << 10, REACH_OUT = 64 << 10, REACH_IN = 16 << 10 };
 
+// A stack holds the same pointers many times over, and each look through the kernel takes two system calls.
+struct search_space {
+    uintptr_t page[MACHINE_PAGE_SIZE / 8];
+    struct verdict {
+        uintptr_t word, global;
+    } verdicts[256];
+};
+
 struct search {
     struct recorder *recorder;
     int pipe[2];
-    uintptr_t *page;
+    struct search_space *space;
     bool is_own;
     uintptr_t low, high; // of the stack
 };
@@ -29,10 +38,10 @@ static bool search_init(struct search *search, struct recorder *recorder, bool i
         omission_note(recorder, OMITS_LUA_STATES, forbidden);
         return false;
     }
-    *search = (struct search){recorder, .page = map_private(MACHINE_PAGE_SIZE), .is_own = is_own};
-    if (search->page && SYSCALL(pipe2, search->pipe, O_NONBLOCK | O_CLOEXEC) == 0)
+    *search = (struct search){recorder, .space = map_private(sizeof *search->space), .is_own = is_own};
+    if (search->space && SYSCALL(pipe2, search->pipe, O_NONBLOCK | O_CLOEXEC) == 0)
         return true;
-    unmap(search->page, MACHINE_PAGE_SIZE);
+    unmap(search->space, sizeof *search->space);
     record_note(recorder, "Lua states that are already running may be missed: the program is out of "
                           "descriptors or memory");
     return false;
@@ -42,7 +51,7 @@ static void search_deinit(struct search *search)
 {
     SYSCALL(close, search->pipe[0]);
     SYSCALL(close, search->pipe[1]);
-    unmap(search->page, MACHINE_PAGE_SIZE);
+    unmap(search->space, sizeof *search->space);
 }
 
 // Through the kernel, since another thread may unmap the memory at any moment.
@@ -119,15 +128,24 @@ static void consider_luajit(const struct search *search, uintptr_t place, uintpt
         no_jit_enforce(slot);
 }
 
+// 0 unless it is a thread that is in a protected call on this stack.
+static uintptr_t global_if_running(const struct search *search, uintptr_t word)
+{
+    uintptr_t guard = fetch(search, word + puc.guard_at, 8);
+    return guard >= search->low && guard < search->high ? global_of(search, word, PUC_TYPE_AT, PUC_THREAD)
+                                                        : 0;
+}
+
 // The word may be a thread that a protected call keeps across its setjmp.
 static void consider_puc(const struct search *search, uintptr_t word)
 {
-    if (word % 8 || word < MACHINE_PAGE_SIZE || word >> 47 || (word >= search->low && word < search->high))
+    if (word % 8 || word < MACHINE_PAGE_SIZE || word >> 47 || (word >= search->low && word < search->high) ||
+        lua_is_in_module(word))
         return;
-    uintptr_t guard = fetch(search, word + puc.guard_at, 8);
-    if (guard < search->low || guard >= search->high)
-        return;
-    uintptr_t global = global_of(search, word, PUC_TYPE_AT, PUC_THREAD);
+    struct verdict *verdict = &search->space->verdicts[hash_pair(word, 0) % LENGTH(search->space->verdicts)];
+    if (verdict->word != word)
+        *verdict = (struct verdict){word, global_if_running(search, word)};
+    uintptr_t global = verdict->global;
     struct lua_slot *slot = global ? adopt(search, global) : NULL;
     if (slot)
         puc_enter(slot, word);
@@ -144,13 +162,13 @@ static void search_stack(struct search *search, uintptr_t pointer, size_t reach_
         search->high += MACHINE_PAGE_SIZE;
     for (uintptr_t end = search->high; end > search->low; end -= MACHINE_PAGE_SIZE) {
         uintptr_t start = end - MACHINE_PAGE_SIZE;
-        if (!copy(search, search->page, start, MACHINE_PAGE_SIZE))
+        if (!copy(search, search->space->page, start, MACHINE_PAGE_SIZE))
             return;
         for (size_t i = MACHINE_PAGE_SIZE / 8; i-- > 0 && start + 8 * i >= search->low;) {
             if (lua_vm.is_luajit)
-                consider_luajit(search, start + 8 * i, search->page[i]);
+                consider_luajit(search, start + 8 * i, search->space->page[i]);
             else
-                consider_puc(search, search->page[i]);
+                consider_puc(search, search->space->page[i]);
         }
     }
 }

@@ -1,12 +1,13 @@
 #include "preload/runtimes/ruby/context.h"
 
+#include "preload/segments.h"
+
 #include <string.h>
 
 // Ruby's start makes a few dozen allocations before it has a context.
 enum { MOST_FAILED_SEARCHES = 1000, KNOWN_STACKS = 4096 };
 
 static struct {
-    uintptr_t bias;
     struct thread_local_index {
         uintptr_t module, offset;
     } index;
@@ -25,19 +26,31 @@ static const struct ruby_vm *_Atomic starting_vm; // Ruby names its main thread 
 // In pairs, or two busy stacks with one place would each ask every time.
 static _Atomic uint64_t stacks_inside[KNOWN_STACKS][2];
 
-static int find_storage(struct dl_phdr_info *module, size_t size, void *unused)
+// The loader's number for the module's storage, or 0. dl_iterate_phdr tells it, but its lock may be held by a
+// callback that waits for this thread. In the private part of a link_map, it follows what the segment says.
+static uintptr_t storage_number(const struct link_map *link, const Elf64_Phdr *segment)
 {
-    (void)size, (void)unused;
-    if (module->dlpi_addr != storage.bias)
-        return 0;
-    for (const ElfW(Phdr) *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum;
-         segment++) {
-        if (segment->p_type == PT_TLS) {
-            storage.index.module = module->dlpi_tls_modid;
-            storage.words = segment->p_memsz / sizeof(uintptr_t);
-        }
+    enum { MOST_WORDS = 256 };
+    struct {
+        uintptr_t image, image_size, size, alignment, first_byte, offset, number;
+    } fields;
+    for (const uintptr_t *at = (const uintptr_t *)link; at < (const uintptr_t *)link + MOST_WORDS; at++) {
+        if ((uintptr_t)at % MACHINE_PAGE_SIZE == 0 && !page_is_readable((uintptr_t)at))
+            break;
+        if (*at == link->l_addr + segment->p_vaddr && read_if_mapped(&fields, (uintptr_t)at, sizeof fields) &&
+            fields.image_size == segment->p_filesz && fields.size == segment->p_memsz)
+            return fields.number;
     }
-    return storage.words != 0;
+    return 0;
+}
+
+static void find_storage(const struct exports *module)
+{
+    struct loaded_segments segments = loaded_segments_at(module->header);
+    for (const Elf64_Phdr *segment = segments.first; segment < segments.end; segment++) {
+        if (segment->p_type == PT_TLS && (storage.index.module = storage_number(module->link, segment)))
+            storage.words = segment->p_memsz / sizeof(uintptr_t);
+    }
 }
 
 bool ruby_context_init(const struct exports *module, const struct session *session, bool is_forked)
@@ -46,14 +59,14 @@ bool ruby_context_init(const struct exports *module, const struct session *sessi
     context_word = 0;
     failed_searches = 0;
     starting_vm = NULL;
-    // In a child, the loader's lock may belong to a thread that is gone, and the parent's answers hold.
+    // In a child, the parent's answers hold.
     struct exports loader;
     if (!is_forked && loader_exports_init(&loader, session)) {
-        storage = (__typeof__(storage)){module->image.bias, .loader = code_range_of(&loader),
-                                        .generation = storage.generation + 1};
+        storage =
+            (__typeof__(storage)){.loader = code_range_of(&loader), .generation = storage.generation + 1};
         storage.address_for_this_thread =
             (__typeof__(storage.address_for_this_thread))exports_find(&loader, "__tls_get_addr").address;
-        dl_iterate_phdr(find_storage, NULL);
+        find_storage(module);
     }
     return storage.words && storage.address_for_this_thread;
 }
