@@ -46,7 +46,7 @@ long limits_duplicate_above(int fd)
 static bool read_usage(struct usage *usage)
 {
     enum { MAPPED_FIELD = 0, DATA_FIELD = 5 };
-    char text[128];
+    char text[128] = "";
     uint64_t pages[DATA_FIELD + 1] = {0};
     long fd = sandbox_objection(TO_SPARE_LIMITS)
                   ? -1
@@ -56,7 +56,7 @@ static bool read_usage(struct usage *usage)
     long size = SYSCALL(read, fd, text, sizeof text);
     SYSCALL(close, fd);
     for (long at = 0, field = 0; at < size && field <= DATA_FIELD; at++) {
-        if (text[at] == ' ') // NOLINT(clang-analyzer-core.UndefinedBinaryOperatorResult): the kernel wrote it
+        if (text[at] == ' ')
             field++;
         else
             pages[field] = pages[field] * 10 + (uint64_t)(text[at] - '0');

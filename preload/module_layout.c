@@ -19,11 +19,11 @@ static const Elf64_Phdr *segment_of_type(const struct segments *segments, uint32
     return NULL;
 }
 
-// True if this module's ELF header is at `address`, which is readable.
+// True if this module's ELF header is at `address`, which is readable or 0.
 static bool segments_in_page(uintptr_t address, const struct link_map *link, struct segments *segments)
 {
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)ROUND_DOWN(address, MACHINE_PAGE_SIZE);
-    if (memcmp(header->e_ident, ELFMAG, SELFMAG) != 0)
+    if (!header || memcmp(header->e_ident, ELFMAG, SELFMAG) != 0)
         return false;
     const Elf64_Phdr *first = (const Elf64_Phdr *)((uintptr_t)header + header->e_phoff);
     *segments = (struct segments){first, first + header->e_phnum, link->l_addr, (uintptr_t)header};
@@ -60,8 +60,7 @@ static uintptr_t first_page_if_in_use(const struct link_map *link)
 static bool find_segments(const struct link_map *link, struct segments *segments)
 {
     enum { MAX_PAGES_BEFORE_SYMBOLS = 1024 };
-    uintptr_t first_page = first_page_if_in_use(link);
-    if ((first_page && segments_in_page(first_page, link, segments)) ||
+    if (segments_in_page(first_page_if_in_use(link), link, segments) ||
         segments_at(link->l_addr, link, segments) || segments_at(getauxval(AT_PHDR), link, segments))
         return true;
     if (!link->l_ld)

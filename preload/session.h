@@ -10,15 +10,15 @@
 struct recorder {
     struct stream stream;
     struct session *session;
-    uint64_t session_id;
     struct thread_state *thread;
+    struct shortcuts shortcuts;
+    uint64_t session_id;
     bool free_stacks;
     _Atomic bool is_visiting; // see runtimes/visitors.h
     struct ruby_storage {
         uint32_t generation;
         const uintptr_t *words;
     } ruby_storage; // see runtimes/ruby/context.c
-    struct shortcuts shortcuts;
     struct unwinder unwinder;
     struct script_stack scripts;
 };
@@ -38,6 +38,7 @@ struct recorder_slot {
     struct recorder *recorder;
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order says what lies in huge pages
 struct session {
     struct recorder_slot slots[WIRE_MAX_STREAMS];
     struct channel channel;

@@ -83,6 +83,7 @@ class DistributionsLibrary(Library):
         self.assert_leaked("leak_plain", 123456)
 
 
+@harness.for_each_sysroot
 class ThreadState(harness.Test):
     def test_the_largest_plugin_that_loads_bare_loads_during_and_after_a_recording(self):
         def plugin(size):
@@ -101,7 +102,10 @@ class ThreadState(harness.Test):
         target.finish()
 
     def test_threads_that_share_buckets_and_stacks_keep_their_own_state(self):
-        crowd = program("programs/thread_states.c", f"gcc -O2 -g -pthread -I{harness.TOP}/share/include")
+        self.check(None, "")
+
+    def check(self, _root, flags):
+        crowd = program("programs/thread_states.c", f"gcc -O2 -g -pthread -I{harness.TOP}/share/include {flags}")
         for options in ([], ["--sample=1"]):
             self.attach_for_its_work(self.start(crowd), options=options)
             self.assert_leaked("leak_while_paused", 0)

@@ -313,7 +313,8 @@ class ProgramsLimits(LimitTest):
 
     def locked_mappings_of_ours(self, pid):
         mappings = re.findall(r"^\w+-\w+ (.*)\n(?:.*\n)*?VmFlags:(.*)", Path(f"/proc/{pid}/smaps").read_text(), re.M)
-        ours = [(name, flags.split()) for name, flags in mappings if "memattach" in Path(name).name or {"hg", "nr"} <= set(flags.split())]
+        ours = [(name, flags.split()) for name, flags in mappings
+                if "memattach" in Path(name).name or {"hg", "nr"} <= set(flags.split())]
         self.assertTrue(ours)
         return [name for name, flags in ours if "lo" in flags]
 

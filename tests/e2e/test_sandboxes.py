@@ -104,6 +104,15 @@ class Recording(SandboxTest):
     def test_a_vfork_childs_filter_spares_its_parent(self):
         self.check_goes_on(sandboxed("vfork", "kill", ["mmap", "futex", "rt_sigprocmask"], "threads"), THREADS + 1)
 
+    def test_an_earlier_filter_may_forbid_the_calls_that_spare_limits(self):
+        harness.need_root()
+        locking = [program("programs/near_limit.c"), "before", "none", 0, "lock-current"]
+        target = self.start(*sandboxed("prctl", "kill", ["munlock"], "exec", *locking))
+        target.send()
+        target.expect("ready")
+        self.attach_for_its_work(target)
+        self.assert_leaked("leak_before", 1000)
+
     def test_a_stalled_reader_is_given_up_without_a_call(self):
         target = self.start(*sandboxed("prctl", "allow", [*BAREST, "rt_sigprocmask"], "churn"))
         memattach = self.attach(target.pid)
@@ -206,7 +215,8 @@ class Following(SandboxTest):
         script = """
             local ffi = require "ffi"
             ffi.cdef "int prctl(int, long, void *, long, long); struct rule { uint16_t code; uint8_t jt, jf; uint32_t k; };"
-            local rules = ffi.new("struct rule[4]", {0x20, 0, 0, 0}, {0x15, 0, 1, %s}, {6, 0, 0, 0x80000000}, {6, 0, 0, 0x7fff0000})
+            local rules = ffi.new("struct rule[4]", {0x20, 0, 0, 0}, {0x15, 0, 1, %s},
+                                  {6, 0, 0, 0x80000000}, {6, 0, 0, 0x7fff0000})
             assert(ffi.C.prctl(38, 1, nil, 0, 0) == 0)
             assert(ffi.C.prctl(22, 2, ffi.new("struct { short length; void *rules; }", 4, rules), 0, 0) == 0)
             ffi.cdef "int fork(void); int wait(int *);"

@@ -89,7 +89,7 @@ static void *map(size_t size)
 // The library itself stays loaded, and takes less than the 2 MiB that are left.
 static void take_memory(const char *use)
 {
-    size_t size = spare - 2 * MIB;
+    size_t size = spare - 2L * MIB;
     void *block = NULL;
     if (is(use, "malloc"))
         keep(malloc(size));
@@ -108,7 +108,7 @@ static void take_memory(const char *use)
     else if (is(use, "too-much"))
         CHECK(!malloc(2 * size) && errno == ENOMEM);
     else if (is(use, "most"))
-        map(size - 22 * MIB);
+        map(size - 22L * MIB);
     for (size_t taken = 0; is(use, "small-blocks") && taken < size; taken += 4096)
         keep(malloc(4096 - 16));
 }

@@ -74,6 +74,7 @@ static void enter_in_vfork_child(void)
     int status;
     pid_t child = vfork();
     if (child == 0)
+        // NOLINTNEXTLINE(clang-analyzer-unix.Vfork): spawning libraries do it
         _exit(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
     CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
