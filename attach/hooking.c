@@ -2,6 +2,7 @@
 
 #include "attach/hook_sites.h"
 #include "attach/jumps.h"
+#include "attach/limits.h"
 #include "attach/load_library.h"
 #include "attach/loader_locks.h"
 #include "attach/program_check.h"
@@ -150,7 +151,7 @@ static bool check_seccomp(struct tracing *tracing, void *context, struct error *
 static bool examine_program(struct hooking *hooking, const struct options *options, struct error *error)
 {
     AUTO_CLOSE int program = reopen_regular(proc_open(target_view(hooking->target), "exe", O_PATH));
-    if (!program_check_running(program, error))
+    if (!program_check_running(program, error) || !limits_check(hooking->target, options, error))
         return false;
     // The tracer of a memattach that was just killed may still be putting the threads back.
     hooking->recording->lock = proc_open(hooking->target->pid, "", O_RDONLY | O_DIRECTORY);
@@ -353,6 +354,7 @@ bool hooking_attach(struct recording *recording, const struct setup *setup, cons
                     warning,
                     "Lua is not recorded: the seccomp filter may kill for calls that a Lua state makes");
         }
+        settings.omits_limit_calls = hooking->limits.forbids_limit_calls;
         recording->session_id = settings.id;
         recording->must_unhook = true;
         hooking->settings = settings;

@@ -53,6 +53,9 @@ static const struct seccomp_call used_calls[] = {
     USED(clock_gettime, MAY_FAIL, {CLOCK_MONOTONIC}),
     USED(rt_sigprocmask, REQUIRED, {-1UL}),
     USED(rt_sigprocmask, REQUIRED, {SIG_SETMASK}),
+    USED(prlimit64, FOR_LIMITS),
+    USED(munlock, FOR_LIMITS, {0, SOME_SIZE}),
+    USED(madvise, FOR_LIMITS, {0, SOME_SIZE, MADV_DONTNEED}),
     USED(getrandom, FOR_LUA),
     USED(mmap, FOR_LUA, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_32BIT, -1UL}),
     USED(socket, TO_ASK, {AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC}),
@@ -99,7 +102,8 @@ static bool check_filters(const struct filters *filters, const struct seccomp_re
             continue;
         limits->forbids_asking |= used->need == TO_ASK;
         limits->forbids_lua |= used->need == FOR_LUA;
-        if (used->need == FOR_LUA || (used->need == TO_ASK && !request->follow))
+        limits->forbids_limit_calls |= used->need == FOR_LIMITS;
+        if (used->need == FOR_LUA || used->need == FOR_LIMITS || (used->need == TO_ASK && !request->follow))
             continue;
         return fail(error, "its seccomp filter %s %s, which we need%s",
                     action == SECCOMP_RET_ERRNO ? "denies" : "may kill it for", used->name,

@@ -9,6 +9,7 @@
 struct seccomp_limits {
     bool forbids_asking; // the calls by which the library asks memattach for something
     bool forbids_lua;
+    bool forbids_limit_calls;
 };
 
 enum seccomp_need {
@@ -16,6 +17,7 @@ enum seccomp_need {
     MAY_FAIL, // an error is harmless, but a signal is not
     TO_ASK, // made only under -f, or when a module is loaded; an error is harmless
     FOR_LUA, // made by the private state from which a Lua's layout is learnt; an error is harmless
+    FOR_LIMITS, // made to spare the program's resource limits; an error is harmless
 };
 
 struct seccomp_call {
