@@ -25,7 +25,7 @@ struct gate {
     _Atomic int32_t holds[2]; // see sandbox.h; here since a child must not wait for its parent's threads
 };
 
-extern struct gate gate;
+extern struct gate gate __attribute__((visibility("hidden")));
 
 static inline bool gate_is_open(void)
 {

@@ -12,6 +12,13 @@ struct thread_state *thread_self(void)
     return self;
 }
 
+struct thread_state *thread_self_slowly(void)
+{
+    if (gate_awaits_freeing())
+        session_free_if_due();
+    return thread_self();
+}
+
 // The state's last thread has ended. To know that takes no system call, which a sandbox may forbid.
 static struct recorder *inherit_recorder(const struct thread_state *self, struct session *session,
                                          int32_t tid)

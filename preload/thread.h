@@ -10,6 +10,9 @@
 // The calling thread's state. While the gate is shut it gets none, so this may be NULL.
 struct thread_state *thread_self(void);
 
+// The same, and frees the session if that is due.
+struct thread_state *thread_self_slowly(void);
+
 // Gives the calling thread a recorder in this session. NULL if there is none to be had.
 struct recorder *thread_claim_recorder(struct thread_state *self, struct session *session);
 
@@ -27,12 +30,9 @@ ALWAYS_INLINE void thread_set_busy(struct thread_state *self, uintptr_t busy)
 }
 
 // NULL where the call must go unrecorded: the gate is shut, or an allocation function called this
-// one. Otherwise thread_leave must follow.
-ALWAYS_INLINE struct recorder *thread_enter(uintptr_t frame)
+// one. Otherwise thread_leave must follow. `self` is the calling thread's state.
+ALWAYS_INLINE struct recorder *thread_enter_as(struct thread_state *self, uintptr_t frame)
 {
-    struct thread_state *self = thread_table_find();
-    if (unlikely(!self))
-        return gate_is_open() || gate_awaits_freeing() ? thread_enter_slowly(frame) : NULL;
     uintptr_t busy = self->busy;
     if (unlikely(busy))
         return frame < busy && !(busy & BUSY_RECORDING) ? NULL : thread_enter_slowly(frame);
@@ -42,6 +42,19 @@ ALWAYS_INLINE struct recorder *thread_enter(uintptr_t frame)
         return self->recorder;
     self->busy = 0;
     return open_id || gate_awaits_freeing() ? thread_enter_slowly(frame) : NULL;
+}
+
+// For a hook to enter with. NULL where the call must go unrecorded.
+ALWAYS_INLINE struct thread_state *thread_self_for_hook(void)
+{
+    struct thread_state *self = thread_table_first();
+    return likely(thread_state_is_own(self)) ? self : thread_self_slowly();
+}
+
+ALWAYS_INLINE struct recorder *thread_enter(uintptr_t frame)
+{
+    struct thread_state *self = thread_self_for_hook();
+    return likely(self) ? thread_enter_as(self, frame) : NULL;
 }
 
 ALWAYS_INLINE void thread_note_block(struct thread_state *self, uintptr_t block)

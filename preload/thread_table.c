@@ -14,6 +14,14 @@ static _Atomic uint32_t chained_count;
 // A list of every state that ever had a thread, so that a walk touches no other page.
 static _Atomic(struct thread_state *) last_used;
 
+struct thread_state *thread_table_search(void)
+{
+    struct thread_state *state = thread_table_first();
+    while (state && !thread_state_is_own(state))
+        state = atomic_load(&state->kept.next_in_bucket);
+    return state;
+}
+
 static bool has_ended(const struct thread_state *state, int32_t pid)
 {
     int32_t id = atomic_load(&state->kernel_id);

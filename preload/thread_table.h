@@ -58,7 +58,7 @@ _Static_assert(sizeof(struct thread_state) == 1 << THREAD_STATE_BITS &&
                    offsetof(struct thread_state, until_sample) == THREAD_COUNTDOWN_AT,
                "thunks know this layout");
 
-extern struct thread_state thread_table[1 << THREAD_BUCKET_BITS];
+extern struct thread_state thread_table[1 << THREAD_BUCKET_BITS] __attribute__((visibility("hidden")));
 
 // The first state in the calling thread's bucket, which is nearly always its own.
 ALWAYS_INLINE struct thread_state *thread_table_first(void)
@@ -68,17 +68,18 @@ ALWAYS_INLINE struct thread_state *thread_table_first(void)
 
 ALWAYS_INLINE bool thread_state_is_own(const struct thread_state *state)
 {
-    return atomic_load_explicit(&state->key, memory_order_acquire) == thread_key_of(guest_thread_pointer()) &&
-           atomic_load_explicit(&state->id, memory_order_relaxed) == guest_thread_id();
+    return likely(atomic_load_explicit(&state->key, memory_order_acquire) ==
+                  thread_key_of(guest_thread_pointer())) &&
+           likely(atomic_load_explicit(&state->id, memory_order_relaxed) == guest_thread_id());
 }
+
+struct thread_state *thread_table_search(void);
 
 // The calling thread's state, or NULL. Makes no system call.
 ALWAYS_INLINE struct thread_state *thread_table_find(void)
 {
     struct thread_state *state = thread_table_first();
-    while (unlikely(!thread_state_is_own(state)) && (state = atomic_load(&state->kept.next_in_bucket)))
-        continue;
-    return state;
+    return likely(thread_state_is_own(state)) ? state : thread_table_search();
 }
 
 // The same, but gives the thread one if it has none. NULL without memory. `pid` is the process's.

@@ -6,25 +6,26 @@
 
 #include <string.h>
 
-ALWAYS_INLINE struct pending_stack stack_if_wanted(struct recorder *recorder, uintptr_t frame, uint64_t size,
-                                                   uintptr_t old_block)
+ALWAYS_INLINE struct pending_stack stack_if_wanted(struct thread_state *self, struct recorder *recorder,
+                                                   uintptr_t frame, uint64_t size, uintptr_t old_block)
 {
-    if (unlikely(!block_is_wanted(recorder->thread, size)))
+    if (unlikely(!block_is_wanted(self, size)))
         return (struct pending_stack){STACK_NOT_WANTED};
-    thread_set_busy(recorder->thread, frame + BUSY_RECORDING);
+    thread_set_busy(self, frame + BUSY_RECORDING);
     struct pending_stack pending = stack_begin(recorder, frame, false, old_block);
-    thread_set_busy(recorder->thread, frame);
+    thread_set_busy(self, frame);
     return pending;
 }
 
-ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
-                                     uintptr_t block, uint64_t size, struct pending_stack pending)
+ALWAYS_INLINE void record_with_stack(struct thread_state *self, struct recorder *recorder, uintptr_t frame,
+                                     enum wire_kind kind, uintptr_t block, uint64_t size,
+                                     struct pending_stack pending)
 {
     struct stream *stream = &recorder->stream;
-    thread_note_block(recorder->thread, block);
+    thread_note_block(self, block);
     if (unlikely(pending.stack == STACK_NOT_WANTED))
         return;
-    thread_set_busy(recorder->thread, frame + BUSY_RECORDING);
+    thread_set_busy(self, frame + BUSY_RECORDING);
     uint64_t stack = stack_finish(recorder, frame, pending);
     struct wire_allocate *record = stream_reserve(&recorder->stream, WIRE_WORDS(*record));
     if (unlikely(!record))
@@ -37,21 +38,24 @@ ALWAYS_INLINE void record_with_stack(struct recorder *recorder, uintptr_t frame,
 
 static void record_block(struct recorder *recorder, uintptr_t frame, uintptr_t block, uint64_t size)
 {
-    record_with_stack(recorder, frame, WIRE_ALLOCATE, block, size, stack_if_wanted(recorder, frame, size, 0));
+    struct thread_state *self = recorder->thread;
+    record_with_stack(self, recorder, frame, WIRE_ALLOCATE, block, size,
+                      stack_if_wanted(self, recorder, frame, size, 0));
 }
 
-ALWAYS_INLINE void record_release(struct recorder *recorder, uintptr_t frame, enum wire_kind kind,
-                                  uintptr_t block)
+ALWAYS_INLINE void record_release(struct thread_state *self, struct recorder *recorder, uintptr_t frame,
+                                  enum wire_kind kind, uintptr_t block)
 {
-    thread_set_busy(recorder->thread, frame + BUSY_RECORDING);
+    thread_set_busy(self, frame + BUSY_RECORDING);
     stream_put_word(&recorder->stream, kind, block);
-    thread_set_busy(recorder->thread, frame);
+    thread_set_busy(self, frame);
 }
 
 __attribute__((noinline)) static void record_free_with_stack(struct recorder *recorder, uintptr_t frame,
                                                              uintptr_t block)
 {
-    thread_set_busy(recorder->thread, frame + BUSY_RECORDING);
+    struct thread_state *self = recorder->thread;
+    thread_set_busy(self, frame + BUSY_RECORDING);
     uint64_t stack = stack_take(recorder, frame, true, block);
     struct wire_free_with_stack *record = stream_reserve(&recorder->stream, WIRE_WORDS(*record));
     if (record) {
@@ -59,7 +63,7 @@ __attribute__((noinline)) static void record_free_with_stack(struct recorder *re
                                                 stack};
         stream_commit(&recorder->stream, WIRE_WORDS(*record));
     }
-    thread_set_busy(recorder->thread, frame);
+    thread_set_busy(self, frame);
 }
 
 // A signal handler that forks returns into the child, whose session is still its parent's.
@@ -80,37 +84,41 @@ RARELY_CALLED static bool leave_after_failure(struct recorder *recorder, uint64_
 ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, uintptr_t b, uintptr_t c,
                                  uintptr_t d, original_function *original)
 {
-    struct recorder *recorder = thread_enter(frame);
+    struct thread_state *self = thread_self_for_hook();
+    struct recorder *recorder = likely(self) ? thread_enter_as(self, frame) : NULL;
     if (!recorder)
         return original(a, b, c, d);
-    struct pending_stack stack = stack_if_wanted(recorder, frame, size, 0);
+    struct pending_stack stack = stack_if_wanted(self, recorder, frame, size, 0);
     uintptr_t block = original(a, b, c, d);
     if (unlikely(!block))
         return leave_after_failure(recorder, size) ? original(a, b, c, d) : 0;
     if (still_ours())
-        record_with_stack(recorder, frame, WIRE_ALLOCATE, block, size, stack);
-    thread_leave(recorder);
+        record_with_stack(self, recorder, frame, WIRE_ALLOCATE, block, size, stack);
+    thread_set_busy(self, 0);
     return block;
 }
 
 // The old block is announced before the call, since another thread may be handed its address
 // before the call returns.
-ALWAYS_INLINE bool begin_resize(struct recorder *recorder, uintptr_t frame, uintptr_t old)
+ALWAYS_INLINE bool begin_resize(struct thread_state *self, struct recorder *recorder, uintptr_t frame,
+                                uintptr_t old)
 {
     bool is_announced = old && release_is_wanted(HEAP_SAMPLES, old);
     if (is_announced)
-        record_release(recorder, frame, WIRE_RESIZE_BEGIN, old);
+        record_release(self, recorder, frame, WIRE_RESIZE_BEGIN, old);
     return is_announced;
 }
 
-ALWAYS_INLINE void end_resize(struct recorder *recorder, uintptr_t frame, uintptr_t old, bool is_announced,
-                              uintptr_t block, uint64_t size, struct pending_stack pending)
+ALWAYS_INLINE void end_resize(struct thread_state *self, struct recorder *recorder, uintptr_t frame,
+                              uintptr_t old, bool is_announced, uintptr_t block, uint64_t size,
+                              struct pending_stack pending)
 {
     bool has_failed = !block && size;
     if (likely(block))
-        record_with_stack(recorder, frame, old ? WIRE_RESIZE_DONE : WIRE_ALLOCATE, block, size, pending);
+        record_with_stack(self, recorder, frame, old ? WIRE_RESIZE_DONE : WIRE_ALLOCATE, block, size,
+                          pending);
     if (unlikely(is_announced && (!block || pending.stack == STACK_NOT_WANTED)))
-        record_release(recorder, frame, has_failed ? WIRE_RESIZE_FAILED : WIRE_RESIZE_FREED, old);
+        record_release(self, recorder, frame, has_failed ? WIRE_RESIZE_FAILED : WIRE_RESIZE_FREED, old);
     if (unlikely(is_announced && has_failed && sampling_is_on()))
         sampling_remember(HEAP_SAMPLES, old);
 }
@@ -118,17 +126,18 @@ ALWAYS_INLINE void end_resize(struct recorder *recorder, uintptr_t frame, uintpt
 ALWAYS_INLINE uintptr_t resize(uintptr_t frame, uint64_t size, uintptr_t old, uintptr_t b, uintptr_t c,
                                uintptr_t d, original_function *original)
 {
-    struct recorder *recorder = thread_enter(frame);
+    struct thread_state *self = thread_self_for_hook();
+    struct recorder *recorder = likely(self) ? thread_enter_as(self, frame) : NULL;
     if (!recorder)
         return original(old, b, c, d);
-    struct pending_stack stack = stack_if_wanted(recorder, frame, size, old);
-    bool is_announced = begin_resize(recorder, frame, old);
+    struct pending_stack stack = stack_if_wanted(self, recorder, frame, size, old);
+    bool is_announced = begin_resize(self, recorder, frame, old);
     uintptr_t block = original(old, b, c, d);
     if (still_ours())
-        end_resize(recorder, frame, old, is_announced, block, size, stack);
+        end_resize(self, recorder, frame, old, is_announced, block, size, stack);
     if (unlikely(!block))
         return leave_after_failure(recorder, size) ? original(old, b, c, d) : 0;
-    thread_leave(recorder);
+    thread_set_busy(self, 0);
     return block;
 }
 
@@ -185,10 +194,11 @@ uintptr_t hook_resize_in_place(uintptr_t block, uintptr_t size, uintptr_t extra,
     if (!recorder)
         return usable;
     if (usable >= size && still_ours()) {
+        struct thread_state *self = recorder->thread;
         size += MINIMUM(usable - size, extra);
-        struct pending_stack stack = stack_if_wanted(recorder, THIS_FRAME(), size, 0);
-        end_resize(recorder, THIS_FRAME(), block, begin_resize(recorder, THIS_FRAME(), block), block, size,
-                   stack);
+        struct pending_stack stack = stack_if_wanted(self, recorder, THIS_FRAME(), size, 0);
+        end_resize(self, recorder, THIS_FRAME(), block, begin_resize(self, recorder, THIS_FRAME(), block),
+                   block, size, stack);
     }
     thread_leave(recorder);
     return usable;
@@ -208,7 +218,8 @@ uintptr_t hook_strdup(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, origin
 
 uintptr_t hook_free(uintptr_t block, uintptr_t b, uintptr_t c, uintptr_t d, original_function *original)
 {
-    struct recorder *recorder = block ? thread_enter(THIS_FRAME()) : NULL;
+    struct thread_state *self = block ? thread_self_for_hook() : NULL;
+    struct recorder *recorder = self ? thread_enter_as(self, THIS_FRAME()) : NULL;
     if (!recorder)
         return original(block, b, c, d);
     if (unlikely(runtimes_walking()))
@@ -217,9 +228,9 @@ uintptr_t hook_free(uintptr_t block, uintptr_t b, uintptr_t c, uintptr_t d, orig
     if (unlikely(recorder->free_stacks) && is_wanted)
         record_free_with_stack(recorder, THIS_FRAME(), block);
     else if (likely(is_wanted))
-        record_release(recorder, THIS_FRAME(), WIRE_FREE, block);
+        record_release(self, recorder, THIS_FRAME(), WIRE_FREE, block);
     uintptr_t result = original(block, b, c, d);
-    thread_leave(recorder);
+    thread_set_busy(self, 0);
     return result;
 }
 
