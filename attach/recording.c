@@ -140,7 +140,8 @@ void recording_watch_limits(struct recording *recording, const struct options *o
     if (news.crowded_fd_limit)
         tell_library(recording, offsetof(struct wire_header, crowded_fd_limit), news.crowded_fd_limit);
     if (news.is_near) {
-        recording->wants_memory = tell_library(recording, offsetof(struct wire_header, wants_memory), true);
+        recording->near_limit_us = start_us;
+        tell_library(recording, offsetof(struct wire_header, wants_memory), true);
         recording_finish(recording, END_NEAR_LIMIT, news.limit);
     }
     // Counting many descriptors is slow on older kernels.
@@ -153,8 +154,8 @@ bool recording_awaits_freeing(const struct recording *recording)
     // After that the program is idle, and a detach frees the session.
     enum { PATIENCE_US = 1000000 };
     uint64_t header = 0;
-    return recording->wants_memory && recording->must_unhook &&
-           monotonic_us() - recording->finish_asked_us < PATIENCE_US &&
+    return recording->near_limit_us && recording->must_unhook &&
+           monotonic_us() - recording->near_limit_us < PATIENCE_US &&
            target_read(&recording->target,
                        recording->interface + offsetof(struct library_interface, wire_header), &header,
                        sizeof header) &&
@@ -195,6 +196,8 @@ static struct control_message receive(struct recording *recording)
         recording->reason = message.reason;
         recording->detail = message.detail;
     }
+    if (message.kind == CONTROL_STOPPED && recording->control >= 0 && message.reason == END_NEAR_LIMIT)
+        recording->near_limit_us = monotonic_us();
     if (message.kind != CONTROL_STATUS) {
         recording->reader_stopped = true;
         recording->state = MAXIMUM(recording->state, RECORDING_FINISHING);

@@ -38,10 +38,11 @@ struct recording {
 
     VECTOR(int) exiting_threads; // the sockets of those that wait in _exit for the scan
 
+    uint64_t near_limit_us; // when it was ended for coming near a limit; else 0
     uint64_t next_limits_us, finish_asked_us;
     struct control_totals totals;
     uint64_t allocations_per_s;
-    bool wants_memory, was_scanned, reader_is_ready, reader_stopped, reader_finished;
+    bool was_scanned, reader_is_ready, reader_stopped, reader_finished;
     uint32_t reason, detail;
 };
 

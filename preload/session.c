@@ -151,12 +151,13 @@ static void free_memory(void)
     if (!session)
         return;
     current = NULL;
-    library_interface.wire_header = 0;
     sampling_deinit();
     for (uint32_t i = 0; i < recorder_count(session); i++)
         unmap(session->slots[i].recorder, sizeof(struct recorder));
     channel_deinit(&session->channel);
     unmap(session, SESSION_SIZE);
+    // Last, since memattach waits for this before it removes the hooks.
+    library_interface.wire_header = 0;
 }
 
 // The runtimes are left as they are, since this thread may be anywhere in them. They pass calls on.
