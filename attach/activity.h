@@ -18,7 +18,7 @@ enum activity_kind {
 // Starts zeroed.
 struct activity {
     enum activity_kind kind;
-    uint64_t seen_us;
+    uint64_t seen_us, interrupted_us;
     // The rest is of its sleep. A running thread keeps that of the last, until it sleeps again.
     struct blocking_call call;
     uint64_t sp, pc;
@@ -31,8 +31,14 @@ void activity_update(struct activity *activity, const struct target *target, pid
 // Quicker: whether it still sleeps in the same place.
 bool activity_is_unchanged(const struct activity *activity, pid_t tid);
 
+// The last look before a stop, which should follow at once.
+void activity_prepare_stop(struct activity *activity, const struct target *target, pid_t tid);
+
 // For a thread that has stopped since: whether this is the call of the last sleep that was seen.
 bool activity_was_last_sleep(const struct activity *activity, pid_t tid, const struct syscall *syscall);
+
+// The same, for a call with a timeout that the stop has cut: its deadline, or 0 if it has only just begun.
+uint64_t activity_deadline_us(const struct activity *activity, pid_t tid, const struct syscall *syscall);
 
 bool thread_is_gone(pid_t tid);
 
