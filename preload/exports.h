@@ -3,22 +3,22 @@
 
 #include "share/patch/elf_image.h"
 
-// Asking the kernel about a page is slow during an attach, where each system call stops the thread twice.
-struct readable_pages {
-    uintptr_t starts[8];
-};
+#include <link.h>
 
+// Only for a module that stays loaded: under the loader's lock, or a runtime for as long as we may call it.
+// What its program headers call readable is read without asking the kernel, which is slow during an attach.
 struct exports {
     struct elf_image image;
-    struct readable_pages *known; // NULL to ask afresh at each look-up
+    uintptr_t header; // where its ELF header is mapped
+    const struct link_map *link; // NULL for the loader
 };
 
-// `header` is where the module's ELF header is mapped. `known` starts zeroed, and is only for as long as
-// the loader's lock is held.
-bool exports_init(struct exports *exports, uintptr_t header, struct readable_pages *known);
+bool exports_init(struct exports *exports, uintptr_t header, const struct link_map *link);
 
 // Address 0 unless the module itself defines it.
 struct symbol exports_find(const struct exports *exports, const char *name);
 
 // False, with nothing copied, unless all of it is mapped. Costs a system call for each page.
 bool read_if_mapped(void *bytes, uintptr_t address, size_t size);
+// The same, but free of cost within the module. `exports` may be NULL.
+bool exports_read(const struct exports *exports, void *bytes, uintptr_t address, size_t size);

@@ -5,6 +5,8 @@
 #include "preload/hooks/mappings.h"
 #include "preload/hooks/pools.h"
 #include "preload/hooks/sampled.h"
+#include "preload/hooks/sandboxing.h"
+#include "preload/limits.h"
 #include "preload/loader.h"
 #include "preload/patching.h"
 #include "preload/runtimes/runtimes.h"
@@ -73,6 +75,7 @@ static long prepare(void)
         close_shared_memory();
         return result;
     }
+    request->untouched_page = request->settings.sample_interval ? 0 : (uintptr_t)&session_current()->code;
     request->memory_fd = shared_memory.fd;
     request->pipe_fd = session_current()->channel.write_fd;
     return 0;
@@ -81,7 +84,7 @@ static long prepare(void)
 static long begin(void)
 {
     close_shared_memory();
-    return session_begin(BEGIN_ATTACHED);
+    return session_begin();
 }
 
 static long start_runtimes(void)
@@ -92,9 +95,9 @@ static long start_runtimes(void)
 
 static long release(void)
 {
-    if (gate.outside_users || thread_table_has_busy((int32_t)SYSCALL(getpid), NULL))
-        return -EBUSY;
     library_interface.is_unhooked = 0;
+    if (!session_is_unused())
+        return -EBUSY;
     close_shared_memory();
     session_destroy();
     return 0;
@@ -129,6 +132,9 @@ void interface_init(void)
     interface->hooks[HOOK_MAPPING] = (uintptr_t)hook_mapping;
     interface->hooks[HOOK_RUNTIME] = (uintptr_t)hook_runtime;
     interface->hooks[HOOK_POOL] = (uintptr_t)hook_pool;
+    interface->hooks[HOOK_PRCTL] = (uintptr_t)hook_prctl;
+    interface->hooks[HOOK_SYSCALL] = (uintptr_t)hook_syscall;
+    interface->hooks[HOOK_MLOCKALL] = (uintptr_t)hook_mlockall;
     interface->hooks[HOOK_EXIT] = (uintptr_t)hook_exit;
     interface->hooks[HOOK_DATA_THREADS] = (uintptr_t)thread_table;
     interface->hooks[HOOK_DATA_FILTER] = (uintptr_t)sample_filters[HEAP_SAMPLES];

@@ -127,27 +127,6 @@ bool loader_scan(struct recorder *recorder)
     return true;
 }
 
-struct locked_call {
-    bool (*work)(struct recorder *);
-    struct recorder *recorder;
-    bool result;
-};
-
-static int call_once(struct dl_phdr_info *module, size_t size, void *argument)
-{
-    (void)module, (void)size;
-    struct locked_call *call = argument;
-    call->result = call->work(call->recorder);
-    return 1;
-}
-
-bool loader_with_lock(bool (*work)(struct recorder *), struct recorder *recorder)
-{
-    struct locked_call call = {work, recorder, false};
-    dl_iterate_phdr(call_once, &call);
-    return call.result;
-}
-
 static void follow_change(struct recorder *recorder)
 {
     struct session *session = recorder->session;
@@ -160,7 +139,7 @@ static void follow_change(struct recorder *recorder)
     if (unloading) {
         code_map_begin_unloading(&session->code);
     } else if (!adding) {
-        if (!loader_with_lock(loader_scan, recorder))
+        if (!loader_scan(recorder))
             gate_fail(&session->channel, WIRE_OUT_OF_RESOURCES);
         code_map_end_unloading(&session->code);
     }
@@ -180,7 +159,7 @@ static void enter_and_follow(struct thread_state *self, uintptr_t frame)
         if (recorder)
             follow_change(recorder);
         else
-            gate_fail(gate.channel, WIRE_OUT_OF_RESOURCES);
+            gate_fail(gate.channel, gate_mapping_failure());
     }
     thread_set_busy(self, outer);
 }

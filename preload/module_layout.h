@@ -8,6 +8,7 @@
 #include <link.h>
 
 struct module_layout {
+    const struct link_map *link;
     uintptr_t header;
     uintptr_t start, end; // of its code alone: another module may lie between its segments
     struct build_id build_id;

@@ -10,15 +10,15 @@
 struct recorder {
     struct stream stream;
     struct session *session;
-    uint64_t session_id;
     struct thread_state *thread;
+    struct shortcuts shortcuts;
+    uint64_t session_id;
     bool free_stacks;
     _Atomic bool is_visiting; // see runtimes/visitors.h
     struct ruby_storage {
         uint32_t generation;
         const uintptr_t *words;
     } ruby_storage; // see runtimes/ruby/context.c
-    struct shortcuts shortcuts;
     struct unwinder unwinder;
     struct script_stack scripts;
 };
@@ -38,15 +38,17 @@ struct recorder_slot {
     struct recorder *recorder;
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order says what lies in huge pages
 struct session {
     struct recorder_slot slots[WIRE_MAX_STREAMS];
-    _Alignas(MACHINE_PAGE_SIZE) struct code_map code; // huge pages begin here
-    _Alignas(64) struct fingerprints fingerprints;
     struct channel channel;
     struct session_settings settings;
     int32_t pid;
     uint32_t module_scans;
     _Atomic uint32_t recorder_count, next_to_probe, seeded_threads;
+    // Huge pages begin here. Nothing before session_begin touches them.
+    _Alignas(MACHINE_PAGE_SIZE) struct code_map code;
+    _Alignas(64) struct fingerprints fingerprints;
     struct sent_stacks sent; // last, since most of it often stays untouched
 };
 
@@ -60,12 +62,22 @@ _Static_assert(offsetof(struct session, sent.hashes[SENT_STACKS_FIRST_SIZE]) -
 
 // Takes over the pipe's descriptors, also when it fails, but not `memory_fd`.
 int session_create(const struct session_settings *settings, int memory_fd, int write_fd, int read_fd);
-// Opens the gate.
+// Scans the modules and opens the gate. Only with the lock of dlopen, or with no other thread alive, so that
+// the loader hook sees every change that the scan did not.
+int session_begin(void);
 enum beginning { BEGIN_ATTACHED, BEGIN_AT_START, BEGIN_IN_CHILD };
-int session_begin(enum beginning beginning);
 void session_start_runtimes(enum beginning beginning);
+// With the gate shut: whether no thread uses the session, or will.
+bool session_is_unused(void);
 // Shuts the gate and frees the session, if there is one. No thread may be inside a hook.
 void session_destroy(void);
+
+// From any thread outside a hook: frees the session's memory and descriptor, if the gate says so.
+void session_free_if_due(void);
+
+// These two inside a hook. The first is the address space that freeing would give back.
+uint64_t session_size(const struct session *session);
+void session_unlock(struct session *session);
 
 // The session last created, whether or not its gate is open; or NULL.
 struct session *session_current(void);

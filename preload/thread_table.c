@@ -1,6 +1,6 @@
 #include "preload/thread_table.h"
 
-#include "preload/system.h"
+#include "preload/pages.h"
 
 #include <string.h>
 
@@ -13,6 +13,14 @@ static _Atomic(struct thread_state *) chunks[MAX_CHUNKS];
 static _Atomic uint32_t chained_count;
 // A list of every state that ever had a thread, so that a walk touches no other page.
 static _Atomic(struct thread_state *) last_used;
+
+struct thread_state *thread_table_search(void)
+{
+    struct thread_state *state = thread_table_first();
+    while (state && !thread_state_is_own(state))
+        state = atomic_load(&state->kept.next_in_bucket);
+    return state;
+}
 
 static bool has_ended(const struct thread_state *state, int32_t pid)
 {
@@ -71,13 +79,12 @@ static struct thread_state *new_state(void)
     _Atomic(struct thread_state *) *place = &chunks[number / STATES_PER_CHUNK];
     struct thread_state *chunk = atomic_load(place);
     if (!chunk) {
-        struct thread_state *mapped = map_private(STATES_PER_CHUNK * sizeof *chunk);
+        struct thread_state *mapped = map_private_for_good(STATES_PER_CHUNK * sizeof *chunk);
         if (!mapped)
             return NULL;
+        // Who loses this rare race leaves its mapping untouched.
         if (atomic_compare_exchange_strong(place, &chunk, mapped))
             chunk = mapped;
-        else
-            unmap(mapped, STATES_PER_CHUNK * sizeof *chunk);
     }
     return chunk + number % STATES_PER_CHUNK;
 }

@@ -8,6 +8,32 @@
 #include <string.h>
 #include <sys/socket.h>
 
+const char *program_limit_text(uint64_t limit)
+{
+    static const char *const texts[] = {[LIMIT_ADDRESS_SPACE] = "address space (RLIMIT_AS, ulimit -v)",
+                                        [LIMIT_DATA] = "data (RLIMIT_DATA, ulimit -d)",
+                                        [LIMIT_LOCKED_MEMORY] = "locked memory (RLIMIT_MEMLOCK, ulimit -l)"};
+    return limit < LENGTH(texts) ? texts[limit] : "a resource";
+}
+
+static const char *sandbox_loss_text(uint64_t loss)
+{
+    switch (loss) {
+    case LOSS_OF_ALL_CALLS:
+        return "the program entered strict seccomp mode, which leaves the tracking library no system call";
+    case LOSS_OF_MAPPING:
+        return "the program's seccomp filter forbids mmap or mremap, which a new thread's buffers take";
+    case LOSS_OF_PROBING:
+        return "the program's seccomp filter forbids rt_sigprocmask and futex, and reading stacks safely "
+               "takes "
+               "one of them";
+    case LOSS_OF_CLOCK:
+        return "the program's sandbox forbids reading the clock";
+    default:
+        return "the program's sandbox forbids what the tracking library needs";
+    }
+}
+
 char *end_reason_text(uint64_t reason, uint64_t detail)
 {
     switch (reason) {
@@ -39,6 +65,12 @@ char *end_reason_text(uint64_t reason, uint64_t detail)
         return must_strdup("only part of the heap could be examined");
     case END_SNAPSHOT:
         return must_strdup("the whole heap had been examined");
+    case END_NEAR_LIMIT:
+        return must_asprintf(
+            "the program came near its limit on %s, and was given the tracking library's memory",
+            program_limit_text(detail));
+    case END_SANDBOXED:
+        return must_strdup(sandbox_loss_text(detail));
     default:
         return must_strdup("of a reason that this version does not know");
     }
@@ -46,7 +78,7 @@ char *end_reason_text(uint64_t reason, uint64_t detail)
 
 bool end_reason_is_failure(uint64_t reason)
 {
-    return reason >= END_MEMATTACH_GONE && reason <= END_SNAPSHOT_PARTIAL;
+    return reason >= END_MEMATTACH_GONE && reason <= END_NEAR_LIMIT && reason != END_SNAPSHOT;
 }
 
 union fd_space {

@@ -43,6 +43,9 @@ enum hook_kind {
     HOOK_RUNTIME,
     HOOK_POOL,
     HOOK_EXIT,
+    HOOK_PRCTL,
+    HOOK_SYSCALL,
+    HOOK_MLOCKALL,
     // Not hooks, but what calls one with all registers kept.
     HOOK_GUARD_WITH_RESULT,
     HOOK_GUARD_WITHOUT_RESULT,
@@ -110,6 +113,10 @@ struct session_settings {
     uint64_t sample_interval, sample_seed; // the first is 0 where every block is recorded
     uint32_t clock;
     uint32_t lowest_fd; // where to move our descriptor, out of the program's way
+    uint32_t crowded_fd_limit; // as in wire_header
+    uint8_t fd_above_limit; // the soft limit may be raised for a moment, to put our descriptor above it
+    uint8_t omits_limit_calls; // a seccomp filter may forbid those made TO_SPARE_LIMITS
+    uint8_t frees_itself; // once the recording is over, since nobody will call release
     uint8_t follow_exec, follow_forks, free_stacks, find_leaks, no_jit;
     uint32_t track, runtimes; // a bit for each source, and for each runtime_kind
     struct pool_settings pools;
@@ -126,6 +133,9 @@ struct attach_request {
     uint64_t borrowed_stack; // where the borrowed thread's own stack ends, with its saved registers
     // Set by prepare, for memattach to open through /proc.
     int32_t memory_fd, pipe_fd;
+    // Set by prepare, unless 0: a huge page that begin will touch first, which takes milliseconds. If
+    // memattach writes a zero byte there before, that time is its own.
+    uint64_t untouched_page;
     // Written with the jumps, before begin: those of the other threads, up to the first 0.
     uint64_t stack_pointers[1024];
 };
@@ -134,7 +144,7 @@ struct library_interface {
     uint64_t hooks[HOOK_KIND_COUNT];
     // Functions of no arguments that return 0 or a negative errno.
     uint64_t prepare;
-    // Scans the modules and opens the gate. With dl_iterate_phdr's lock taken, it waits for no lock.
+    // Scans the modules and opens the gate. It is called with the lock of dlopen, and takes none itself.
     uint64_t begin;
     // Follows begin, without that lock. It may call malloc.
     uint64_t start_runtimes;

@@ -46,12 +46,30 @@ struct wire_ring {
 enum wire_clock { WIRE_CLOCK_COUNTER, WIRE_CLOCK_MONOTONIC };
 
 // Why the library stopped by itself.
-enum wire_failure { WIRE_NO_FAILURE, WIRE_READER_STALLED, WIRE_OUT_OF_RESOURCES };
+enum wire_failure {
+    WIRE_NO_FAILURE,
+    WIRE_READER_STALLED,
+    WIRE_OUT_OF_RESOURCES,
+    // By the program's sandbox.
+    WIRE_ALL_FORBIDDEN,
+    WIRE_MAPPING_FORBIDDEN,
+    WIRE_PROBING_FORBIDDEN,
+    WIRE_CLOCK_FORBIDDEN,
+    // The program needed the room under one of its limits.
+    WIRE_NEAR_ADDRESS_LIMIT,
+    WIRE_NEAR_DATA_LIMIT,
+    WIRE_NEAR_LOCK_LIMIT,
+    WIRE_FAILURE_COUNT,
+};
 
 struct wire_header {
     // Written by the reader.
     _Atomic uint64_t heartbeat;
     _Atomic uint32_t finished;
+
+    // Written by memattach, as the program nears its limits.
+    _Atomic uint32_t crowded_fd_limit; // few descriptors are free below it, so ours is to be closed if there
+    _Atomic uint32_t wants_memory; // the library is to free its session as soon as the recording is over
 
     // Written by the library.
     _Alignas(64) _Atomic uint32_t stream_count;

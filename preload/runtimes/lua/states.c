@@ -1,11 +1,20 @@
 #include "preload/runtimes/lua/states.h"
 
+#include "preload/pages.h"
+
 enum { PATIENCE_MS = 500 };
 
-struct lua_slot lua_slots[LUA_ENTRY_COUNT];
+struct lua_slot *lua_slots;
 _Atomic uint64_t lua_ready_session;
 
 static _Atomic uint64_t last_generation, sum_of_totals;
+
+bool lua_slots_init(void)
+{
+    if (!lua_slots)
+        lua_slots = map_private_for_good(LUA_ENTRY_COUNT * sizeof *lua_slots);
+    return lua_slots != NULL;
+}
 
 struct lua_slot *lua_slot_find(uintptr_t global)
 {
@@ -87,7 +96,7 @@ void lua_slot_claim_slowly(struct lua_user *user, struct lua_slot *slot)
     if (slot->owner == user || !atomic_exchange(&slot->owner, user))
         return;
     for (int waited = 0; slot->visitors && waited < PATIENCE_MS; waited++)
-        SYSCALL(poll, NULL, 0, 1);
+        system_wait(NULL, 1);
 }
 
 bool lua_slot_visit(const struct lua_user *user, struct lua_slot *slot)
@@ -120,5 +129,5 @@ void lua_slot_tell_total(struct recorder *recorder, struct lua_slot *slot, uint6
 void lua_wait_while(_Atomic uint64_t *word, uint64_t value)
 {
     for (int waited = 0; *word == value && waited < PATIENCE_MS; waited++)
-        SYSCALL(poll, NULL, 0, 1);
+        system_wait(NULL, 1);
 }
