@@ -19,7 +19,8 @@ libshare_a_SOURCES = \
 	share/arch/x86_64/frames.h share/arch/x86_64/machine.h share/arch/x86_64/registers.h \
 	share/arch/x86_64/thunk.c share/bpf.c share/bpf.h \
 	share/control.c share/control.h share/fault_events.c share/fault_events.h \
-	share/frozen.h share/library.h share/live_host.h share/mapping_calls.h share/patch/elf_image.c \
+	share/frozen.h share/library.h share/library_calls.c share/library_calls.h \
+	share/live_host.h share/mapping_calls.h share/patch/elf_image.c \
 	share/patch/elf_image.h share/patch/plan.c share/patch/plan.h share/patch/thunk.h share/pools.h \
 	share/runtimes/lua.h share/runtimes/markers.h share/runtimes/postgres.h share/runtimes/python.h \
 	share/runtimes/ruby.h share/snapshot.h share/sources.h share/unwind/eh_frame.c \
@@ -43,18 +44,19 @@ libattach_a_SOURCES = \
 	attach/group_signals.c attach/group_signals.h attach/helpers.c attach/helpers.h attach/hook_sites.c \
 	attach/hook_sites.h attach/hooking.c attach/hooking.h attach/joining.c attach/joining.h \
 	attach/jumps.c attach/jumps.h attach/launch.c attach/launch.h attach/leak_scan.c attach/leak_scan.h \
-	attach/live.c attach/live.h attach/load_library.c attach/load_library.h attach/loader_delay.c \
-	attach/loader_delay.h attach/loader_locks.c attach/loader_locks.h attach/modules.c attach/modules.h \
-	attach/open_file.c attach/open_file.h attach/options.c attach/options.h attach/output.c \
-	attach/output.h attach/pool_files.c attach/pool_files.h attach/pool_spec.c attach/pool_spec.h \
-	attach/pools.c attach/pools.h attach/program_check.c attach/program_check.h attach/reader_process.c \
-	attach/reader_process.h attach/recording.c attach/recording.h attach/remainder.c attach/remainder.h \
-	attach/remote.c attach/remote.h attach/remote_stack.c attach/remote_stack.h attach/safe_point.c \
-	attach/safe_point.h attach/seccomp.c attach/seccomp.h attach/signals.c attach/signals.h \
-	attach/snapshot.c attach/snapshot.h attach/snapshot_options.c attach/snapshot_options.h \
-	attach/snapshot_reader.c attach/snapshot_reader.h attach/stub.c attach/stub.h attach/supervisor.c \
-	attach/supervisor.h attach/target.c attach/target.h attach/tracee.c attach/tracee.h attach/tracer.c \
-	attach/tracer.h attach/tracing.c attach/tracing.h
+	attach/limits.c attach/limits.h attach/live.c attach/live.h attach/load_library.c \
+	attach/load_library.h attach/loader_delay.c attach/loader_delay.h attach/loader_locks.c \
+	attach/loader_locks.h attach/modules.c attach/modules.h attach/open_file.c attach/open_file.h \
+	attach/options.c attach/options.h attach/output.c attach/output.h attach/pool_files.c \
+	attach/pool_files.h attach/pool_spec.c attach/pool_spec.h attach/pools.c attach/pools.h \
+	attach/program_check.c attach/program_check.h attach/reader_process.c attach/reader_process.h \
+	attach/recording.c attach/recording.h attach/remainder.c attach/remainder.h attach/remote.c \
+	attach/remote.h attach/remote_stack.c attach/remote_stack.h attach/safe_point.c attach/safe_point.h \
+	attach/seccomp.c attach/seccomp.h attach/signals.c attach/signals.h attach/snapshot.c \
+	attach/snapshot.h attach/snapshot_options.c attach/snapshot_options.h attach/snapshot_reader.c \
+	attach/snapshot_reader.h attach/stub.c attach/stub.h attach/supervisor.c attach/supervisor.h \
+	attach/target.c attach/target.h attach/tracee.c attach/tracee.h attach/tracer.c attach/tracer.h \
+	attach/tracing.c attach/tracing.h
 ATTACH_LIBS = libattach.a libshare.a $(UNWIND_LIBS) $(ELF_LIBS) $(ZYDIS_LIBS)
 memattach_SOURCES = attach/main.c
 memattach_LDADD = $(ATTACH_LIBS)
@@ -255,7 +257,7 @@ dist_doc_DATA = share/example/leaky.c
 
 EXTRA_DIST = README.md HACKING.md quickstart .clang-format .clang-tidy .eslintrc.json \
 	preload/library.map share/flamegraph.js tests/.clang-tidy tests/run tests/bench tests/cases \
-	tests/e2e tests/fuzz tests/programs tests/traces $(PAGE_FILES) share/screenshot.png package.json \
+	tests/e2e tests/fuzz tests/programs tests/soak tests/traces $(PAGE_FILES) share/screenshot.png package.json \
 	package-lock.json tests/browser share/api/library.map share/api/memattach.pc.in \
 	share/api/libmemattach.pc.in
 

@@ -11,6 +11,11 @@
 struct confinement confinement_of(pid_t tid)
 {
     AUTO_FREE char *status = proc_read(tid, "status", NULL);
+    return confinement_in(status);
+}
+
+struct confinement confinement_in(const char *status)
+{
     return (struct confinement){proc_status_number(status, "Seccomp"),
                                 proc_status_number(status, "Seccomp_filters")};
 }

@@ -13,6 +13,8 @@ struct confinement {
 };
 
 struct confinement confinement_of(pid_t tid);
+// From the text of a status file.
+struct confinement confinement_in(const char *status);
 
 static inline bool confinement_equal(struct confinement a, struct confinement b)
 {

@@ -29,7 +29,7 @@ bool copy_is_possible(struct tracing *tracing, const struct freeze_map *map, boo
     if (left_out > MOST_SAVED_BYTES)
         return fail(error, "it has marked %s of its memory as not to be copied", human_bytes(left_out).text);
     return freeze_has_room(tracing->target, error) &&
-           (!seccomp_has_own_filters(tracing->target) ||
+           (!seccomp_needs_check(seccomp_strictest(tracing->target)) ||
             seccomp_check(tracing, &(struct seccomp_request){calls, LENGTH(calls), .force = force, .fix = ""},
                           &(struct seccomp_limits){0}, error));
 }

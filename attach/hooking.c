@@ -17,13 +17,11 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 enum { ATTACH_TIMEOUT_US = 10000000, SHORT_TIMEOUT_US = 1000000, RETRY_US = 2000 };
 
 static const char already_recorded[] = "another memattach is recording it; stop that one first";
-
-// --force, which holds for the detach too.
-static bool was_forced;
 
 struct hooking {
     struct recording *recording;
@@ -33,6 +31,7 @@ struct hooking {
     struct hook_sites sites;
     struct library_interface library; // a copy, which the program could have forged
     struct seccomp_request seccomp;
+    struct confinement confinement; // when it was checked
     struct seccomp_limits limits;
     struct borrowing borrowing;
     struct session_settings settings;
@@ -84,7 +83,7 @@ static bool find_library(struct hooking *hooking)
 // Failing is no error: the session is idle, and the next attach tries again.
 static void release_session(struct hooking *hooking, struct tracing *tracing)
 {
-    struct seccomp_request seccomp = seccomp_request_to_release(was_forced);
+    struct seccomp_request seccomp = seccomp_request_to_release(hooking->recording->is_forced);
     struct borrowing *borrowing = &hooking->borrowing;
     struct error ignored;
     long result = -EBUSY;
@@ -166,7 +165,8 @@ static bool examine_program(struct hooking *hooking, const struct options *optio
         modules_refresh(&hooking->modules);
     }
     hooking->seccomp = seccomp_request_to_record(options);
-    return !seccomp_has_own_filters(hooking->target) ||
+    hooking->confinement = seccomp_strictest(hooking->target);
+    return !seccomp_needs_check(hooking->confinement) ||
            tracing_run(&hooking->modules, check_seccomp, hooking, error);
 }
 
@@ -215,8 +215,7 @@ static bool prepare_session(struct hooking *hooking, const struct named_pipe *pi
     struct remote *remote = &hooking->borrowing.remote;
     struct attach_request *request = &hooking->library.request;
     struct channel channel;
-    *request = (struct attach_request){hooking->settings, .pipe_inode = pipe->inode,
-                                       .borrowed_stack = remote->frame};
+    *request = (struct attach_request){hooking->settings, .pipe_inode = pipe->inode};
     memcpy(request->pipe_path, pipe->path, sizeof pipe->path);
     return ((WRITE_TO_LIBRARY(hooking, request) && WRITE_TO_LIBRARY(hooking, plan)) ||
             fail(error, "it ended meanwhile")) &&
@@ -225,7 +224,9 @@ static bool prepare_session(struct hooking *hooking, const struct named_pipe *pi
                         request, sizeof *request) ||
             fail(error, "it ended meanwhile")) &&
            channel_adopt(&channel, remote->tracee->tid, request, pipe, error) &&
-           recording_send_image(recording, &channel, &hooking->settings, error);
+           recording_send_image(recording, &channel, &hooking->settings, error) &&
+           // It has the lowest free number, which the program may expect for its next file.
+           remote_syscall(remote, SYS_close, (uint64_t[6]){(uint64_t)request->memory_fd}, &(long){0}, error);
 }
 
 static void note_stack_pointers(struct attach_request *request, size_t *count, const tracee_list *threads)
@@ -241,8 +242,7 @@ static bool write_jumps(struct hooking *hooking, struct error *error)
     struct borrowing *borrowing = &hooking->borrowing;
     struct all_stop all;
     size_t count = 0;
-    if (!jumps_prepare(hooking->target, &hooking->library.plan, error))
-        return false;
+
     bool is_written = jumps_stop_threads(&all, borrowing->tracing, error) &&
                       jumps_write(&all, &borrowing->remote, &hooking->library.plan, error);
     note_stack_pointers(&hooking->library.request, &count, &all.stopped);
@@ -252,25 +252,33 @@ static bool write_jumps(struct hooking *hooking, struct error *error)
     return is_written;
 }
 
-// Gives the thread back either way. The loader's lock keeps the list of modules still while it is read.
+// From here on the library sees new filters by itself.
+static bool check_no_filter_came(const struct hooking *hooking, struct error *error)
+{
+    return confinement_equal(seccomp_strictest(hooking->target), hooking->confinement) ||
+           fail(error, "it installed a seccomp filter during the attach; try again");
+}
+
+// The loader's lock keeps the list of modules still while it is read.
 static bool begin_session(struct hooking *hooking, long *result, struct error *error)
 {
     struct borrowing *borrowing = &hooking->borrowing;
     struct remote *remote = &borrowing->remote;
-    bool has_run;
-    while ((has_run = loader_call_locked(remote, hooking->library.begin, 0, 0, result, error)) &&
-           *result == STUB_NOT_LOCKED) {
-        *result = 0;
-        remote_deinit(remote);
-        if (!loader_await_dlopen(borrowing, error) || !borrow_thread(borrowing, error))
-            return false;
+    for (bool has_jumps = false; borrow_thread(borrowing, error); has_jumps = true) {
         hooking->library.request.borrowed_stack = remote->frame;
         WRITE_TO_LIBRARY(hooking, request.borrowed_stack);
+        bool has_run =
+            (has_jumps || (write_jumps(hooking, error) && check_no_filter_came(hooking, error))) &&
+            loader_call_locked(remote, hooking->library.begin, 0, 0, result, error) &&
+            (*result != 0 || remote_call(remote, hooking->library.start_runtimes, 0, 0, result, error));
+        remote_deinit(remote);
+        if (*result != STUB_NOT_LOCKED)
+            return has_run && *result == 0;
+        *result = 0;
+        if (!loader_await_dlopen(borrowing, error))
+            break;
     }
-    has_run =
-        has_run && *result == 0 && remote_call(remote, hooking->library.start_runtimes, 0, 0, result, error);
-    remote_deinit(remote);
-    return has_run && *result == 0;
+    return false;
 }
 
 static bool plan_anew(struct hooking *hooking, struct error *error)
@@ -287,11 +295,30 @@ static bool start_session(struct hooking *hooking, struct tracing *tracing, cons
     *result = 0;
     if (!borrow_thread(borrowing_for_libc(hooking, tracing), error))
         return false;
-    if ((!plans_anew || plan_anew(hooking, error)) && prepare_session(hooking, pipe, result, error) &&
-        write_jumps(hooking, error))
-        return begin_session(hooking, result, error);
+    bool is_prepared =
+        (!plans_anew || plan_anew(hooking, error)) && prepare_session(hooking, pipe, result, error);
     remote_deinit(&hooking->borrowing.remote);
-    return false;
+    // What is slow is done while no thread is held.
+    if (is_prepared && hooking->library.request.untouched_page)
+        target_write(hooking->target, hooking->library.request.untouched_page, "", 1);
+    return is_prepared && jumps_prepare(hooking->target, &hooking->library.plan, error) &&
+           begin_session(hooking, result, error);
+}
+
+static const char *advice_for(long result)
+{
+    switch (-result) {
+    case EINVAL:
+        return "it needs Linux 4.14 or later";
+    case ENOMEM:
+        return "check its limit on memory, and that it has at most 4096 modules";
+    case EPERM:
+        return "the sandbox that it has entered forbids recording";
+    case EBUSY:
+        return "it is still freeing an earlier recording; try again";
+    default:
+        return "check its limits on memory and descriptors";
+    }
 }
 
 static bool install(struct tracing *tracing, void *context, struct error *error)
@@ -315,9 +342,7 @@ static bool install(struct tracing *tracing, void *context, struct error *error)
     named_pipe_deinit(&pipe);
     if (result != 0)
         error_set(error, "the tracking library cannot start in it: %s; %s", strerror((int)-result),
-                  result == -EINVAL   ? "it needs Linux 4.14 or later"
-                  : result == -ENOMEM ? "check its limit on memory, and that it has at most 4096 modules"
-                                      : "check its limits on memory and descriptors");
+                  advice_for(result));
     return has_started;
 }
 
@@ -337,7 +362,7 @@ bool hooking_attach(struct recording *recording, const struct setup *setup, cons
     struct hooking *hooking = hooking_new(recording);
     hooking->setup = setup;
     hooking->warning = warning;
-    was_forced = setup->options.force;
+    recording->is_forced = setup->options.force;
     bool attached = examine_program(hooking, &setup->options, error) && clear_leftovers(hooking, error) &&
                     ensure_library(hooking, setup, error);
     if (attached) {

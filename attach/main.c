@@ -120,6 +120,8 @@ static bool start_program(struct supervisor *supervisor, struct launch *launch, 
         return false;
     // Only after the fork, since the program must keep its own limit.
     allow_many_descriptors();
+    if (!group_signals_init(&supervisor->group, setup->helpers.reader, error))
+        return false;
     // It is examined once the library in it asks to join.
     struct target target = {.pid = launch->pid, .memory = -1, .root = -1};
     snprintf(target.name, sizeof target.name, "%s", path_file_name(setup->options.command[0]));

@@ -32,6 +32,7 @@ struct recording {
 
     // The library in the program. `must_unhook` is false under run, which has no ptrace.
     uint64_t interface, session_id;
+    bool is_forced; // --force, which holds for the detach too
     bool must_unhook, is_started_by_us;
     bool expects_exec; // it asked to be followed, so the loss of its address space is not the end
     uint64_t new_image_us; // when it was first seen to have another, which has not joined yet

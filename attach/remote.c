@@ -1,5 +1,6 @@
 #include "attach/remote.h"
 
+#include "attach/filters.h"
 #include "share/util/units.h"
 
 #include <fcntl.h>
@@ -63,17 +64,23 @@ static void redirect_open(struct remote *remote, uint64_t deadline)
     cpu_set_registers(tracee->tid, &original);
 }
 
-// Runs the thread from these registers until the stub's own system call has returned.
-static bool run(struct remote *remote, const struct cpu_registers *start, struct error *error)
+// Runs the thread from these registers until the stub sends the signal or, if that is 0, until the stub's own
+// system call has returned.
+static bool run(struct remote *remote, const struct cpu_registers *start, int signal, struct error *error)
 {
     struct tracee *tracee = remote->tracee;
     uint64_t deadline = monotonic_us() + CALL_TIMEOUT_US;
     remote->lost = remote->lost || !cpu_set_registers(tracee->tid, start);
     while (!remote->lost) {
-        tracee_resume(tracee, true);
+        tracee_resume(tracee, !signal);
         enum tracee_stop stop = tracing_wait(remote->tracing, tracee, deadline);
         if (stop == STOP_SYSCALL_EXIT && CPU_SP(&tracee->registers) == remote->frame)
             return true;
+        if (stop == STOP_SIGNAL && tracee->signal == signal &&
+            stub_has_signalled(&tracee->registers, tracee->stub->address)) {
+            tracee->signal = 0;
+            return true;
+        }
         if (stop == STOP_CLONED)
             remote->clone = tracee_clone_id(tracee);
         if (stop == STOP_SYSCALL_ENTRY && opens_redirected_path(remote))
@@ -100,7 +107,7 @@ static bool run_syscall(struct remote *remote, enum stub_entry entry, const stru
 {
     struct cpu_registers registers = remote->saved_registers;
     stub_prepare_syscall(&registers, remote->tracee->stub->address, entry, remote->frame, syscall);
-    if (!run(remote, &registers, error))
+    if (!run(remote, &registers, 0, error))
         return false;
     *result = (long)CPU_SYSCALL_RESULT(&remote->tracee->registers);
     return true;
@@ -143,11 +150,15 @@ bool remote_call(struct remote *remote, uint64_t function, uint64_t first, uint6
     if (!remote_map_scratch(remote, error))
         return false;
     struct cpu_registers registers = remote->saved_registers;
-    struct stub_call call = {remote->scratch + STACK_SIZE, remote->errno_location, function, {first, second}};
+    struct stub_call call = {remote->scratch + STACK_SIZE,
+                             remote->errno_location,
+                             function,
+                             {first, second},
+                             remote->redirect.path ? 0 : remote->end_signal};
     stub_prepare_call(&registers, remote->tracee->stub->address, remote->frame, &call);
-    if (!run(remote, &registers, error))
+    if (!run(remote, &registers, call.signal, error))
         return false;
-    *result = (long)cpu_syscall(&remote->tracee->registers).arguments[0];
+    *result = stub_call_result(&remote->tracee->registers);
     return true;
 }
 
@@ -199,6 +210,20 @@ static bool save_thread(struct remote *remote, struct error *error)
            fail(error, "the stack of its thread %d is full; try again", tid);
 }
 
+// One that does nothing, should the tracer die before it can hold it back. 0 if there is none.
+static int choose_end_signal(const struct remote *remote)
+{
+    static const int ignored[] = {SIGURG, SIGWINCH};
+    pid_t tid = remote->tracee->tid;
+    AUTO_FREE char *status = proc_read(tid, "status", NULL);
+    for (size_t i = 0; i < LENGTH(ignored) && !confinement_has_own_filters(confinement_in(status)); i++) {
+        if (!proc_status_has_signal(status, "SigCgt", ignored[i]) &&
+            !(remote->saved_signal_mask & signal_bit(ignored[i])))
+            return ignored[i];
+    }
+    return 0;
+}
+
 bool remote_init(struct remote *remote, struct tracing *tracing, struct tracee *tracee, struct error *error)
 {
     const struct modules *modules = tracing->modules;
@@ -212,7 +237,9 @@ bool remote_init(struct remote *remote, struct tracing *tracing, struct tracee *
     }
     // The registers first: from here on the frame is used, and brings the signal mask back too.
     struct cpu_registers going_back = remote->saved_registers;
-    uint64_t blocked = remote->saved_signal_mask | ~fault_signals();
+    remote->end_signal = choose_end_signal(remote);
+    uint64_t blocked = remote->saved_signal_mask |
+                       ~(fault_signals() | (remote->end_signal ? signal_bit(remote->end_signal) : 0));
     stub_prepare_syscall(&going_back, tracee->stub->address, STUB_CLEANUP, remote->frame,
                          &(struct syscall){0});
     tracee->is_borrowed = true;

@@ -18,6 +18,7 @@ struct remote {
     uint64_t saved_signal_mask, frame;
     uint64_t scratch; // a stack and two pages of data; mapped when first needed
     struct stub_cleanup cleanup;
+    int end_signal; // tells of a function's return, which spares the thread two stops for each system call
     // While `path` is not 0, opening the name that is stored there gives a copy of `fd`.
     struct {
         uint64_t path;

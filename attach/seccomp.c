@@ -144,17 +144,27 @@ bool seccomp_check_thread(pid_t tid, const struct seccomp_request *request, stru
                                          check_stopped(tid, request, &(struct seccomp_limits){0}, error));
 }
 
-bool seccomp_has_own_filters(const struct target *target)
+struct confinement seccomp_strictest(const struct target *target)
 {
     thread_list threads = {0};
-    bool has_any = false;
+    struct confinement strictest = confinement_of(getpid());
+    bool has_own = false;
     proc_list_threads(target->pid, &threads);
-    for (size_t i = 0; i < threads.count && !has_any; i++) {
+    for (size_t i = 0; i < threads.count && strictest.mode != SECCOMP_MODE_STRICT; i++) {
         struct confinement its = confinement_of(threads.items[i]);
-        has_any = its.mode == SECCOMP_MODE_STRICT || confinement_has_own_filters(its);
+        if (its.mode == SECCOMP_MODE_STRICT ||
+            (confinement_has_own_filters(its) && (!has_own || its.filter_count > strictest.filter_count))) {
+            strictest = its;
+            has_own = true;
+        }
     }
     vector_deinit(&threads);
-    return has_any;
+    return strictest;
+}
+
+bool seccomp_needs_check(struct confinement strictest)
+{
+    return strictest.mode == SECCOMP_MODE_STRICT || confinement_has_own_filters(strictest);
 }
 
 static bool stop_and_check(struct tracing *tracing, struct tracee *thread,

@@ -38,8 +38,9 @@ struct seccomp_request {
 struct seccomp_request seccomp_request_to_record(const struct options *options);
 struct seccomp_request seccomp_request_to_release(bool force);
 
-// Whether seccomp_check would have to stop a thread.
-bool seccomp_has_own_filters(const struct target *target);
+// That of the thread with the most filters; ours if none has any of its own.
+struct confinement seccomp_strictest(const struct target *target);
+bool seccomp_needs_check(struct confinement strictest);
 
 bool seccomp_check(struct tracing *tracing, const struct seccomp_request *request,
                    struct seccomp_limits *limits, struct error *error);

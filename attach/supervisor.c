@@ -28,6 +28,7 @@ void supervisor_init(struct supervisor *supervisor, const struct setup *setup)
 {
     *supervisor = (struct supervisor){setup, .signals = signals_init(setup->options.command != NULL)};
     joining_init(&supervisor->joining);
+    supervisor->group.socket = -1;
 }
 
 void supervisor_deinit(struct supervisor *supervisor)
@@ -36,6 +37,7 @@ void supervisor_deinit(struct supervisor *supervisor)
         recording_free(*recording);
     vector_deinit(&supervisor->recordings);
     joining_deinit(&supervisor->joining);
+    group_signals_deinit(&supervisor->group);
     close_fd_at(&supervisor->signals);
     if (supervisor->symbol_worker && kill(supervisor->symbol_worker, SIGKILL) == 0)
         waitpid(supervisor->symbol_worker, NULL, 0);
@@ -147,9 +149,13 @@ static void take_signals(struct supervisor *supervisor)
         int number = (int)info.ssi_signo;
         if (number == SIGCHLD)
             continue;
-        // What the terminal sends, or the program to its own group, has reached it already.
-        bool has_arrived = info.ssi_code > 0 || (pid_t)info.ssi_pid == supervisor->program;
-        if (supervisor->program && (!has_arrived || (number == SIGHUP && getsid(0) == getpid())))
+        bool has_arrived =
+            group_signals_had(&supervisor->group, number) && getpgid(supervisor->program) == getpgrp();
+        // Nor is the program sent what it sent, or what the terminal did; but a session's leader gets SIGHUP
+        // alone.
+        has_arrived |= (pid_t)info.ssi_pid == supervisor->program ||
+                       (info.ssi_code > 0 && !(number == SIGHUP && getsid(0) == getpid()));
+        if (supervisor->program && !has_arrived)
             kill(supervisor->program, number);
         else if (!supervisor->program && signals_is_cancelling(number))
             stop_all(supervisor, END_DETACHED);

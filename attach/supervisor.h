@@ -1,12 +1,14 @@
 // The main loop: has programs admitted that ask to join, and ends each recording when its time has come.
 #pragma once
 
+#include "attach/group_signals.h"
 #include "attach/joining.h"
 #include "attach/live.h"
 
 struct supervisor {
     const struct setup *setup;
     struct joining joining;
+    struct group_signals group; // under run
     VECTOR(struct recording *) recordings;
     struct live live;
     int signals;

@@ -2,6 +2,8 @@
 """What an attach costs a program, beside heaptrack's in the same run, and how fresh a trace is.
 
 pause    the longest time for which a busy thread does not run while a tool attaches
+threads  the same, beside eight threads that wait in epoll_wait and for a mutex
+detach   the same, while memattach detaches
 attach   from the command's start until every hook is in place, on an idle program
 stall    the longest pause of a busy thread when the reader is stopped
 lag      from a lone allocation in an idle program until a report of the trace shows it
@@ -46,11 +48,24 @@ def attached(tool, target, folder):
     return started([tool, "-o", folder / f"{tool}.zst", "-p", str(target.pid)], TOOLS[tool])
 
 
-def pause(tool, folder):
-    with started([folder / "pauses"], "ready") as target:
+def pause(tool, folder, *arguments):
+    with started([folder / "pauses", *arguments], "ready") as target:
         longest_pause_ms(target)
         with attached(tool, target, folder):
             return longest_pause_ms(target)
+
+
+def threads(tool, folder):
+    return pause(tool, folder, "threads")
+
+
+def detach(tool, folder):
+    with started([folder / "pauses"], "ready") as target, attached(tool, target, folder) as profiler:
+        time.sleep(0.1)
+        longest_pause_ms(target)
+        profiler.send_signal(signal.SIGINT)
+        profiler.stdout.read()
+        return longest_pause_ms(target)
 
 
 def attach(tool, folder):
@@ -87,12 +102,13 @@ def main():
     runs = parser.parse_args().runs
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        subprocess.run(["gcc", "-O2", "-g", HERE / "pauses.c", "-o", folder / "pauses"], check=True)
-        for measure, tools in ((pause, TOOLS), (attach, TOOLS), (stall, ["memattach"]), (lag, ["memattach"])):
+        subprocess.run(["gcc", "-O2", "-g", "-pthread", HERE / "pauses.c", "-o", folder / "pauses"], check=True)
+        for measure in (pause, threads, detach, attach, stall, lag):
+            tools = TOOLS if measure in (pause, attach) else ["memattach"]
             rounds = [[measure(tool, folder) for tool in tools] for _ in range(runs)]
             for tool, outcomes in zip(tools, zip(*rounds)):
                 times = [outcome for outcome in outcomes if outcome is not None]
-                print(f"{measure.__name__:7}{tool:10} median {statistics.median(times):7.1f} ms   worst {max(times):7.1f} ms",
+                print(f"{measure.__name__:8}{tool:10} median {statistics.median(times):7.1f} ms   worst {max(times):7.1f} ms",
                       *[f"  the program died {runs - len(times)} times"] * (len(times) < runs), flush=True)
 
 

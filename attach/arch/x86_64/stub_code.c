@@ -29,7 +29,8 @@ struct remainder_frame {
 };
 
 _Static_assert(SYS_poll == 7 && SYS_munmap == 11 && SYS_rt_sigprocmask == 14 && SYS_getpid == 39 &&
-                   SYS_exit == 60 && STUB_NOT_LOCKED == 1 && ERESTARTSYS == 512 && MACHINE_RED_ZONE == 128 &&
+                   SYS_exit == 60 && SYS_gettid == 186 && SYS_tgkill == 234 && STUB_NOT_LOCKED == 1 &&
+                   ERESTARTSYS == 512 && MACHINE_RED_ZONE == 128 &&
                    offsetof(struct stub_locked_call, arguments) == 32 &&
                    offsetof(struct frame_head, area) == 32 && offsetof(struct stub_remainder, last) == 32 &&
                    offsetof(struct remainder_frame, original.arguments) == 280 &&
@@ -49,9 +50,18 @@ __asm__(".pushsection .rodata\n"
         "    pop %rdi\n"
         "    call *%r12\n"
         "    mov %ebp, (%r13)\n"
-        "    mov %rax, %rdi\n"
+        "    mov %rax, %r12\n"
         "    mov %rbx, %rsp\n"
         "    mov $39, %eax\n"
+        "    syscall\n"
+        "    mov %r15d, %edx\n"
+        "    test %edx, %edx\n"
+        "    jz stub_cleanup\n"
+        "    mov %eax, %edi\n"
+        "    mov $186, %eax\n"
+        "    syscall\n"
+        "    mov %eax, %esi\n"
+        "    mov $234, %eax\n"
         "stub_syscall:\n"
         "    syscall\n"
         "    jmp stub_cleanup\n"
@@ -293,6 +303,17 @@ void stub_prepare_call(struct cpu_registers *registers, uint64_t stub, uint64_t 
     user->r12 = call->function;
     user->r13 = call->errno_location;
     user->r14 = call->stack_top;
+    user->r15 = (uint64_t)call->signal;
+}
+
+bool stub_has_signalled(const struct cpu_registers *registers, uint64_t stub)
+{
+    return CPU_PC(registers) == address_of(stub, stub_syscall_label) + SYSCALL_SIZE;
+}
+
+long stub_call_result(const struct cpu_registers *registers)
+{
+    return (long)registers->user.r12;
 }
 
 uint64_t stub_locked_call_function(uint64_t stub)

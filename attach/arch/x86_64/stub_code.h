@@ -39,14 +39,17 @@ enum stub_entry {
 void stub_prepare_syscall(struct cpu_registers *registers, uint64_t stub, enum stub_entry entry,
                           uint64_t frame, const struct syscall *syscall);
 
-// Calls a function on another stack, keeping errno. Then it makes a getpid whose first argument is the
-// function's result.
+// Calls a function on another stack, keeping errno. Then it makes a getpid, and sends itself the signal
+// unless that is 0.
 struct stub_call {
     uint64_t stack_top, errno_location, function, arguments[2];
+    int signal;
 };
 
 void stub_prepare_call(struct cpu_registers *registers, uint64_t stub, uint64_t frame,
                        const struct stub_call *call);
+bool stub_has_signalled(const struct cpu_registers *registers, uint64_t stub);
+long stub_call_result(const struct cpu_registers *registers);
 
 // A function whose argument points to the struct below. It makes that call with the mutex held, or returns
 // STUB_NOT_LOCKED.
