@@ -19,7 +19,7 @@ libshare_a_SOURCES = \
 	share/arch/x86_64/frames.h share/arch/x86_64/machine.h share/arch/x86_64/registers.h \
 	share/arch/x86_64/thunk.c share/bpf.c share/bpf.h \
 	share/control.c share/control.h share/fault_events.c share/fault_events.h \
-	share/frozen.h share/library.h share/library_calls.c share/library_calls.h \
+	share/frozen.h share/library.h \
 	share/live_host.h share/mapping_calls.h share/patch/elf_image.c \
 	share/patch/elf_image.h share/patch/plan.c share/patch/plan.h share/patch/thunk.h share/pools.h \
 	share/runtimes/lua.h share/runtimes/markers.h share/runtimes/postgres.h share/runtimes/python.h \

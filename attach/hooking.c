@@ -208,13 +208,12 @@ static bool ensure_library(struct hooking *hooking, const struct setup *setup, s
 }
 
 // `result` is the library's, where that is what failed.
-static bool prepare_session(struct hooking *hooking, const struct named_pipe *pipe, long *result,
-                            struct error *error)
+static bool prepare_session(struct hooking *hooking, const struct named_pipe *pipe, struct channel *channel,
+                            long *result, struct error *error)
 {
     struct recording *recording = hooking->recording;
     struct remote *remote = &hooking->borrowing.remote;
     struct attach_request *request = &hooking->library.request;
-    struct channel channel;
     *request = (struct attach_request){hooking->settings, .pipe_inode = pipe->inode};
     memcpy(request->pipe_path, pipe->path, sizeof pipe->path);
     return ((WRITE_TO_LIBRARY(hooking, request) && WRITE_TO_LIBRARY(hooking, plan)) ||
@@ -223,8 +222,8 @@ static bool prepare_session(struct hooking *hooking, const struct named_pipe *pi
            (target_read(hooking->target, recording->interface + offsetof(struct library_interface, request),
                         request, sizeof *request) ||
             fail(error, "it ended meanwhile")) &&
-           channel_adopt(&channel, remote->tracee->tid, request, pipe, error) &&
-           recording_send_image(recording, &channel, &hooking->settings, error) &&
+           channel_adopt(channel, remote->tracee->tid, request, pipe, error) &&
+
            // It has the lowest free number, which the program may expect for its next file.
            remote_syscall(remote, SYS_close, (uint64_t[6]){(uint64_t)request->memory_fd}, &(long){0}, error);
 }
@@ -292,13 +291,17 @@ static bool plan_anew(struct hooking *hooking, struct error *error)
 static bool start_session(struct hooking *hooking, struct tracing *tracing, const struct named_pipe *pipe,
                           bool plans_anew, long *result, struct error *error)
 {
+    struct channel channel = {-1, -1};
     *result = 0;
     if (!borrow_thread(borrowing_for_libc(hooking, tracing), error))
         return false;
     bool is_prepared =
-        (!plans_anew || plan_anew(hooking, error)) && prepare_session(hooking, pipe, result, error);
+        (!plans_anew || plan_anew(hooking, error)) && prepare_session(hooking, pipe, &channel, result, error);
     remote_deinit(&hooking->borrowing.remote);
     // What is slow is done while no thread is held.
+    is_prepared =
+        is_prepared && recording_send_image(hooking->recording, &channel, &hooking->settings, error);
+    channel_deinit(&channel);
     if (is_prepared && hooking->library.request.untouched_page)
         target_write(hooking->target, hooking->library.request.untouched_page, "", 1);
     return is_prepared && jumps_prepare(hooking->target, &hooking->library.plan, error) &&

@@ -10,6 +10,7 @@ lag      from a lone allocation in an idle program until a report of the trace s
 """
 import argparse
 import contextlib
+import ctypes
 import os
 import random
 import signal
@@ -22,6 +23,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 TOOLS = {"memattach": "memattach: attached", "heaptrack": "injection finished"}
 MOMENTS = random.Random(1)
+PR_SET_CHILD_SUBREAPER = 36
 
 
 @contextlib.contextmanager
@@ -96,16 +98,27 @@ def lag(tool, folder):
         return (time.perf_counter() - start) * 1000
 
 
+def measured(measure, tool, folder):
+    """On a quiet machine: what the last round left running would take the processor from the program."""
+    outcome = measure(tool, folder)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    time.sleep(0.2)
+    return outcome
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=20)
     runs = parser.parse_args().runs
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         subprocess.run(["gcc", "-O2", "-g", "-pthread", HERE / "pauses.c", "-o", folder / "pauses"], check=True)
         for measure in (pause, threads, detach, attach, stall, lag):
             tools = TOOLS if measure in (pause, attach) else ["memattach"]
-            rounds = [[measure(tool, folder) for tool in tools] for _ in range(runs)]
+            rounds = [[measured(measure, tool, folder) for tool in tools] for _ in range(runs)]
             for tool, outcomes in zip(tools, zip(*rounds)):
                 times = [outcome for outcome in outcomes if outcome is not None]
                 print(f"{measure.__name__:8}{tool:10} median {statistics.median(times):7.1f} ms   worst {max(times):7.1f} ms",
