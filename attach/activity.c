@@ -54,7 +54,7 @@ static const char *timer_function(const struct blocking_call *call)
 static struct deadline find_deadline(const struct activity *now, const struct activity *before, pid_t tid)
 {
     enum { RECENT_US = 25000 };
-    if (before->deadline.estimate_us && before->sleeps == now->sleeps && before->kind != ACTIVITY_RUNNING)
+    if (before->deadline.estimate_us && before->sleeps == now->sleeps)
         return before->deadline;
     uint64_t since_us = deadline_asleep_since_us(tid);
     if (!since_us && before->sleeps != now->sleeps && now->seen_us - before->seen_us < RECENT_US)
@@ -87,7 +87,7 @@ static bool look_at_sleep(struct activity *now, const struct activity *before, c
     if (state == 'T' || now->call.syscall.number < 0)
         return true;
     now->call = blocking_call_examine(target, tid, &now->call.syscall);
-    if (now->call.timeout_us && now->call.effect != EFFECT_NONE)
+    if (now->call.timeout_us && now->call.effect != EFFECT_NONE && now->call.effect != EFFECT_UNKNOWN)
         now->deadline = find_deadline(now, before, tid);
     now->kind = kind_of_sleep(now);
     if (state == 'D')
@@ -104,16 +104,13 @@ void activity_update(struct activity *activity, const struct target *target, pid
     if (status.state == 'Z' || status.state == 'X') {
         now.kind = ACTIVITY_GONE;
     } else if (!look_at_sleep(&now, activity, target, tid, status.state)) {
-        bool has_slept_since = !activity->seen_us || activity->sleeps != now.sleeps;
-        now =
-            has_slept_since ? (struct activity){.call.syscall.number = -1, .sleeps = now.sleeps} : *activity;
-        now.kind = ACTIVITY_RUNNING;
-        now.seen_us = monotonic_us();
+        now = (struct activity){ACTIVITY_RUNNING, monotonic_us(), .call.syscall.number = -1,
+                                .sleeps = now.sleeps};
     }
     *activity = now;
 }
 
-bool activity_was_last_sleep(const struct activity *activity, pid_t tid, const struct syscall *syscall)
+static bool is_same_sleep(const struct activity *activity, pid_t tid, const struct syscall *syscall)
 {
     // The stop counts as a sleep too.
     return memcmp(syscall, &activity->call.syscall, sizeof *syscall) == 0 &&
@@ -132,18 +129,39 @@ static uint64_t end_of_expiry_us(const struct activity *activity)
     return activity->deadline.estimate_us + EXPIRY_MARGIN_US + activity->call.timeout_us / SLACK_DIVISOR;
 }
 
+// One that was woken onto another processor shows nothing until it has run there.
+static void note_last_run(struct activity *activity, pid_t tid)
+{
+    enum { TIMEOUT_US = 50000, RETRY_US = 20 };
+    activity->last_run_us = deadline_last_run_us(tid);
+    if (activity->last_run_us || !deadline_last_run_us(getpid()))
+        return;
+    for (uint64_t deadline = monotonic_us() + TIMEOUT_US;
+         !activity->last_run_us && monotonic_us() < deadline && !thread_is_gone(tid); sleep_us(RETRY_US))
+        activity->last_run_us = deadline_last_run_us(tid);
+}
+
 void activity_prepare_stop(struct activity *activity, const struct target *target, pid_t tid)
 {
     enum { LONGEST_WAIT_US = 1000 };
-    uint64_t now = monotonic_us(), end_us = end_of_expiry_us(activity);
-    if (!activity->deadline.estimate_us || activity->kind == ACTIVITY_RUNNING)
-        return;
-    if (now + EXPIRY_MARGIN_US > activity->deadline.estimate_us && end_us - now < LONGEST_WAIT_US) {
+    uint64_t now = monotonic_us(), estimate_us = activity->deadline.estimate_us,
+             end_us = end_of_expiry_us(activity);
+    if (estimate_us && now + EXPIRY_MARGIN_US > estimate_us && end_us - now < LONGEST_WAIT_US) {
         sleep_us(end_us - now);
         activity_update(activity, target, tid);
-    } else if (!activity_is_unchanged(activity, tid)) {
-        activity->kind = ACTIVITY_RUNNING;
+    } else if (estimate_us && !activity_is_unchanged(activity, tid)) {
+        activity_update(activity, target, tid);
     }
+    if (activity->kind == ACTIVITY_RUNNING)
+        note_last_run(activity, tid);
+}
+
+bool activity_has_timed_out(const struct activity *activity, pid_t tid, uint64_t timeout_us)
+{
+    // The scheduler's clock leaves some time out.
+    enum { MARGIN_DIVISOR = 16 };
+    uint64_t due_us = timeout_us - timeout_us / MARGIN_DIVISOR;
+    return activity->last_run_us && deadline_last_run_us(tid) >= activity->last_run_us + due_us;
 }
 
 uint64_t activity_deadline_us(const struct activity *activity, pid_t tid, const struct syscall *syscall)
@@ -153,8 +171,7 @@ uint64_t activity_deadline_us(const struct activity *activity, pid_t tid, const 
         !deadline->timer && deadline->estimate_us + YOUNG_US > monotonic_us() + activity->call.timeout_us;
     bool was_over =
         activity->call.timeout != TIMEOUT_OF_FILE && activity->interrupted_us > end_of_expiry_us(activity);
-    return deadline->estimate_us && activity->kind != ACTIVITY_RUNNING && !is_young && !was_over &&
-                   activity_was_last_sleep(activity, tid, syscall)
+    return deadline->estimate_us && !is_young && !was_over && is_same_sleep(activity, tid, syscall)
                ? deadline_after_stop_us(deadline)
                : 0;
 }

@@ -19,7 +19,8 @@ enum activity_kind {
 struct activity {
     enum activity_kind kind;
     uint64_t seen_us, interrupted_us;
-    // The rest is of its sleep. A running thread keeps that of the last, until it sleeps again.
+    uint64_t last_run_us; // of a running one, which may only just have woken
+    // The rest only while it sleeps.
     struct blocking_call call;
     uint64_t sp, pc;
     uint64_t sleeps; // how often it has gone to sleep
@@ -34,11 +35,12 @@ bool activity_is_unchanged(const struct activity *activity, pid_t tid);
 // The last look before a stop, which should follow at once.
 void activity_prepare_stop(struct activity *activity, const struct target *target, pid_t tid);
 
-// For a thread that has stopped since: whether this is the call of the last sleep that was seen.
-bool activity_was_last_sleep(const struct activity *activity, pid_t tid, const struct syscall *syscall);
+// These two are for a thread that has stopped since, in a call with a timeout.
 
-// The same, for a call with a timeout that the stop has cut: its deadline, or 0 if it has only just begun.
+// Its deadline, or 0 if it has only just begun.
 uint64_t activity_deadline_us(const struct activity *activity, pid_t tid, const struct syscall *syscall);
+// Whether it had just slept for all of that time. Some calls then look as if the stop had cut them.
+bool activity_has_timed_out(const struct activity *activity, pid_t tid, uint64_t timeout_us);
 
 bool thread_is_gone(pid_t tid);
 

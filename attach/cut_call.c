@@ -40,16 +40,34 @@ void cut_call_observe(struct cut_call *cut, const struct stub *stub, const struc
     cut->is_in_stub = false;
 }
 
-// Some calls end so too when their time is up. The estimate is on the late side.
+// These calls give what they have when their time is up, or look for a signal before they look at the time.
 static bool has_timed_out(const struct cut_call *cut, pid_t tid, const struct activity *seen)
 {
-    enum { MARGIN_US = 2000, MARGIN_DIVISOR = 50 };
-    if (cut->is_in_stub && cut->call.timeout != TIMEOUT_OF_FILE)
-        return cut->deadline_us && cut->deadline_us <= cut->stopped_us;
-    return seen->deadline.estimate_us &&
-           seen->deadline.estimate_us <=
-               cut->stopped_us + MARGIN_US + cut->call.timeout_us / MARGIN_DIVISOR &&
-           seen->kind == ACTIVITY_RUNNING && activity_was_last_sleep(seen, tid, &cut->call.syscall);
+    const struct blocking_call *call = &cut->call;
+    if (!call->timeout_us || (call->signature->transfer == TRANSFER_NONE && call->timeout != TIMEOUT_OF_FILE))
+        return false;
+    return activity_has_timed_out(seen, tid, call->timeout_us);
+}
+
+static uint64_t find_deadline(const struct cut_call *cut, pid_t tid, const struct activity *seen)
+{
+    uint64_t deadline_us = activity_deadline_us(seen, tid, &cut->call.syscall);
+    if (deadline_us)
+        return deadline_us;
+    return cut->stopped_us + (has_timed_out(cut, tid, seen) ? 0 : cut->call.timeout_us);
+}
+
+// For a call on a file whose time was up. False if a remainder must still clear an error from the socket.
+static bool end_timed_out(struct cut_call *cut, pid_t tid, long result, struct cpu_registers *registers)
+{
+    if (result > 0 && cut->call.syscall.number == SYS_recvmmsg)
+        return false;
+    if (result == -EINTR) {
+        CPU_SYSCALL_RESULT(registers) = (uint64_t)-EAGAIN;
+        cpu_set_registers(tid, registers);
+    }
+    cut->was_cut = cut->is_in_stub = false;
+    return true;
 }
 
 // Whether a call that has not failed has less than it was waiting for.
@@ -129,17 +147,17 @@ void cut_call_repair(struct cut_call *cut, struct stub *stub, pid_t tid, const s
         return;
     }
     cut->call = blocking_call_examine(stub->target, tid, &syscall);
-    cut->was_cut =
-        is_interruption(result) || (is_short(cut, stub->target, result) && !has_timed_out(cut, tid, seen));
+    cut->was_cut = is_interruption(result) || is_short(cut, stub->target, result);
     cut->is_in_stub &= cut->was_cut;
     if (!cut->was_cut)
         return;
     cut->done += (uint64_t)MAXIMUM(result, 0);
     cut->has_updated_timeout = result == -ERESTARTNOHAND && cut->call.timeout >= TIMEOUT_UPDATED_TIMESPEC;
     if (cut->call.timeout_us && !cut->deadline_us)
-        cut->deadline_us = activity_deadline_us(seen, tid, &syscall);
-    if (cut->call.timeout_us && !cut->deadline_us)
-        cut->deadline_us = cut->stopped_us + cut->call.timeout_us;
+        cut->deadline_us = find_deadline(cut, tid, seen);
+    if (cut->call.timeout == TIMEOUT_OF_FILE && cut->deadline_us == cut->stopped_us &&
+        end_timed_out(cut, tid, result, registers))
+        return;
     bool restarts_by_itself = may_restart_by_itself(tid, result);
     if (needs_remainder(cut, result, restarts_by_itself) && write_remainder(cut, stub, tid, registers)) {
         cpu_set_registers(tid, registers);

@@ -11,7 +11,7 @@
 #include <time.h>
 
 // "se.exec_start   :   MILLISECONDS.NANOSECONDS", on the task clock of the thread's processor.
-static uint64_t last_run_us(pid_t tid)
+uint64_t deadline_last_run_us(pid_t tid)
 {
     AUTO_FREE char *name = must_asprintf("task/%d/sched", tid);
     AUTO_FREE char *figures = proc_read(tid, name, NULL);
@@ -36,7 +36,7 @@ static struct calibration calibrate(int cpu)
     // Asking for our processor time brings our own figure up to date.
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &(struct timespec){0});
     // In this order, a delay between the two errs on the late side.
-    calibration.task_clock_us = last_run_us(getpid());
+    calibration.task_clock_us = deadline_last_run_us(getpid());
     calibration.monotonic_us = monotonic_us();
     sched_setaffinity(0, sizeof allowed, &allowed);
     return calibration;
@@ -47,7 +47,7 @@ uint64_t deadline_asleep_since_us(pid_t tid)
     // NTP steers the monotonic clock, but not the scheduler's, by up to one part in this many.
     enum { DRIFT_DIVISOR = 2000, PROCESSOR_FIELD = 39 };
     static struct calibration calibrations[CPU_SETSIZE];
-    uint64_t ran_us = last_run_us(tid);
+    uint64_t ran_us = deadline_last_run_us(tid);
     int cpu = (int)proc_stat_number(tid, PROCESSOR_FIELD);
     if (!ran_us || cpu < 0 || cpu >= CPU_SETSIZE)
         return 0;

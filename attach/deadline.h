@@ -8,6 +8,10 @@
 // On the clock of monotonic_us, and never too early; 0 if the scheduler's figures cannot be had.
 uint64_t deadline_asleep_since_us(pid_t tid);
 
+// When it last ran, on the clock of its processor's scheduler. 0 if it has moved to another since, or if that
+// cannot be had.
+uint64_t deadline_last_run_us(pid_t tid);
+
 struct deadline {
     uint64_t estimate_us; // from when it last ran; 0 for none
     // A wait that woke in vain began before that. This is the last timer to end no later than the estimate,

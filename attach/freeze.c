@@ -213,6 +213,7 @@ static bool open_descriptors(struct freezing *freezing, struct error *error)
 // Where ptrace is refused, that is the reason to give, and a pause would not help either.
 static bool may_trace(const struct target *target, struct error *error)
 {
+    tracer_await_other(target_view(target));
     AUTO_FREE char *status = proc_read(target_view(target), "status", NULL);
     if (target->memory >= 0 && proc_status_number(status, "TracerPid") <= 0)
         return true;

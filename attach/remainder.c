@@ -190,12 +190,26 @@ static bool set_timeout(struct builder *builder, uint64_t left_us)
     return true;
 }
 
+// A recvmmsg that was cut leaves that in the socket, as the error of the next call.
+static void take_pending_error(struct builder *builder, bool has_timed_out)
+{
+    struct remainder *remainder = builder->remainder;
+    remainder->stub.last.arguments[builder->call->signature->flags_at] |= has_timed_out ? MSG_DONTWAIT : 0;
+    remainder->first = remainder->stub.last;
+    remainder->stub.expected = builder->call->timeout_us ? -EINTR : -ERESTARTSYS;
+    remainder->stub.done_if_expected = remainder->stub.done;
+    remainder->stub.first_moves_data = true;
+}
+
 bool remainder_init(struct remainder *remainder, const struct blocking_call *call,
                     const struct target *target, uint64_t address, uint64_t done, uint64_t deadline_us)
 {
     struct builder builder = {remainder, call, target, address};
     uint64_t now = monotonic_us();
     *remainder = (struct remainder){{-1}, {.last = call->syscall, .deadline_us = deadline_us}};
-    return (!done || skip_data(&builder, done)) &&
-           (!deadline_us || set_timeout(&builder, deadline_us - MINIMUM(now, deadline_us)));
+    if (done && !skip_data(&builder, done))
+        return false;
+    if (done && call->syscall.number == SYS_recvmmsg)
+        take_pending_error(&builder, deadline_us && deadline_us <= now);
+    return !deadline_us || set_timeout(&builder, deadline_us - MINIMUM(now, deadline_us));
 }

@@ -224,8 +224,7 @@ static bool was_refused(const struct search *search, uint64_t fingerprint)
 
 static bool visit(struct search *search, struct tracee *tracee, enum activity_kind wanted)
 {
-    if (tracee->activity.kind != wanted ||
-        (wanted != ACTIVITY_RUNNING && was_refused(search, fingerprint_of(tracee))))
+    if (tracee->activity.kind != wanted || was_refused(search, fingerprint_of(tracee)))
         return false;
     // Earlier visits may have taken a while.
     activity_update(&tracee->activity, search->tracing->target, tracee->tid);

@@ -2,6 +2,8 @@
 
 #include "attach/signals.h"
 #include "machine.h"
+#include "share/util/text.h"
+#include "share/util/units.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -10,6 +12,8 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+
+#define TRACER_NAME "mem-tracer"
 
 enum { STACK_SIZE = 2 << 20, WAKE_SIGNAL = SIGUSR1, TICK_MS = 10 };
 
@@ -33,7 +37,7 @@ static int serve(void *argument)
     sigaddset(&wake, WAKE_SIGNAL);
     // Out of reach of what is sent to memattach's group, or to its name.
     setpgid(0, 0);
-    prctl(PR_SET_NAME, "mem-tracer");
+    prctl(PR_SET_NAME, TRACER_NAME);
     prctl(PR_SET_PDEATHSIG, WAKE_SIGNAL);
     eventfd_write(tracer->done, 1);
     while (!is_orphaned(tracer)) {
@@ -116,6 +120,21 @@ void tracer_deinit(struct tracer *tracer)
 bool tracer_run(struct tracer *tracer, tracer_job *job, struct error *error)
 {
     return tracer->pid ? run_job(tracer, job, error) : job(tracer->context, error);
+}
+
+static bool has_other_tracer(pid_t tid)
+{
+    AUTO_FREE char *status = proc_read(tid, "status", NULL);
+    pid_t other = (pid_t)proc_status_number(status, "TracerPid");
+    AUTO_FREE char *name = other > 0 && other != getpid() ? proc_read(other, "comm", NULL) : NULL;
+    return name && text_equal(name, TRACER_NAME "\n");
+}
+
+void tracer_await_other(pid_t tid)
+{
+    enum { TIMEOUT_US = 1000000, RETRY_US = 500 };
+    for (uint64_t deadline = monotonic_us() + TIMEOUT_US; has_other_tracer(tid) && monotonic_us() < deadline;)
+        sleep_us(RETRY_US);
 }
 
 bool tracer_is_cancelled(void)

@@ -25,6 +25,9 @@ void tracer_deinit(struct tracer *tracer);
 
 bool tracer_run(struct tracer *tracer, tracer_job *job, struct error *error);
 
+// Gives the tracer of another memattach a moment to let go of the thread.
+void tracer_await_other(pid_t tid);
+
 // For a job: whether the user pressed Ctrl-C, or memattach has died.
 bool tracer_is_cancelled(void);
 // For a job: false if it runs in memattach itself.

@@ -170,13 +170,9 @@ static void reap_killed_threads(int number)
     errno = saved_errno;
 }
 
-static bool seize(struct tracing *tracing, struct tracee *tracee, struct error *error)
+static bool is_seizing_denied(struct tracing *tracing, struct tracee *tracee)
 {
     enum { REAP_EVERY_US = 20000 };
-    if (tracee->is_seized && tracee->stop == STOP_NONE)
-        activity_prepare_stop(&tracee->activity, tracing->target, tracee->tid);
-    if (tracee->is_seized)
-        return tracee->stop != STOP_GONE;
     sigset_t alarm, mask;
     sigemptyset(&alarm);
     sigaddset(&alarm, SIGALRM);
@@ -188,8 +184,22 @@ static bool seize(struct tracing *tracing, struct tracee *tracee, struct error *
     bool is_denied = !tracee_seize(tracee) && errno == EPERM;
     ualarm(0, 0);
     sigprocmask(SIG_SETMASK, &mask, NULL);
+    return is_denied;
+}
+
+static bool seize(struct tracing *tracing, struct tracee *tracee, struct error *error)
+{
+    if (tracee->is_seized && tracee->stop == STOP_NONE)
+        activity_prepare_stop(&tracee->activity, tracing->target, tracee->tid);
+    if (tracee->is_seized)
+        return tracee->stop != STOP_GONE;
+    if (!is_seizing_denied(tracing, tracee))
+        return tracee->is_seized;
+    tracer_await_other(tracee->tid);
+    activity_update(&tracee->activity, tracing->target, tracee->tid);
     // A thread that is exiting answers EPERM too.
-    if (is_denied && !thread_is_gone(tracee->tid) && proc_has_address_space(tracee->tid))
+    if (is_seizing_denied(tracing, tracee) && !thread_is_gone(tracee->tid) &&
+        proc_has_address_space(tracee->tid))
         target_explain_refusal(tracee->tid, error);
     return tracee->is_seized;
 }
@@ -199,7 +209,7 @@ static bool needs_protection(const struct tracee *tracee)
 {
     const struct activity *activity = &tracee->activity;
     return !tracee->is_wanted && activity->kind != ACTIVITY_GONE && activity->kind <= ACTIVITY_TRANSFER &&
-           (activity->kind == ACTIVITY_RUNNING || activity->call.syscall.number != SYS_futex);
+           activity->call.syscall.number != SYS_futex;
 }
 
 void tracing_protect_bystanders(struct tracing *tracing, struct tracee *tracee)

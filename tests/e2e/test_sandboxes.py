@@ -158,7 +158,7 @@ class Endings(SandboxTest):
     def test_a_filter_after_the_recording_has_ended_and_then_a_fork(self):
         argv = sandboxed("prctl", "kill", ["munmap", "fstat", "close"], "fork")
         target = self.record(*argv, options=["-d", "1ms"])
-        harness.wait_until(lambda: len(harness.children_of(target.pid)) == 1, "the reader has ended")
+        harness.wait_until(lambda: not harness.helpers_of(target, "record"), "the reader has ended")
         target.work()
         target.finish()
 

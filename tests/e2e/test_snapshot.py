@@ -84,25 +84,20 @@ class Live(SnapshotTest):
         self.assertEqual(children_of(pid), [])
         target.work()
 
-    def test_killing_memattach_leaves_at_most_one_zombie(self):
+    def test_killing_memattach_leaves_no_copy(self):
         target, moments, caught = self.known("threads", "big"), random.Random(1), 0
         for attempt in range(24):
-            before = set(children_of(target.pid))
             memattach = self.spawn("memattach", "snapshot", "-p", target.pid, "-o", self.trace)
             # Half of the times around the moment of the copy, and else once it exists.
-            while memattach.child.poll() is None and set(children_of(target.pid)) == before and (
+            while memattach.child.poll() is None and not children_of(target.pid) and (
                     attempt % 2 or status_field(target.pid, "TracerPid") == "0"):
                 pass
             time.sleep(moments.random() / 1000)
+            caught += len(children_of(target.pid))
             memattach.child.kill()
-            memattach.status()
-            # One of them may be in the midst of making the copy.
-            wait_until(lambda: all(status_field(tid, "State") == "S" for tid in os.listdir(f"/proc/{target.pid}/task")),
-                       "its threads sleep again")
-            left = set(children_of(target.pid)) - before
-            self.assertLessEqual(len(left), 1)
-            wait_until(lambda: all(map(has_ended, left)), "the copy has ended")
-            caught += len(left)
+            # Its tracer has the other end too.
+            memattach.find("the end of its output")
+            self.assertEqual(children_of(target.pid), [])
         self.assertGreater(caught, 0)
         target.work()
         target.finish()
@@ -117,7 +112,7 @@ class Live(SnapshotTest):
             readers = []
             while memattach.child.poll() is None and not readers:
                 with contextlib.suppress(OSError):
-                    readers = [pid for pid in children_of(memattach.pid) if status_field(pid, "Name") != "memattach"]
+                    readers = harness.helpers_of(memattach, "snapshot")
             with contextlib.suppress(OSError, IndexError):
                 os.kill(readers[0], signal.SIGSTOP)
                 if memattach.find(r"\r[a-z ]*   \S+ \w+ read") and not self.trace.exists():

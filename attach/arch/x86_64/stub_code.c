@@ -30,8 +30,7 @@ struct remainder_frame {
 
 _Static_assert(SYS_poll == 7 && SYS_munmap == 11 && SYS_rt_sigprocmask == 14 && SYS_getpid == 39 &&
                    SYS_exit == 60 && SYS_gettid == 186 && SYS_tgkill == 234 && STUB_NOT_LOCKED == 1 &&
-                   ERESTARTSYS == 512 && MACHINE_RED_ZONE == 128 &&
-                   offsetof(struct stub_locked_call, arguments) == 32 &&
+                   MACHINE_RED_ZONE == 128 && offsetof(struct stub_locked_call, arguments) == 32 &&
                    offsetof(struct frame_head, area) == 32 && offsetof(struct stub_remainder, last) == 32 &&
                    offsetof(struct remainder_frame, original.arguments) == 280 &&
                    offsetof(struct stub_remainder, message_length) == 88,
@@ -142,7 +141,7 @@ __asm__(".pushsection .rodata\n"
         "    jmp 3f\n"
         "1:  mov 16(%rsp), %rax\n"
         "    mov %rax, (%rsp)\n"
-        "2:  mov 32(%rsp), %rax\n"
+        "    mov 32(%rsp), %rax\n"
         "    mov 40(%rsp), %rdi\n"
         "    mov 48(%rsp), %rsi\n"
         "    mov 56(%rsp), %rdx\n"
@@ -151,9 +150,6 @@ __asm__(".pushsection .rodata\n"
         "    mov 80(%rsp), %r9\n"
         "    syscall\n"
         "stub_after_last:\n"
-        // A recvmmsg that was cut leaves its ERESTARTSYS in the socket, as the next call's error.
-        "    cmp $-512, %rax\n"
-        "    je 2b\n"
         "3:  mov (%rsp), %rcx\n"
         "    jrcxz 4f\n"
         "    add %rcx, %rax\n"
