@@ -206,6 +206,8 @@ static void add_runtimes(struct search *search, uint32_t wanted)
 // The functions by which the library could come to harm the program.
 static void add_safeguards(struct search *search)
 {
+    add_site(search, "", &(struct known_function){"dup2", HOOK_DUP}, true);
+    add_site(search, "", &(struct known_function){"dup3", HOOK_DUP}, true);
     add_site(search, "", &(struct known_function){"mlockall", HOOK_MLOCKALL}, true);
     add_site(search, "", &(struct known_function){"prctl", HOOK_PRCTL}, true);
     add_site(search, "", &(struct known_function){"syscall", HOOK_SYSCALL}, true);

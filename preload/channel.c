@@ -133,6 +133,15 @@ void channel_spare_descriptors(struct channel *channel)
         close_pipe(channel);
 }
 
+void channel_abandon_pipe(struct channel *channel)
+{
+    // The sender may be this very thread, which a signal handler has interrupted.
+    enum { TIMEOUT_MS = 1000 };
+    lose_pipe(channel);
+    for (int waited = 0; atomic_load(&channel->sending_threads) && waited < TIMEOUT_MS; waited++)
+        system_wait(NULL, 1);
+}
+
 unsigned channel_send(struct channel *channel, const struct iovec *parts, unsigned part_count)
 {
     if (atomic_load_explicit(&channel->pipe_lost, memory_order_relaxed))

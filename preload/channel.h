@@ -36,6 +36,14 @@ void channel_unlock(struct channel *channel);
 // Closes the pipe if the program is short of descriptors. The rings alone carry on.
 void channel_spare_descriptors(struct channel *channel);
 
+static inline bool channel_has_descriptor(const struct channel *channel, int fd)
+{
+    return fd == channel->write_fd || fd == channel->read_fd;
+}
+
+// Returns once no thread will write to the pipe's number again. Another may just have found it to be ours.
+void channel_abandon_pipe(struct channel *channel);
+
 // NULL if it cannot be mapped.
 struct wire_ring *channel_ring(struct channel *channel, uint32_t stream);
 

@@ -1,5 +1,6 @@
 #include "preload/interface.h"
 
+#include "preload/hooks/descriptors.h"
 #include "preload/hooks/exec.h"
 #include "preload/hooks/exit.h"
 #include "preload/hooks/mappings.h"
@@ -135,6 +136,7 @@ void interface_init(void)
     interface->hooks[HOOK_PRCTL] = (uintptr_t)hook_prctl;
     interface->hooks[HOOK_SYSCALL] = (uintptr_t)hook_syscall;
     interface->hooks[HOOK_MLOCKALL] = (uintptr_t)hook_mlockall;
+    interface->hooks[HOOK_DUP] = (uintptr_t)hook_dup;
     interface->hooks[HOOK_EXIT] = (uintptr_t)hook_exit;
     interface->hooks[HOOK_DATA_THREADS] = (uintptr_t)thread_table;
     interface->hooks[HOOK_DATA_FILTER] = (uintptr_t)sample_filters[HEAP_SAMPLES];

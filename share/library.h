@@ -46,6 +46,7 @@ enum hook_kind {
     HOOK_PRCTL,
     HOOK_SYSCALL,
     HOOK_MLOCKALL,
+    HOOK_DUP,
     // Not hooks, but what calls one with all registers kept.
     HOOK_GUARD_WITH_RESULT,
     HOOK_GUARD_WITHOUT_RESULT,

@@ -68,6 +68,15 @@ class Failures(harness.Test):
     def test_kills_while_it_is_in_the_loader(self):
         self.kill_at_random_moments("programs/loader_loop.c", "gcc -O2", "leak_after_loop", 1357, kills=20)
 
+    def test_a_file_is_put_on_the_pipes_number_between_the_check_and_the_write(self):
+        harness.need("strace")
+        target = self.start(program("programs/replaces_pipe.c", "gcc -O2 -pthread -D_GNU_SOURCE"))
+        memattach = self.attach(target.pid)
+        self.spawn("strace", "-f", "-o", "/dev/null", "-e", "inject=fstat:delay_exit=300ms", "-p", target.pid).expect("attached")
+        # The pipe takes only what the reader falls behind by.
+        os.kill(reader_of(memattach), signal.SIGSTOP)
+        target.work()
+
     def test_memattach_killed_while_recording(self):
         target = self.start(program("programs/churn.c"))
         memattach = self.attach(target.pid)
