@@ -54,9 +54,9 @@ libattach_a_SOURCES = \
 	attach/remote.h attach/remote_stack.c attach/remote_stack.h attach/safe_point.c attach/safe_point.h \
 	attach/seccomp.c attach/seccomp.h attach/signals.c attach/signals.h attach/snapshot.c \
 	attach/snapshot.h attach/snapshot_options.c attach/snapshot_options.h attach/snapshot_reader.c \
-	attach/snapshot_reader.h attach/stub.c attach/stub.h attach/supervisor.c attach/supervisor.h \
-	attach/target.c attach/target.h attach/tracee.c attach/tracee.h attach/tracer.c attach/tracer.h \
-	attach/tracing.c attach/tracing.h
+	attach/snapshot_reader.h attach/socket_query.c attach/socket_query.h attach/stub.c attach/stub.h \
+	attach/supervisor.c attach/supervisor.h attach/target.c attach/target.h attach/tracee.c \
+	attach/tracee.h attach/tracer.c attach/tracer.h attach/tracing.c attach/tracing.h
 ATTACH_LIBS = libattach.a libshare.a $(UNWIND_LIBS) $(ELF_LIBS) $(ZYDIS_LIBS)
 memattach_SOURCES = attach/main.c
 memattach_LDADD = $(ATTACH_LIBS)

@@ -86,8 +86,10 @@ static bool look_at_sleep(struct activity *now, const struct activity *before, c
         return false;
     if (state == 'T' || now->call.syscall.number < 0)
         return true;
-    now->call = blocking_call_examine(target, tid, &now->call.syscall);
-    if (now->call.timeout_us && now->call.effect != EFFECT_NONE && now->call.effect != EFFECT_UNKNOWN)
+    now->call = blocking_call_examine(target, tid, &now->call.syscall, NULL);
+    // Until a socket's timeout is known, this is when its wait began.
+    if ((now->call.timeout_us || now->call.file.kind == FILE_UNREAD_SOCKET) &&
+        now->call.effect != EFFECT_NONE && now->call.effect != EFFECT_UNKNOWN)
         now->deadline = find_deadline(now, before, tid);
     now->kind = kind_of_sleep(now);
     if (state == 'D')

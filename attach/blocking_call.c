@@ -194,7 +194,7 @@ static uint64_t bytes_awaited(const struct blocking_call *call, const struct ope
         bool is_atomic = file->kind == FILE_PIPE && (count <= PIPE_BUF || form == TRANSFER_FILES);
         return is_atomic || file->kind == FILE_MESSAGES ? 1 : count;
     }
-    bool may_await_all = file->kind == FILE_STREAM_SOCKET || file->kind == FILE_UNKNOWN;
+    bool may_await_all = file->kind == FILE_STREAM_SOCKET || file->kind == FILE_UNREAD_SOCKET;
     return file->kind == FILE_ENDLESS || (flags & MSG_WAITALL && may_await_all)
                ? count
                : MINIMUM(file->least_read, count);
@@ -219,11 +219,16 @@ static bool can_finish_batch(const struct blocking_call *call, const struct targ
 static enum stop_effect effect_on_file(const struct blocking_call *call, const struct target *target,
                                        const struct open_file *file, uint64_t flags)
 {
+    // Only a stopped thread can tell us such a socket's timeout, and by then these calls have lost their
+    // deadline.
+    if (file->kind == FILE_UNKNOWN ||
+        (file->kind == FILE_UNREAD_SOCKET && (call->wanted > 1 || call->syscall.number == SYS_connect)))
+        return EFFECT_UNKNOWN;
     if (call->signature->transfer == TRANSFER_MMSGHDRS && file->kind != FILE_MESSAGES)
         return can_finish_batch(call, target, file, flags) && !call->timeout_us ? EFFECT_CUTS_SHORT
                                                                                 : EFFECT_UNKNOWN;
     if (!call->timeout_us) {
-        bool is_certain = file->kind != FILE_UNKNOWN && file->kind != FILE_DEVICE;
+        bool is_certain = file->kind != FILE_UNREAD_SOCKET && file->kind != FILE_DEVICE;
         return call->wanted <= 1 && is_certain ? EFFECT_NONE : EFFECT_CUTS_SHORT;
     }
     // Nothing shows when such a call began, since each part wakes the thread.
@@ -234,7 +239,8 @@ static enum stop_effect effect_on_file(const struct blocking_call *call, const s
                                                                               : EFFECT_LOSES_DEADLINE;
 }
 
-static void examine_file_call(struct blocking_call *call, const struct target *target, pid_t tid)
+static void examine_file_call(struct blocking_call *call, const struct target *target, pid_t tid,
+                              const struct open_file *known)
 {
     const struct call_signature *signature = call->signature;
     const uint64_t *arguments = call->syscall.arguments;
@@ -249,6 +255,7 @@ static void examine_file_call(struct blocking_call *call, const struct target *t
         call->file_at = 0;
         call->reads = true;
     }
+    file = call->file = file.kind == FILE_UNREAD_SOCKET && known ? *known : file;
     if (file.kind == FILE_ON_DISK && (signature->transfer != TRANSFER_FILES || call->reads)) {
         call->ignores_signals = true;
         call->effect = EFFECT_UNKNOWN;
@@ -270,7 +277,7 @@ static void examine_file_call(struct blocking_call *call, const struct target *t
 }
 
 struct blocking_call blocking_call_examine(const struct target *target, pid_t tid,
-                                           const struct syscall *syscall)
+                                           const struct syscall *syscall, const struct open_file *known)
 {
     struct blocking_call call = {*syscall, call_signature_of(syscall->number)};
     if (!call.signature || call.signature->behaviour != IS_UNDERSTOOD) {
@@ -280,7 +287,7 @@ struct blocking_call blocking_call_examine(const struct target *target, pid_t ti
     }
     examine_timeout(&call, target, tid);
     if (call.signature->direction != ON_NO_FILE) {
-        examine_file_call(&call, target, tid);
+        examine_file_call(&call, target, tid, known);
     } else if (call.signature->transfer == TRANSFER_IO_URING) {
         examine_io_uring(&call, target);
     } else if (call.signature->transfer == TRANSFER_AIO_EVENTS) {

@@ -67,14 +67,16 @@ struct blocking_call {
     bool ignores_signals; // as calls on a local disk do
     unsigned file_at; // which argument is the descriptor that it waits for
     bool reads;
+    struct open_file file;
     uint64_t wanted; // unless it fails, it waits until it has moved this many bytes or items
     enum timeout_form timeout;
     uint64_t timeout_us; // 0 for none
 };
 
-// Reads the arguments that lie in the program's memory, and the state of the file.
+// Reads the arguments that lie in the program's memory, and the state of the file. `known` stands in for a
+// socket whose settings cannot be read, unless it is NULL.
 struct blocking_call blocking_call_examine(const struct target *target, pid_t tid,
-                                           const struct syscall *syscall);
+                                           const struct syscall *syscall, const struct open_file *known);
 
 // NULL for a call that is not listed.
 const struct call_signature *call_signature_of(long number);

@@ -5,6 +5,7 @@
 #include "share/util/units.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/syscall.h>
 
 static bool is_interruption(long result)
@@ -30,6 +31,7 @@ static long unwrap(struct cut_call *cut, const struct stub *stub, const struct c
     cut->is_in_stub = true;
     cut->done = (uint64_t)remainder.done;
     cut->deadline_us = remainder.deadline_us;
+    memcpy(&cut->call.file, remainder.file, sizeof cut->call.file);
     cut->message_length = stage == STAGE_FIRST ? remainder.message_length : 0;
     return stage == STAGE_FIRST && !remainder.first_moves_data ? MINIMUM(result, 0) : result;
 }
@@ -99,6 +101,8 @@ static bool write_remainder(struct cut_call *cut, struct stub *stub, pid_t tid,
         (remainder.first.number >= 0 && remainder.first.number != cut->call.syscall.number &&
          !filters_allow(tid, (int)remainder.first.number, remainder.first.arguments)))
         return false;
+    _Static_assert(sizeof cut->call.file <= sizeof remainder.stub.file, "it has room");
+    memcpy(remainder.stub.file, &cut->call.file, sizeof cut->call.file);
     stub_prepare_remainder(&changed, &frame, stub->address,
                            remainder.first.number >= 0 ? &remainder.first : NULL, &remainder.stub);
     stub_keep(stub);
@@ -116,7 +120,7 @@ static bool needs_remainder(const struct cut_call *cut, long result, bool restar
     if (!call->timeout_us || (call->signature->uses_restart_syscall && restarts_by_itself))
         return false;
     // poll can wait in place of a call that has moved nothing, and that would fail for any signal.
-    return call->timeout != TIMEOUT_OF_FILE || (result == -EINTR && call->effect == EFFECT_LOSES_DEADLINE);
+    return call->timeout != TIMEOUT_OF_FILE || (result == -EINTR && remainder_can_poll(call));
 }
 
 // Does what the stub was about to, so that the call can be finished from the message's length alone.
@@ -130,6 +134,26 @@ static long count_into_message(const struct cut_call *cut, const struct target *
     cpu_set_registers(tid, registers);
     target_write(target, cut->message_length, &length, sizeof length);
     return -EINTR;
+}
+
+static void finish(struct cut_call *cut, struct stub *stub, pid_t tid, long result,
+                   struct cpu_registers *registers)
+{
+    cut->done += (uint64_t)MAXIMUM(result, 0);
+    cut->has_updated_timeout = result == -ERESTARTNOHAND && cut->call.timeout >= TIMEOUT_UPDATED_TIMESPEC;
+    if (cut->call.timeout == TIMEOUT_OF_FILE && cut->deadline_us == cut->stopped_us &&
+        end_timed_out(cut, tid, result, registers))
+        return;
+    bool restarts_by_itself = may_restart_by_itself(tid, result);
+    if (needs_remainder(cut, result, restarts_by_itself) && write_remainder(cut, stub, tid, registers)) {
+        cpu_set_registers(tid, registers);
+    } else if (result > 0) {
+        cut->was_cut = cut->is_in_stub = false;
+    } else if (!is_restart_code(result) || !restarts_by_itself) {
+        // The call starts again, unless a handler runs.
+        CPU_SYSCALL_RESULT(registers) = (uint64_t)-ERESTARTNOHAND;
+        cpu_set_registers(tid, registers);
+    }
 }
 
 void cut_call_repair(struct cut_call *cut, struct stub *stub, pid_t tid, const struct activity *seen,
@@ -146,28 +170,34 @@ void cut_call_repair(struct cut_call *cut, struct stub *stub, pid_t tid, const s
         cut->is_in_stub = false;
         return;
     }
-    cut->call = blocking_call_examine(stub->target, tid, &syscall);
+    cut->call = blocking_call_examine(stub->target, tid, &syscall, cut->is_in_stub ? &cut->call.file : NULL);
+    // A wait that the kernel restarts has no timeout, and has moved nothing.
+    cut->needs_socket_settings = cut->call.file.kind == FILE_UNREAD_SOCKET && !cut->is_in_stub &&
+                                 seen->deadline.estimate_us && !is_restart_code(result);
+    if (cut->needs_socket_settings)
+        cut->asleep_since_us = activity_deadline_us(seen, tid, &syscall);
     cut->was_cut = is_interruption(result) || is_short(cut, stub->target, result);
     cut->is_in_stub &= cut->was_cut;
-    if (!cut->was_cut)
-        return;
-    cut->done += (uint64_t)MAXIMUM(result, 0);
-    cut->has_updated_timeout = result == -ERESTARTNOHAND && cut->call.timeout >= TIMEOUT_UPDATED_TIMESPEC;
-    if (cut->call.timeout_us && !cut->deadline_us)
+    if (cut->was_cut && cut->call.timeout_us && !cut->deadline_us)
         cut->deadline_us = find_deadline(cut, tid, seen);
-    if (cut->call.timeout == TIMEOUT_OF_FILE && cut->deadline_us == cut->stopped_us &&
-        end_timed_out(cut, tid, result, registers))
-        return;
-    bool restarts_by_itself = may_restart_by_itself(tid, result);
-    if (needs_remainder(cut, result, restarts_by_itself) && write_remainder(cut, stub, tid, registers)) {
-        cpu_set_registers(tid, registers);
-    } else if (result > 0) {
-        cut->was_cut = cut->is_in_stub = false;
-    } else if (!is_restart_code(result) || !restarts_by_itself) {
-        // The call starts again, unless a handler runs.
-        CPU_SYSCALL_RESULT(registers) = (uint64_t)-ERESTARTNOHAND;
-        cpu_set_registers(tid, registers);
-    }
+    if (cut->was_cut)
+        finish(cut, stub, tid, result, registers);
+}
+
+void cut_call_repair_with(struct cut_call *cut, struct stub *stub, pid_t tid, const struct open_file *file,
+                          struct cpu_registers *registers)
+{
+    long result = (long)CPU_SYSCALL_RESULT(&cut->program);
+    uint64_t since_us = cut->asleep_since_us ? cut->asleep_since_us : cut->stopped_us;
+    *registers = cut->program;
+    *cut = (struct cut_call){.program = *registers,
+                             blocking_call_examine(stub->target, tid, &cut->call.syscall, file),
+                             .stopped_us = cut->stopped_us};
+    cut->was_cut = is_interruption(result) || is_short(cut, stub->target, result);
+    cut->deadline_us = cut->call.timeout_us ? MAXIMUM(since_us + cut->call.timeout_us, cut->stopped_us) : 0;
+    if (cut->was_cut)
+        finish(cut, stub, tid, result, registers);
+    cpu_set_registers(tid, registers);
 }
 
 // Both structures are seconds and a fraction.

@@ -12,12 +12,16 @@ struct cut_call {
     struct blocking_call call;
     bool is_in_stub, has_updated_timeout;
     uint64_t message_length; // see struct stub_remainder
+    bool needs_socket_settings; // which may call for another repair
+    uint64_t asleep_since_us; // where it does
     uint64_t done, deadline_us, stopped_us;
 };
 
 // For a thread that has just stopped with these registers, which it changes. `seen` is from before the stop.
 void cut_call_repair(struct cut_call *cut, struct stub *stub, pid_t tid, const struct activity *seen,
                      struct cpu_registers *registers);
+void cut_call_repair_with(struct cut_call *cut, struct stub *stub, pid_t tid, const struct open_file *file,
+                          struct cpu_registers *registers);
 
 // Fills in `program` and `was_cut` alone, for a stop that the program would have had anyway.
 void cut_call_observe(struct cut_call *cut, const struct stub *stub, const struct cpu_registers *registers);

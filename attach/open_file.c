@@ -1,5 +1,7 @@
 #include "attach/open_file.h"
 
+#include "share/util/files.h"
+
 #include <fcntl.h>
 #include <linux/major.h>
 #include <string.h>
@@ -33,47 +35,60 @@ static int duplicate(const struct target *target, int fd)
     return (int)syscall(SYS_PIDFD_GETFD, process, fd, 0);
 }
 
-static int socket_number(int socket, int option)
+static uint64_t timeval_us(struct timeval time)
 {
-    int value = -1;
-    getsockopt(socket, SOL_SOCKET, option, &value, &(socklen_t){sizeof value});
-    return value;
+    return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
 }
 
-static uint64_t socket_timeout_us(int socket, int option)
+void open_file_read_socket(struct open_file *file, socket_option_reader *read_option, void *context)
 {
-    struct timeval value = {0};
-    getsockopt(socket, SOL_SOCKET, option, &value, &(socklen_t){sizeof value});
-    return (uint64_t)value.tv_sec * 1000000 + (uint64_t)value.tv_usec;
+    int type, least_read;
+    struct timeval read_timeout, write_timeout;
+    if (!read_option(context, SO_TYPE, &type, sizeof type) ||
+        !read_option(context, SO_RCVLOWAT, &least_read, sizeof least_read) ||
+        !read_option(context, SO_RCVTIMEO, &read_timeout, sizeof read_timeout) ||
+        !read_option(context, SO_SNDTIMEO, &write_timeout, sizeof write_timeout))
+        return;
+    file->kind = type == SOCK_STREAM ? FILE_STREAM_SOCKET : FILE_MESSAGES;
+    file->least_read = type == SOCK_STREAM ? (uint64_t)least_read : 1;
+    file->read_timeout_us = timeval_us(read_timeout);
+    file->write_timeout_us = timeval_us(write_timeout);
+}
+
+static bool get_option(void *socket, int option, void *value, size_t size)
+{
+    return getsockopt(*(int *)socket, SOL_SOCKET, option, value, &(socklen_t){(socklen_t)size}) == 0;
 }
 
 static void examine_socket(struct open_file *file, const struct target *target, pid_t tid, int fd)
 {
     AUTO_CLOSE int socket = has_our_network_class(tid) ? duplicate(target, fd) : -1;
-    int type = socket_number(socket, SO_TYPE);
-    if (type < 0)
-        return;
-    file->kind = type == SOCK_STREAM ? FILE_STREAM_SOCKET : FILE_MESSAGES;
-    file->read_timeout_us = socket_timeout_us(socket, SO_RCVTIMEO);
-    file->write_timeout_us = socket_timeout_us(socket, SO_SNDTIMEO);
-    file->least_read = type == SOCK_STREAM ? (uint64_t)socket_number(socket, SO_RCVLOWAT) : 1;
+    file->kind = FILE_UNREAD_SOCKET;
+    open_file_read_socket(file, get_option, &socket);
+}
+
+static bool is_pseudo_terminal(dev_t device)
+{
+    return major(device) - UNIX98_PTY_SLAVE_MAJOR < UNIX98_PTY_MAJOR_COUNT;
 }
 
 static bool is_terminal(dev_t device)
 {
-    enum { PTY_MAJORS = 8 };
     AUTO_FREE char *link = must_asprintf("/sys/dev/char/%u:%u/subsystem", major(device), minor(device));
     char subsystem[256] = "";
-    return major(device) == TTY_MAJOR || major(device) == TTYAUX_MAJOR ||
-           major(device) - UNIX98_PTY_SLAVE_MAJOR < PTY_MAJORS ||
+    return major(device) == TTY_MAJOR || major(device) == TTYAUX_MAJOR || is_pseudo_terminal(device) ||
            (readlink(link, subsystem, sizeof subsystem - 1) > 0 && strstr(subsystem, "/class/tty"));
 }
 
-static void examine_terminal(struct open_file *file, const struct target *target, int fd)
+static void examine_terminal(struct open_file *file, const struct target *target, int fd, bool is_pseudo)
 {
     enum { US_PER_VTIME = 100000 };
     struct termios settings;
     AUTO_CLOSE int terminal = duplicate(target, fd);
+    // A pseudo-terminal, unlike a serial line, does nothing when it is opened once more.
+    AUTO_CLOSE int located = terminal < 0 && is_pseudo ? proc_locate_fd(target_view(target), fd) : -1;
+    if (located >= 0)
+        terminal = reopen(located, O_RDONLY | O_NOCTTY | O_NONBLOCK);
     if (tcgetattr(terminal, &settings) != 0)
         return;
     file->kind = FILE_TERMINAL;
@@ -94,7 +109,7 @@ static void examine_device(struct open_file *file, const struct target *target, 
     else if (major(device) == TTYAUX_MAJOR && number == PTY_MASTER)
         file->kind = FILE_TERMINAL; // the settings that it reports are the other end's
     else if (is_terminal(device))
-        examine_terminal(file, target, fd);
+        examine_terminal(file, target, fd, is_pseudo_terminal(device));
     else
         file->kind = FILE_DEVICE;
 }

@@ -5,6 +5,7 @@
 
 enum file_kind {
     FILE_UNKNOWN, // it was closed, or its settings cannot be read
+    FILE_UNREAD_SOCKET,
     FILE_ON_DISK,
     FILE_PIPE,
     FILE_STREAM_SOCKET,
@@ -23,3 +24,7 @@ struct open_file {
 
 // Changes nothing about it.
 struct open_file open_file_examine(const struct target *target, pid_t tid, int fd);
+
+// For a FILE_UNREAD_SOCKET, by a function that does as getsockopt does at SOL_SOCKET.
+typedef bool socket_option_reader(void *context, int option, void *value, size_t size);
+void open_file_read_socket(struct open_file *file, socket_option_reader *read_option, void *context);

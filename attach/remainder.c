@@ -157,6 +157,11 @@ static uint64_t milliseconds(uint64_t microseconds)
     return MINIMUM((microseconds + 999) / 1000, INT_MAX);
 }
 
+bool remainder_can_poll(const struct blocking_call *call)
+{
+    return call->file.kind != FILE_TERMINAL && call->syscall.number != SYS_connect;
+}
+
 static void wait_in_poll(struct builder *builder, uint64_t left_us)
 {
     struct remainder *remainder = builder->remainder;
@@ -184,7 +189,7 @@ static bool set_timeout(struct builder *builder, uint64_t left_us)
             return false;
         extra.timespec = add_data(builder, &left, sizeof left);
         *argument = add_data(builder, &extra, sizeof extra);
-    } else if (call->effect == EFFECT_LOSES_DEADLINE) {
+    } else if (!builder->remainder->stub.done && remainder_can_poll(call)) {
         wait_in_poll(builder, left_us);
     }
     return true;

@@ -16,3 +16,6 @@ bool remainder_init(struct remainder *remainder, const struct blocking_call *cal
 
 // Whether the last of the `done` messages of a sendmmsg went out only in part, as it may on a stream.
 bool remainder_has_half_message(const struct blocking_call *call, const struct target *target, uint64_t done);
+
+// Whether poll can wait for the rest of a file's timeout.
+bool remainder_can_poll(const struct blocking_call *call);

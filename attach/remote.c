@@ -187,6 +187,11 @@ bool remote_set_aside(struct remote *remote, uint64_t address)
     return write_cleanup(remote) && target_write(remote->target, address, &zero, sizeof zero);
 }
 
+uint64_t remote_spare_address(const struct remote *remote)
+{
+    return remote->frame + STUB_SPARE_AT;
+}
+
 uint64_t remote_put_string(struct remote *remote, const char *text, struct error *error)
 {
     if (!remote_map_scratch(remote, error))
@@ -271,7 +276,7 @@ bool remote_fork(struct remote *remote, struct remote *copy, struct tracee *copy
            fail(error, "its copy was killed at once");
 }
 
-void remote_deinit(struct remote *remote)
+bool remote_restore(struct remote *remote)
 {
     struct tracee *tracee = remote->tracee;
     struct error ignored;
@@ -288,5 +293,11 @@ void remote_deinit(struct remote *remote)
     } else {
         stub_keep(tracee->stub);
     }
-    tracing_release(remote->tracing, tracee);
+    return !tracee->is_borrowed;
+}
+
+void remote_deinit(struct remote *remote)
+{
+    remote_restore(remote);
+    tracing_release(remote->tracing, remote->tracee);
 }

@@ -33,6 +33,8 @@ struct remote {
 bool remote_init(struct remote *remote, struct tracing *tracing, struct tracee *tracee, struct error *error);
 // Puts the thread back as it was, and releases it.
 void remote_deinit(struct remote *remote);
+// The first half of that. False if the thread is lost.
+bool remote_restore(struct remote *remote);
 
 // The calls below do this by themselves.
 bool remote_map_scratch(struct remote *remote, struct error *error);
@@ -57,6 +59,9 @@ void remote_move(struct remote *remote, uint64_t pc);
 
 // Zeroes a word until the thread is put back, also if the tracer dies. For one word only.
 bool remote_set_aside(struct remote *remote, uint64_t address);
+
+// Of STUB_SPARE_SIZE bytes for a system call's arguments.
+uint64_t remote_spare_address(const struct remote *remote);
 
 // Copies a string to the one place there is for it, and returns that address; 0 on failure.
 uint64_t remote_put_string(struct remote *remote, const char *text, struct error *error);

@@ -1,6 +1,7 @@
 #include "attach/tracing.h"
 
 #include "attach/signals.h"
+#include "attach/socket_query.h"
 #include "share/util/units.h"
 
 #include <errno.h>
@@ -80,6 +81,8 @@ bool tracing_halt(struct tracing *tracing, struct tracee *tracee, uint64_t deadl
         if (tracing_wait(tracing, tracee, deadline_us) == STOP_NONE)
             break;
     }
+    if (tracee->stop == STOP_ASKED && tracee->cut.needs_socket_settings && !tracee->is_borrowed)
+        socket_query(tracing, tracee);
     return tracee->stop == STOP_ASKED;
 }
 

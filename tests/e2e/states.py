@@ -93,6 +93,12 @@ BLOCKING = [
 for row in BLOCKING[::4]:
     row.arrangements += ("alone no_perf",) if "expires" in row.words else ("alone no_perf", "beside_busy")
 
+# Without pidfd_getfd, as before Linux 5.6, only the stopped thread can tell how its socket is set up.
+for row in BLOCKING:
+    if row.name in {"read_unix", "recv_tcp_expires", "read_unix_lowat_half", "accept_tcp", "accept_unix_expires",
+                    "read_pty_half", "write_tcp_half_expires"}:
+        row.arrangements += ("alone no_getfd",)
+
 RUNNING = [
     *running("loops", ("getrandom", "reads urandom", "reads zero", "writes"), arrangements=EVERY_WAY),
     *running("loops", ("timer_loop", "timer_loop sigchld", "request_loop"), arrangements=EVERY_WAY),

@@ -49,7 +49,7 @@ class ConcurrentStates(unittest.TestSuite):
             expiring, blocking, running = pools = [ThreadPoolExecutor(size) for size in (16, 4, 1)]
             for pool in pools:
                 stack.callback(pool.shutdown, cancel_futures=True)
-            trial.deny_perf_events()
+            trial.deny_call()
             for test in self:
                 row = ROWS[test._testMethodName]
                 trial.build(row)

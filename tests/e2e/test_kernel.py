@@ -140,9 +140,9 @@ class Faults(Kernel):
     def test_a_refusal_names_the_setting(self):
         harness.need_root()
         target = self.start(program("programs/resident.c"), "none")
-        denied = program("programs/deny_perf_events.c")
-        self.assert_refused([denied, "memattach", "--track=faults", "-p", target.pid], "perf_event_paranoid")
-        self.assert_refused([denied, "memattach", "run", "--track=faults", "echo", "ran"], "perf_event_paranoid")
+        denied = program("programs/deny_call.c"), "perf_event_open"
+        self.assert_refused([*denied, "memattach", "--track=faults", "-p", target.pid], "perf_event_paranoid")
+        self.assert_refused([*denied, "memattach", "run", "--track=faults", "echo", "ran"], "perf_event_paranoid")
         self.assert_refused(["memattach", "--track=faults", "-f", "-p", target.pid], "add mmap or heap")
         self.assert_refused(["memattach", "--track=heap,stack", "-p", target.pid], "heap, mmap, brk and faults")
 

@@ -18,6 +18,7 @@ SEED = os.environ.get("MEMATTACH_TEST_SEED", "1")
 TIMEOUT_S, FIRST_DISTURBANCE_S, LAST_DISTURBANCE_S = 4, 2, 3.7
 BARE_TIMEOUT_S = 0.2
 STEPS = ["attach", "attach", "snapshot", "paused_snapshot", "leak_scan", "killed_attach", "killed_detach"]
+DENIALS = {"no_perf": "perf_event_open", "no_getfd": "pidfd_getfd"}
 # A thread may be caught inside malloc, and a snapshot then says so.
 HEAP_IN_MID_CHANGE = "the heap is corrupt"
 
@@ -26,8 +27,8 @@ def build(row):
     return program(f"programs/harmless/{row.program}.c", "gcc -O2 -g -pthread -Wl,-ldl,-lrt")
 
 
-def deny_perf_events():
-    return program("programs/deny_perf_events.c")
+def deny_call():
+    return program("programs/deny_call.c")
 
 
 @functools.cache
@@ -42,7 +43,7 @@ class Subject(harness.Process):
     def __init__(self, row, arrangement, timeout_s=TIMEOUT_S):
         self.row, self.expires, self.call = row, "expires" in row.words, ""
         # A container's filter covers the program as well as memattach.
-        self.wrapper = [deny_perf_events()] * ("no_perf" in arrangement)
+        self.wrapper = [word for name, call in DENIALS.items() if name in arrangement for word in (deny_call(), call)]
         timeout = [f"timeout={timeout_s * 1000:.0f}"] * self.expires
         super().__init__([*self.wrapper, build(row), *row.words, *arrangement.split(), *timeout],
                          cwd=tempfile.mkdtemp(dir=harness.SCRATCH))

@@ -32,7 +32,7 @@ _Static_assert(SYS_poll == 7 && SYS_munmap == 11 && SYS_rt_sigprocmask == 14 && 
                    SYS_exit == 60 && SYS_gettid == 186 && SYS_tgkill == 234 && STUB_NOT_LOCKED == 1 &&
                    MACHINE_RED_ZONE == 128 && offsetof(struct stub_locked_call, arguments) == 32 &&
                    offsetof(struct frame_head, area) == 32 && offsetof(struct stub_remainder, last) == 32 &&
-                   offsetof(struct remainder_frame, original.arguments) == 280 &&
+                   offsetof(struct remainder_frame, original.arguments) == 312 &&
                    offsetof(struct stub_remainder, message_length) == 88,
                "the code spells them out");
 __asm__(".pushsection .rodata\n"
@@ -155,7 +155,7 @@ __asm__(".pushsection .rodata\n"
         "    add %rcx, %rax\n"
         "    cmp %rcx, %rax\n"
         "    cmovl %rcx, %rax\n"
-        "4:  add $280, %rsp\n"
+        "4:  add $312, %rsp\n"
         "    .irp name, rdi, rsi, rdx, r10, r8, r9\n"
         "    pop %\\name\n"
         "    .endr\n"
@@ -261,11 +261,11 @@ void stub_build_frame(struct stack_frame *frame, const struct cpu_registers *reg
     head.area = ROUND_DOWN(head.registers - size, AREA_ALIGNMENT);
     // Registers that are still in their first state are left out of the area, and must be reset too.
     head.features |= UP_TO_AVX_512;
-    frame->address = head.area - AREA_ALIGNMENT;
+    frame->address = head.area - STUB_SPARE_AT - STUB_SPARE_SIZE;
     frame->size = head.registers + sizeof saved - frame->address;
     memset(frame->bytes, 0, frame->size);
     memcpy(frame->bytes, &head, sizeof head);
-    memcpy(frame->bytes + AREA_ALIGNMENT, state->bytes, size);
+    memcpy(frame->bytes + (head.area - frame->address), state->bytes, size);
     memcpy(frame->bytes + frame->size - sizeof saved, &saved, sizeof saved);
 }
 

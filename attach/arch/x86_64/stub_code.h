@@ -22,6 +22,9 @@ struct stub_cleanup {
     uint64_t mapping, mapping_size; // likewise, these are unmapped
 };
 
+// Room in that frame for data.
+enum { STUB_SPARE_AT = 64, STUB_SPARE_SIZE = 64 };
+
 // Holds the thread's whole state. rt_sigreturn could restore that too, but makes a sleep fail with EINTR.
 void stub_build_frame(struct stack_frame *frame, const struct cpu_registers *registers,
                       const struct cpu_extended_state *state, uint64_t signal_mask);
@@ -73,7 +76,7 @@ struct stub_remainder {
     // Unless 0, the first call's bytes are added to the 32 bits there, and not to the result.
     uint64_t message_length;
     // For memattach, should it stop the thread again.
-    uint64_t deadline_us;
+    uint64_t deadline_us, file[4];
     bool first_moves_data;
     uint64_t data[20]; // what the calls' arguments point to
 };
