@@ -10,6 +10,9 @@
         read_fully(fd, (vector)->items, (wanted) * sizeof *(vector)->items); \
     })
 
+#include <inttypes.h>
+#include <stdio.h>
+
 static struct region region_from(const struct frozen_region *frozen, const char *text, const int *fds)
 {
     return (struct region){
@@ -28,23 +31,29 @@ static struct region region_from(const struct frozen_region *frozen, const char 
 
 static void note_blind_spots(struct space *space)
 {
+    enum { MOST_NAMED = 4 };
     uint64_t shared = 0, unstopped = 0;
+    char ids[MOST_NAMED * 24] = "";
     vector_for_each(region, &space->regions) {
         if ((region->flags & (REGION_SHARED | REGION_NO_POINTERS)) == REGION_SHARED && region->pagemap >= 0)
             shared += region->end - region->start;
     }
-    vector_for_each(thread, &space->threads)
-        unstopped += !thread->thread_pointer;
+    vector_for_each(thread, &space->threads) {
+        if (!thread->thread_pointer && unstopped++ < MOST_NAMED)
+            snprintf(ids + strlen(ids), sizeof ids - strlen(ids), "%s%" PRIu64, *ids ? ", " : "",
+                     thread->tid);
+    }
     if (shared)
         space_note(space,
                    "%s of shared memory was not frozen, and only its resident pages were searched; a block "
                    "that is held only from there may look lost",
                    human_bytes(shared).text);
     if (unstopped)
-        space_note(
-            space,
-            "%s of its threads could not be stopped without harm; a block that only they hold may look lost",
-            human_count(unstopped).text);
+        space_note(space,
+                   "%s of its threads could not be stopped without harm (%s%s); their stacks were searched, "
+                   "but a block "
+                   "that only their registers hold may look lost",
+                   human_count(unstopped).text, ids, unstopped > MOST_NAMED ? ", ..." : "");
 }
 
 bool live_load(struct space *space, const int *fds, struct error *error)
