@@ -255,7 +255,7 @@ completiondir = $(datadir)/bash-completion/completions
 dist_completion_DATA = share/completion/memattach share/completion/memreport
 dist_doc_DATA = share/example/leaky.c
 
-EXTRA_DIST = README.md HACKING.md quickstart .clang-format .clang-tidy .eslintrc.json \
+EXTRA_DIST = NEWS README.md HACKING.md quickstart .clang-format .clang-tidy .eslintrc.json \
 	preload/library.map share/flamegraph.js tests/.clang-tidy tests/run tests/bench tests/cases \
 	tests/e2e tests/fuzz tests/programs tests/soak tests/traces $(PAGE_FILES) share/screenshot.png package.json \
 	package-lock.json tests/browser share/api/library.map share/api/memattach.pc.in \

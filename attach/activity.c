@@ -63,7 +63,7 @@ static struct deadline find_deadline(const struct activity *now, const struct ac
                     : (struct deadline){0};
 }
 
-static enum activity_kind kind_of_sleep(const struct activity *activity)
+static enum activity_kind kind_of_sleep(const struct activity *activity, const struct modules *modules)
 {
     enum { JUST_BEGUN_US = 2000 };
     const struct blocking_call *call = &activity->call;
@@ -75,23 +75,27 @@ static enum activity_kind kind_of_sleep(const struct activity *activity)
         return activity->deadline.estimate_us + JUST_BEGUN_US > activity->seen_us + call->timeout_us
                    ? ACTIVITY_TIMED
                    : ACTIVITY_UNSTOPPABLE;
-    return call->effect == EFFECT_LOSES_DEADLINE ? ACTIVITY_TIMED : ACTIVITY_TRANSFER;
+    // A sleep needs the stub only under a filter that forbids restart_syscall, which few do.
+    return blocking_call_is_retimed_in_place(call, modules, activity->pc) ||
+                   call->signature->uses_restart_syscall
+               ? ACTIVITY_TIMED
+               : ACTIVITY_FINISHABLE;
 }
 
 // False if it is running.
-static bool look_at_sleep(struct activity *now, const struct activity *before, const struct target *target,
+static bool look_at_sleep(struct activity *now, const struct activity *before, const struct modules *modules,
                           pid_t tid, int state)
 {
     if (!read_sleep(tid, &now->call.syscall, &now->sp, &now->pc))
         return false;
     if (state == 'T' || now->call.syscall.number < 0)
         return true;
-    now->call = blocking_call_examine(target, tid, &now->call.syscall, NULL);
+    now->call = blocking_call_examine(modules->target, tid, &now->call.syscall, NULL);
     // Until a socket's timeout is known, this is when its wait began.
     if ((now->call.timeout_us || now->call.file.kind == FILE_UNREAD_SOCKET) &&
         now->call.effect != EFFECT_NONE && now->call.effect != EFFECT_UNKNOWN)
         now->deadline = find_deadline(now, before, tid);
-    now->kind = kind_of_sleep(now);
+    now->kind = kind_of_sleep(now, modules);
     if (state == 'D')
         now->kind = now->call.ignores_signals ? ACTIVITY_UNINTERRUPTIBLE : ACTIVITY_UNSTOPPABLE;
     // What was read must all be of one sleep.
@@ -99,13 +103,13 @@ static bool look_at_sleep(struct activity *now, const struct activity *before, c
            (activity_is_unchanged(now, tid) && read_status(tid).sleeps == now->sleeps);
 }
 
-void activity_update(struct activity *activity, const struct target *target, pid_t tid)
+void activity_update(struct activity *activity, const struct modules *modules, pid_t tid)
 {
     struct thread_status status = read_status(tid);
     struct activity now = {ACTIVITY_WAITING, monotonic_us(), .sleeps = status.sleeps};
     if (status.state == 'Z' || status.state == 'X') {
         now.kind = ACTIVITY_GONE;
-    } else if (!look_at_sleep(&now, activity, target, tid, status.state)) {
+    } else if (!look_at_sleep(&now, activity, modules, tid, status.state)) {
         now = (struct activity){ACTIVITY_RUNNING, monotonic_us(), .call.syscall.number = -1,
                                 .sleeps = now.sleeps};
     }
@@ -143,16 +147,16 @@ static void note_last_run(struct activity *activity, pid_t tid)
         activity->last_run_us = deadline_last_run_us(tid);
 }
 
-void activity_prepare_stop(struct activity *activity, const struct target *target, pid_t tid)
+void activity_prepare_stop(struct activity *activity, const struct modules *modules, pid_t tid)
 {
     enum { LONGEST_WAIT_US = 1000 };
     uint64_t now = monotonic_us(), estimate_us = activity->deadline.estimate_us,
              end_us = end_of_expiry_us(activity);
     if (estimate_us && now + EXPIRY_MARGIN_US > estimate_us && end_us - now < LONGEST_WAIT_US) {
         sleep_us(end_us - now);
-        activity_update(activity, target, tid);
+        activity_update(activity, modules, tid);
     } else if (estimate_us && !activity_is_unchanged(activity, tid)) {
-        activity_update(activity, target, tid);
+        activity_update(activity, modules, tid);
     }
     if (activity->kind == ACTIVITY_RUNNING)
         note_last_run(activity, tid);

@@ -9,8 +9,8 @@ enum activity_kind {
     ACTIVITY_GONE,
     ACTIVITY_WAITING, // the kernel resumes its wait unchanged
     ACTIVITY_RUNNING,
-    ACTIVITY_TIMED, // it can be given the time that it has left
-    ACTIVITY_TRANSFER, // the rest of its call can be issued for it
+    ACTIVITY_TIMED, // it can be given the time that it has left, where it is
+    ACTIVITY_FINISHABLE, // the stub can do the rest of its call
     ACTIVITY_UNINTERRUPTIBLE, // it would stop only when its call is over
     ACTIVITY_UNSTOPPABLE,
 };
@@ -27,13 +27,13 @@ struct activity {
     struct deadline deadline;
 };
 
-void activity_update(struct activity *activity, const struct target *target, pid_t tid);
+void activity_update(struct activity *activity, const struct modules *modules, pid_t tid);
 
 // Quicker: whether it still sleeps in the same place.
 bool activity_is_unchanged(const struct activity *activity, pid_t tid);
 
 // The last look before a stop, which should follow at once.
-void activity_prepare_stop(struct activity *activity, const struct target *target, pid_t tid);
+void activity_prepare_stop(struct activity *activity, const struct modules *modules, pid_t tid);
 
 // These two are for a thread that has stopped since, in a call with a timeout.
 

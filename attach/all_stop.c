@@ -23,7 +23,7 @@ static bool wait_for(struct all_stop *all, struct tracee *tracee, uint64_t start
          until = monotonic_us() + GLANCE_US) {
         if (tracing_wait(all->tracing, tracee, until) != STOP_NONE)
             break;
-        activity_update(&now, all->tracing->target, tracee->tid);
+        activity_update(&now, all->tracing->modules, tracee->tid);
         if (now.kind == ACTIVITY_UNINTERRUPTIBLE) {
             tracee->activity = now;
             return true;
@@ -58,7 +58,7 @@ static bool stop_or_leave(struct all_stop *all, struct tracee *tracee, enum acti
     if (tracee->is_bystander)
         return interrupt(all, tracee, error);
     if (tracee->activity.kind == ACTIVITY_RUNNING || !activity_is_unchanged(&tracee->activity, tracee->tid))
-        activity_update(&tracee->activity, all->tracing->target, tracee->tid);
+        activity_update(&tracee->activity, all->tracing->modules, tracee->tid);
     if (may_stop(tracee, most_harmful))
         return tracee->activity.kind == ACTIVITY_GONE || interrupt(all, tracee, error);
     vector_push(&all->sleepers, tracee);
@@ -110,7 +110,7 @@ bool all_stop_init(struct all_stop *all, struct tracing *tracing, enum activity_
 {
     *all = (struct all_stop){tracing};
     vector_for_each(thread, &tracing->threads)
-        most_harmful = (*thread)->is_parent ? ACTIVITY_TRANSFER : most_harmful;
+        most_harmful = (*thread)->is_parent ? ACTIVITY_FINISHABLE : most_harmful;
     return stop_from(all, 0, most_harmful, error) && stop_new_threads(all, most_harmful, error) &&
            all_stop_catch_sleepers(all, error);
 }
@@ -125,12 +125,12 @@ bool all_stop_catch_sleepers(struct all_stop *all, struct error *error)
             if (!sleeper->is_bystander && activity_is_unchanged(&sleeper->activity, sleeper->tid))
                 continue;
             vector_remove(&all->sleepers, i);
-            if (!stop_or_leave(all, sleeper, ACTIVITY_TRANSFER, error))
+            if (!stop_or_leave(all, sleeper, ACTIVITY_FINISHABLE, error))
                 return false;
         }
         if (all->stopped.count == stopped)
             return true;
-        if (!wait_from(all, stopped, error) || !stop_new_threads(all, ACTIVITY_TRANSFER, error))
+        if (!wait_from(all, stopped, error) || !stop_new_threads(all, ACTIVITY_FINISHABLE, error))
             return false;
     }
 }

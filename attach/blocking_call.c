@@ -31,20 +31,20 @@ enum { LARGEST_TRANSFER = INT_MAX & -MACHINE_PAGE_SIZE };
 
 static const struct call_signature signatures[] = {
     CALL(read, TRANSFER_BUFFER, 1, 2, .direction = READS),
-    CALL(pread64, TRANSFER_BUFFER, 1, 2, .direction = READS),
+    CALL(pread64, TRANSFER_BUFFER, 1, 2, .direction = READS, .has_offset = true),
     CALL(readv, TRANSFER_IOVECS, 1, 2, .direction = READS),
-    CALL(preadv, TRANSFER_IOVECS, 1, 2, .direction = READS),
-    CALL(preadv2, TRANSFER_IOVECS, 1, 2, .direction = READS),
+    CALL(preadv, TRANSFER_IOVECS, 1, 2, .direction = READS, .has_offset = true),
+    CALL(preadv2, TRANSFER_IOVECS, 1, 2, .direction = READS, .has_offset = true),
     CALL(recvfrom, TRANSFER_BUFFER, 1, 2, .direction = READS, 3),
     CALL(recvmsg, TRANSFER_MSGHDR, 1, .direction = READS, 2),
     CALL(recvmmsg, TRANSFER_MMSGHDRS, 1, 2, .direction = READS, 3),
     CALL(accept, .direction = READS),
     CALL(accept4, .direction = READS),
     CALL(write, TRANSFER_BUFFER, 1, 2, .direction = WRITES),
-    CALL(pwrite64, TRANSFER_BUFFER, 1, 2, .direction = WRITES),
+    CALL(pwrite64, TRANSFER_BUFFER, 1, 2, .direction = WRITES, .has_offset = true),
     CALL(writev, TRANSFER_IOVECS, 1, 2, .direction = WRITES),
-    CALL(pwritev, TRANSFER_IOVECS, 1, 2, .direction = WRITES),
-    CALL(pwritev2, TRANSFER_IOVECS, 1, 2, .direction = WRITES),
+    CALL(pwritev, TRANSFER_IOVECS, 1, 2, .direction = WRITES, .has_offset = true),
+    CALL(pwritev2, TRANSFER_IOVECS, 1, 2, .direction = WRITES, .has_offset = true),
     CALL(sendto, TRANSFER_BUFFER, 1, 2, .direction = WRITES, 3),
     CALL(sendmsg, TRANSFER_MSGHDR, 1, .direction = WRITES, 2),
     CALL(sendmmsg, TRANSFER_MMSGHDRS, 1, 2, .direction = WRITES, 3),
@@ -234,9 +234,27 @@ static enum stop_effect effect_on_file(const struct blocking_call *call, const s
     // Nothing shows when such a call began, since each part wakes the thread.
     if (call->wanted > 1)
         return EFFECT_UNKNOWN;
-    // The others can wait for the rest of their time in poll.
-    return file->kind == FILE_TERMINAL || call->syscall.number == SYS_connect ? EFFECT_RESTARTS_TIMER
-                                                                              : EFFECT_LOSES_DEADLINE;
+    return call->can_poll ? EFFECT_LOSES_DEADLINE : EFFECT_RESTARTS_TIMER;
+}
+
+// poll finds a unix socket that is not connected ready at once.
+static bool can_poll(const struct blocking_call *call, const struct target *target)
+{
+    sa_family_t family = AF_UNSPEC;
+    if (call->syscall.number == SYS_connect)
+        return target_read(target, call->syscall.arguments[1], &family, sizeof family) &&
+               (family == AF_INET || family == AF_INET6);
+    enum file_kind kind = call->file.kind;
+    return kind == FILE_STREAM_SOCKET || kind == FILE_MESSAGES || kind == FILE_UNREAD_SOCKET;
+}
+
+// The cut overwrites the size of its buffer for control messages, so descriptors that came later would be
+// lost.
+static bool receives_control_messages(const struct blocking_call *call, const struct target *target)
+{
+    struct msghdr message;
+    return call->syscall.number == SYS_recvmsg &&
+           target_read(target, call->syscall.arguments[1], &message, sizeof message) && message.msg_control;
 }
 
 static void examine_file_call(struct blocking_call *call, const struct target *target, pid_t tid,
@@ -270,7 +288,12 @@ static void examine_file_call(struct blocking_call *call, const struct target *t
                        : bytes_awaited(call, &file, flags, requested_count(call, target));
     call->timeout_us = call->reads ? file.read_timeout_us : file.write_timeout_us;
     call->timeout = TIMEOUT_OF_FILE;
+    call->can_poll = can_poll(call, target);
     call->effect = effect_on_file(call, target, &file, flags);
+    if (call->wanted > 1 && receives_control_messages(call, target)) {
+        call->effect = EFFECT_UNKNOWN;
+        call->wanted = 1;
+    }
     // A terminal's timer may end its read after any byte.
     if (file.kind == FILE_TERMINAL && call->timeout_us)
         call->wanted = MINIMUM(call->wanted, 1);
@@ -299,4 +322,12 @@ struct blocking_call blocking_call_examine(const struct target *target, pid_t ti
         call.effect = EFFECT_CUTS_SHORT;
     }
     return call;
+}
+
+bool blocking_call_is_retimed_in_place(const struct blocking_call *call, const struct modules *modules,
+                                       uint64_t pc)
+{
+    const struct module *module = modules_containing(modules, pc);
+    return call->timeout == TIMEOUT_MILLISECONDS && call->timeout_us &&
+           !call->signature->uses_restart_syscall && module && module->role == ROLE_LIBC;
 }

@@ -2,6 +2,7 @@
 // kernel, a stop looks like a signal: see signal(7), "Interruption of system calls".
 #pragma once
 
+#include "attach/modules.h"
 #include "attach/open_file.h"
 #include "cpu.h"
 
@@ -56,6 +57,7 @@ struct call_signature {
     unsigned timeout_at;
     enum { ON_NO_FILE, READS, WRITES } direction;
     unsigned flags_at; // of MSG_ flags, unless 0
+    bool has_offset; // as its fourth argument
     bool uses_restart_syscall; // by which it keeps its deadline
     enum { IS_UNDERSTOOD, IS_UNPREDICTABLE, IGNORES_SIGNALS } behaviour;
 };
@@ -67,6 +69,7 @@ struct blocking_call {
     bool ignores_signals; // as calls on a local disk do
     unsigned file_at; // which argument is the descriptor that it waits for
     bool reads;
+    bool can_poll; // poll tells when it can go on, and can wait in its place
     struct open_file file;
     uint64_t wanted; // unless it fails, it waits until it has moved this many bytes or items
     enum timeout_form timeout;
@@ -83,3 +86,8 @@ const struct call_signature *call_signature_of(long number);
 
 // For a vectored call: its array and their number, or 0.
 size_t blocking_call_iovecs(const struct blocking_call *call, const struct target *target, uint64_t *array);
+
+// Whether the call, made at `pc`, needs no more than another timeout in its register. The thread then stays
+// in libc, whose wrappers are done with that register, and where pthread_cancel can unwind it.
+bool blocking_call_is_retimed_in_place(const struct blocking_call *call, const struct modules *modules,
+                                       uint64_t pc);

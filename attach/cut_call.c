@@ -17,23 +17,25 @@ static bool is_interruption(long result)
 // Returns what the thread's latest call has given, or 0 if that is not about data.
 static long unwrap(struct cut_call *cut, const struct stub *stub, const struct cpu_registers *registers)
 {
-    uint8_t frame[512];
+    uint8_t frame[256];
     struct stub_remainder remainder;
+    struct stub_step step;
     long result = (long)CPU_SYSCALL_RESULT(registers);
-    enum stub_stage stage = stub_stage_at(stub->address, CPU_PC(registers));
     *cut = (struct cut_call){.program = *registers, .stopped_us = monotonic_us()};
     if (cpu_syscall(registers).number < 0)
         return 0;
-    if (stage == STAGE_NONE ||
-        !target_read(stub->target, CPU_SP(registers), frame, stub_remainder_frame_size))
+    if (!stub_is_in_step(stub->address, CPU_PC(registers)) ||
+        !target_read(stub->target, CPU_SP(registers), frame, stub_remainder_body_at))
         return result;
     stub_read_remainder(&cut->program, frame, &remainder);
+    if (!target_read(stub->target, remainder.step, &step, sizeof step))
+        return 0;
     cut->is_in_stub = true;
     cut->done = (uint64_t)remainder.done;
     cut->deadline_us = remainder.deadline_us;
-    memcpy(&cut->call.file, remainder.file, sizeof cut->call.file);
-    cut->message_length = stage == STAGE_FIRST ? remainder.message_length : 0;
-    return stage == STAGE_FIRST && !remainder.first_moves_data ? MINIMUM(result, 0) : result;
+    cut->message_length = step.message_length;
+    memcpy(&cut->call.file, remainder.settings, sizeof cut->call.file);
+    return step.moves_data ? result : MINIMUM(result, 0);
 }
 
 void cut_call_observe(struct cut_call *cut, const struct stub *stub, const struct cpu_registers *registers)
@@ -80,6 +82,9 @@ static bool is_short(const struct cut_call *cut, const struct target *target, lo
     // It gives the number of submissions, and waits only if that is all of them.
     if (call->signature->transfer == TRANSFER_IO_URING)
         return call->wanted && done == (uint32_t)call->syscall.arguments[1];
+    // MSG_WAITALL means nothing to a datagram socket.
+    if (call->reads && call->file.kind == FILE_UNREAD_SOCKET)
+        return false;
     return result > 0 && (done < call->wanted || remainder_has_half_message(call, target, done));
 }
 
@@ -89,6 +94,17 @@ static bool may_restart_by_itself(pid_t tid, long result)
     return result != -ERESTART_RESTARTBLOCK || filters_allow(tid, SYS_restart_syscall, (uint64_t[6]){0});
 }
 
+static bool allows_steps(const struct remainder *remainder, const struct blocking_call *call, pid_t tid)
+{
+    for (const struct stub_step *step = remainder->steps; step < remainder->steps + remainder->step_count;
+         step++) {
+        if (step->syscall.number != call->syscall.number &&
+            !filters_allow(tid, (int)step->syscall.number, step->syscall.arguments))
+            return false;
+    }
+    return true;
+}
+
 static bool write_remainder(struct cut_call *cut, struct stub *stub, pid_t tid,
                             struct cpu_registers *registers)
 {
@@ -96,20 +112,32 @@ static bool write_remainder(struct cut_call *cut, struct stub *stub, pid_t tid,
     struct remainder remainder;
     struct stack_frame frame;
     if (!stub->address ||
-        !remainder_init(&remainder, &cut->call, stub->target, stub_remainder_address(&changed), cut->done,
-                        cut->deadline_us) ||
-        (remainder.first.number >= 0 && remainder.first.number != cut->call.syscall.number &&
-         !filters_allow(tid, (int)remainder.first.number, remainder.first.arguments)))
+        !remainder_init(&remainder, &cut->call, stub->target, &changed, cut->done, cut->deadline_us))
         return false;
-    _Static_assert(sizeof cut->call.file <= sizeof remainder.stub.file, "it has room");
-    memcpy(remainder.stub.file, &cut->call.file, sizeof cut->call.file);
-    stub_prepare_remainder(&changed, &frame, stub->address,
-                           remainder.first.number >= 0 ? &remainder.first : NULL, &remainder.stub);
+    if (!allows_steps(&remainder, &cut->call, tid)) {
+        cut->call.can_poll = false;
+        if (!remainder_init(&remainder, &cut->call, stub->target, &changed, cut->done, cut->deadline_us) ||
+            !allows_steps(&remainder, &cut->call, tid))
+            return false;
+    }
+    _Static_assert(sizeof cut->call.file <= sizeof remainder.head.settings, "it has room");
+    memcpy(remainder.head.settings, &cut->call.file, sizeof cut->call.file);
+    stub_prepare_remainder(&changed, &frame, stub->address, &remainder.head, remainder.body,
+                           remainder.body_size);
     stub_keep(stub);
     if (!target_write_stack(stub->target, tid, frame.address, frame.bytes, frame.size))
         return false;
     *registers = changed;
     return cut->is_in_stub = true;
+}
+
+static void retime_in_place(const struct cut_call *cut, pid_t tid, struct cpu_registers *registers)
+{
+    struct syscall syscall = cut->call.syscall;
+    syscall.arguments[cut->call.signature->timeout_at] = remainder_milliseconds(cut->deadline_us);
+    cpu_set_syscall(registers, &syscall);
+    CPU_SYSCALL_RESULT(registers) = (uint64_t)-ERESTARTNOHAND;
+    cpu_set_registers(tid, registers);
 }
 
 static bool needs_remainder(const struct cut_call *cut, long result, bool restarts_by_itself)
@@ -120,7 +148,7 @@ static bool needs_remainder(const struct cut_call *cut, long result, bool restar
     if (!call->timeout_us || (call->signature->uses_restart_syscall && restarts_by_itself))
         return false;
     // poll can wait in place of a call that has moved nothing, and that would fail for any signal.
-    return call->timeout != TIMEOUT_OF_FILE || (result == -EINTR && remainder_can_poll(call));
+    return call->timeout != TIMEOUT_OF_FILE || (result == -EINTR && call->can_poll);
 }
 
 // Does what the stub was about to, so that the call can be finished from the message's length alone.
@@ -145,7 +173,12 @@ static void finish(struct cut_call *cut, struct stub *stub, pid_t tid, long resu
         end_timed_out(cut, tid, result, registers))
         return;
     bool restarts_by_itself = may_restart_by_itself(tid, result);
-    if (needs_remainder(cut, result, restarts_by_itself) && write_remainder(cut, stub, tid, registers)) {
+    cut->is_retimed =
+        !cut->is_in_stub && blocking_call_is_retimed_in_place(&cut->call, stub->modules, CPU_PC(registers));
+    if (cut->is_retimed) {
+        retime_in_place(cut, tid, registers);
+    } else if (needs_remainder(cut, result, restarts_by_itself) &&
+               write_remainder(cut, stub, tid, registers)) {
         cpu_set_registers(tid, registers);
     } else if (result > 0) {
         cut->was_cut = cut->is_in_stub = false;
@@ -173,7 +206,9 @@ void cut_call_repair(struct cut_call *cut, struct stub *stub, pid_t tid, const s
     cut->call = blocking_call_examine(stub->target, tid, &syscall, cut->is_in_stub ? &cut->call.file : NULL);
     // A wait that the kernel restarts has no timeout, and has moved nothing.
     cut->needs_socket_settings = cut->call.file.kind == FILE_UNREAD_SOCKET && !cut->is_in_stub &&
-                                 seen->deadline.estimate_us && !is_restart_code(result);
+                                 !is_restart_code(result) &&
+                                 (seen->deadline.estimate_us ||
+                                  (cut->call.reads && result > 0 && (uint64_t)result < cut->call.wanted));
     if (cut->needs_socket_settings)
         cut->asleep_since_us = activity_deadline_us(seen, tid, &syscall);
     cut->was_cut = is_interruption(result) || is_short(cut, stub->target, result);
@@ -215,7 +250,9 @@ static void shorten_updated_timeout(const struct cut_call *cut, const struct tar
 
 void cut_call_resume(struct cut_call *cut, struct stub *stub, pid_t tid, struct cpu_registers *registers)
 {
-    if (cut->is_in_stub && cut->deadline_us && write_remainder(cut, stub, tid, registers))
+    if (cut->is_retimed)
+        retime_in_place(cut, tid, registers);
+    else if (cut->is_in_stub && cut->deadline_us && write_remainder(cut, stub, tid, registers))
         cpu_set_registers(tid, registers);
     else if (cut->has_updated_timeout)
         shorten_updated_timeout(cut, stub->target);

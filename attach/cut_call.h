@@ -10,8 +10,8 @@ struct cut_call {
     // The registers as the program has them, where the thread's own lead into the stub.
     struct cpu_registers program;
     struct blocking_call call;
-    bool is_in_stub, has_updated_timeout;
-    uint64_t message_length; // see struct stub_remainder
+    bool is_in_stub, is_retimed, has_updated_timeout;
+    uint64_t message_length; // see struct stub_step
     bool needs_socket_settings; // which may call for another repair
     uint64_t asleep_since_us; // where it does
     uint64_t done, deadline_us, stopped_us;

@@ -94,7 +94,7 @@ static bool stop_threads(struct freeze *freeze, struct error *error)
     return target_is_alive(freeze->target) || fail(error, "it ended, or called exec, meanwhile");
 }
 
-// This and the next three are the tracer's jobs.
+// Those that take a context are the tracer's jobs.
 static bool pause_program(void *context, struct error *error)
 {
     struct freeze *freeze = context;
@@ -125,15 +125,29 @@ static bool copy_program(void *context, struct error *error)
            copy_make(freeze, error);
 }
 
-static bool catch_sleepers(void *freeze, struct error *error)
+static void end_tracing(struct freeze *freeze)
 {
-    return all_stop_catch_sleepers(&((struct freeze *)freeze)->all, error);
+    if (freeze->is_tracing)
+        tracing_deinit(&freeze->tracing);
+    freeze->is_tracing = false;
+}
+
+// The tracer lives on for the copy's sake, and so must itself let go of a thread that stops late.
+static bool watch(void *context, struct error *error)
+{
+    struct freeze *freeze = context;
+    if (freeze->is_paused)
+        return all_stop_catch_sleepers(&freeze->all, error);
+    if (freeze->is_tracing)
+        tracing_sleep(&freeze->tracing, 0);
+    if (freeze->is_tracing && !tracing_has_stragglers(&freeze->tracing))
+        end_tracing(freeze);
+    return true;
 }
 
 static bool resume(void *context, struct error *error)
 {
     struct freeze *freeze = context;
-    (void)error;
     // In the order opposite to that of stopping them: see tracing_protect_bystanders.
     if (freeze->is_paused)
         all_stop_deinit(&freeze->all);
@@ -141,19 +155,19 @@ static bool resume(void *context, struct error *error)
         remote_deinit(&freeze->borrowing.remote);
     if (freeze->is_paused)
         freeze->pause_us = monotonic_us() - freeze->stopped_us;
-    if (freeze->is_tracing && freeze->copy)
+    if (freeze->is_borrowing && freeze->copy)
         copy_settle(&freeze->copys_remote);
-    if (freeze->is_tracing)
-        tracing_deinit(&freeze->tracing);
-    freeze->is_borrowing = freeze->is_paused = freeze->is_tracing = false;
-    return true;
+    freeze->is_borrowing = freeze->is_paused = false;
+    return watch(freeze, error);
 }
 
 // Also what the tracer does should memattach die.
 static bool thaw(void *context, struct error *error)
 {
     struct freeze *freeze = context;
-    return resume(freeze, error) && (!freeze->copy || copy_remove(freeze, error));
+    resume(freeze, error);
+    end_tracing(freeze);
+    return !freeze->copy || copy_remove(freeze, error);
 }
 
 // What it has told the kernel to keep from a child, after we looked, is neither copied nor saved.
@@ -256,8 +270,8 @@ bool freeze_init(struct freeze *freeze, const struct target *target, const struc
 void freeze_keep_watch(struct freeze *freeze)
 {
     struct error ignored;
-    if (freeze->is_paused && freeze->all.sleepers.count)
-        tracer_run(&freeze->tracer, catch_sleepers, &ignored);
+    if (freeze->is_paused ? freeze->all.sleepers.count > 0 : freeze->is_tracing)
+        tracer_run(&freeze->tracer, watch, &ignored);
 }
 
 bool freeze_deinit(struct freeze *freeze, struct error *error)

@@ -35,7 +35,8 @@ struct freeze {
 bool freeze_init(struct freeze *freeze, const struct target *target, const struct freeze_request *request,
                  struct error *error);
 
-// To be called now and then: stops the threads of a paused program that were left asleep, and have woken.
+// To be called now and then: stops the threads of a paused program that were left asleep, and have woken; and
+// lets go of one that stopped too late.
 void freeze_keep_watch(struct freeze *freeze);
 
 // Lets the program go on, or ends the copy. May be repeated. False if a zombie remains.

@@ -75,7 +75,7 @@ bool jumps_stop_threads(struct all_stop *all, struct tracing *tracing, struct er
     size_t sleepers = 0;
     vector_for_each(thread, &tracing->threads)
         sleepers += (*thread)->activity.kind > ACTIVITY_RUNNING;
-    return all_stop_init(all, tracing, sleepers > MOST_SLEEPERS ? ACTIVITY_TRANSFER : ACTIVITY_RUNNING,
+    return all_stop_init(all, tracing, sleepers > MOST_SLEEPERS ? ACTIVITY_FINISHABLE : ACTIVITY_RUNNING,
                          error);
 }
 

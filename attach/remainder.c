@@ -15,35 +15,87 @@ struct builder {
     struct remainder *remainder;
     const struct blocking_call *call;
     const struct target *target;
-    uint64_t address;
-    size_t used;
+    uint64_t address, deadline_us;
+    struct syscall rest; // the last step
 };
 
 // Returns where the bytes will lie in the program.
 static uint64_t add_data(struct builder *builder, const void *bytes, size_t size)
 {
-    size_t offset = builder->used;
-    memcpy((uint8_t *)builder->remainder->stub.data + offset, bytes, size);
-    builder->used += ROUND_UP(size, sizeof(uint64_t));
-    return builder->address + offsetof(struct stub_remainder, data) + offset;
+    size_t offset = builder->remainder->body_size;
+    memcpy((uint8_t *)builder->remainder->body + offset, bytes, size);
+    builder->remainder->body_size += ROUND_UP(size, sizeof(uint64_t));
+    return builder->address + stub_remainder_body_at + offset;
+}
+
+static void push_step(struct remainder *remainder, struct stub_step step)
+{
+    remainder->steps[remainder->step_count++] = step;
+}
+
+static uint64_t time_left_us(uint64_t deadline_us)
+{
+    uint64_t now = monotonic_us();
+    return deadline_us - MINIMUM(now, deadline_us);
+}
+
+uint64_t remainder_milliseconds(uint64_t deadline_us)
+{
+    return MINIMUM((time_left_us(deadline_us) + 999) / 1000, INT_MAX);
+}
+
+// A socket's wait is spent in poll. That can be given the time that is left. And it leaves an error where the
+// program's next call finds it, as the call would have done once it had moved something.
+static void add_wait(struct builder *builder, int64_t done)
+{
+    struct remainder *remainder = builder->remainder;
+    const struct blocking_call *call = builder->call;
+    if (!call->can_poll || (!done && !builder->deadline_us) ||
+        (done && (call->syscall.number == SYS_recvmmsg || (call->reads && call->file.least_read > 1))))
+        return;
+    remainder->head.file =
+        (struct pollfd){(int)call->syscall.arguments[call->file_at], call->reads ? POLLIN : POLLOUT};
+    remainder->head.last_events = done ? POLLERR | (call->reads ? 0 : POLLHUP) : 0;
+    struct syscall poll = {
+        SYS_poll,
+        {builder->address + offsetof(struct stub_remainder, file), 1,
+         builder->deadline_us ? remainder_milliseconds(builder->deadline_us) : UINT64_MAX}};
+    push_step(remainder, (struct stub_step){poll, 1, done,
+                                            call->syscall.number == SYS_connect ? -EINPROGRESS : -EAGAIN});
+}
+
+static void add_step(struct builder *builder, struct stub_step step)
+{
+    const struct remainder *remainder = builder->remainder;
+    size_t count = remainder->step_count;
+    add_wait(builder, count ? remainder->steps[count - 1].done_if_expected : remainder->head.done);
+    push_step(builder->remainder, step);
 }
 
 // The address and the control messages went with the first byte.
-static void set_iovecs(struct builder *builder, struct syscall *syscall, uint64_t array, size_t count)
+static struct syscall with_iovecs(struct builder *builder, uint64_t array, size_t count)
 {
+    struct syscall syscall = builder->rest;
     struct msghdr message = {.msg_iov = (struct iovec *)array, .msg_iovlen = count};
     if (builder->call->signature->transfer == TRANSFER_MSGHDR) {
-        syscall->arguments[1] = add_data(builder, &message, sizeof message);
+        syscall.arguments[1] = add_data(builder, &message, sizeof message);
     } else {
-        syscall->arguments[1] = array;
-        syscall->arguments[2] = count;
+        syscall.arguments[1] = array;
+        syscall.arguments[2] = count;
     }
+    return syscall;
+}
+
+static void advance_offset(struct builder *builder, uint64_t bytes)
+{
+    uint64_t *offset = &builder->rest.arguments[3];
+    if (builder->call->signature->has_offset && *offset != UINT64_MAX)
+        *offset += bytes;
 }
 
 // First the rest of the part that is half done, then the later parts from the program's own array.
 static bool skip_iovecs(struct builder *builder, uint64_t done)
 {
-    struct remainder *remainder = builder->remainder;
     struct iovec parts[IOV_MAX];
     uint64_t array = 0, skipped = done, wanted = builder->call->wanted - done;
     size_t count = blocking_call_iovecs(builder->call, builder->target, &array), index = 0;
@@ -53,18 +105,17 @@ static bool skip_iovecs(struct builder *builder, uint64_t done)
         skipped -= parts[index].iov_len;
     if (index == count)
         return false;
-    struct iovec rest = {(char *)parts[index].iov_base + skipped,
+    struct iovec part = {(char *)parts[index].iov_base + skipped,
                          MINIMUM(parts[index].iov_len - skipped, wanted)};
-    if (rest.iov_len == wanted) {
-        set_iovecs(builder, &remainder->stub.last, add_data(builder, &rest, sizeof rest), 1);
+    struct syscall first = with_iovecs(builder, add_data(builder, &part, sizeof part), 1);
+    if (part.iov_len == wanted) {
+        builder->rest = first;
         return true;
     }
-    remainder->first = remainder->stub.last;
-    set_iovecs(builder, &remainder->first, add_data(builder, &rest, sizeof rest), 1);
-    set_iovecs(builder, &remainder->stub.last, array + (index + 1) * sizeof rest, count - index - 1);
-    remainder->stub.first_moves_data = true;
-    remainder->stub.expected = (int64_t)rest.iov_len;
-    remainder->stub.done_if_expected = (int64_t)(done + rest.iov_len);
+    add_step(builder, (struct stub_step){first, (int64_t)part.iov_len, (int64_t)(done + part.iov_len),
+                                         .moves_data = true});
+    advance_offset(builder, part.iov_len);
+    builder->rest = with_iovecs(builder, array + (index + 1) * sizeof part, count - index - 1);
     return true;
 }
 
@@ -105,19 +156,26 @@ bool remainder_has_half_message(const struct blocking_call *call, const struct t
 
 static void finish_half_message(struct builder *builder, uint64_t done)
 {
-    struct remainder *remainder = builder->remainder;
-    const uint64_t *arguments = remainder->stub.last.arguments;
+    const uint64_t *arguments = builder->rest.arguments;
     struct half_message rest;
     if (!read_half_message(&rest, builder->call, builder->target, done))
         return;
     struct msghdr message = {
         .msg_iov = (struct iovec *)add_data(builder, rest.parts, rest.count * sizeof *rest.parts),
         .msg_iovlen = rest.count};
-    remainder->first = (struct syscall){
-        SYS_sendmsg, {arguments[0], add_data(builder, &message, sizeof message), arguments[3]}};
-    remainder->stub.expected = (int64_t)rest.bytes;
-    remainder->stub.done_if_expected = (int64_t)done;
-    remainder->stub.message_length = rest.length_address;
+    struct syscall send = {SYS_sendmsg,
+                           {arguments[0], add_data(builder, &message, sizeof message), arguments[3]}};
+    add_step(builder, (struct stub_step){send, (int64_t)rest.bytes, (int64_t)done,
+                                         .message_length = rest.length_address});
+}
+
+// A recvmmsg that was cut leaves that in the socket, as the error of the next call.
+static void take_pending_error(struct builder *builder, uint64_t done)
+{
+    if (builder->deadline_us && !time_left_us(builder->deadline_us))
+        builder->rest.arguments[builder->call->signature->flags_at] |= MSG_DONTWAIT;
+    add_step(builder, (struct stub_step){builder->rest, builder->call->timeout_us ? -EINTR : -ERESTARTSYS,
+                                         (int64_t)done, .moves_data = true});
 }
 
 static bool skip_data(struct builder *builder, uint64_t done)
@@ -127,11 +185,12 @@ static bool skip_data(struct builder *builder, uint64_t done)
                                         [TRANSFER_AIO_EVENTS] = sizeof(struct io_event),
                                         [TRANSFER_IO_URING] = 0};
     const struct call_signature *signature = builder->call->signature;
-    uint64_t *arguments = builder->remainder->stub.last.arguments;
+    uint64_t *arguments = builder->rest.arguments;
     // A peek has consumed nothing, and starts over.
     if (signature->direction == READS && signature->flags_at && arguments[signature->flags_at] & MSG_PEEK)
         return true;
-    builder->remainder->stub.done = (int64_t)done;
+    builder->remainder->head.done = (int64_t)done;
+    advance_offset(builder, done);
     // The first part has connected, and the program expects one notice of a zero-copy send.
     if (signature->direction == WRITES && signature->flags_at)
         arguments[signature->flags_at] =
@@ -149,39 +208,20 @@ static bool skip_data(struct builder *builder, uint64_t done)
     // Having moved something, it would not have waited for its pipe to fill again.
     if (signature->number == SYS_splice)
         arguments[5] |= SPLICE_F_NONBLOCK;
+    if (signature->number == SYS_recvmmsg)
+        take_pending_error(builder, done);
     return true;
 }
 
-static uint64_t milliseconds(uint64_t microseconds)
-{
-    return MINIMUM((microseconds + 999) / 1000, INT_MAX);
-}
-
-bool remainder_can_poll(const struct blocking_call *call)
-{
-    return call->file.kind != FILE_TERMINAL && call->syscall.number != SYS_connect;
-}
-
-static void wait_in_poll(struct builder *builder, uint64_t left_us)
-{
-    struct remainder *remainder = builder->remainder;
-    const struct syscall *syscall = &builder->call->syscall;
-    struct pollfd file = {(int)syscall->arguments[builder->call->file_at],
-                          builder->call->reads ? POLLIN : POLLOUT};
-    remainder->first =
-        (struct syscall){SYS_poll, {add_data(builder, &file, sizeof file), 1, milliseconds(left_us)}};
-    remainder->stub.expected = 1;
-    remainder->stub.if_zero = -EAGAIN;
-}
-
-static bool set_timeout(struct builder *builder, uint64_t left_us)
+static bool set_timeout(struct builder *builder)
 {
     const struct blocking_call *call = builder->call;
-    uint64_t *argument = &builder->remainder->stub.last.arguments[call->signature->timeout_at];
+    uint64_t *argument = &builder->rest.arguments[call->signature->timeout_at],
+             left_us = time_left_us(builder->deadline_us);
     struct timespec left = {(time_t)(left_us / 1000000), (long)(left_us % 1000000) * 1000};
     struct io_uring_timeout extra;
     if (call->timeout == TIMEOUT_MILLISECONDS) {
-        *argument = milliseconds(left_us);
+        *argument = remainder_milliseconds(builder->deadline_us);
     } else if (call->timeout == TIMEOUT_TIMESPEC) {
         *argument = add_data(builder, &left, sizeof left);
     } else if (call->timeout == TIMEOUT_IO_URING) {
@@ -189,32 +229,31 @@ static bool set_timeout(struct builder *builder, uint64_t left_us)
             return false;
         extra.timespec = add_data(builder, &left, sizeof left);
         *argument = add_data(builder, &extra, sizeof extra);
-    } else if (!builder->remainder->stub.done && remainder_can_poll(call)) {
-        wait_in_poll(builder, left_us);
     }
     return true;
 }
 
-// A recvmmsg that was cut leaves that in the socket, as the error of the next call.
-static void take_pending_error(struct builder *builder, bool has_timed_out)
+static bool build(struct builder builder, uint64_t done)
 {
-    struct remainder *remainder = builder->remainder;
-    remainder->stub.last.arguments[builder->call->signature->flags_at] |= has_timed_out ? MSG_DONTWAIT : 0;
-    remainder->first = remainder->stub.last;
-    remainder->stub.expected = builder->call->timeout_us ? -EINTR : -ERESTARTSYS;
-    remainder->stub.done_if_expected = remainder->stub.done;
-    remainder->stub.first_moves_data = true;
+    struct remainder *remainder = builder.remainder;
+    *remainder = (struct remainder){.head.deadline_us = builder.deadline_us};
+    if ((done && !skip_data(&builder, done)) || (builder.deadline_us && !set_timeout(&builder)))
+        return false;
+    add_step(&builder, (struct stub_step){builder.rest, INT64_MIN, .moves_data = true});
+    remainder->head.step =
+        add_data(&builder, remainder->steps, remainder->step_count * sizeof *remainder->steps);
+    return true;
 }
 
+// The stack may have little room, so the frame is no larger than it must be. Its place depends on its size.
 bool remainder_init(struct remainder *remainder, const struct blocking_call *call,
-                    const struct target *target, uint64_t address, uint64_t done, uint64_t deadline_us)
+                    const struct target *target, const struct cpu_registers *program, uint64_t done,
+                    uint64_t deadline_us)
 {
-    struct builder builder = {remainder, call, target, address};
-    uint64_t now = monotonic_us();
-    *remainder = (struct remainder){{-1}, {.last = call->syscall, .deadline_us = deadline_us}};
-    if (done && !skip_data(&builder, done))
+    struct builder builder = {remainder, call, target, 0, deadline_us, call->syscall};
+    if (!build(builder, done))
         return false;
-    if (done && call->syscall.number == SYS_recvmmsg)
-        take_pending_error(&builder, deadline_us && deadline_us <= now);
-    return !deadline_us || set_timeout(&builder, deadline_us - MINIMUM(now, deadline_us));
+    size_t size = remainder->body_size;
+    builder.address = stub_remainder_address(program, size);
+    return build(builder, done) && remainder->body_size == size;
 }

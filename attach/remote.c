@@ -34,7 +34,7 @@ static uint64_t fault_signals(void)
 static bool is_own_fault(const struct tracee *tracee)
 {
     siginfo_t info;
-    return signal_bit(tracee->signal) & fault_signals() &&
+    return tracee->signal && signal_bit(tracee->signal) & fault_signals() &&
            ptrace(PTRACE_GETSIGINFO, tracee->tid, NULL, &info) == 0 && info.si_code > 0;
 }
 

@@ -16,7 +16,8 @@ enum {
     RUN_BETWEEN_TRIES_US = 20,
     FOLLOW_SYSCALLS_US = 20000,
     LONGEST_REST_US = 20000,
-    // A transfer gets this long to end by itself, and a thread without children to come by.
+    // A call that the stub would have to finish gets this long to end by itself, and a thread without
+    // children to come by.
     GRACE_US = 100000,
     SAY_AFTER_US = 1000000,
 };
@@ -199,7 +200,7 @@ static bool try_repeatedly(struct search *search, struct tracee *tracee)
             return follow_syscalls(search, tracee);
         tracee_resume(tracee, false);
         tracing_sleep(search->tracing, RUN_BETWEEN_TRIES_US);
-        activity_update(&tracee->activity, search->tracing->target, tracee->tid);
+        activity_update(&tracee->activity, search->tracing->modules, tracee->tid);
         if (tracee->activity.kind > ACTIVITY_TIMED ||
             !tracing_seize(search->tracing, tracee, &search->denial))
             return false;
@@ -227,7 +228,7 @@ static bool visit(struct search *search, struct tracee *tracee, enum activity_ki
     if (tracee->activity.kind != wanted || was_refused(search, fingerprint_of(tracee)))
         return false;
     // Earlier visits may have taken a while.
-    activity_update(&tracee->activity, search->tracing->target, tracee->tid);
+    activity_update(&tracee->activity, search->tracing->modules, tracee->tid);
     if (tracee->activity.kind > MAXIMUM(wanted, ACTIVITY_RUNNING) ||
         !tracing_seize(search->tracing, tracee, &search->denial))
         return false;
@@ -275,7 +276,7 @@ static struct tracee *visit_all(struct search *search, enum activity_kind most_h
 
 static struct tracee *sweep(struct search *search, bool is_grace_over)
 {
-    enum activity_kind most_harmful = is_grace_over ? ACTIVITY_TRANSFER : ACTIVITY_TIMED;
+    enum activity_kind most_harmful = is_grace_over ? ACTIVITY_FINISHABLE : ACTIVITY_TIMED;
     tracing_survey(search->tracing);
     struct tracee *found = visit_all(search, most_harmful, false);
     if (!found && is_grace_over)

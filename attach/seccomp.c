@@ -205,8 +205,8 @@ bool seccomp_check(struct tracing *tracing, const struct seccomp_request *reques
             if (!confinement_has_own_filters(its) ||
                 (kind > ACTIVITY_RUNNING && is_among(checked, count, its)))
                 continue;
-            if (!(kind <= ACTIVITY_TRANSFER ? stop_and_check(tracing, thread, request, limits, error)
-                                            : allow_unread(request, error)))
+            if (!(kind <= ACTIVITY_FINISHABLE ? stop_and_check(tracing, thread, request, limits, error)
+                                              : allow_unread(request, error)))
                 return false;
             checked[count++] = its;
         }

@@ -3,6 +3,7 @@
 #include "share/util/files.h"
 #include "stub_code.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 
@@ -19,9 +20,9 @@ static size_t total_size(void)
     return stub_code().size + sizeof(struct trailer);
 }
 
-// Below any stub of another version. 0 if there is no room.
+// Below any stub of another version, or that another memattach may take out. 0 if there is no room.
 static uint64_t find_place(const struct target *target, const struct module *module, const uint8_t *ours,
-                           uint8_t *found)
+                           bool is_contested, uint8_t *found)
 {
     size_t size = total_size();
     struct trailer trailer;
@@ -30,8 +31,9 @@ static uint64_t find_place(const struct target *target, const struct module *mod
          end -= trailer.size) {
         memcpy(&trailer, found + size - sizeof trailer, sizeof trailer);
         if (memcmp(trailer.mark, mark, sizeof trailer.mark) != 0 || !trailer.size ||
-            memcmp(found, ours, size) == 0)
+            (memcmp(found, ours, size) == 0 && !is_contested))
             return end - size;
+        is_contested = false;
     }
     return 0;
 }
@@ -54,20 +56,21 @@ void stub_init(struct stub *stub, struct modules *modules)
     memcpy(trailer.mark, mark, sizeof trailer.mark);
     memcpy(ours, code.bytes, code.size);
     memcpy(ours + code.size, &trailer, sizeof trailer);
-    *stub = (struct stub){target, 0, must_calloc(trailer.size, 1),
+    *stub = (struct stub){target, modules, 0, must_calloc(trailer.size, 1),
                           proc_open(target->pid, "task", O_RDONLY | O_DIRECTORY)};
     // Another memattach must not take the stub out while we use it.
-    lock_within(stub->lock, LOCK_TIMEOUT_US);
+    bool is_contested = !lock_within(stub->lock, LOCK_TIMEOUT_US) && errno == EWOULDBLOCK;
     for (int wanted = 0; wanted <= 1; wanted++) {
         for (size_t i = 0; i < modules->list.count && !stub->address; i++) {
             if (preference(modules, &modules->list.items[i]) == wanted)
-                stub->address = find_place(target, &modules->list.items[i], ours, stub->replaced);
+                stub->address =
+                    find_place(target, &modules->list.items[i], ours, is_contested, stub->replaced);
         }
     }
     bool is_there = memcmp(stub->replaced, ours, trailer.size) == 0;
     if (stub->address && !is_there && !target_write(target, stub->address, ours, trailer.size))
         stub->address = 0;
-    if (!stub->address || is_there)
+    if (!stub->address || is_there || is_contested)
         stub_keep(stub);
 }
 

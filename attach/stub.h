@@ -6,6 +6,7 @@
 
 struct stub {
     const struct target *target;
+    const struct modules *modules;
     uint64_t address; // 0 if there is no room, or the kernel does not let us write code
     uint8_t *replaced; // what to put back; NULL once it has to stay
     int lock;

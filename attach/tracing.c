@@ -39,6 +39,15 @@ static void release_stragglers(struct tracing *tracing)
     }
 }
 
+bool tracing_has_stragglers(const struct tracing *tracing)
+{
+    vector_for_each(entry, &tracing->known) {
+        if ((*entry)->is_seized && !(*entry)->is_wanted)
+            return true;
+    }
+    return false;
+}
+
 // False if no thread has stopped or ended in that time.
 static bool await_news(uint64_t duration_us)
 {
@@ -92,7 +101,7 @@ static void release(struct tracing *tracing, struct tracee *tracee)
     tracee_release(tracee);
     if (!tracee->is_seized || tracee->is_borrowed || (tracer_is_separate() && !tracee->is_parent))
         return;
-    activity_update(&tracee->activity, tracing->target, tracee->tid);
+    activity_update(&tracee->activity, tracing->modules, tracee->tid);
     if (tracee->activity.kind < ACTIVITY_UNINTERRUPTIBLE)
         tracing_halt(tracing, tracee, monotonic_us() + STOP_TIMEOUT_US);
     tracee_release(tracee);
@@ -183,7 +192,7 @@ static bool is_seizing_denied(struct tracing *tracing, struct tracee *tracee)
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = reap_killed_threads, .sa_flags = SA_RESTART}, NULL);
     sigprocmask(SIG_UNBLOCK, &alarm, &mask);
     ualarm(REAP_EVERY_US, REAP_EVERY_US);
-    activity_prepare_stop(&tracee->activity, tracing->target, tracee->tid);
+    activity_prepare_stop(&tracee->activity, tracing->modules, tracee->tid);
     bool is_denied = !tracee_seize(tracee) && errno == EPERM;
     ualarm(0, 0);
     sigprocmask(SIG_SETMASK, &mask, NULL);
@@ -193,13 +202,13 @@ static bool is_seizing_denied(struct tracing *tracing, struct tracee *tracee)
 static bool seize(struct tracing *tracing, struct tracee *tracee, struct error *error)
 {
     if (tracee->is_seized && tracee->stop == STOP_NONE)
-        activity_prepare_stop(&tracee->activity, tracing->target, tracee->tid);
+        activity_prepare_stop(&tracee->activity, tracing->modules, tracee->tid);
     if (tracee->is_seized)
         return tracee->stop != STOP_GONE;
     if (!is_seizing_denied(tracing, tracee))
         return tracee->is_seized;
     tracer_await_other(tracee->tid);
-    activity_update(&tracee->activity, tracing->target, tracee->tid);
+    activity_update(&tracee->activity, tracing->modules, tracee->tid);
     // A thread that is exiting answers EPERM too.
     if (is_seizing_denied(tracing, tracee) && !thread_is_gone(tracee->tid) &&
         proc_has_address_space(tracee->tid))
@@ -211,7 +220,7 @@ static bool seize(struct tracing *tracing, struct tracee *tracee, struct error *
 static bool needs_protection(const struct tracee *tracee)
 {
     const struct activity *activity = &tracee->activity;
-    return !tracee->is_wanted && activity->kind != ACTIVITY_GONE && activity->kind <= ACTIVITY_TRANSFER &&
+    return !tracee->is_wanted && activity->kind != ACTIVITY_GONE && activity->kind <= ACTIVITY_FINISHABLE &&
            activity->call.syscall.number != SYS_futex;
 }
 
@@ -226,7 +235,7 @@ void tracing_protect_bystanders(struct tracing *tracing, struct tracee *tracee)
         struct tracee *other = *entry;
         if (other == tracee || !needs_protection(other))
             continue;
-        activity_update(&other->activity, tracing->target, other->tid);
+        activity_update(&other->activity, tracing->modules, other->tid);
         // One that runs may hold a lock that a borrowed thread needs.
         if (!needs_protection(other) || other->activity.kind == ACTIVITY_RUNNING ||
             !seize(tracing, other, &ignored))
@@ -263,7 +272,7 @@ static size_t survey(struct tracing *tracing, bool only_new)
         }
         struct tracee *tracee = tracing->known.items[place];
         if (!tracee->is_wanted)
-            activity_update(&tracee->activity, tracing->target, *tid);
+            activity_update(&tracee->activity, tracing->modules, *tid);
         if (tracee->activity.kind == ACTIVITY_GONE)
             continue;
         vector_push(&tracing->threads, tracee);

@@ -47,5 +47,8 @@ bool tracing_halt(struct tracing *tracing, struct tracee *tracee, uint64_t deadl
 // Lets it run on, as the program's again.
 void tracing_release(struct tracing *tracing, struct tracee *tracee);
 
+// Whether a thread that was released has yet to stop, so that it can be let go.
+bool tracing_has_stragglers(const struct tracing *tracing);
+
 // Sleeps, without keeping a thread that is still seized from its signals.
 void tracing_sleep(struct tracing *tracing, uint64_t duration_us);

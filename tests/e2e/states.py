@@ -88,6 +88,9 @@ BLOCKING = [
     *blocking("events", ("epoll_wait", "epoll_pwait", "ppoll", "sigtimedwait"), ("", HOUR), "interrupted"),
     *blocking("events", "epoll_wait", ANY_TIMEOUT, "sigchld"),
     *blocking("transfers", "write pipe half sigchld"),
+
+    *blocking("sequels", ("write_then_reset", "recv_then_reset"), "tcp half"),
+    *blocking("sequels", "recvmsg_descriptor unix half"),
 ]
 # A sample also meets a busy main thread, and a memattach that may not use perf events.
 for row in BLOCKING[::4]:
@@ -104,6 +107,8 @@ RUNNING = [
     *running("loops", ("timer_loop", "timer_loop sigchld", "request_loop"), arrangements=EVERY_WAY),
     *running("loops", ("malloc", "often_in_handler"), arrangements=(*THROUGH_LIBC, "alone no_perf")),
     *running("loops", "in_handler", arrangements=("beside_idle", "alone"), refusal_if_alone="signal handler"),
+    *running("sequels", "cancelled_wait", arrangements=("alone",)),
+    *running("sequels", "datagrams", arrangements=("alone no_getfd",)),
     *running("loader", "dlopen_loop", arrangements=THROUGH_LIBC),
     *running("loader", "fork_loop", arrangements=("beside_idle", "alone"), processes=24),
     *running("loader", "phdr_callback", arrangements=("alone",), processes=40),

@@ -72,7 +72,8 @@ class Live(SnapshotTest):
                   "writer.join(); print('wrote', sizes[0])")
         target = self.start("python3", "-c", script)
         self.snapshot("-p", target.pid)
-        self.assertIn("1 of its threads could not be stopped", self.words)
+        writer = max(map(int, os.listdir(f"/proc/{target.pid}/task")), key=lambda tid: tid != target.pid)
+        self.assertIn(f"1 of its threads could not be stopped without harm ({writer})", self.words)
         target.send()
         self.assertEqual(target.expect(r"wrote (\d+)\n")[1], str(1 << 20))
 
@@ -131,6 +132,11 @@ class Live(SnapshotTest):
             self.assertIn("cancelled", memattach.output)
             self.assertFalse(self.trace.exists())
         self.assert_unharmed(target)
+
+    def test_a_thread_that_was_in_uninterruptible_sleep_goes_on_during_the_scan(self):
+        target = self.start(program("programs/vfork_beside_heap.c", "gcc -O2 -pthread"))
+        with self.held_up(target):
+            target.work()
 
     def test_the_copy_holds_no_descriptor_and_its_loss_gives_no_figures(self):
         target = self.known("threads", "big")

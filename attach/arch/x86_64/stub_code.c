@@ -31,9 +31,11 @@ struct remainder_frame {
 _Static_assert(SYS_poll == 7 && SYS_munmap == 11 && SYS_rt_sigprocmask == 14 && SYS_getpid == 39 &&
                    SYS_exit == 60 && SYS_gettid == 186 && SYS_tgkill == 234 && STUB_NOT_LOCKED == 1 &&
                    MACHINE_RED_ZONE == 128 && offsetof(struct stub_locked_call, arguments) == 32 &&
-                   offsetof(struct frame_head, area) == 32 && offsetof(struct stub_remainder, last) == 32 &&
-                   offsetof(struct remainder_frame, original.arguments) == 312 &&
-                   offsetof(struct stub_remainder, message_length) == 88,
+                   offsetof(struct frame_head, area) == 32,
+               "the code spells them out");
+_Static_assert(offsetof(struct stub_step, expected) == 56 && sizeof(struct stub_step) == 96 &&
+                   offsetof(struct stub_remainder, file.revents) == 22 &&
+                   offsetof(struct remainder_frame, original.arguments) == 80,
                "the code spells them out");
 __asm__(".pushsection .rodata\n"
         "stub_start:\n"
@@ -125,37 +127,41 @@ __asm__(".pushsection .rodata\n"
         "    pop %rbx\n"
         "    ret\n"
 
+        "1:  mov 64(%r11), %rax\n"
+        "    mov %rax, (%rsp)\n"
+        "    xor %eax, %eax\n"
+        "    mov 22(%rsp), %cx\n"
+        "    test %cx, 24(%rsp)\n"
+        "    jnz 3f\n"
+        "    add $96, %r11\n"
+        "    mov %r11, 8(%rsp)\n"
+        "    mov (%r11), %rax\n"
+        "    mov 8(%r11), %rdi\n"
+        "    mov 16(%r11), %rsi\n"
+        "    mov 24(%r11), %rdx\n"
+        "    mov 32(%r11), %r10\n"
+        "    mov 40(%r11), %r8\n"
+        "    mov 48(%r11), %r9\n"
         "    syscall\n"
-        "stub_after_first:\n"
-        "    mov 88(%rsp), %rcx\n"
-        "    jrcxz 5f\n"
+        "stub_after_step:\n"
+        "    mov 8(%rsp), %r11\n"
+        "    mov 80(%r11), %rcx\n"
+        "    jrcxz 2f\n"
         "    test %rax, %rax\n"
         "    js 3f\n"
         "    add %eax, (%rcx)\n"
-        "5:  cmp 8(%rsp), %rax\n"
-        "    je 1f\n"
+        "2:  cmp 56(%r11), %rax\n"
+        "    je 1b\n"
         "    test %rcx, %rcx\n"
-        "    cmovnz 24(%rsp), %rax\n"
+        "    cmovnz 72(%r11), %rax\n"
         "    test %rax, %rax\n"
-        "    cmovz 24(%rsp), %rax\n"
-        "    jmp 3f\n"
-        "1:  mov 16(%rsp), %rax\n"
-        "    mov %rax, (%rsp)\n"
-        "    mov 32(%rsp), %rax\n"
-        "    mov 40(%rsp), %rdi\n"
-        "    mov 48(%rsp), %rsi\n"
-        "    mov 56(%rsp), %rdx\n"
-        "    mov 64(%rsp), %r10\n"
-        "    mov 72(%rsp), %r8\n"
-        "    mov 80(%rsp), %r9\n"
-        "    syscall\n"
-        "stub_after_last:\n"
+        "    cmovz 72(%r11), %rax\n"
         "3:  mov (%rsp), %rcx\n"
         "    jrcxz 4f\n"
         "    add %rcx, %rax\n"
         "    cmp %rcx, %rax\n"
         "    cmovl %rcx, %rax\n"
-        "4:  add $312, %rsp\n"
+        "4:  add $80, %rsp\n"
         "    .irp name, rdi, rsi, rdx, r10, r8, r9\n"
         "    pop %\\name\n"
         "    .endr\n"
@@ -198,13 +204,12 @@ LABEL(stub_clone);
 LABEL(stub_mmap);
 LABEL(stub_cleanup);
 LABEL(stub_locked);
-LABEL(stub_after_first);
-LABEL(stub_after_last);
+LABEL(stub_after_step);
 LABEL(stub_end);
 LABEL(stub_delay_start);
 LABEL(stub_delay_end);
 
-const size_t stub_remainder_frame_size = sizeof(struct remainder_frame);
+const size_t stub_remainder_body_at = sizeof(struct remainder_frame);
 
 static uint64_t address_of(uint64_t stub, const char *label)
 {
@@ -317,30 +322,31 @@ uint64_t stub_locked_call_function(uint64_t stub)
     return address_of(stub, stub_locked_label);
 }
 
-uint64_t stub_remainder_address(const struct cpu_registers *program)
+uint64_t stub_remainder_address(const struct cpu_registers *program, size_t body_size)
 {
-    return ROUND_DOWN(CPU_SP(program) - MACHINE_RED_ZONE - sizeof(struct remainder_frame), 16);
+    return ROUND_DOWN(CPU_SP(program) - MACHINE_RED_ZONE - sizeof(struct remainder_frame) - body_size, 16);
 }
 
 void stub_prepare_remainder(struct cpu_registers *registers, struct stack_frame *frame, uint64_t stub,
-                            const struct syscall *first, const struct stub_remainder *remainder)
+                            const struct stub_remainder *remainder, const void *body, size_t body_size)
 {
     struct user_regs_struct *user = &registers->user;
-    struct remainder_frame content = {*remainder, cpu_syscall(registers), user->eflags, user->rip, user->rsp};
-    frame->address = stub_remainder_address(registers);
-    frame->size = sizeof content;
-    memcpy(frame->bytes, &content, sizeof content);
-    cpu_set_syscall(registers, first ? first : &remainder->last);
-    user->rip = user->rcx = address_of(stub, first ? stub_after_first_label : stub_after_last_label);
+    struct remainder_frame head = {*remainder, cpu_syscall(registers), user->eflags, user->rip, user->rsp};
+    struct stub_step first;
+    frame->address = stub_remainder_address(registers, body_size);
+    frame->size = sizeof head + body_size;
+    memcpy(frame->bytes, &head, sizeof head);
+    memcpy(frame->bytes + sizeof head, body, body_size);
+    memcpy(&first, frame->bytes + (remainder->step - frame->address), sizeof first);
+    cpu_set_syscall(registers, &first.syscall);
+    user->rip = user->rcx = address_of(stub, stub_after_step_label);
     user->rsp = frame->address;
     user->rax = (uint64_t)-ERESTARTNOHAND;
 }
 
-enum stub_stage stub_stage_at(uint64_t stub, uint64_t pc)
+bool stub_is_in_step(uint64_t stub, uint64_t pc)
 {
-    if (pc == address_of(stub, stub_after_first_label))
-        return STAGE_FIRST;
-    return pc == address_of(stub, stub_after_last_label) ? STAGE_LAST : STAGE_NONE;
+    return pc == address_of(stub, stub_after_step_label);
 }
 
 void stub_read_remainder(struct cpu_registers *registers, const uint8_t *frame,

@@ -4,6 +4,8 @@
 
 #include "cpu.h"
 
+#include <poll.h>
+
 // Position-independent. Below, `stub` is where it lies in the program.
 struct cpu_code stub_code(void);
 
@@ -67,36 +69,41 @@ struct stub_locked_call {
 
 // Finishing a system call that a stop has cut.
 
-// The thread makes a first call, if there is one. If that gives `expected`, it makes `last`. The program
-// gets `done` plus what the latest call gave, or that call's error if `done` is 0.
-struct stub_remainder {
-    int64_t done, expected, done_if_expected;
-    int64_t if_zero; // in place of a first call's 0
-    struct syscall last;
-    // Unless 0, the first call's bytes are added to the 32 bits there, and not to the result.
+// The thread makes these calls in turn, for as long as each gives what is expected. The program then gets
+// `done` plus what the latest gave, or that call's error if `done` is 0.
+struct stub_step {
+    struct syscall syscall;
+    int64_t expected, done_if_expected;
+    int64_t if_zero; // in place of a result of 0
+    // Unless 0, the call's bytes are added to the 32 bits there, and not to the result.
     uint64_t message_length;
-    // For memattach, should it stop the thread again.
-    uint64_t deadline_us, file[4];
-    bool first_moves_data;
-    uint64_t data[20]; // what the calls' arguments point to
+    bool moves_data; // for memattach
 };
 
-// Where the remainder will lie, for a thread with these registers.
-uint64_t stub_remainder_address(const struct cpu_registers *program);
+struct stub_remainder {
+    int64_t done;
+    uint64_t step; // the address of the present one
+    struct pollfd file;
+    uint64_t last_events; // if a poll of the file finds one of these, no further step is made
+    // For memattach, should it stop the thread again.
+    uint64_t deadline_us, settings[4];
+};
 
-// Turns the program's registers into those of a thread that was interrupted in `first`, or in the last call
-// if that is NULL. So the kernel still fails it with EINTR if a handler runs.
+// A frame is the remainder and the program's registers, and from this offset on the steps and their data.
+extern const size_t stub_remainder_body_at;
+
+// Where the frame will lie, for a thread with these registers.
+uint64_t stub_remainder_address(const struct cpu_registers *program, size_t body_size);
+
+// Turns the program's registers into those of a thread that was interrupted in the first step. So the kernel
+// still fails that with EINTR if a handler runs.
 void stub_prepare_remainder(struct cpu_registers *registers, struct stack_frame *frame, uint64_t stub,
-                            const struct syscall *first, const struct stub_remainder *remainder);
+                            const struct stub_remainder *remainder, const void *body, size_t body_size);
 
-enum stub_stage { STAGE_NONE, STAGE_FIRST, STAGE_LAST };
+bool stub_is_in_step(uint64_t stub, uint64_t pc);
 
-// Which of the two calls a thread is in, by its pc.
-enum stub_stage stub_stage_at(uint64_t stub, uint64_t pc);
-
-// For such a thread: `frame` is to be read from its stack pointer on, up to this size.
-extern const size_t stub_remainder_frame_size;
-// Turns its registers back into the program's, but for the call's result.
+// For such a thread, from the start of the frame at its stack pointer. Turns its registers back into the
+// program's, but for the call's result.
 void stub_read_remainder(struct cpu_registers *registers, const uint8_t *frame,
                          struct stub_remainder *remainder);
 

@@ -1,0 +1,116 @@
+// States in which what matters is what comes after the call: the next call's error, a descriptor that came
+// with the last bytes, the cleanup of a cancelled thread.
+#include "sockets.h"
+
+#include <sys/epoll.h>
+
+static char bytes[1 << 20];
+static int ours, theirs;
+
+static void connect_and_send_half(void)
+{
+    struct listener listener = start_listening();
+    ours = connect_to(&listener);
+    theirs = accept(listener.fd, NULL, NULL);
+    CHECK(write(theirs, "ab", 2) == 2);
+}
+
+// Dissolving the connection resets it, though the program has this end open too.
+static void reset(void)
+{
+    CHECK(connect(theirs, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0);
+}
+
+static long in_write(void)
+{
+    return CALL(write, ours, bytes, sizeof bytes) > 0;
+}
+
+static long write_again(long result)
+{
+    return result > 0 ? write(ours, bytes, 1) : result;
+}
+
+static long in_recv(void)
+{
+    return CALL(recvfrom, ours, bytes, 4, MSG_WAITALL, NULL, NULL);
+}
+
+static long recv_again(long result)
+{
+    return result == 2 ? recv(ours, bytes, 4, 0) : result;
+}
+
+static union {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(int))];
+} control;
+static struct msghdr message = {NULL, 0, &(struct iovec){bytes, 4}, 1, &control, sizeof control, 0};
+
+static long in_recvmsg(void)
+{
+    return CALL(recvmsg, ours, &message, MSG_WAITALL);
+}
+
+static void send_descriptor(void)
+{
+    control.header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    message.msg_iov->iov_len = 2;
+    CHECK(sendmsg(theirs, &message, 0) == 2);
+}
+
+static long count_control_bytes(long result)
+{
+    return result == 4 ? (long)message.msg_controllen : result;
+}
+
+static atomic_int waiter, cleanups;
+
+static void clean_up(const int *fd)
+{
+    cleanups += close(*fd) == 0;
+}
+
+static void *wait_until_cancelled(void *unused)
+{
+    __attribute__((cleanup(clean_up))) int fd = epoll_create1(0);
+    waiter = 1;
+    epoll_wait(fd, &(struct epoll_event){0}, 1, 3600000);
+    return unused;
+}
+
+static long cancel_when_released(void)
+{
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, wait_until_cancelled, NULL) == 0);
+    while (!shared->released || !waiter)
+        usleep(1000);
+    CHECK(pthread_cancel(thread) == 0 && pthread_join(thread, NULL) == 0);
+    return 1 - cleanups;
+}
+
+// MSG_WAITALL must not join two of them.
+static long exchange_datagrams(void)
+{
+    int ends[2];
+    long wrong = 0;
+    CHECK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0);
+    while (!shared->released && !wrong) {
+        CHECK(send(ends[0], bytes, 8, 0) == 8 && send(ends[0], bytes, 8, 0) == 8);
+        wrong = recv(ends[1], bytes, 16, MSG_WAITALL) != 8 || recv(ends[1], bytes, 8, 0) != 8;
+    }
+    return wrong;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct state states[] = {
+        {"write_then_reset", connect_and_send_half, in_write, reset, write_again},
+        {"recv_then_reset", connect_and_send_half, in_recv, reset, recv_again},
+        {"recvmsg_descriptor", connect_and_send_half, in_recvmsg, send_descriptor, count_control_bytes},
+        {"cancelled_wait", NULL, cancel_when_released},
+        {"datagrams", NULL, exchange_datagrams},
+    };
+    CHECK(argc > 1);
+    return enter_state(argv, states, COUNT(states));
+}
