@@ -43,6 +43,18 @@ class Attach(harness.Test):
         self.assertRegex(memattach.output, r"1 allocation in .* 121 KiB not freed.*\n.*memreport \S+trace.zst\n$")
         target.finish()
 
+    def test_memattach_can_be_its_own_tracer(self):
+        preload = f"LD_PRELOAD={program('programs/no_clone.c', 'gcc -O2 -shared -fPIC')}"
+        target = self.start(program("cases/heap/busy_malloc.c", "gcc -O2 -g -pthread"))
+        memattach = self.spawn("env", preload, "memattach", "--find-leaks", "-p", target.pid, "-o", self.trace)
+        memattach.expect("attached to")
+        self.assertEqual({status_field(tid, "TracerPid") for tid in os.listdir(f"/proc/{target.pid}/task")}, {"0"})
+        target.work()
+        memattach.detach()
+        self.assert_leaked("leak_after_storm", 77777)
+        self.assertEqual(harness.children_of(target.pid), [])
+        target.finish()
+
     def test_duration_detaches(self):
         target = self.start(program("cases/heap/plain_leak.c"))
         code = code_of(target.pid)
