@@ -33,30 +33,40 @@ libshare_a_SOURCES = \
 	share/util/text.c share/util/text.h share/util/units.c share/util/units.h share/wire.h
 
 libattach_a_SOURCES = \
-	attach/activity.c attach/activity.h attach/admission.c attach/admission.h attach/all_stop.c \
-	attach/all_stop.h attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/arch/x86_64/stub_code.c \
-	attach/arch/x86_64/stub_code.h attach/blocking_call.c attach/blocking_call.h attach/borrowing.c \
-	attach/borrowing.h attach/channel.c attach/channel.h attach/console.c attach/console.h \
-	attach/cut_call.c attach/cut_call.h attach/deadline.c attach/deadline.h attach/filters.c \
-	attach/filters.h attach/freeze.c attach/freeze.h attach/freeze_copy.c attach/freeze_copy.h \
-	attach/freeze_description.c attach/freeze_description.h attach/freeze_map.c attach/freeze_map.h \
-	attach/freeze_room.c attach/freeze_room.h attach/function_table.c attach/function_table.h \
-	attach/group_signals.c attach/group_signals.h attach/helpers.c attach/helpers.h attach/hook_sites.c \
-	attach/hook_sites.h attach/hooking.c attach/hooking.h attach/joining.c attach/joining.h \
-	attach/jumps.c attach/jumps.h attach/launch.c attach/launch.h attach/leak_scan.c attach/leak_scan.h \
-	attach/limits.c attach/limits.h attach/live.c attach/live.h attach/load_library.c \
-	attach/load_library.h attach/loader_delay.c attach/loader_delay.h attach/loader_locks.c \
-	attach/loader_locks.h attach/modules.c attach/modules.h attach/open_file.c attach/open_file.h \
-	attach/options.c attach/options.h attach/output.c attach/output.h attach/pool_files.c \
-	attach/pool_files.h attach/pool_spec.c attach/pool_spec.h attach/pools.c attach/pools.h \
-	attach/program_check.c attach/program_check.h attach/reader_process.c attach/reader_process.h \
-	attach/recording.c attach/recording.h attach/remainder.c attach/remainder.h attach/remote.c \
-	attach/remote.h attach/remote_stack.c attach/remote_stack.h attach/safe_point.c attach/safe_point.h \
-	attach/seccomp.c attach/seccomp.h attach/signals.c attach/signals.h attach/snapshot.c \
-	attach/snapshot.h attach/snapshot_options.c attach/snapshot_options.h attach/snapshot_reader.c \
-	attach/snapshot_reader.h attach/socket_query.c attach/socket_query.h attach/stub.c attach/stub.h \
-	attach/supervisor.c attach/supervisor.h attach/target.c attach/target.h attach/tracee.c \
-	attach/tracee.h attach/tracer.c attach/tracer.h attach/tracing.c attach/tracing.h
+	attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/arch/x86_64/stub_code.c \
+	attach/arch/x86_64/stub_code.h attach/base/console.c attach/base/console.h \
+	attach/base/group_signals.c attach/base/group_signals.h attach/base/helpers.c attach/base/helpers.h \
+	attach/base/output.c attach/base/output.h attach/base/reader_process.c attach/base/reader_process.h \
+	attach/base/signals.c attach/base/signals.h attach/freeze/copy.c attach/freeze/copy.h \
+	attach/freeze/description.c attach/freeze/description.h attach/freeze/freeze.c \
+	attach/freeze/freeze.h attach/freeze/map.c attach/freeze/map.h attach/freeze/room.c \
+	attach/freeze/room.h attach/freeze/snapshot.c attach/freeze/snapshot.h \
+	attach/freeze/snapshot_reader.c attach/freeze/snapshot_reader.h attach/inject/borrowing.c \
+	attach/inject/borrowing.h attach/inject/channel.c attach/inject/channel.h attach/inject/hook_sites.c \
+	attach/inject/hook_sites.h attach/inject/jumps.c attach/inject/jumps.h attach/inject/load_library.c \
+	attach/inject/load_library.h attach/inject/loader_delay.c attach/inject/loader_delay.h \
+	attach/inject/loader_locks.c attach/inject/loader_locks.h attach/inject/pool_sites.c \
+	attach/inject/pool_sites.h attach/inject/safe_point.c attach/inject/safe_point.h \
+	attach/inject/seccomp.c attach/inject/seccomp.h attach/options/options.c attach/options/options.h \
+	attach/options/pool_files.c attach/options/pool_files.h attach/options/pool_spec.c \
+	attach/options/pool_spec.h attach/options/snapshot_options.c attach/options/snapshot_options.h \
+	attach/process/activity.c attach/process/activity.h attach/process/blocking_call.c \
+	attach/process/blocking_call.h attach/process/deadline.c attach/process/deadline.h \
+	attach/process/filters.c attach/process/filters.h attach/process/function_table.c \
+	attach/process/function_table.h attach/process/limits.c attach/process/limits.h \
+	attach/process/modules.c attach/process/modules.h attach/process/open_file.c \
+	attach/process/open_file.h attach/process/program_check.c attach/process/program_check.h \
+	attach/process/target.c attach/process/target.h attach/ptrace/all_stop.c attach/ptrace/all_stop.h \
+	attach/ptrace/cut_call.c attach/ptrace/cut_call.h attach/ptrace/remainder.c \
+	attach/ptrace/remainder.h attach/ptrace/remote.c attach/ptrace/remote.h attach/ptrace/remote_stack.c \
+	attach/ptrace/remote_stack.h attach/ptrace/socket_query.c attach/ptrace/socket_query.h \
+	attach/ptrace/stub.c attach/ptrace/stub.h attach/ptrace/tracee.c attach/ptrace/tracee.h \
+	attach/ptrace/tracer.c attach/ptrace/tracer.h attach/ptrace/tracing.c attach/ptrace/tracing.h \
+	attach/record/admission.c attach/record/admission.h attach/record/hooking.c attach/record/hooking.h \
+	attach/record/joining.c attach/record/joining.h attach/record/launch.c attach/record/launch.h \
+	attach/record/leak_scan.c attach/record/leak_scan.h attach/record/live.c attach/record/live.h \
+	attach/record/recording.c attach/record/recording.h attach/record/summary.c attach/record/summary.h \
+	attach/record/supervisor.c attach/record/supervisor.h
 ATTACH_LIBS = libattach.a libshare.a $(UNWIND_LIBS) $(ELF_LIBS) $(ZYDIS_LIBS)
 memattach_SOURCES = attach/main.c
 memattach_LDADD = $(ATTACH_LIBS)
@@ -152,7 +162,7 @@ $(PAGE_OBJECT): $(PAGE_FILES)
 # Built into memattach, and installed as examples.
 poolsdir = $(pkgdatadir)/pools
 dist_pools_DATA = share/pools/apr.pool share/pools/nginx.pool share/pools/palloc.pool
-READY_SPECS_OBJECT = attach/pool_files.$(OBJEXT)
+READY_SPECS_OBJECT = attach/options/pool_files.$(OBJEXT)
 $(READY_SPECS_OBJECT): $(dist_pools_DATA)
 
 include_HEADERS = share/include/memattach.h

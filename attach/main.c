@@ -1,10 +1,11 @@
 // memattach: attaches to programs, or starts one, and hands them to the supervisor.
-#include "attach/console.h"
-#include "attach/hooking.h"
-#include "attach/launch.h"
-#include "attach/signals.h"
-#include "attach/snapshot.h"
-#include "attach/supervisor.h"
+#include "attach/base/console.h"
+#include "attach/base/signals.h"
+#include "attach/freeze/snapshot.h"
+#include "attach/record/hooking.h"
+#include "attach/record/launch.h"
+#include "attach/record/summary.h"
+#include "attach/record/supervisor.h"
 #include "share/fault_events.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
@@ -105,7 +106,7 @@ static int attach(struct supervisor *supervisor)
         }
     }
     vector_for_each(recording, &supervisor->recordings)
-        console_announce(*recording, options);
+        summary_announce(*recording, options);
     supervisor_run(supervisor);
     return W_EXITCODE(supervisor->failed ? EXIT_OWN_FAILURE : 0, 0);
 }
@@ -137,7 +138,7 @@ static bool start_program(struct supervisor *supervisor, struct launch *launch, 
     // The program runs by now, and is left to.
     recording->state = RECORDING_ACTIVE;
     if (output_publish(&recording->output, error)) {
-        console_announce(recording, &setup->options);
+        summary_announce(recording, &setup->options);
     } else {
         say("%s", error->text);
         supervisor->failed = true;

@@ -1,4 +1,4 @@
-// The other end of attach/group_signals.h. It inherits the signals blocked.
+// The other end of attach/base/group_signals.h. It inherits the signals blocked.
 #pragma once
 
 // Answers until memattach hangs up.

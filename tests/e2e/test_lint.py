@@ -62,6 +62,12 @@ class Lint(harness.Test):
             for part in re.findall(r'#include "(\w+)/', (TOP / name).read_text()):
                 self.assertIn(part, ("share", name.partition("/")[0]), name)
 
+    def test_a_folder_of_attach_includes_only_those_before_it(self):
+        order = ["arch", "base", "process", "options", "ptrace", "inject", "freeze", "record", "main.c"]
+        for name in files("attach/*.[ch]"):
+            for folder in re.findall(r'#include "attach/(\w+)', (TOP / name).read_text()):
+                self.assertLessEqual(order.index(folder), order.index(name.split("/")[1]), f"{name} includes {folder}")
+
     def test_shellcheck(self):
         self.check("shellcheck", "quickstart", ".ci/run", "tests/fuzz/run", *files("share/completion"))
 

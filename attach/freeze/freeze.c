@@ -1,0 +1,289 @@
+#include "attach/freeze/freeze.h"
+
+#include "attach/base/signals.h"
+#include "attach/freeze/copy.h"
+#include "attach/freeze/description.h"
+#include "share/library.h"
+#include "share/util/text.h"
+#include "share/util/units.h"
+#include "share/wire.h"
+
+#include <fcntl.h>
+
+// Shared memory cannot be frozen, so this much of it is saved during the pause.
+enum { MOST_SHARED_BYTES = 16 << 20 };
+
+struct freezing {
+    struct freeze *freeze;
+    const struct freeze_request *request;
+    struct description description;
+    struct freeze_map before, frozen;
+};
+
+// The tracking library's buffers are full of the addresses of blocks.
+static void read_map(struct freeze_map *map, pid_t id)
+{
+    freeze_map_init(map, id);
+    vector_for_each(mapping, &map->mappings) {
+        if (mapping->region.flags & REGION_SHARED && text_starts_with(mapping->path, "/memfd:memattach "))
+            mapping->region.flags |= REGION_NO_POINTERS;
+    }
+}
+
+static void find_own_memory(struct freezing *freezing)
+{
+    const struct target *target = freezing->freeze->target;
+    struct description *description = &freezing->description;
+    uint64_t interface = modules_symbol(&freezing->freeze->modules, ROLE_OURS, LIBRARY_SYMBOL_NAME).address,
+             address = 0;
+    if (!interface || !target_read(target, interface + offsetof(struct library_interface, wire_header),
+                                   &address, sizeof address))
+        return;
+    AUTO_FREE struct wire_header *header = aligned_alloc(_Alignof(struct wire_header), sizeof *header);
+    size_t first = offsetof(struct wire_header, recorders);
+    if (!address || !header || !target_read(target, address, header, first))
+        return;
+    size_t count = MINIMUM(header->stream_count, WIRE_MAX_STREAMS);
+    vector_push(&description->own,
+                (struct span){header->session_start, header->session_start + header->session_size});
+    if (!target_read(target, address + first, header->recorders, count * sizeof *header->recorders))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        if (header->recorders[i])
+            vector_push(&description->own,
+                        (struct span){header->recorders[i], header->recorders[i] + header->recorder_size});
+    }
+}
+
+static bool save_what_is_not_frozen(struct freezing *freezing, const struct freeze_map *map,
+                                    struct error *error)
+{
+    uint64_t room = MOST_SHARED_BYTES;
+    vector_for_each(mapping, &map->mappings) {
+        uint64_t size = mapping->region.end - mapping->region.start;
+        bool is_shared = (mapping->region.flags & (REGION_SHARED | REGION_NO_POINTERS)) == REGION_SHARED;
+        bool is_left_out = mapping->trait == FORK_LEAVES_OUT && !freezing->request->stays_paused;
+        if (!is_left_out && (!is_shared || size > room))
+            continue;
+        room -= is_left_out ? 0 : size;
+        if (!description_save(&freezing->description, freezing->freeze->target, mapping))
+            return fail(error, "we have no memory left to save its shared mappings in");
+    }
+    return true;
+}
+
+static void describe_threads(struct description *description, const tracee_list *threads)
+{
+    vector_for_each(thread, threads) {
+        if ((*thread)->stop != STOP_GONE)
+            description_add_thread(description, (*thread)->tid, &(*thread)->activity,
+                                   tracee_is_stopped(*thread) ? &(*thread)->cut.program : NULL);
+    }
+}
+
+static bool stop_threads(struct freeze *freeze, struct error *error)
+{
+    struct description *description = &freeze->freezing->description;
+    freeze->stopped_us = monotonic_us();
+    freeze->is_paused = true;
+    if (!all_stop_init(&freeze->all, &freeze->tracing, ACTIVITY_TIMED, error))
+        return false;
+    describe_threads(description, &freeze->all.stopped);
+    describe_threads(description, &freeze->all.sleepers);
+    find_own_memory(freeze->freezing);
+    return target_is_alive(freeze->target) || fail(error, "it ended, or called exec, meanwhile");
+}
+
+// Those that take a context are the tracer's jobs.
+static bool pause_program(void *context, struct error *error)
+{
+    struct freeze *freeze = context;
+    tracing_init(&freeze->tracing, &freeze->modules);
+    freeze->is_tracing = true;
+    tracing_survey(&freeze->tracing);
+    if (!stop_threads(freeze, error))
+        return false;
+    read_map(&freeze->freezing->frozen, target_view(freeze->target));
+    return save_what_is_not_frozen(freeze->freezing, &freeze->freezing->frozen, error);
+}
+
+static bool copy_program(void *context, struct error *error)
+{
+    struct freeze *freeze = context;
+    struct freezing *freezing = freeze->freezing;
+    const struct remote *remote = &freeze->borrowing.remote;
+    read_map(&freezing->before, target_view(freeze->target));
+    tracing_init(&freeze->tracing, &freeze->modules);
+    freeze->is_tracing = true;
+    freeze->is_borrowing =
+        copy_is_possible(&freeze->tracing, &freezing->before, freezing->request->force, error) &&
+        copy_borrow_thread(&freeze->borrowing, &freeze->tracing, error);
+    if (!freeze->is_borrowing)
+        return false;
+    description_add_thread(&freezing->description, remote->tracee->tid, NULL, &remote->tracee->cut.program);
+    return stop_threads(freeze, error) && save_what_is_not_frozen(freezing, &freezing->before, error) &&
+           copy_make(freeze, error);
+}
+
+static void end_tracing(struct freeze *freeze)
+{
+    if (freeze->is_tracing)
+        tracing_deinit(&freeze->tracing);
+    freeze->is_tracing = false;
+}
+
+// The tracer lives on for the copy's sake, and so must itself let go of a thread that stops late.
+static bool watch(void *context, struct error *error)
+{
+    struct freeze *freeze = context;
+    if (freeze->is_paused)
+        return all_stop_catch_sleepers(&freeze->all, error);
+    if (freeze->is_tracing)
+        tracing_sleep(&freeze->tracing, 0);
+    if (freeze->is_tracing && !tracing_has_stragglers(&freeze->tracing))
+        end_tracing(freeze);
+    return true;
+}
+
+static bool resume(void *context, struct error *error)
+{
+    struct freeze *freeze = context;
+    // In the order opposite to that of stopping them: see tracing_protect_bystanders.
+    if (freeze->is_paused)
+        all_stop_deinit(&freeze->all);
+    if (freeze->is_borrowing)
+        remote_deinit(&freeze->borrowing.remote);
+    if (freeze->is_paused)
+        freeze->pause_us = monotonic_us() - freeze->stopped_us;
+    if (freeze->is_borrowing && freeze->copy)
+        copy_settle(&freeze->copys_remote);
+    freeze->is_borrowing = freeze->is_paused = false;
+    return watch(freeze, error);
+}
+
+// Also what the tracer does should memattach die.
+static bool thaw(void *context, struct error *error)
+{
+    struct freeze *freeze = context;
+    resume(freeze, error);
+    end_tracing(freeze);
+    return !freeze->copy || copy_remove(freeze, error);
+}
+
+// What it has told the kernel to keep from a child, after we looked, is neither copied nor saved.
+static bool nothing_was_left_out(const struct freezing *freezing, struct error *error)
+{
+    struct freeze_map after;
+    bool is_whole = true;
+    read_map(&after, target_view(freezing->freeze->target));
+    vector_for_each(mapping, &after.mappings) {
+        bool was_saved = mapping->trait != FORK_LEAVES_OUT;
+        for (size_t i = 0; i < freezing->description.saved.count && !was_saved; i++) {
+            const struct frozen_region *saved = &freezing->description.saved.items[i].region;
+            was_saved = saved->start <= mapping->region.start && saved->end >= mapping->region.end;
+        }
+        is_whole &= was_saved;
+    }
+    freeze_map_deinit(&after);
+    return is_whole || fail(error, "it keeps marking memory as not to be copied");
+}
+
+static bool hold_still(struct freezing *freezing, struct error *error)
+{
+    struct freeze *freeze = freezing->freeze;
+    const struct freeze_request *request = freezing->request;
+    struct error ignored;
+    bool is_still =
+        tracer_run(&freeze->tracer, request->stays_paused ? pause_program : copy_program, error) &&
+        (!request->while_stopped || request->while_stopped(request->context, error));
+    if (request->stays_paused)
+        return is_still;
+    tracer_run(&freeze->tracer, resume, &ignored);
+    if (!is_still)
+        return false;
+    read_map(&freezing->frozen, freeze->copy);
+    return nothing_was_left_out(freezing, error);
+}
+
+static bool open_descriptors(struct freezing *freezing, struct error *error)
+{
+    struct freeze *freeze = freezing->freeze;
+    pid_t view = target_view(freeze->target), frozen = freeze->copy ? freeze->copy : view;
+    if (!description_finish(&freezing->description, &freezing->frozen, error))
+        return false;
+    freeze->fds[FROZEN_DESCRIPTION] = take_fd(&freezing->description.fd);
+    freeze->fds[FROZEN_MEMORY] = proc_open(frozen, "mem", O_RDONLY);
+    if (freeze->fds[FROZEN_MEMORY] < 0 || !freezing->frozen.mappings.count)
+        return fail(error, "it, or our copy of it, was killed meanwhile");
+    // A kernel may have no pagemap; all pages are then read.
+    const pid_t owners[] = {[FROZEN_PAGEMAP] = frozen, [FROZEN_LIVE_PAGEMAP] = view};
+    for (size_t i = FROZEN_PAGEMAP; i <= FROZEN_LIVE_PAGEMAP; i++) {
+        freeze->fds[i] = proc_open(owners[i], "pagemap", O_RDONLY);
+        freeze->fds[i] = freeze->fds[i] < 0 ? open("/dev/null", O_RDONLY | O_CLOEXEC) : freeze->fds[i];
+    }
+    return true;
+}
+
+// Where ptrace is refused, that is the reason to give, and a pause would not help either.
+static bool may_trace(const struct target *target, struct error *error)
+{
+    tracer_await_other(target_view(target));
+    AUTO_FREE char *status = proc_read(target_view(target), "status", NULL);
+    if (target->memory >= 0 && proc_status_number(status, "TracerPid") <= 0)
+        return true;
+    target_explain_refusal(target_view(target), error);
+    return false;
+}
+
+bool freeze_init(struct freeze *freeze, const struct target *target, const struct freeze_request *request,
+                 struct error *error)
+{
+    *freeze = (struct freeze){target};
+    memset(freeze->fds, -1, sizeof freeze->fds);
+    AUTO_FREE struct freezing *freezing = must_calloc(1, sizeof *freezing);
+    freezing->freeze = freeze;
+    freezing->request = request;
+    if (!may_trace(target, error) || !description_init(&freezing->description, error))
+        return false;
+    modules_init(&freeze->modules, target);
+    tracer_init(&freeze->tracer, target, thaw, freeze);
+    freeze->has_tracer = true;
+    freeze->freezing = freezing;
+    // Before and after the pause, which a program with many descriptors would make long.
+    description_add_epoll_data(&freezing->description, target_view(target));
+    signals_hold_job_control(true);
+    bool frozen = hold_still(freezing, error);
+    signals_hold_job_control(freeze->is_paused);
+    if (!frozen && !request->stays_paused && target_is_alive(target))
+        error_set(error, "%s. With %s it is examined without a copy, and stands still meanwhile", error->text,
+                  request->pause_option);
+    if (frozen)
+        description_add_epoll_data(&freezing->description, target_view(target));
+    frozen = frozen && open_descriptors(freezing, error);
+    description_deinit(&freezing->description);
+    freeze_map_deinit(&freezing->before);
+    freeze_map_deinit(&freezing->frozen);
+    freeze->freezing = NULL;
+    return frozen;
+}
+
+void freeze_keep_watch(struct freeze *freeze)
+{
+    struct error ignored;
+    if (freeze->is_paused ? freeze->all.sleepers.count > 0 : freeze->is_tracing)
+        tracer_run(&freeze->tracer, watch, &ignored);
+}
+
+bool freeze_deinit(struct freeze *freeze, struct error *error)
+{
+    for (size_t i = 0; i < LENGTH(freeze->fds); i++)
+        close_fd_at(&freeze->fds[i]);
+    if (!freeze->has_tracer)
+        return true;
+    bool is_clean = tracer_run(&freeze->tracer, thaw, error);
+    tracer_deinit(&freeze->tracer);
+    modules_deinit(&freeze->modules);
+    freeze->has_tracer = freeze->is_paused = false;
+    signals_hold_job_control(false);
+    return is_clean;
+}

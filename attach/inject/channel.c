@@ -1,0 +1,161 @@
+#include "attach/inject/channel.h"
+
+#include "attach/process/filters.h"
+#include "attach/process/limits.h"
+#include "share/control.h"
+#include "share/util/files.h"
+#include "share/util/text.h"
+#include "share/wire.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+void channel_deinit(struct channel *channel)
+{
+    close_fd_at(&channel->memory);
+    close_fd_at(&channel->pipe);
+}
+
+static bool make_pipe_in(struct named_pipe *pipe, int reader, int root, const char *folder, uid_t owner)
+{
+    struct stat status;
+    snprintf(pipe->path, sizeof pipe->path, "%s/memattach-%016" PRIx64 ".pipe", folder, random_id());
+    const char *name = path_file_name(pipe->path);
+    pipe->directory = locate_in_root(root, folder);
+    if (pipe->directory < 0)
+        return false;
+    struct control_message notice = {CONTROL_PIPE_NAME};
+    snprintf(notice.command, sizeof notice.command, "%s", name);
+    send_with_fds(reader, &notice, sizeof notice, &pipe->directory, 1);
+    if (mkfifoat(pipe->directory, name, S_IRUSR | S_IWUSR) != 0)
+        return false;
+    // The folder may be the program's, which could have put something else there by now.
+    AUTO_CLOSE int located = openat(pipe->directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (fstat(located, &status) != 0 || !S_ISFIFO(status.st_mode) || status.st_uid != geteuid() ||
+        status.st_nlink != 1)
+        return false;
+    pipe->inode = status.st_ino;
+    pipe->fd = reopen(located, O_RDWR | O_NONBLOCK);
+    return pipe->fd >= 0 && (owner == status.st_uid || fchown(pipe->fd, owner, (gid_t)-1) == 0);
+}
+
+void named_pipe_init(struct named_pipe *pipe, int reader, int root, uid_t owner)
+{
+    static const char *const folders[] = {"/tmp", "/dev/shm", "/var/tmp", "/run"};
+    *pipe = (struct named_pipe){-1, -1};
+    for (size_t i = 0; i < LENGTH(folders) && !make_pipe_in(pipe, reader, root, folders[i], owner); i++)
+        named_pipe_deinit(pipe);
+}
+
+void named_pipe_deinit(struct named_pipe *pipe)
+{
+    if (pipe->directory >= 0)
+        unlinkat(pipe->directory, path_file_name(pipe->path), 0);
+    close_fd_at(&pipe->directory);
+    close_fd_at(&pipe->fd);
+    *pipe = (struct named_pipe){-1, -1};
+}
+
+// Sealed, since a program that shrank the file would crash the reader.
+static bool size_and_seal(int memory)
+{
+    struct rlimit limit;
+    struct stat status;
+    getrlimit(RLIMIT_FSIZE, &limit);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    bool sized = ftruncate(memory, sizeof(struct wire_memory)) == 0;
+    int cause = errno;
+    setrlimit(RLIMIT_FSIZE, &limit);
+    errno = cause;
+    return sized && fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0 &&
+           fstat(memory, &status) == 0 && status.st_size == sizeof(struct wire_memory);
+}
+
+static bool finish(struct channel *channel, struct error *error)
+{
+    if (channel->memory >= 0 && channel->pipe >= 0 && size_and_seal(channel->memory)) {
+        // Failing is fine: a small pipe only means more waiting.
+        fcntl(channel->pipe, F_SETPIPE_SZ, WIRE_PIPE_SIZE);
+        return true;
+    }
+    error_set(error, "the pipe and the shared buffers cannot be set up: %s; check ulimit -f and -n",
+              strerror(errno));
+    channel_deinit(channel);
+    return false;
+}
+
+bool channel_create(struct channel *channel, int reader, int *program_pipe, struct error *error)
+{
+    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+    struct named_pipe named;
+    int ends[2] = {-1, -1};
+    named_pipe_init(&named, reader, root, geteuid());
+    if (named.fd < 0 && pipe2(ends, O_CLOEXEC) != 0)
+        return fail(error, "no pipe can be made: %s; check ulimit -n", strerror(errno));
+    // Opened once each, so that the program cannot make the reader's end blocking.
+    int either = named.fd >= 0 ? named.fd : ends[0];
+    *channel = (struct channel){memfd_create("memattach", MFD_CLOEXEC | MFD_ALLOW_SEALING),
+                                reopen(either, O_RDWR | O_NONBLOCK)};
+    *program_pipe = reopen(either, O_RDWR | O_NONBLOCK);
+    named_pipe_deinit(&named);
+    close_fd_at(&ends[0]);
+    close_fd_at(&ends[1]);
+    return finish(channel, error);
+}
+
+// The program chooses what is behind the number, and we may be root: look before opening for writing.
+int channel_open_new_memfd(pid_t tid, int fd)
+{
+    AUTO_CLOSE int file = reopen_regular(proc_locate_fd(tid, fd));
+    struct stat status;
+    struct statfs system;
+    int seals = fcntl(file, F_GET_SEALS);
+    bool is_new = seals >= 0 && !(seals & F_SEAL_SEAL) && fstat(file, &status) == 0 && status.st_size == 0 &&
+                  fstatfs(file, &system) == 0 && system.f_type == TMPFS_MAGIC;
+    return is_new ? reopen(file, O_RDWR) : -1;
+}
+
+bool channel_adopt(struct channel *channel, pid_t tid, const struct attach_request *request,
+                   const struct named_pipe *pipe, struct error *error)
+{
+    AUTO_CLOSE int located = proc_locate_fd(tid, request->pipe_fd);
+    struct statfs system;
+    bool is_ours =
+        same_file(located, pipe->fd) || (fstatfs(located, &system) == 0 && system.f_type == PIPEFS_MAGIC);
+    *channel = (struct channel){channel_open_new_memfd(tid, request->memory_fd),
+                                is_ours ? reopen(located, O_RDWR | O_NONBLOCK) : -1};
+    return finish(channel, error);
+}
+
+struct session_settings channel_settings(const struct target *target, const struct options *options)
+{
+    AUTO_FREE char *source =
+        read_file_at(AT_FDCWD, "/sys/devices/system/clocksource/clocksource0/current_clocksource", NULL);
+    const char *seed = getenv("MEMATTACH_SAMPLE_SEED");
+    struct session_settings settings = {
+        .id = random_id(),
+        .clock = source && text_equal(source, MACHINE_COUNTER_SOURCE "\n") ? WIRE_CLOCK_COUNTER
+                                                                           : WIRE_CLOCK_MONOTONIC,
+        .omits_limit_calls = confinement_has_own_filters(confinement_of(target_view(target))),
+        // A scan for lost blocks reads the session after the recording is over.
+        .frees_itself = options->command && !options->find_leaks,
+        .follow_forks = options->follow_forks,
+        .free_stacks = options->free_stacks,
+        .find_leaks = options->find_leaks,
+        .no_jit = options->no_jit,
+        .sample_interval = options->sample_interval,
+        .sample_seed = seed ? strtoull(seed, NULL, 10) << 32 : random_id(),
+        .track = options->track,
+        .runtimes = options->runtimes,
+        .pools = options->pools.settings,
+    };
+    limits_adapt(target, &settings);
+    return settings;
+}

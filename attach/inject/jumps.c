@@ -1,0 +1,134 @@
+#include "attach/inject/jumps.h"
+
+#include "share/patch/plan.h"
+#include "share/util/units.h"
+
+#include <string.h>
+
+static bool site_holds(const struct target *target, const struct patch *patch, const uint8_t *expected)
+{
+    uint8_t bytes[MACHINE_JUMP_SIZE];
+    return target_read(target, patch->site, bytes, sizeof bytes) &&
+           memcmp(bytes, expected, sizeof bytes) == 0;
+}
+
+// A thread that is in a signal handler will return to the pc in the signal's frame.
+static void move_signal_frames(const struct target *target, const struct patch_plan *plan, uint64_t sp)
+{
+    enum { SEARCHED_WORDS = 4096 };
+    uint64_t words[SEARCHED_WORDS], start = ROUND_DOWN(sp, 8) - 8;
+    uint8_t code[16];
+    size_t pc_index = cpu_signal_frame_pc_offset / 8;
+    ssize_t size = pread(target->memory, words, sizeof words, (off_t)start);
+    for (size_t i = 0; size > 0 && i + pc_index < (size_t)size / 8; i++) {
+        uint64_t pc = words[i + pc_index], moved = words[i] && pc ? plan_moved_pc(plan, pc) : pc;
+        if (moved != pc && target_read(target, words[i], code, cpu_signal_return.size) &&
+            memcmp(code, cpu_signal_return.bytes, cpu_signal_return.size) == 0)
+            target_write(target, start + (i + pc_index) * 8, &moved, sizeof moved);
+    }
+}
+
+// Sends a thread that stands among the bytes to be overwritten to the same instruction in the thunk.
+static bool move_thread(struct tracing *tracing, const struct patch_plan *plan, struct tracee *thread,
+                        struct error *error)
+{
+    enum { PAGE_FAULT_TIMEOUT_US = 900000 };
+    if (thread->stop == STOP_GONE)
+        return true;
+    if (plan_moved_pc(plan, all_stop_pc(thread)) != all_stop_pc(thread)) {
+        if (!tracing_halt(tracing, thread, monotonic_us() + PAGE_FAULT_TIMEOUT_US))
+            return fail(error, "its thread %d does not stop; try again", thread->tid);
+        CPU_PC(&thread->registers) = plan_moved_pc(plan, CPU_PC(&thread->registers));
+        cpu_set_registers(thread->tid, &thread->registers);
+        thread->cut.program = thread->registers;
+    }
+    move_signal_frames(tracing->target, plan, all_stop_sp(thread));
+    return true;
+}
+
+// Those from `*first` on, which it advances.
+static bool move_threads(struct tracing *tracing, const struct patch_plan *plan, const tracee_list *threads,
+                         size_t *first, struct error *error)
+{
+    for (; *first < threads->count; ++*first) {
+        if (!move_thread(tracing, plan, threads->items[*first], error))
+            return false;
+    }
+    return true;
+}
+
+bool jumps_prepare(const struct target *target, const struct patch_plan *plan, struct error *error)
+{
+    for (const struct patch *patch = plan->patches; patch < plan->patches + plan->patch_count; patch++) {
+        if (patch->wanted && (!target_write(target, patch->thunk, patch->code, sizeof patch->code) ||
+                              !site_holds(target, patch, patch->original) ||
+                              !target_write(target, patch->site, patch->original, 1)))
+            return fail(error, "its code changed meanwhile, or cannot be written; try again");
+    }
+    return true;
+}
+
+// Each sleeper is looked at before each write. Of many, one could wake and get there in between.
+bool jumps_stop_threads(struct all_stop *all, struct tracing *tracing, struct error *error)
+{
+    enum { MOST_SLEEPERS = 6 };
+    size_t sleepers = 0;
+    vector_for_each(thread, &tracing->threads)
+        sleepers += (*thread)->activity.kind > ACTIVITY_RUNNING;
+    return all_stop_init(all, tracing, sleepers > MOST_SLEEPERS ? ACTIVITY_FINISHABLE : ACTIVITY_RUNNING,
+                         error);
+}
+
+// Threads are moved first: one in a thunk is safe with or without the jump, should we die now.
+bool jumps_write(struct all_stop *all, struct remote *borrowed, const struct patch_plan *plan,
+                 struct error *error)
+{
+    struct tracing *tracing = all->tracing;
+    uint64_t pc = CPU_PC(&borrowed->saved_registers);
+    size_t moved = 0;
+    if (plan_moved_pc(plan, pc) != pc)
+        remote_move(borrowed, plan_moved_pc(plan, pc));
+    if (!move_threads(tracing, plan, &all->sleepers, &(size_t){0}, error))
+        return false;
+    for (const struct patch *patch = plan->patches; patch < plan->patches + plan->patch_count; patch++) {
+        if (!patch->wanted)
+            continue;
+        if (!site_holds(tracing->target, patch, patch->original))
+            return fail(error, "its code changed meanwhile; try again");
+        do {
+            if (!move_threads(tracing, plan, &all->stopped, &moved, error) ||
+                !all_stop_catch_sleepers(all, error))
+                return false;
+        } while (moved < all->stopped.count);
+        if (!target_write(tracing->target, patch->site, patch->jump, sizeof patch->jump))
+            return fail(error, "its code cannot be written; try again");
+    }
+    return all_stop_catch_sleepers(all, error) && move_threads(tracing, plan, &all->stopped, &moved, error);
+}
+
+bool jumps_present(const struct target *target, const struct patch_plan *plan)
+{
+    for (uint32_t i = 0; i < MINIMUM(plan->patch_count, PLAN_MAX_PATCHES); i++) {
+        if (site_holds(target, &plan->patches[i], plan->patches[i].jump))
+            return true;
+    }
+    return false;
+}
+
+bool jumps_remove(struct tracing *tracing, const struct patch_plan *plan, struct error *error)
+{
+    struct all_stop all;
+    tracing_survey(tracing);
+    bool is_fine = jumps_stop_threads(&all, tracing, error);
+    for (uint32_t i = 0; is_fine && i < MINIMUM(plan->patch_count, PLAN_MAX_PATCHES); i++) {
+        const struct patch *patch = &plan->patches[i];
+        // The function's module may have been unloaded since.
+        if (!site_holds(tracing->target, patch, patch->jump))
+            continue;
+        is_fine = all_stop_catch_sleepers(&all, error);
+        if (is_fine)
+            target_write(tracing->target, patch->site, patch->original, sizeof patch->original);
+    }
+    all_stop_deinit(&all);
+    return is_fine;
+}

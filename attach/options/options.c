@@ -1,0 +1,237 @@
+#include "attach/options/options.h"
+
+#include "share/util/getopt_error.h"
+#include "share/util/text.h"
+#include "share/util/units.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+static const char help[] =
+    "Usage: memattach -p PID[,PID...] [OPTION...]\n"
+    "       memattach run [OPTION...] [--] PROGRAM [ARGUMENT...]\n"
+    "       memattach snapshot [OPTION...] (-p PID | CORE)\n"
+    "\n"
+    "Records a program's allocations into a trace, which memreport reads, also while it grows.\n"
+    "With -p, Ctrl-C detaches and leaves the program running.\n"
+    "\n"
+    "  -p, --pid PID         attach to a running process; may be a list, and repeated\n"
+    "  -o, --output FILE     the trace; %e is the program and %p the pid\n"
+    "                        (default memattach.%e.%p.zst); an old one moves to FILE.old\n"
+    "  -d, --duration TIME   stop recording after this long: 30, 30s, 5m, 2h\n"
+    "  -f, --follow-forks    record children too, each in a trace of its own\n"
+    "      --track LIST      of heap, mmap, brk and faults (default heap,mmap,brk)\n"
+    "      --sample[=BYTES]  record one sample for each BYTES allocated, on average (default 512K)\n"
+    "      --runtime LIST    auto (default), none, or of lua, ruby, python and postgres\n"
+    "      --pool SPEC       record a pool: nginx, apr, @FILE or 'NAME: alloc=F(pool,size) ...'\n"
+    "      --find-leaks      when recording ends, mark the blocks that nothing points to;\n"
+    "                        --find-leaks=paused does it without a copy of the program\n"
+    "      --live            show the live view while recording\n"
+    "      --no-jit          turn a runtime's JIT off while recording, for exact lines\n"
+    "      --free-stacks     record the stack of each free too, for memreport --format=lines\n"
+    "      --force           attach although a seccomp filter could not be checked\n"
+    "  -h, --help            show this text\n"
+    "  -V, --version         show the version\n"
+    "\n"
+    "Example: memattach -p \"$(pidof nginx)\" -d 1m\n"
+    "See memattach(1).\n";
+
+enum {
+    OPTION_FORCE = UCHAR_MAX + 1,
+    OPTION_FREE_STACKS,
+    OPTION_TRACK,
+    OPTION_SAMPLE,
+    OPTION_RUNTIME,
+    OPTION_POOL,
+    OPTION_FIND_LEAKS,
+    OPTION_LIVE,
+    OPTION_NO_JIT
+};
+enum { ALL_RUNTIMES = (1 << RUNTIME_KINDS) - 1 };
+
+static const struct option long_options[] = {
+    {"pid", required_argument, NULL, 'p'},
+    {"output", required_argument, NULL, 'o'},
+    {"duration", required_argument, NULL, 'd'},
+    {"follow-forks", no_argument, NULL, 'f'},
+    {"free-stacks", no_argument, NULL, OPTION_FREE_STACKS},
+    {"track", required_argument, NULL, OPTION_TRACK},
+    {"sample", optional_argument, NULL, OPTION_SAMPLE},
+    {"runtime", required_argument, NULL, OPTION_RUNTIME},
+    {"pool", required_argument, NULL, OPTION_POOL},
+    {"find-leaks", optional_argument, NULL, OPTION_FIND_LEAKS},
+    {"live", no_argument, NULL, OPTION_LIVE},
+    {"no-jit", no_argument, NULL, OPTION_NO_JIT},
+    {"force", no_argument, NULL, OPTION_FORCE},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},
+    {0},
+};
+
+// Commas, or the spaces and newlines of pidof and pgrep.
+static bool add_pids(struct options *options, const char *list, struct error *error)
+{
+    AUTO_FREE char *copy = must_strdup(list);
+    char *rest, *word = strtok_r(copy, ", \t\n", &rest);
+    if (!word)
+        return fail(error, "-p was given no process id; is the program running?");
+    for (; word; word = strtok_r(NULL, ", \t\n", &rest)) {
+        uint64_t pid;
+        if (!parse_count(word, INT_MAX, &pid) || pid == 0)
+            return fail(error, "'%s' is not a process id; look one up with ps or pidof", word);
+        bool repeated = false;
+        vector_for_each(earlier, &options->pids)
+            repeated |= *earlier == (pid_t)pid;
+        if (!repeated)
+            vector_push(&options->pids, (pid_t)pid);
+    }
+    return true;
+}
+
+// A bit for each of the names that the list has. False if it has another, or none.
+static bool parse_names(const char *list, const char *const *names, size_t count, uint32_t *bits)
+{
+    AUTO_FREE char *copy = must_strdup(list);
+    char *rest;
+    *bits = 0;
+    for (char *word = strtok_r(copy, ", ", &rest); word; word = strtok_r(NULL, ", ", &rest)) {
+        size_t index = 0;
+        while (index < count && strcasecmp(word, names[index]) != 0)
+            index++;
+        if (index == count)
+            return false;
+        *bits |= 1U << index;
+    }
+    return *bits != 0;
+}
+
+static bool choose_interval(struct options *options, struct error *error)
+{
+    enum { USUAL = 512 << 10, LONGEST = 1 << 30 };
+    options->sample_interval = USUAL;
+    return !optarg ||
+           (parse_size(optarg, 1024, &options->sample_interval) && options->sample_interval &&
+            options->sample_interval <= LONGEST) ||
+           fail(error, "--sample takes a size from 1 to 1G, as in --sample=64K, not '%s'", optarg);
+}
+
+static bool choose_runtimes(struct options *options, struct error *error)
+{
+    options->names_runtimes = true;
+    options->runtimes = strcasecmp(optarg, "auto") == 0 ? ALL_RUNTIMES : 0;
+    return options->runtimes || strcasecmp(optarg, "none") == 0 ||
+           parse_names(optarg, (const char *[]){RUNTIME_NAMES}, RUNTIME_KINDS, &options->runtimes) ||
+           fail(error, "--runtime takes auto, none, or a list of lua, ruby, python and postgres, not '%s'",
+                optarg);
+}
+
+static bool take_option(struct options *options, int option, char **arguments, struct error *error)
+{
+    switch (option) {
+    case 'p':
+        return add_pids(options, optarg, error);
+    case 'o':
+        options->output = optarg;
+        return *optarg || fail(error, "-o needs a file name");
+    case 'd':
+        return (parse_duration(optarg, &options->duration_us) && options->duration_us) ||
+               fail(error, "'%s' is not a duration; write it as 30, 30s, 5m or 2h", optarg);
+    case 'f':
+        options->follow_forks = true;
+        return true;
+    case OPTION_FREE_STACKS:
+        options->free_stacks = true;
+        return true;
+    case OPTION_TRACK:
+        return parse_names(optarg, (const char *[]){SOURCE_NAMES}, TRACKABLE_SOURCES, &options->track) ||
+               fail(error, "--track takes a list of heap, mmap, brk and faults, not '%s'", optarg);
+    case OPTION_SAMPLE:
+        return choose_interval(options, error);
+    case OPTION_RUNTIME:
+        return choose_runtimes(options, error);
+    case OPTION_POOL:
+        return pool_specs_add(&options->pools, optarg, error);
+    case OPTION_FIND_LEAKS:
+        options->find_leaks = true;
+        options->scan_paused = optarg != NULL;
+        return !optarg || text_equal(optarg, "paused") ||
+               fail(error, "--find-leaks takes no value but 'paused'");
+    case OPTION_LIVE:
+        return options->live = true;
+    case OPTION_NO_JIT:
+        return options->no_jit = true;
+    case OPTION_FORCE:
+        options->force = true;
+        return true;
+    case 'h':
+        fputs(help, stdout);
+        exit(0);
+    case 'V':
+        puts("memattach " PACKAGE_VERSION);
+        exit(0);
+    default:
+        return getopt_error(option, arguments, error);
+    }
+}
+
+// Stops at the first word that is no option, so that the program's own options stay its own.
+static bool take_options(struct options *options, int count, char **arguments, struct error *error)
+{
+    for (int option; (option = getopt_long(count, arguments, "+:p:o:d:fhV", long_options, NULL)) != -1;) {
+        if (!take_option(options, option, arguments, error))
+            return false;
+    }
+    return true;
+}
+
+static bool take_arguments(struct options *options, int count, char **arguments, struct error *error)
+{
+    if (!take_options(options, count, arguments, error))
+        return false;
+    if (optind < count && text_equal(arguments[optind], "run")) {
+        optind++;
+        if (!take_options(options, count, arguments, error))
+            return false;
+        options->command = arguments + optind;
+        if (options->pids.count)
+            return fail(error, "run starts a program and -p attaches to one; use one of them");
+        return optind < count ||
+               fail(error, "run needs a program, as in: memattach run ./server --its-option");
+    }
+    if (optind < count && !options->pids.count)
+        return fail(
+            error,
+            "what is '%s'? Attach with memattach -p PID, or start a program with memattach run PROGRAM",
+            arguments[optind]);
+    // The further words of an unquoted -p $(pidof NAME).
+    while (optind < count) {
+        if (!add_pids(options, arguments[optind++], error) || !take_options(options, count, arguments, error))
+            return false;
+    }
+    return options->pids.count ||
+           fail(error, "give -p PID to attach, or run PROGRAM to start one; see memattach --help");
+}
+
+bool options_init(struct options *options, int count, char **arguments, struct error *error)
+{
+    *options =
+        (struct options){.output = "memattach.%e.%p.zst", .track = TRACK_HEAP | TRACK_MMAP | TRACK_BRK};
+    if (!take_arguments(options, count, arguments, error))
+        return false;
+    // Whoever leaves out the heap wants the recording to cost next to nothing.
+    if (!options->names_runtimes && options->track & TRACK_HEAP)
+        options->runtimes = ALL_RUNTIMES;
+    if (options->follow_forks && !options_need_library(options))
+        return fail(error, "-f follows children through the tracking library; add mmap or heap to --track, "
+                           "or give each child with -p");
+    if (options->find_leaks && options->sample_interval)
+        return fail(error, "--find-leaks needs every block; leave out --sample, or use memattach snapshot");
+    return !options->find_leaks || options->track & TRACK_HEAP ||
+           fail(error, "--find-leaks looks among the heap's blocks; add heap to --track");
+}
+
+void options_deinit(struct options *options)
+{
+    pool_specs_deinit(&options->pools);
+    vector_deinit(&options->pids);
+}

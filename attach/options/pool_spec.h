@@ -1,0 +1,26 @@
+// The language of --pool: which functions make up a pool, and what their arguments mean.
+#pragma once
+
+#include "attach/process/function_table.h"
+#include "share/pools.h"
+
+struct pool_function {
+    char name[FUNCTION_NAME_SIZE];
+    bool is_optional;
+    union pool_hook hook; // its number is its position + 1
+};
+
+// Starts zeroed.
+struct pool_specs {
+    struct pool_settings settings;
+    VECTOR(struct pool_function) functions;
+};
+
+// Takes the value of one --pool: specs, @FILE, or the name of a ready one.
+bool pool_specs_add(struct pool_specs *specs, const char *value, struct error *error);
+void pool_specs_deinit(struct pool_specs *specs);
+
+static inline const char *pool_of(const struct pool_specs *specs, const struct pool_function *function)
+{
+    return specs->settings.names[function->hook.source - FIRST_POOL_SOURCE];
+}

@@ -1,0 +1,196 @@
+#include "attach/process/activity.h"
+
+#include "share/util/units.h"
+
+#include <string.h>
+#include <sys/syscall.h>
+
+struct thread_status {
+    int state;
+    uint64_t sleeps;
+};
+
+static struct thread_status read_status(pid_t tid)
+{
+    AUTO_FREE char *name = must_asprintf("task/%d/status", tid);
+    AUTO_FREE char *status = proc_read(tid, name, NULL);
+    return (struct thread_status){status ? *proc_status_field(status, "State") : 'X',
+                                  (uint64_t)proc_status_number(status, "voluntary_ctxt_switches")};
+}
+
+// "running", "NUMBER ARGUMENT... SP PC", or "-1 SP PC" in a page fault. False for the first.
+static bool read_sleep(pid_t tid, struct syscall *syscall, uint64_t *sp, uint64_t *pc)
+{
+    AUTO_FREE char *line = proc_read(tid, "syscall", NULL);
+    char *at;
+    if (!line || line[0] == 'r')
+        return false;
+    *syscall = (struct syscall){strtol(line, &at, 10)};
+    for (size_t i = 0; i < LENGTH(syscall->arguments) && syscall->number >= 0; i++)
+        syscall->arguments[i] = strtoull(at, &at, 16);
+    *sp = strtoull(at, &at, 16);
+    *pc = strtoull(at, &at, 16);
+    return true;
+}
+
+bool activity_is_unchanged(const struct activity *activity, pid_t tid)
+{
+    struct syscall syscall;
+    uint64_t sp, pc;
+    return read_sleep(tid, &syscall, &sp, &pc) && sp == activity->sp && pc == activity->pc &&
+           memcmp(&syscall, &activity->call.syscall, sizeof syscall) == 0;
+}
+
+// The kernel counts the others' timeouts in ticks, or did in some versions.
+static const char *timer_function(const struct blocking_call *call)
+{
+    if (call->timeout == TIMEOUT_IO_URING)
+        return "io_cqring_timer_wakeup";
+    return call->timeout == TIMEOUT_OF_FILE || call->syscall.number == SYS_semtimedop ? NULL
+                                                                                      : "hrtimer_wakeup";
+}
+
+// `before` is what was seen of the thread last time.
+static struct deadline find_deadline(const struct activity *now, const struct activity *before, pid_t tid)
+{
+    enum { RECENT_US = 25000 };
+    if (before->deadline.estimate_us && before->sleeps == now->sleeps)
+        return before->deadline;
+    uint64_t since_us = deadline_asleep_since_us(tid);
+    if (!since_us && before->sleeps != now->sleeps && now->seen_us - before->seen_us < RECENT_US)
+        since_us = monotonic_us();
+    return since_us ? deadline_of_sleep(since_us, now->call.timeout_us, timer_function(&now->call))
+                    : (struct deadline){0};
+}
+
+static enum activity_kind kind_of_sleep(const struct activity *activity, const struct modules *modules)
+{
+    enum { JUST_BEGUN_US = 2000 };
+    const struct blocking_call *call = &activity->call;
+    if (call->effect == EFFECT_NONE)
+        return ACTIVITY_WAITING;
+    if (call->effect == EFFECT_UNKNOWN || (call->timeout_us && !activity->deadline.estimate_us))
+        return ACTIVITY_UNSTOPPABLE;
+    if (call->effect == EFFECT_RESTARTS_TIMER)
+        return activity->deadline.estimate_us + JUST_BEGUN_US > activity->seen_us + call->timeout_us
+                   ? ACTIVITY_TIMED
+                   : ACTIVITY_UNSTOPPABLE;
+    // A sleep needs the stub only under a filter that forbids restart_syscall, which few do.
+    return blocking_call_is_retimed_in_place(call, modules, activity->pc) ||
+                   call->signature->uses_restart_syscall
+               ? ACTIVITY_TIMED
+               : ACTIVITY_FINISHABLE;
+}
+
+// False if it is running.
+static bool look_at_sleep(struct activity *now, const struct activity *before, const struct modules *modules,
+                          pid_t tid, int state)
+{
+    if (!read_sleep(tid, &now->call.syscall, &now->sp, &now->pc))
+        return false;
+    if (state == 'T' || now->call.syscall.number < 0)
+        return true;
+    now->call = blocking_call_examine(modules->target, tid, &now->call.syscall, NULL);
+    // Until a socket's timeout is known, this is when its wait began.
+    if ((now->call.timeout_us || now->call.file.kind == FILE_UNREAD_SOCKET) &&
+        now->call.effect != EFFECT_NONE && now->call.effect != EFFECT_UNKNOWN)
+        now->deadline = find_deadline(now, before, tid);
+    now->kind = kind_of_sleep(now, modules);
+    if (state == 'D')
+        now->kind = now->call.ignores_signals ? ACTIVITY_UNINTERRUPTIBLE : ACTIVITY_UNSTOPPABLE;
+    // What was read must all be of one sleep.
+    return !now->deadline.estimate_us ||
+           (activity_is_unchanged(now, tid) && read_status(tid).sleeps == now->sleeps);
+}
+
+void activity_update(struct activity *activity, const struct modules *modules, pid_t tid)
+{
+    struct thread_status status = read_status(tid);
+    struct activity now = {ACTIVITY_WAITING, monotonic_us(), .sleeps = status.sleeps};
+    if (status.state == 'Z' || status.state == 'X') {
+        now.kind = ACTIVITY_GONE;
+    } else if (!look_at_sleep(&now, activity, modules, tid, status.state)) {
+        now = (struct activity){ACTIVITY_RUNNING, monotonic_us(), .call.syscall.number = -1,
+                                .sleeps = now.sleeps};
+    }
+    *activity = now;
+}
+
+static bool is_same_sleep(const struct activity *activity, pid_t tid, const struct syscall *syscall)
+{
+    // The stop counts as a sleep too.
+    return memcmp(syscall, &activity->call.syscall, sizeof *syscall) == 0 &&
+           read_status(tid).sleeps == activity->sleeps + 1;
+}
+
+// Nothing shows that a thread has left its wait and begun another like it, until it sleeps again. That takes
+// it a few microseconds. So a stop avoids the moment at which the timeout ends, and a wait that is young, and
+// may be one of many, counts as new.
+enum { YOUNG_US = 1000, EXPIRY_MARGIN_US = 200 };
+
+// A timer may fire this late.
+static uint64_t end_of_expiry_us(const struct activity *activity)
+{
+    enum { SLACK_DIVISOR = 200 };
+    return activity->deadline.estimate_us + EXPIRY_MARGIN_US + activity->call.timeout_us / SLACK_DIVISOR;
+}
+
+// One that was woken onto another processor shows nothing until it has run there.
+static void note_last_run(struct activity *activity, pid_t tid)
+{
+    enum { TIMEOUT_US = 50000, RETRY_US = 20 };
+    activity->last_run_us = deadline_last_run_us(tid);
+    if (activity->last_run_us || !deadline_last_run_us(getpid()))
+        return;
+    for (uint64_t deadline = monotonic_us() + TIMEOUT_US;
+         !activity->last_run_us && monotonic_us() < deadline && !thread_is_gone(tid); sleep_us(RETRY_US))
+        activity->last_run_us = deadline_last_run_us(tid);
+}
+
+void activity_prepare_stop(struct activity *activity, const struct modules *modules, pid_t tid)
+{
+    enum { LONGEST_WAIT_US = 1000 };
+    uint64_t now = monotonic_us(), estimate_us = activity->deadline.estimate_us,
+             end_us = end_of_expiry_us(activity);
+    if (estimate_us && now + EXPIRY_MARGIN_US > estimate_us && end_us - now < LONGEST_WAIT_US) {
+        sleep_us(end_us - now);
+        activity_update(activity, modules, tid);
+    } else if (estimate_us && !activity_is_unchanged(activity, tid)) {
+        activity_update(activity, modules, tid);
+    }
+    if (activity->kind == ACTIVITY_RUNNING)
+        note_last_run(activity, tid);
+}
+
+bool activity_has_timed_out(const struct activity *activity, pid_t tid, uint64_t timeout_us)
+{
+    // The scheduler's clock leaves some time out.
+    enum { MARGIN_DIVISOR = 16 };
+    uint64_t due_us = timeout_us - timeout_us / MARGIN_DIVISOR;
+    return activity->last_run_us && deadline_last_run_us(tid) >= activity->last_run_us + due_us;
+}
+
+uint64_t activity_deadline_us(const struct activity *activity, pid_t tid, const struct syscall *syscall)
+{
+    const struct deadline *deadline = &activity->deadline;
+    bool is_young =
+        !deadline->timer && deadline->estimate_us + YOUNG_US > monotonic_us() + activity->call.timeout_us;
+    bool was_over =
+        activity->call.timeout != TIMEOUT_OF_FILE && activity->interrupted_us > end_of_expiry_us(activity);
+    return deadline->estimate_us && !is_young && !was_over && is_same_sleep(activity, tid, syscall)
+               ? deadline_after_stop_us(deadline)
+               : 0;
+}
+
+bool thread_is_gone(pid_t tid)
+{
+    int state = read_status(tid).state;
+    return state == 'Z' || state == 'X';
+}
+
+char *activity_describe(const struct activity *activity)
+{
+    const struct call_signature *signature = activity->call.signature;
+    return signature ? must_asprintf("in the system call %s", signature->name)
+                     : must_asprintf("in system call %ld", activity->call.syscall.number);
+}

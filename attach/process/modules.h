@@ -1,0 +1,51 @@
+// The modules that a program has loaded, with cached reads of their memory.
+#pragma once
+
+#include "attach/process/target.h"
+#include "machine.h"
+#include "share/patch/elf_image.h"
+
+enum module_role {
+    ROLE_APPLICATION,
+    ROLE_LIBC, // also libpthread, libdl and the vDSO
+    ROLE_LOADER,
+    ROLE_ALLOCATOR, // a library that brings its own malloc
+    ROLE_OURS,
+};
+
+struct module {
+    struct elf_image image;
+    const struct mapping *mapping; // its first
+    enum module_role role;
+    bool is_program;
+};
+
+struct cached_page {
+    uint64_t address; // + 1, so that 0 is empty
+    uint8_t bytes[MACHINE_PAGE_SIZE];
+};
+
+// Refers to itself: do not move it.
+struct modules {
+    const struct target *target;
+    struct memory_map map;
+    VECTOR(struct module) list;
+    const struct module *libc, *loader; // NULL if absent
+    struct byte_source source;
+    struct cached_page *pages;
+};
+
+// The list is empty if the program has ended.
+void modules_init(struct modules *modules, const struct target *target);
+void modules_deinit(struct modules *modules);
+void modules_refresh(struct modules *modules);
+
+// Call this before reading memory that may have changed.
+void modules_forget_pages(struct modules *modules);
+bool modules_read(struct modules *modules, uint64_t address, void *bytes, size_t size);
+
+// By an address in its code.
+const struct module *modules_containing(const struct modules *modules, uint64_t address);
+struct symbol module_symbol(const struct modules *modules, const struct module *module, const char *name);
+// In the first module of this role that has it.
+struct symbol modules_symbol(const struct modules *modules, enum module_role role, const char *name);
