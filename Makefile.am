@@ -17,20 +17,21 @@ AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
 
 libshare_a_SOURCES = \
 	share/arch/x86_64/frames.h share/arch/x86_64/machine.h share/arch/x86_64/registers.h \
-	share/arch/x86_64/thunk.c share/bpf.c share/bpf.h \
-	share/control.c share/control.h share/fault_events.c share/fault_events.h \
-	share/frozen.h share/library.h \
-	share/live_host.h share/mapping_calls.h share/patch/elf_image.c \
-	share/patch/elf_image.h share/patch/plan.c share/patch/plan.h share/patch/thunk.h share/pools.h \
-	share/runtimes/lua.h share/runtimes/markers.h share/runtimes/postgres.h share/runtimes/python.h \
-	share/runtimes/ruby.h share/snapshot.h share/sources.h share/unwind/eh_frame.c \
-	share/unwind/eh_frame.h share/unwind/rule.h share/util/build_id.h share/util/compiler.h \
-	share/util/cursor.h share/util/debug_files.c share/util/debug_files.h share/util/error.c \
-	share/util/error.h share/util/files.c share/util/files.h share/util/getopt_error.h share/util/hash.h \
-	share/util/id_map.c share/util/id_map.h share/util/memory.c share/util/memory.h \
-	share/util/memory_limits.c share/util/memory_limits.h share/util/proc.c \
-	share/util/proc.h share/util/search.h share/util/string_pool.c share/util/string_pool.h \
-	share/util/text.c share/util/text.h share/util/units.c share/util/units.h share/wire.h
+	share/arch/x86_64/thunk.c share/elf/eh_frame.c share/elf/eh_frame.h share/elf/image.c \
+	share/elf/image.h share/elf/patch_plan.c share/elf/patch_plan.h share/elf/thunk.h \
+	share/elf/unwind_rule.h share/protocol/control.c share/protocol/control.h share/protocol/frozen.h \
+	share/protocol/library.h share/protocol/live_host.h share/protocol/mapping_calls.h \
+	share/protocol/pools.h share/protocol/runtimes/lua.h share/protocol/runtimes/markers.h \
+	share/protocol/runtimes/postgres.h share/protocol/runtimes/python.h share/protocol/runtimes/ruby.h \
+	share/protocol/snapshot.h share/protocol/sources.h share/protocol/wire.h share/util/bpf.c \
+	share/util/bpf.h share/util/build_id.h share/util/compiler.h share/util/cursor.h \
+	share/util/debug_files.c share/util/debug_files.h share/util/error.c share/util/error.h \
+	share/util/fault_events.c share/util/fault_events.h share/util/files.c share/util/files.h \
+	share/util/getopt_error.h share/util/hash.h share/util/id_map.c share/util/id_map.h \
+	share/util/memory.c share/util/memory.h share/util/memory_limits.c share/util/memory_limits.h \
+	share/util/pagemap.h share/util/proc.c share/util/proc.h share/util/search.h \
+	share/util/string_pool.c share/util/string_pool.h share/util/text.c share/util/text.h \
+	share/util/units.c share/util/units.h
 
 libattach_a_SOURCES = \
 	attach/arch/x86_64/cpu.c attach/arch/x86_64/cpu.h attach/arch/x86_64/stub_code.c \
@@ -77,91 +78,98 @@ libreader_a_SOURCES = \
 	reader/analysis/costs.h reader/analysis/course.c reader/analysis/course.h \
 	reader/analysis/definitions.c reader/analysis/estimates.c reader/analysis/estimates.h \
 	reader/analysis/groups.c reader/analysis/groups.h reader/analysis/input.c reader/analysis/input.h \
-	reader/analysis/locations.c reader/analysis/outline.c reader/analysis/outline.h \
-	reader/analysis/patterns.c reader/analysis/patterns.h reader/analysis/player.c \
-	reader/analysis/player.h reader/analysis/profile.c reader/analysis/profile.h reader/analysis/query.h \
-	reader/analysis/route.c reader/analysis/route.h reader/analysis/rows.c reader/analysis/rows.h \
-	reader/analysis/selection.c reader/analysis/selection.h reader/analysis/sites.c \
-	reader/analysis/sites.h reader/analysis/suppressions.c reader/analysis/suppressions.h \
-	reader/analysis/tallies.c reader/analysis/tallies.h reader/analysis/timeline.c \
-	reader/analysis/timeline.h reader/analysis/trend.c reader/analysis/trend.h \
-	reader/heapwalk/arch/x86_64/stacks.c reader/heapwalk/arenas.c reader/heapwalk/arenas.h \
-	reader/heapwalk/block_index.c reader/heapwalk/block_index.h reader/heapwalk/census.c \
-	reader/heapwalk/census.h reader/heapwalk/chunks.c reader/heapwalk/chunks.h reader/heapwalk/core.c \
-	reader/heapwalk/core.h reader/heapwalk/explain.c reader/heapwalk/explain.h \
-	reader/heapwalk/free_lists.c reader/heapwalk/free_lists.h reader/heapwalk/graph.c \
-	reader/heapwalk/graph.h reader/heapwalk/heap.c reader/heapwalk/heap.h reader/heapwalk/jemalloc.c \
-	reader/heapwalk/jemalloc.h reader/heapwalk/live.c reader/heapwalk/live.h reader/heapwalk/main.c \
-	reader/heapwalk/main.h reader/heapwalk/mapped_chunks.c reader/heapwalk/mapped_chunks.h \
-	reader/heapwalk/modules.c reader/heapwalk/modules.h reader/heapwalk/reach.c reader/heapwalk/reach.h \
-	reader/heapwalk/segments.c reader/heapwalk/segments.h reader/heapwalk/space.c \
-	reader/heapwalk/space.h reader/heapwalk/spans.c reader/heapwalk/spans.h reader/heapwalk/stacks.h \
-	reader/heapwalk/trace.c reader/heapwalk/trace.h reader/heapwalk/types.c reader/heapwalk/types.h \
-	reader/heapwalk/variables.c reader/heapwalk/variables.h reader/live/book.c reader/live/book.h \
-	reader/live/feed.c reader/live/feed.h reader/live/follow.c reader/live/follow.h reader/live/keys.c \
-	reader/live/screen.c reader/live/survey.c reader/live/survey.h reader/live/terminal.c \
-	reader/live/terminal.h reader/live/view.h reader/record/batch.c reader/record/batch.h reader/record/blocks.c reader/record/blocks.h \
-	reader/record/catalogue.c reader/record/catalogue.h reader/record/events.c reader/record/events.h \
-	reader/record/extents.c reader/record/extents.h reader/record/faults/faults.c \
-	reader/record/faults/faults.h reader/record/faults/files.c reader/record/faults/files.h \
-	reader/record/faults/rings.c reader/record/faults/rings.h reader/record/faults/sampled_stack.c \
+	reader/analysis/locations.c reader/analysis/offline_symbols.c reader/analysis/offline_symbols.h \
+	reader/analysis/outline.c reader/analysis/outline.h reader/analysis/patterns.c \
+	reader/analysis/patterns.h reader/analysis/player.c reader/analysis/player.h \
+	reader/analysis/profile.c reader/analysis/profile.h reader/analysis/query.h reader/analysis/route.c \
+	reader/analysis/route.h reader/analysis/rows.c reader/analysis/rows.h reader/analysis/selection.c \
+	reader/analysis/selection.h reader/analysis/sites.c reader/analysis/sites.h \
+	reader/analysis/suppressions.c reader/analysis/suppressions.h reader/analysis/tallies.c \
+	reader/analysis/tallies.h reader/analysis/timeline.c reader/analysis/timeline.h \
+	reader/analysis/trend.c reader/analysis/trend.h reader/heap/block_index.c reader/heap/block_index.h \
+	reader/heap/core.c reader/heap/core.h reader/heap/holders/types.c reader/heap/holders/types.h \
+	reader/heap/holders/variables.c reader/heap/holders/variables.h reader/heap/live.c \
+	reader/heap/live.h reader/heap/malloc/arenas.c reader/heap/malloc/arenas.h \
+	reader/heap/malloc/chunks.c reader/heap/malloc/chunks.h reader/heap/malloc/free_lists.c \
+	reader/heap/malloc/free_lists.h reader/heap/malloc/heap.c reader/heap/malloc/heap.h \
+	reader/heap/malloc/jemalloc.c reader/heap/malloc/jemalloc.h reader/heap/malloc/mapped_chunks.c \
+	reader/heap/malloc/mapped_chunks.h reader/heap/malloc/segments.c reader/heap/malloc/segments.h \
+	reader/heap/modules.c reader/heap/modules.h reader/heap/scan/arch/x86_64/stacks.c \
+	reader/heap/scan/graph.c reader/heap/scan/graph.h reader/heap/scan/reach.c reader/heap/scan/reach.h \
+	reader/heap/scan/stacks.h reader/heap/space.c reader/heap/space.h reader/heap/spans.c \
+	reader/heap/spans.h reader/live/book.c reader/live/book.h reader/live/feed.c reader/live/feed.h \
+	reader/live/follow.c reader/live/follow.h reader/live/keys.c reader/live/screen.c \
+	reader/live/survey.c reader/live/survey.h reader/live/terminal.c reader/live/terminal.h \
+	reader/live/view.h reader/record/batch.c reader/record/batch.h reader/record/events.c \
+	reader/record/events.h reader/record/faults/faults.c reader/record/faults/faults.h \
+	reader/record/faults/files.c reader/record/faults/files.h reader/record/faults/rings.c \
+	reader/record/faults/rings.h reader/record/faults/sampled_stack.c \
 	reader/record/faults/sampled_stack.h reader/record/faults/unwind_tables.c \
-	reader/record/faults/unwind_tables.h reader/record/gauges.c reader/record/gauges.h \
-	reader/record/intake.c reader/record/intake.h reader/record/layer_events.c \
-	reader/record/layer_events.h reader/record/layers.c reader/record/layers.h reader/record/ledger.c \
-	reader/record/ledger.h reader/record/sums.c reader/record/sums.h reader/record/lost_blocks.c reader/record/lost_blocks.h \
-	reader/record/mappings.c reader/record/mappings.h reader/record/merge.c reader/record/merge.h \
-	reader/record/origins.c reader/record/origins.h reader/record/pagemap.h reader/record/pools.c \
-	reader/record/pools.h reader/record/readings.c reader/record/readings.h reader/record/recorder.c \
-	reader/record/recorder.h reader/record/scribe.c reader/record/scribe.h reader/record/survey.c \
-	reader/record/survey.h reader/record/surveyor.c reader/record/surveyor.h \
-	reader/record/witness.c reader/record/witness.h reader/report/caveats.c \
-	reader/report/folded.c reader/report/html.c reader/report/html_cells.c reader/report/html_cells.h \
-	reader/report/html_json.c reader/report/html_json.h reader/report/html_source.c \
-	reader/report/html_source.h reader/report/html_trees.c reader/report/html_trees.h \
+	reader/record/faults/unwind_tables.h reader/record/intake.c reader/record/intake.h \
+	reader/record/lost_blocks.c reader/record/lost_blocks.h reader/record/merge.c reader/record/merge.h \
+	reader/record/recorder.c reader/record/recorder.h reader/record/rss/gauges.c \
+	reader/record/rss/gauges.h reader/record/rss/readings.c reader/record/rss/readings.h \
+	reader/record/rss/survey.c reader/record/rss/survey.h reader/record/rss/surveyor.c \
+	reader/record/rss/surveyor.h reader/record/scribe.c reader/record/scribe.h \
+	reader/record/sources/blocks.c reader/record/sources/blocks.h reader/record/sources/extents.c \
+	reader/record/sources/extents.h reader/record/sources/layer_events.c \
+	reader/record/sources/layer_events.h reader/record/sources/layers.c reader/record/sources/layers.h \
+	reader/record/sources/ledger.c reader/record/sources/ledger.h reader/record/sources/mappings.c \
+	reader/record/sources/mappings.h reader/record/sources/pools.c reader/record/sources/pools.h \
+	reader/record/witness.c reader/record/witness.h reader/report/caveats.c reader/report/folded.c \
+	reader/report/html/cells.c reader/report/html/cells.h reader/report/html/html.c \
+	reader/report/html/json.c reader/report/html/json.h reader/report/html/source.c \
+	reader/report/html/source.h reader/report/html/trees.c reader/report/html/trees.h \
 	reader/report/json.c reader/report/lines.c reader/report/massif.c reader/report/options.c \
-	reader/report/options.h reader/report/page.c reader/report/page.h reader/report/pprof.c \
-	reader/report/report.c reader/report/report.h reader/report/snapshot.c reader/report/snapshot.h \
-	reader/report/snapshot_json.c reader/report/snapshot_summary.c reader/report/snapshot_summary.h \
-	reader/report/style.c reader/report/style.h reader/report/svg.c reader/report/text.c \
-	reader/report/text_account.c reader/report/text_sites.c reader/report/text_tree.c \
-	reader/symbols/afterwards.c reader/symbols/afterwards.h reader/symbols/client.c \
+	reader/report/options.h reader/report/pprof.c reader/report/report.c reader/report/report.h \
+	reader/report/snapshot.c reader/report/snapshot.h reader/report/snapshot_json.c \
+	reader/report/snapshot_summary.c reader/report/snapshot_summary.h reader/report/style.c \
+	reader/report/style.h reader/report/svg.c reader/report/text/account.c reader/report/text/page.c \
+	reader/report/text/page.h reader/report/text/sites.c reader/report/text/text.c \
+	reader/report/text/tree.c reader/snapshot/census.c reader/snapshot/census.h \
+	reader/snapshot/command.c reader/snapshot/command.h reader/snapshot/explain.c \
+	reader/snapshot/explain.h reader/snapshot/trace.c reader/snapshot/trace.h reader/symbols/client.c \
 	reader/symbols/client.h reader/symbols/debug_info.c reader/symbols/debug_info.h \
 	reader/symbols/elf_file.c reader/symbols/elf_file.h reader/symbols/exports.c \
 	reader/symbols/exports.h reader/symbols/module_files.c reader/symbols/module_files.h \
-	reader/symbols/names.c reader/symbols/names.h reader/symbols/perf_map.c \
-	reader/symbols/perf_map.h reader/symbols/ranges.c reader/symbols/ranges.h reader/symbols/request.h \
-	reader/symbols/resolver.c reader/symbols/resolver.h reader/symbols/worker.c reader/symbols/worker.h \
-	reader/trace/appender.c reader/trace/appender.h reader/trace/buffer.c reader/trace/buffer.h \
-	reader/trace/chunk_reader.c reader/trace/chunk_reader.h reader/trace/course_reader.c \
-	reader/trace/course_reader.h reader/trace/deaths.h \
-	reader/trace/digest.c reader/trace/digest.h reader/trace/file_reader.c \
-	reader/trace/file_reader.h reader/trace/file_writer.c reader/trace/file_writer.h \
-	reader/trace/format.h reader/trace/index.c reader/trace/index.h reader/trace/index_reader.c \
-	reader/trace/index_reader.h reader/trace/indexer.c reader/trace/indexer.h \
-	reader/trace/snapshot_format.h reader/trace/summary.c reader/trace/summary.h \
-	reader/trace/table_reader.h reader/trace/work_queue.c reader/trace/work_queue.h
+	reader/symbols/names.c reader/symbols/names.h reader/symbols/perf_map.c reader/symbols/perf_map.h \
+	reader/symbols/ranges.c reader/symbols/ranges.h reader/symbols/request.h reader/symbols/resolver.c \
+	reader/symbols/resolver.h reader/symbols/worker.c reader/symbols/worker.h reader/trace/buffer.c \
+	reader/trace/buffer.h reader/trace/chunk_reader.c reader/trace/chunk_reader.h \
+	reader/trace/course_reader.c reader/trace/course_reader.h reader/trace/deaths.h \
+	reader/trace/file_reader.c reader/trace/file_reader.h reader/trace/format.h reader/trace/index.c \
+	reader/trace/index.h reader/trace/index_reader.c reader/trace/index_reader.h \
+	reader/trace/snapshot_format.h reader/trace/table_reader.h reader/trace/writer/appender.c \
+	reader/trace/writer/appender.h reader/trace/writer/catalogue.c reader/trace/writer/catalogue.h \
+	reader/trace/writer/digest.c reader/trace/writer/digest.h reader/trace/writer/file_writer.c \
+	reader/trace/writer/file_writer.h reader/trace/writer/indexer.c reader/trace/writer/indexer.h \
+	reader/trace/writer/origins.c reader/trace/writer/origins.h reader/trace/writer/summary.c \
+	reader/trace/writer/summary.h reader/trace/writer/sums.c reader/trace/writer/sums.h \
+	reader/trace/writer/work_queue.c reader/trace/writer/work_queue.h
 READER_LIBS = libreader.a libshare.a $(ZSTD_LIBS) $(DW_LIBS) $(ELF_LIBS) $(ZLIB_LIBS) $(IBERTY_LIBS) -lm
-memattach_reader_SOURCES = reader/record/main.c
+memattach_reader_SOURCES = reader/memattach_reader.c
 memattach_reader_LDADD = $(READER_LIBS)
-memreport_SOURCES = reader/report/main.c
+memreport_SOURCES = reader/memreport.c
 memreport_LDADD = $(READER_LIBS) $(CURSES_LIBS)
 FLAME_GRAPH_OBJECT = reader/report/svg.$(OBJEXT)
-$(FLAME_GRAPH_OBJECT): share/flamegraph.js
+$(FLAME_GRAPH_OBJECT): reader/report/flamegraph.js
 
 include preload/library.am
 
 PAGE_FILES = \
-	share/html/account.js share/html/body.html share/html/data.js share/html/dom.js share/html/flame.js \
-	share/html/flame_layout.js share/html/format.js share/html/main.js share/html/page.css \
-	share/html/pieces.js share/html/site_details.js share/html/sites.js share/html/state.js \
-	share/html/sums.js share/html/timeline.js share/html/verdict.js
-PAGE_OBJECT = reader/report/html.$(OBJEXT)
+	reader/report/html/page/account.js reader/report/html/page/body.html reader/report/html/page/data.js \
+	reader/report/html/page/dom.js reader/report/html/page/flame.js \
+	reader/report/html/page/flame_layout.js reader/report/html/page/format.js \
+	reader/report/html/page/main.js reader/report/html/page/page.css reader/report/html/page/pieces.js \
+	reader/report/html/page/site_details.js reader/report/html/page/sites.js \
+	reader/report/html/page/state.js reader/report/html/page/sums.js reader/report/html/page/timeline.js \
+	reader/report/html/page/verdict.js
+PAGE_OBJECT = reader/report/html/html.$(OBJEXT)
 $(PAGE_OBJECT): $(PAGE_FILES)
 
 # Built into memattach, and installed as examples.
 poolsdir = $(pkgdatadir)/pools
-dist_pools_DATA = share/pools/apr.pool share/pools/nginx.pool share/pools/palloc.pool
+dist_pools_DATA = share/data/pools/apr.pool share/data/pools/nginx.pool share/data/pools/palloc.pool
 READY_SPECS_OBJECT = attach/options/pool_files.$(OBJEXT)
 $(READY_SPECS_OBJECT): $(dist_pools_DATA)
 
@@ -200,7 +208,7 @@ MOSTLYCLEANFILES = libmemattach.so $(pkgconfig_DATA)
 luamoduledir = $(libdir)/lua/5.1
 LATER_LUA_VERSIONS = 5.2 5.3 5.4 5.5
 luamodule_PROGRAMS = lua/5.1/memattach.so
-lua_5_1_memattach_so_SOURCES = share/lua/memattach.c
+lua_5_1_memattach_so_SOURCES = share/api/lua/memattach.c
 lua_5_1_memattach_so_CFLAGS = -std=gnu11 $(WARNINGS) -fPIC -fvisibility=hidden -DMEMATTACH_DISABLE
 lua_5_1_memattach_so_LDFLAGS = -shared -Wl,-rpath,'$$ORIGIN/../..'
 lua_5_1_memattach_so_LDADD = libmemattach.so.0
@@ -213,7 +221,7 @@ install-data-local:
 uninstall-local:
 	for version in $(LATER_LUA_VERSIONS); do rm -f '$(DESTDIR)$(libdir)/lua/'$$version/memattach.so; done
 
-leaky_SOURCES = share/example/leaky.c
+leaky_SOURCES = share/doc/example/leaky.c
 leaky_CFLAGS = -std=gnu11 $(WARNINGS) -g
 
 check_PROGRAMS = busy_server_trace
@@ -245,7 +253,7 @@ test_utilities_SOURCES = tests/unit/test_utilities.c
 test_utilities_LDADD = $(UNIT_LIBS)
 # Never with sanitizers, which would take an unwinder's reads for overflows.
 test_unwinder_SOURCES = tests/unit/test_unwinder.c preload/module_layout.c preload/unwind/code_map.c \
-	share/unwind/eh_frame.c preload/unwind/shortcuts.c preload/unwind/unwinder.c
+	share/elf/eh_frame.c preload/unwind/shortcuts.c preload/unwind/unwinder.c
 test_unwinder_CFLAGS = -std=gnu11 -pthread $(WARNINGS) -fomit-frame-pointer
 test_unwinder_LDADD = $(UNWIND_LIBS) $(ZSTD_LIBS) $(ZLIB_LIBS) $(CMOCKA_LIBS)
 
@@ -262,14 +270,15 @@ dist_man_MANS = man/memattach.1 man/memreport.1 man/memattach-trace.5 man/mematt
 	man/memattach-ruby.7 man/memattach-lua.7
 
 completiondir = $(datadir)/bash-completion/completions
-dist_completion_DATA = share/completion/memattach share/completion/memreport
-dist_doc_DATA = share/example/leaky.c
+dist_completion_DATA = share/data/completion/memattach share/data/completion/memreport
+dist_doc_DATA = share/doc/example/leaky.c
 
-EXTRA_DIST = NEWS README.md HACKING.md quickstart .clang-format .clang-tidy .eslintrc.json \
-	preload/library.map share/flamegraph.js tests/.clang-tidy tests/run tests/bench tests/cases \
-	tests/e2e tests/fuzz tests/programs tests/soak tests/traces $(PAGE_FILES) share/screenshot.png package.json \
-	package-lock.json tests/browser share/api/library.map share/api/memattach.pc.in \
-	share/api/libmemattach.pc.in
+EXTRA_DIST = \
+	$(PAGE_FILES) .clang-format .clang-tidy HACKING.md NEWS README.md preload/library.map quickstart \
+	reader/report/flamegraph.js share/api/libmemattach.pc.in share/api/library.map \
+	share/api/memattach.pc.in share/doc/screenshot.png tests/.clang-tidy tests/bench tests/browser \
+	tests/cases tests/e2e tests/eslintrc.json tests/fuzz tests/package-lock.json tests/package.json \
+	tests/programs tests/run tests/soak tests/traces
 
 # A folder in EXTRA_DIST also brings what was built in its twin.
 dist-hook:

@@ -6,7 +6,7 @@
 #include "attach/record/launch.h"
 #include "attach/record/summary.h"
 #include "attach/record/supervisor.h"
-#include "share/fault_events.h"
+#include "share/util/fault_events.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 

@@ -2,8 +2,8 @@
 // Once open, safe from any thread and inside malloc.
 #pragma once
 
-#include "share/library.h"
-#include "share/wire.h"
+#include "share/protocol/library.h"
+#include "share/protocol/wire.h"
 
 #include <sys/uio.h>
 

@@ -1,7 +1,7 @@
 // The two variables that bring the library into a new program, which the program must not see.
 #pragma once
 
-#include "share/library.h"
+#include "share/protocol/library.h"
 
 #include <stddef.h>
 

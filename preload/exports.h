@@ -1,7 +1,7 @@
 // Finds the symbols that a loaded module exports. Safe inside the loader, also before relocation.
 #pragma once
 
-#include "share/patch/elf_image.h"
+#include "share/elf/image.h"
 
 #include <link.h>
 

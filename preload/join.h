@@ -2,7 +2,7 @@
 // leaves the process unrecorded. Needs nothing of libc to be initialised.
 #pragma once
 
-#include "share/library.h"
+#include "share/protocol/library.h"
 
 // Only while the process has no other thread.
 void join_recording(const char *address, enum join_kind kind);

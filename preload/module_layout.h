@@ -2,7 +2,7 @@
 // Safe inside the loader; asks the kernel before it reads a page that might be missing.
 #pragma once
 
-#include "share/unwind/eh_frame.h"
+#include "share/elf/eh_frame.h"
 #include "share/util/build_id.h"
 
 #include <link.h>

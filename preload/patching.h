@@ -1,7 +1,7 @@
 // Carries out memattach's patch plan. Both return 0 or a negative errno.
 #pragma once
 
-#include "share/library.h"
+#include "share/protocol/library.h"
 
 // Maps the pages for thunks that are not mapped yet. -EEXIST if a place has been taken since.
 int patching_map_pages(struct library_interface *interface);

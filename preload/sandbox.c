@@ -3,7 +3,7 @@
 #include "guest.h"
 #include "preload/gate.h"
 #include "preload/interface.h"
-#include "share/bpf.h"
+#include "share/util/bpf.h"
 
 #include <string.h>
 

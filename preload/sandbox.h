@@ -3,7 +3,7 @@
 // that the kernel spares. Safe anywhere, also inside malloc and signal handlers.
 #pragma once
 
-#include "share/library_calls.h"
+#include "share/protocol/library_calls.h"
 
 #include <errno.h>
 #include <linux/filter.h>

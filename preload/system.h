@@ -1,5 +1,5 @@
 // The kernel, without libc. Safe anywhere, also inside malloc and signal handlers. Any call may be denied
-// (sandbox.h). share/library_calls.c lists the calls made here: keep it in step.
+// (sandbox.h). share/protocol/library_calls.c lists the calls made here: keep it in step.
 #pragma once
 
 #include "guest.h"

@@ -5,7 +5,7 @@
 
 #include "guest.h"
 #include "preload/runtimes/lua/user.h"
-#include "share/library.h"
+#include "share/protocol/library.h"
 #include "share/util/compiler.h"
 
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
 #include "attach/base/helpers.h"
 
-#include "share/library.h"
+#include "share/protocol/library.h"
 #include "share/util/memory.h"
 
 #include <fcntl.h>

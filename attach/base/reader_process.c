@@ -1,6 +1,6 @@
 #include "attach/base/reader_process.h"
 
-#include "share/control.h"
+#include "share/protocol/control.h"
 #include "share/util/memory.h"
 #include "share/util/text.h"
 

@@ -1,4 +1,4 @@
-// Builds the file of share/frozen.h.
+// Builds the file of share/protocol/frozen.h.
 #pragma once
 
 #include "attach/freeze/map.h"

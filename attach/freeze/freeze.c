@@ -3,10 +3,10 @@
 #include "attach/base/signals.h"
 #include "attach/freeze/copy.h"
 #include "attach/freeze/description.h"
-#include "share/library.h"
+#include "share/protocol/library.h"
+#include "share/protocol/wire.h"
 #include "share/util/text.h"
 #include "share/util/units.h"
-#include "share/wire.h"
 
 #include <fcntl.h>
 

@@ -4,7 +4,7 @@
 
 #include "attach/inject/borrowing.h"
 #include "attach/ptrace/all_stop.h"
-#include "share/frozen.h"
+#include "share/protocol/frozen.h"
 
 struct freeze_request {
     bool stays_paused, force;

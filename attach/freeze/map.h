@@ -2,7 +2,7 @@
 // leaves out.
 #pragma once
 
-#include "share/frozen.h"
+#include "share/protocol/frozen.h"
 #include "share/util/proc.h"
 
 enum fork_trait {

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "attach/freeze/freeze.h"
-#include "share/snapshot.h"
+#include "share/protocol/snapshot.h"
 
 struct snapshot_job {
     const char *reader;
     struct snapshot_request request;
-    const int *fds; // as share/snapshot.h lists them
+    const int *fds; // as share/protocol/snapshot.h lists them
     size_t fd_count;
     int trace, signals;
     struct freeze *freeze; // ended as soon as the reader is done with it; NULL for a core

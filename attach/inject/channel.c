@@ -2,10 +2,10 @@
 
 #include "attach/process/filters.h"
 #include "attach/process/limits.h"
-#include "share/control.h"
+#include "share/protocol/control.h"
+#include "share/protocol/wire.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
-#include "share/wire.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -3,7 +3,7 @@
 
 #include "attach/options/options.h"
 #include "attach/process/target.h"
-#include "share/library.h"
+#include "share/protocol/library.h"
 
 // The reader's descriptors.
 struct channel {

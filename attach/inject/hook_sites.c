@@ -1,9 +1,9 @@
 #include "attach/inject/hook_sites.h"
 
 #include "attach/inject/pool_sites.h"
-#include "share/mapping_calls.h"
-#include "share/patch/plan.h"
-#include "share/runtimes/markers.h"
+#include "share/elf/patch_plan.h"
+#include "share/protocol/mapping_calls.h"
+#include "share/protocol/runtimes/markers.h"
 #include "share/util/text.h"
 
 #include <stdio.h>

@@ -3,7 +3,7 @@
 
 #include "attach/options/options.h"
 #include "attach/process/function_table.h"
-#include "share/patch/thunk.h"
+#include "share/elf/thunk.h"
 
 struct hook_site {
     char name[FUNCTION_NAME_SIZE];

@@ -1,6 +1,6 @@
 #include "attach/inject/jumps.h"
 
-#include "share/patch/plan.h"
+#include "share/elf/patch_plan.h"
 #include "share/util/units.h"
 
 #include <string.h>

@@ -3,7 +3,7 @@
 
 #include "attach/ptrace/all_stop.h"
 #include "attach/ptrace/remote.h"
-#include "share/library.h"
+#include "share/protocol/library.h"
 
 // Does what needs no thread stopped: writes the thunks, and makes private copies of the functions' pages.
 bool jumps_prepare(const struct target *target, const struct patch_plan *plan, struct error *error);

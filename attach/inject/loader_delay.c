@@ -3,7 +3,7 @@
 #include "attach/inject/jumps.h"
 #include "attach/inject/loader_locks.h"
 #include "attach/ptrace/remote_stack.h"
-#include "share/patch/plan.h"
+#include "share/elf/patch_plan.h"
 #include "share/util/units.h"
 
 #include <errno.h>

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "attach/ptrace/remote.h"
-#include "share/library.h"
+#include "share/protocol/library.h"
 
 // Starts zeroed.
 struct loader_delay {

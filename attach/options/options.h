@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attach/options/pool_spec.h"
-#include "share/sources.h"
+#include "share/protocol/sources.h"
 #include "share/util/proc.h"
 
 enum { EXIT_OWN_FAILURE = 125, EXIT_CANNOT_EXECUTE = 126, EXIT_NOT_FOUND = 127 };

@@ -12,7 +12,7 @@ enum { MAX_FILE_SIZE = 1 << 20 };
 // automake does not see these dependencies; parts/pools.am states them.
 #define READY_SPEC(name) \
     __asm__(".pushsection .rodata\n" #name "_spec:\n" \
-            ".incbin \"" SOURCEDIR "/share/pools/" #name ".pool\"\n" \
+            ".incbin \"" SOURCEDIR "/share/data/pools/" #name ".pool\"\n" \
             ".byte 0\n" \
             ".popsection\n"); \
     extern const char name##_spec[] __attribute__((visibility("hidden")))

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attach/process/function_table.h"
-#include "share/pools.h"
+#include "share/protocol/pools.h"
 
 struct pool_function {
     char name[FUNCTION_NAME_SIZE];

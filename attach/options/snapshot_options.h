@@ -1,7 +1,7 @@
 // The command line of memattach snapshot.
 #pragma once
 
-#include "share/snapshot.h"
+#include "share/protocol/snapshot.h"
 #include "share/util/error.h"
 
 #include <sys/types.h>

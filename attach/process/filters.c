@@ -1,7 +1,7 @@
 #include "attach/process/filters.h"
 
 #include "cpu.h"
-#include "share/bpf.h"
+#include "share/util/bpf.h"
 #include "share/util/proc.h"
 
 #include <errno.h>

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "attach/process/target.h"
-#include "share/control.h"
-#include "share/library.h"
+#include "share/protocol/control.h"
+#include "share/protocol/library.h"
 
 // False, with the reason, where the program has too little to spare.
 bool limits_check(const struct target *target, bool is_sampled, struct error *error);

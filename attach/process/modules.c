@@ -1,6 +1,6 @@
 #include "attach/process/modules.h"
 
-#include "share/library.h"
+#include "share/protocol/library.h"
 #include "share/util/text.h"
 
 #include <fcntl.h>

@@ -3,7 +3,7 @@
 
 #include "attach/process/target.h"
 #include "machine.h"
-#include "share/patch/elf_image.h"
+#include "share/elf/image.h"
 
 enum module_role {
     ROLE_APPLICATION,

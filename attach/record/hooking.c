@@ -7,11 +7,11 @@
 #include "attach/inject/pool_sites.h"
 #include "attach/process/limits.h"
 #include "attach/process/program_check.h"
-#include "share/patch/plan.h"
-#include "share/runtimes/lua.h"
+#include "share/elf/patch_plan.h"
+#include "share/protocol/runtimes/lua.h"
+#include "share/protocol/wire.h"
 #include "share/util/files.h"
 #include "share/util/units.h"
-#include "share/wire.h"
 
 #include <errno.h>
 #include <fcntl.h>

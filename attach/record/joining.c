@@ -4,7 +4,7 @@
 #include "attach/inject/pool_sites.h"
 #include "attach/process/limits.h"
 #include "attach/process/program_check.h"
-#include "share/patch/plan.h"
+#include "share/elf/patch_plan.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 

@@ -3,7 +3,7 @@
 #include "attach/base/console.h"
 #include "attach/base/signals.h"
 #include "attach/record/supervisor.h"
-#include "share/live_host.h"
+#include "share/protocol/live_host.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 

@@ -4,8 +4,8 @@
 #include "attach/base/reader_process.h"
 #include "attach/base/signals.h"
 #include "attach/process/limits.h"
+#include "share/protocol/wire.h"
 #include "share/util/units.h"
-#include "share/wire.h"
 
 #include <fcntl.h>
 #include <poll.h>

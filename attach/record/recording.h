@@ -5,7 +5,7 @@
 #include "attach/base/output.h"
 #include "attach/inject/channel.h"
 #include "attach/options/options.h"
-#include "share/control.h"
+#include "share/protocol/control.h"
 
 // What all recordings of one memattach have in common.
 struct setup {

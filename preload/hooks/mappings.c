@@ -2,7 +2,7 @@
 
 #include "preload/limits.h"
 #include "preload/record.h"
-#include "share/mapping_calls.h"
+#include "share/protocol/mapping_calls.h"
 
 // Unlike thread_enter, this also lets in a call that an allocator makes. `outer` must be restored.
 static struct recorder *enter(struct thread_state *self, uintptr_t frame, uintptr_t outer)

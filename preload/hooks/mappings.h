@@ -1,4 +1,5 @@
-// The hook on the functions in share/mapping_calls.h. It mostly runs inside malloc, with its locks held.
+// The hook on the functions in share/protocol/mapping_calls.h. It mostly runs inside malloc, with its locks
+// held.
 #pragma once
 
 #include "preload/call.h"

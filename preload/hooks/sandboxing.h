@@ -3,7 +3,7 @@
 #pragma once
 
 #include "preload/call.h"
-#include "share/wire.h"
+#include "share/protocol/wire.h"
 
 call_hook hook_prctl, hook_syscall;
 

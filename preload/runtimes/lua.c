@@ -1,5 +1,5 @@
 // Lua and LuaJIT: learns the layout, wraps each state that comes through the API, and passes walks on.
-#include "share/runtimes/lua.h"
+#include "share/protocol/runtimes/lua.h"
 #include "preload/interface.h"
 #include "preload/omission.h"
 #include "preload/runtimes/lua/luajit.h"

@@ -2,7 +2,7 @@
 // so the hooks go into the tables, which are found through the contexts that point to them.
 //
 // An ERROR leaves a method by longjmp, and a method calls malloc. So no hook is busy across one.
-#include "share/runtimes/postgres.h"
+#include "share/protocol/runtimes/postgres.h"
 #include "preload/runtimes/runtime.h"
 #include "preload/segments.h"
 

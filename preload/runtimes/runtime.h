@@ -23,7 +23,7 @@ struct runtime {
     // `start` leaves in the program must be harmless with the gate shut.
     void (*stop)(bool module_is_gone);
 
-    // On the functions that share/runtimes/ lists. Also called while the gate is shut.
+    // On the functions that share/protocol/runtimes/ lists. Also called while the gate is shut.
     void (*hook)(struct call *call, unsigned function);
 
     // The rest only after runtime_start_walking, and inside allocators.

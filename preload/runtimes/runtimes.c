@@ -1,7 +1,7 @@
 #include "preload/runtimes/runtimes.h"
 
 #include "preload/interface.h"
-#include "share/runtimes/markers.h"
+#include "share/protocol/runtimes/markers.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "preload/unwind/unwinder.h"
-#include "share/wire.h"
+#include "share/protocol/wire.h"
 
 enum { SCRIPT_MAX_DEPTH = 1024, BRIDGED_MAX_DEPTH = 128, MERGED_AT_ONCE = 128, FRAME_KEYS = 512 };
 

@@ -3,7 +3,7 @@
 // thread at a time, which the loader's own lock ensures.
 #pragma once
 
-#include "share/unwind/eh_frame.h"
+#include "share/elf/eh_frame.h"
 #include "share/util/compiler.h"
 
 #include <stdatomic.h>

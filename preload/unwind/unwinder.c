@@ -1,8 +1,8 @@
 #include "preload/unwind/unwinder.h"
 
 #include "preload/system.h"
+#include "share/protocol/wire.h"
 #include "share/util/hash.h"
-#include "share/wire.h"
 
 #include <sys/auxv.h>
 

@@ -1,7 +1,7 @@
 #include "reader/analysis/profile.h"
 
 #include "reader/analysis/selection.h"
-#include "share/control.h"
+#include "share/protocol/control.h"
 
 #include <sys/stat.h>
 

@@ -2,7 +2,7 @@
 
 #include "reader/live/terminal.h"
 #include "reader/live/view.h"
-#include "share/live_host.h"
+#include "share/protocol/live_host.h"
 #include "share/util/text.h"
 
 #include <errno.h>

@@ -3,7 +3,7 @@
 #include "reader/live/view.h"
 #include "reader/report/report.h"
 #include "reader/report/style.h"
-#include "share/control.h"
+#include "share/protocol/control.h"
 #include "share/util/text.h"
 
 #include <curses.h>

@@ -1,6 +1,6 @@
 #include "reader/record/batch.h"
 
-#include "reader/record/layer_events.h"
+#include "reader/record/sources/layer_events.h"
 
 _Static_assert(WIRE_ALLOCATE == 1 && WIRE_FREE == 2, "batch_add counts on these");
 

@@ -1,6 +1,6 @@
 #include "reader/record/events.h"
 
-#include "reader/record/layer_events.h"
+#include "reader/record/sources/layer_events.h"
 #include "share/util/hash.h"
 
 #include <string.h>

@@ -1,9 +1,9 @@
 // Makes sense of the library's records, in the order of their stamps, and writes chunks of them.
 #pragma once
 
-#include "reader/record/catalogue.h"
-#include "reader/record/mappings.h"
-#include "share/control.h"
+#include "reader/record/sources/mappings.h"
+#include "reader/trace/writer/catalogue.h"
+#include "share/protocol/control.h"
 
 // What is remembered of each stream's current thread.
 struct event_stream {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "reader/symbols/ranges.h"
-#include "share/wire.h"
+#include "share/protocol/wire.h"
 
 #include <stdbool.h>
 

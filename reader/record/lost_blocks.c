@@ -1,9 +1,9 @@
 #include "reader/record/lost_blocks.h"
 
-#include "reader/heapwalk/heap.h"
-#include "reader/heapwalk/jemalloc.h"
-#include "reader/heapwalk/live.h"
-#include "reader/heapwalk/reach.h"
+#include "reader/heap/live.h"
+#include "reader/heap/malloc/heap.h"
+#include "reader/heap/malloc/jemalloc.h"
+#include "reader/heap/scan/reach.h"
 
 _Static_assert((int)FROZEN_FD_COUNT <= (int)IMAGE_FD_COUNT, "one message carries them");
 

@@ -1,8 +1,8 @@
 // --find-leaks: marks the ledger's blocks that nothing in the program points to.
 #pragma once
 
-#include "reader/record/ledger.h"
-#include "share/control.h"
+#include "reader/record/sources/ledger.h"
+#include "share/protocol/control.h"
 #include "share/util/error.h"
 
 struct lost_blocks_request {

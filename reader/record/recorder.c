@@ -3,8 +3,8 @@
 #include "reader/record/faults/faults.h"
 #include "reader/record/lost_blocks.h"
 #include "reader/record/merge.h"
+#include "reader/record/rss/surveyor.h"
 #include "reader/record/scribe.h"
-#include "reader/record/surveyor.h"
 #include "share/util/units.h"
 
 #include <fcntl.h>

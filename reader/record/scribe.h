@@ -1,8 +1,8 @@
 // Keeps the trace: takes events through its `events`, and writes images, chunks, remarks and the end.
 #pragma once
 
-#include "reader/record/gauges.h"
-#include "reader/record/readings.h"
+#include "reader/record/rss/gauges.h"
+#include "reader/record/rss/readings.h"
 #include "reader/symbols/client.h"
 
 // Refers to itself: do not move it.

@@ -1,7 +1,7 @@
 // What the reader of a report must know before trusting it.
 #include "reader/analysis/estimates.h"
 #include "reader/report/report.h"
-#include "share/control.h"
+#include "share/protocol/control.h"
 
 static char *why_incomplete(const struct trace_facts *trace)
 {

@@ -4,7 +4,7 @@
 #include "reader/analysis/groups.h"
 #include "reader/analysis/sites.h"
 #include "reader/report/snapshot.h"
-#include "share/control.h"
+#include "share/protocol/control.h"
 #include "share/util/text.h"
 
 #include <inttypes.h>

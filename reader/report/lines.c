@@ -1,7 +1,7 @@
 // Events by source line, in the shape of the report of Tarantool's memprof.
 #include "reader/analysis/sites.h"
 #include "reader/report/report.h"
-#include "share/runtimes/lua.h"
+#include "share/protocol/runtimes/lua.h"
 #include "share/util/text.h"
 
 #include <inttypes.h>

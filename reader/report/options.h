@@ -1,8 +1,8 @@
 // memreport's command line.
 #pragma once
 
+#include "reader/analysis/offline_symbols.h"
 #include "reader/report/report.h"
-#include "reader/symbols/afterwards.h"
 
 struct format {
     const char *name;

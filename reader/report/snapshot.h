@@ -1,7 +1,7 @@
 // What reports say of a snapshot beyond its stacks.
 #pragma once
 
-#include "reader/report/page.h"
+#include "reader/report/text/page.h"
 
 // Stands in for the totals and curves.
 void snapshot_put_text(const struct page *page);

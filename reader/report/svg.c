@@ -1,4 +1,4 @@
-// A flame graph. share/flamegraph.js gives it zoom and search.
+// A flame graph. reader/report/flamegraph.js gives it zoom and search.
 #include "reader/analysis/outline.h"
 #include "reader/report/report.h"
 #include "share/util/hash.h"
@@ -18,7 +18,7 @@ enum {
 // automake does not see this dependency; Makefile.am states it.
 __asm__(".pushsection .rodata\n"
         "flamegraph_script:\n"
-        ".incbin \"" SOURCEDIR "/share/flamegraph.js\"\n"
+        ".incbin \"" SOURCEDIR "/reader/report/flamegraph.js\"\n"
         ".byte 0\n"
         ".popsection\n");
 extern const char flamegraph_script[] __attribute__((visibility("hidden")));

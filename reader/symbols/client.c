@@ -1,6 +1,6 @@
 #include "reader/symbols/client.h"
 
-#include "share/control.h"
+#include "share/protocol/control.h"
 #include "share/util/files.h"
 
 #include <fcntl.h>

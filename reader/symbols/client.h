@@ -4,7 +4,7 @@
 #pragma once
 
 #include "reader/symbols/request.h"
-#include "reader/trace/file_writer.h"
+#include "reader/trace/writer/file_writer.h"
 
 struct client_module {
     struct module_reference reference;

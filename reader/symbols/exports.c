@@ -1,7 +1,7 @@
 #include "reader/symbols/exports.h"
 
 #include "reader/symbols/resolver.h"
-#include "share/patch/elf_image.h"
+#include "share/elf/image.h"
 #include "share/util/proc.h"
 
 #include <fcntl.h>

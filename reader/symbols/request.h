@@ -2,7 +2,7 @@
 // many bytes of trace records.
 #pragma once
 
-#include "share/wire.h"
+#include "share/protocol/wire.h"
 
 #include <stdbool.h>
 

@@ -3,7 +3,7 @@
 #include "reader/symbols/module_files.h"
 #include "reader/symbols/perf_map.h"
 #include "reader/trace/buffer.h"
-#include "share/control.h"
+#include "share/protocol/control.h"
 #include "share/util/files.h"
 #include "share/util/proc.h"
 #include "share/util/string_pool.h"

@@ -1,7 +1,7 @@
 // The numbers of the trace format. man/memattach-trace.5 describes it; never reuse a number.
 #pragma once
 
-#include "share/sources.h"
+#include "share/protocol/sources.h"
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -5,8 +5,8 @@
 // Their number swings by a quarter either way over a day. Of 100 stacks, 70 take up to 64 blocks and free
 // them at once; the others take one, for up to a second (20), five minutes (7) or two hours (3). One stack
 // leaks.
-#include "reader/record/readings.h"
-#include "reader/trace/file_writer.h"
+#include "reader/record/rss/readings.h"
+#include "reader/trace/writer/file_writer.h"
 #include "share/util/hash.h"
 #include "tests/unit/silent_listener.h"
 

@@ -21,8 +21,8 @@ class Page(harness.Test):
     @classmethod
     def setUpClass(cls):
         harness.need("chromium", "node")
-        if not (TOP / "node_modules/playwright-core").is_dir():
-            raise unittest.SkipTest("playwright-core is not installed; run npm ci")
+        if not (TOP / "tests/node_modules/playwright-core").is_dir():
+            raise unittest.SkipTest("playwright-core is not installed; run npm ci in tests/")
         cls.browser = subprocess.Popen(["node", TESTS / "browser/scenarios.js"], text=True,
                                        stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         cls.addClassCleanup(cls.browser.communicate)

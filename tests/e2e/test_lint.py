@@ -62,23 +62,26 @@ class Lint(harness.Test):
             for part in re.findall(r'#include "(\w+)/', (TOP / name).read_text()):
                 self.assertIn(part, ("share", name.partition("/")[0]), name)
 
-    def test_a_folder_of_attach_includes_only_those_before_it(self):
-        order = ["arch", "base", "process", "options", "ptrace", "inject", "freeze", "record", "main.c"]
-        for name in files("attach/*.[ch]"):
-            for folder in re.findall(r'#include "attach/(\w+)', (TOP / name).read_text()):
-                self.assertLessEqual(order.index(folder), order.index(name.split("/")[1]), f"{name} includes {folder}")
+    def test_a_folder_includes_only_those_before_it(self):
+        orders = {"attach": ["arch", "base", "process", "options", "ptrace", "inject", "freeze", "record"],
+                  "reader": ["trace", "symbols", "heap", "snapshot", "record", "analysis", "report", "live"]}
+        for part, order in orders.items():
+            for name in files(f"{part}/*/*.[ch]"):
+                for folder in re.findall(rf'#include "{part}/(\w+)', (TOP / name).read_text()):
+                    self.assertLessEqual(order.index(folder), order.index(name.split("/")[1]), f"{name} includes {folder}")
 
     def test_shellcheck(self):
-        self.check("shellcheck", "quickstart", ".ci/run", "tests/fuzz/run", *files("share/completion"))
+        self.check("shellcheck", "quickstart", ".ci/run", "tests/fuzz/run", *files("share/data/completion"))
 
     def test_eslint(self):
         # Debian's eslint finds its modules by itself only under Debian's own node.
         harness.need("eslint")
-        self.check("env", "NODE_PATH=/usr/share/nodejs:/usr/lib/nodejs", "eslint", "--format=unix", *files("*.js"))
+        self.check("env", "NODE_PATH=/usr/share/nodejs:/usr/lib/nodejs", "eslint", "--no-eslintrc", "--config=tests/eslintrc.json",
+                   "--format=unix", *files("*.js"))
 
     def test_tsc(self):
         self.check("tsc", "--allowJs", "--checkJs", "--noEmit", "--strict", "--target", "es2019", "--typeRoots", "share/none",
-                   *files("share/*.js"))
+                   *files("reader/*.js"))
 
     def test_flake8(self):
         self.check("flake8", "--max-line-length=130", "tests/run", "tests/soak/run", *files("*.py"))

@@ -154,7 +154,7 @@ class Manners(harness.Test):
                               ("memattach run memrep", "memreport"), ("memattach --track = fa", "faults"),
                               (f"memattach -p {os.getpid()}", str(os.getpid()))):
             command = words.split()[0]
-            script = (f"source {TOP}/share/completion/{command}; COMP_WORDS=({words}); COMP_CWORD={len(words.split()) - 1}; "
+            script = (f"source {TOP}/share/data/completion/{command}; COMP_WORDS=({words}); COMP_CWORD={len(words.split()) - 1}; "
                       f'_{command} {command}; echo "${{COMPREPLY[@]}}"')
             self.assertIn(wanted, output_of("bash", "-c", script).split(), words)
 
@@ -162,7 +162,7 @@ class Manners(harness.Test):
         """In the page's examples, "$" starts a command; other lines are part of its output, with ... for anything."""
         page = (TOP / "man/memattach.7").read_text().replace("\\&", "")
         lines = "".join(re.findall(r"(?s)\.Bd -literal -offset indent\n(.*?)\.Ed", page)).splitlines()
-        shutil.copy(TOP / "share/example/leaky.c", self.folder)
+        shutil.copy(TOP / "share/doc/example/leaky.c", self.folder)
         script = "".join(f"{line[2:]}\necho @@@\n" for line in lines if line.startswith("$ "))
         shell = self.spawn("sh", "-ec", script)
         self.assertEqual(shell.status(), 0, shell.output)

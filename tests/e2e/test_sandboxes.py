@@ -10,7 +10,7 @@ from harness import REFUSED, TOP, cost_under, folded, output_of, program, report
 
 LEAKER = "cases/heap/plain_leak.c"
 BAREST = ["read", "write", "exit_group"]
-LIBRARY_CALLS = sorted(set(re.findall(r"\{CALL\((\w+)\)", (TOP / "share/library_calls.c").read_text())))
+LIBRARY_CALLS = sorted(set(re.findall(r"\{CALL\((\w+)\)", (TOP / "share/protocol/library_calls.c").read_text())))
 THREADS, ROUNDS = 20, 300000
 
 

@@ -1,5 +1,5 @@
 // The library's .eh_frame parser. The input is one CIE and one FDE, or else a whole index and section.
-#include "share/unwind/eh_frame.h"
+#include "share/elf/eh_frame.h"
 
 #include "tests/fuzz/fuzz.h"
 

@@ -1,6 +1,6 @@
 // The ELF parsing that we wrote: memattach's of a module in memory, notes, and a function's code.
-#include "share/patch/elf_image.h"
-#include "share/patch/thunk.h"
+#include "share/elf/image.h"
+#include "share/elf/thunk.h"
 #include "share/util/build_id.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,7 +1,7 @@
 // The event decoder, fed as a hostile program would: through the pipe and the rings. Whatever it
 // makes of that must be a sound trace.
 #include "reader/record/merge.h"
-#include "reader/trace/file_writer.h"
+#include "reader/trace/writer/file_writer.h"
 #include "share/util/files.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/load_profile.h"

@@ -2,9 +2,9 @@
 // whole of a snapshot, to run on what they make of it.
 #pragma once
 
-#include "reader/heapwalk/core.h"
-#include "reader/heapwalk/explain.h"
-#include "reader/heapwalk/trace.h"
+#include "reader/heap/core.h"
+#include "reader/snapshot/explain.h"
+#include "reader/snapshot/trace.h"
 #include "share/util/files.h"
 
 #include <sys/mman.h>

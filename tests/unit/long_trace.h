@@ -1,8 +1,8 @@
 // A seeded recording that has many chunks and few blocks.
 #pragma once
 
-#include "reader/record/readings.h"
-#include "reader/trace/file_writer.h"
+#include "reader/record/rss/readings.h"
+#include "reader/trace/writer/file_writer.h"
 #include "tests/unit/random.h"
 #include "tests/unit/silent_listener.h"
 

@@ -1,7 +1,7 @@
 // Random events go through the decoder, the trace file and memreport's loader. What comes out must
 // equal what a naive model counted.
-#include "reader/trace/file_writer.h"
 #include "reader/trace/table_reader.h"
+#include "reader/trace/writer/file_writer.h"
 #include "share/util/files.h"
 #include "tests/unit/load_profile.h"
 #include "tests/unit/silent_listener.h"

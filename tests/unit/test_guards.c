@@ -1,6 +1,6 @@
 // What stands between a root memattach and a less trusted program, each against the kernel's own answer.
 #include "attach/inject/channel.h"
-#include "share/bpf.h"
+#include "share/util/bpf.h"
 #include "share/util/files.h"
 #include "tests/unit/unit.h"
 

@@ -1,6 +1,6 @@
 // Pools and mappings against naive models, from the library's records to the trace's totals.
-#include "reader/trace/file_writer.h"
-#include "share/mapping_calls.h"
+#include "reader/trace/writer/file_writer.h"
+#include "share/protocol/mapping_calls.h"
 #include "tests/unit/load_profile.h"
 #include "tests/unit/silent_listener.h"
 #include "tests/unit/unit.h"

@@ -1,5 +1,5 @@
 // Plans patches for small functions, applies them here, and runs the result.
-#include "share/patch/plan.h"
+#include "share/elf/patch_plan.h"
 #include "share/util/hash.h"
 #include "tests/unit/unit.h"
 

@@ -1,5 +1,5 @@
 // The scan's index and graph against naive models, on seeded random input.
-#include "reader/heapwalk/graph.h"
+#include "reader/heap/scan/graph.h"
 #include "tests/unit/unit.h"
 
 UNIT_TEST(an_address_is_found_in_the_block_that_has_it)

@@ -2,7 +2,7 @@
 #include "preload/module_layout.h"
 #include "preload/system.h"
 #include "preload/unwind/shortcuts.h"
-#include "share/wire.h"
+#include "share/protocol/wire.h"
 #include "tests/unit/unit.h"
 
 #include <alloca.h>

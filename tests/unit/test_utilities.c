@@ -1,4 +1,4 @@
-#include "reader/record/blocks.h"
+#include "reader/record/sources/blocks.h"
 #include "reader/report/style.h"
 #include "reader/symbols/names.h"
 #include "share/util/cursor.h"

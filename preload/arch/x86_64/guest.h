@@ -69,7 +69,7 @@ static inline uintptr_t guest_context_return_address(const ucontext_t *context)
     return *(const uintptr_t *)context->uc_mcontext.gregs[REG_RSP];
 }
 
-// Call a hook and keep every register but the result. See hook_call in share/patch/thunk.h.
+// Call a hook and keep every register but the result. See hook_call in share/elf/thunk.h.
 void guest_guard_with_result(void);
 void guest_guard_without_result(void);
 

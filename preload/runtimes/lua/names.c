@@ -1,7 +1,7 @@
 #include "preload/runtimes/lua/names.h"
 
 #include "preload/runtimes/lua/vm.h"
-#include "share/runtimes/lua.h"
+#include "share/protocol/runtimes/lua.h"
 #include "share/util/hash.h"
 
 #include <string.h>

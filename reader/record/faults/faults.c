@@ -1,7 +1,7 @@
 #include "reader/record/faults/faults.h"
 
 #include "reader/record/faults/sampled_stack.h"
-#include "reader/record/pagemap.h"
+#include "share/util/pagemap.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

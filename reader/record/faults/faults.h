@@ -4,7 +4,7 @@
 #include "reader/record/events.h"
 #include "reader/record/faults/files.h"
 #include "reader/record/faults/rings.h"
-#include "reader/record/gauges.h"
+#include "reader/record/rss/gauges.h"
 
 struct last_sample {
     uint64_t thread, address, event;

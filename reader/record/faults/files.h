@@ -1,9 +1,9 @@
 // The files that a program has mapped, as the kernel tells of them, and the code in them.
 #pragma once
 
-#include "reader/record/catalogue.h"
-#include "reader/record/extents.h"
 #include "reader/record/faults/unwind_tables.h"
+#include "reader/record/sources/extents.h"
+#include "reader/trace/writer/catalogue.h"
 #include "share/util/proc.h"
 
 struct code_file {

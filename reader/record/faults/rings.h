@@ -1,8 +1,8 @@
 // The kernel's records of one process's page faults and new mappings: a ring for each processor.
 #pragma once
 
-#include "share/fault_events.h"
 #include "share/util/cursor.h"
+#include "share/util/fault_events.h"
 #include "share/util/memory.h"
 
 struct ring {

@@ -1,7 +1,7 @@
 // A copy of the unwind tables in a module's file.
 #pragma once
 
-#include "share/unwind/eh_frame.h"
+#include "share/elf/eh_frame.h"
 #include "share/util/build_id.h"
 
 struct unwind_tables {

@@ -1,6 +1,6 @@
 // A thunk is:   lea moved(%rip), %r8;  jmp hook;  moved: the displaced instructions;  jmp back
 // With a bypass, calls enter between "jmp hook" and "moved", at a test that may branch to the start.
-#include "share/patch/thunk.h"
+#include "share/elf/thunk.h"
 
 #include <Zydis/Zydis.h>
 #include <string.h>

@@ -1,7 +1,0 @@
-// Makes a space of a process that memattach has frozen.
-#pragma once
-
-#include "reader/heapwalk/space.h"
-
-// `fds` are as share/frozen.h lists them, and must stay open.
-bool live_load(struct space *space, const int *fds, struct error *error);

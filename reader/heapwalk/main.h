@@ -1,5 +1,0 @@
-// memattach-reader snapshot: examines a whole heap, and writes a trace of it.
-#pragma once
-
-// `arguments` start at the word "snapshot". Returns the exit status.
-int heapwalk_main(int count, char **arguments);

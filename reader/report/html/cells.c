@@ -1,0 +1,214 @@
+#include "reader/report/html/cells.h"
+
+#include <string.h>
+
+// Detail is given up in this order: steps down to the first of these, nodes, steps, and nodes again.
+enum { MOST_STEPS = 1024, SMOOTH_STEPS = 128, USEFUL_NODES = 8000, FEWEST_STEPS = 32, FEWEST_NODES = 64 };
+
+// The last step that starts no later, or else the first.
+static uint16_t step_at(const struct cell_tables *tables, uint64_t time_us)
+{
+    size_t low = 0, high = tables->steps.count - 1;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        *(tables->steps.items[middle] <= time_us ? &low : &high) = middle;
+    }
+    return (uint16_t)low;
+}
+
+// Drops every second bound, but for those of marks while these are few.
+static void halve_steps(struct cell_tables *tables)
+{
+    const struct profile *profile = tables->profile;
+    uint64_t *steps = tables->steps.items;
+    size_t kept = 1, count = tables->steps.count;
+    size_t mark = profile->marks.count < count / 4 ? 0 : profile->marks.count;
+    for (size_t i = 1; i < count; i++) {
+        bool is_marked = false;
+        for (; mark < profile->marks.count && profile->marks.items[mark].time_us <= steps[i]; mark++)
+            is_marked = true;
+        if (i % 2 == 0 || i == count - 1 || is_marked)
+            steps[kept++] = steps[i];
+    }
+    tables->steps.count = kept;
+    tables->steps_are_chunks = false;
+}
+
+static void choose_steps(struct cell_tables *tables)
+{
+    const struct profile *profile = tables->profile;
+    // A recording opens with an empty chunk, which is not worth a step.
+    size_t first = profile->start_us == 0 && !profile->has_long_steps && profile->step_ends.count > 1;
+    vector_push(&tables->steps, profile->start_us);
+    for (size_t i = first; i < profile->step_ends.count; i++) {
+        if (profile->step_ends.items[i] > *vector_last(&tables->steps))
+            vector_push(&tables->steps, profile->step_ends.items[i]);
+    }
+    // A long step may reach beyond the window.
+    if (profile->has_long_steps && profile->start_us + profile->duration_us > *vector_last(&tables->steps))
+        vector_push(&tables->steps, profile->start_us + profile->duration_us);
+    if (tables->steps.count == 1)
+        vector_push(&tables->steps, profile->start_us + 1);
+    tables->steps_are_chunks = profile->traces.count == 1 && !profile->has_long_steps;
+    while (tables->steps.count - 1 > MOST_STEPS)
+        halve_steps(tables);
+}
+
+// `others` gives each kept node's child for what was merged, or 0.
+static uint32_t node_of_place(struct cell_table *table, struct tree_place place, uint32_t *others)
+{
+    for (; place.node >= table->ranked_count; place.is_cut = true)
+        place.node = table->ranked->nodes.items[place.node].parent;
+    if (place.is_cut && !others[place.node]) {
+        others[place.node] = (uint32_t)table->nodes.count;
+        vector_push(&table->nodes, (struct call_node){place.node, LOCATION_OTHER});
+    }
+    return place.is_cut ? others[place.node] : place.node;
+}
+
+static void choose_holders(const struct cell_tables *tables, struct cell_table *table)
+{
+    const struct profile *profile = tables->profile;
+    AUTO_FREE uint32_t *others = must_calloc(table->ranked_count, sizeof *others);
+    struct id_map ids = {0};
+    table->nodes.count = table->holders.count = 0;
+    for (size_t i = 0; i < table->ranked_count; i++)
+        vector_push(&table->nodes, table->ranked->nodes.items[i]);
+    for (uint32_t owner = 0; owner < profile->allocating.count; owner++) {
+        const struct allocating_stack *stack = &profile->allocating.items[owner];
+        const struct suppression *rule = tables->rules[owner];
+        table->holder_of[owner] = ID_NONE;
+        if (table->ranked->places[owner].node == ID_NONE)
+            continue;
+        uint32_t node = node_of_place(table, table->ranked->places[owner], others);
+        uint64_t fewest = !rule ? 0 : rule->is_default ? MOST_ONE_TIME_BLOCKS + 1 : INT64_MAX;
+        // A default looks at the blocks of one stack, so that one stays alone.
+        uint64_t kind = !rule ? 0 : rule->is_default ? 2 + (uint64_t)owner : 1;
+        uint32_t id =
+            id_map_intern(&ids, (kind * 2 + stack->is_base) << 32 | node, (uint32_t)table->holders.count);
+        if (id == table->holders.count)
+            vector_push(&table->holders, (struct holder){node, owner, stack->is_base, fewest});
+        table->holders.items[id].peak += stack->costs.of[COST_PEAK];
+        table->holder_of[owner] = id;
+    }
+    id_map_deinit(&ids);
+}
+
+static uint64_t key_of(const struct cell *cell)
+{
+    return (uint64_t)cell->holder << 32 | (uint64_t)cell->born << 16 | cell->changed;
+}
+
+static void add_to_cell(struct cell_table *table, const struct cell *cell)
+{
+    uint32_t id = id_map_intern(&table->cell_ids, key_of(cell), (uint32_t)table->cells.count);
+    if (id == table->cells.count)
+        vector_push(&table->cells, *cell);
+    else
+        costs_add(&table->cells.items[id].costs, &cell->costs);
+}
+
+// Merges the cells in place, after steps or nodes have become fewer.
+static void regroup(const struct cell_tables *tables, struct cell_table *table, const uint64_t *old_steps)
+{
+    size_t count = table->cells.count;
+    vector_for_each(cell, &table->cells)
+        cell->holder = table->holders.items[cell->holder].member;
+    choose_holders(tables, table);
+    id_map_clear(&table->cell_ids);
+    table->cells.count = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct cell cell = table->cells.items[i];
+        add_to_cell(table,
+                    &(struct cell){table->holder_of[cell.holder], step_at(tables, old_steps[cell.born]),
+                                   step_at(tables, old_steps[cell.changed]), cell.costs});
+    }
+}
+
+static void make_room(struct cell_tables *tables, struct cell_table *table)
+{
+    size_t size = tables->steps.count * sizeof(uint64_t), steps = tables->steps.count - 1;
+    AUTO_FREE uint64_t *old_steps = memcpy(must_calloc(size, 1), tables->steps.items, size);
+    if (steps > SMOOTH_STEPS || (table->ranked_count <= USEFUL_NODES && steps > FEWEST_STEPS)) {
+        halve_steps(tables);
+        regroup(tables, table == &tables->up ? &tables->down : &tables->up, old_steps);
+    } else if (table->ranked_count > FEWEST_NODES) {
+        table->ranked_count = table->ranked_count / 3 * 2;
+    } else {
+        tables->most_cells *= 2;
+    }
+    regroup(tables, table, old_steps);
+}
+
+static void enter_row(struct cell_tables *tables, struct cell_table *table, const struct observation *row)
+{
+    if (table->holder_of[row->owner] == ID_NONE)
+        return;
+    // --from keeps the chunks that end after it, and --to those that start before it.
+    add_to_cell(table,
+                &(struct cell){table->holder_of[row->owner], step_at(tables, MAXIMUM(row->born_us, 1) - 1),
+                               step_at(tables, row->start_us), *row->change});
+    while (table->cells.count > tables->most_cells)
+        make_room(tables, table);
+}
+
+static void observe(void *context, const struct observation *row)
+{
+    static const struct costs nothing;
+    struct cell_tables *tables = context;
+    if (memcmp(row->change, &nothing, sizeof nothing) == 0)
+        return;
+    enter_row(tables, &tables->down, row);
+    enter_row(tables, &tables->up, row);
+}
+
+static int compare_cells(const void *first, const void *second)
+{
+    return COMPARE(key_of(first), key_of(second));
+}
+
+static void table_init(const struct cell_tables *tables, struct cell_table *table,
+                       const struct ranked_tree *tree)
+{
+    *table =
+        (struct cell_table){tree, tree->nodes.count,
+                            .holder_of = must_calloc(tables->profile->allocating.count, sizeof(uint32_t))};
+    choose_holders(tables, table);
+}
+
+static void table_finish(struct cell_table *table)
+{
+    id_map_deinit(&table->cell_ids);
+    vector_sort(&table->cells, compare_cells);
+    vector_for_each(cell, &table->cells)
+        table->holders.items[cell->holder].cell_count++;
+}
+
+static void table_deinit(struct cell_table *table)
+{
+    vector_deinit(&table->nodes);
+    vector_deinit(&table->holders);
+    vector_deinit(&table->cells);
+    free(table->holder_of);
+}
+
+void cell_tables_init(struct cell_tables *tables, const struct report *report,
+                      const struct ranked_trees *trees, size_t most_cells)
+{
+    *tables = (struct cell_tables){report->profile, suppressions_match(report->suppressions, report->profile),
+                                   most_cells};
+    choose_steps(tables);
+    table_init(tables, &tables->down, &trees->down);
+    table_init(tables, &tables->up, &trees->up);
+    profile_replay(report->profile, report->query, (struct observer){observe, tables});
+    table_finish(&tables->down);
+    table_finish(&tables->up);
+}
+
+void cell_tables_deinit(struct cell_tables *tables)
+{
+    table_deinit(&tables->down);
+    table_deinit(&tables->up);
+    vector_deinit(&tables->steps);
+    free(tables->rules);
+}

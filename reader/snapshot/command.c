@@ -1,0 +1,180 @@
+#include "reader/snapshot/command.h"
+
+#include "reader/heap/core.h"
+#include "reader/heap/live.h"
+#include "reader/snapshot/explain.h"
+#include "reader/snapshot/trace.h"
+#include "share/util/proc.h"
+#include "share/util/text.h"
+#include "share/util/units.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <time.h>
+
+struct job {
+    struct snapshot_request request;
+    struct core core; // of a live program, only its space
+    struct census census;
+    int root;
+    const char *stage;
+    uint64_t read_bytes, told_us;
+};
+
+static void tell(struct snapshot_reply reply, const char *text)
+{
+    snprintf(reply.text, sizeof reply.text, "%s", text);
+    send_with_fds(READER_CONTROL_FD, &reply, sizeof reply, NULL, 0);
+}
+
+static void on_progress(void *context, uint64_t bytes)
+{
+    enum { EVERY_US = 100000 };
+    struct job *job = context;
+    job->read_bytes += bytes;
+    if (monotonic_us() - job->told_us < EVERY_US)
+        return;
+    job->told_us = monotonic_us();
+    tell((struct snapshot_reply){SNAPSHOT_PROGRESS, .read_bytes = job->read_bytes}, job->stage);
+}
+
+static void start_stage(struct job *job, const char *stage)
+{
+    job->stage = stage;
+    job->read_bytes = job->told_us = 0;
+    on_progress(job, 0);
+}
+
+static bool load(struct job *job, struct error *error)
+{
+    struct snapshot_request *request = &job->request;
+    struct core *core = &job->core;
+    if (!request->is_core) {
+        int fds[FROZEN_FD_COUNT];
+        for (int i = 0; i < FROZEN_FD_COUNT; i++)
+            fds[i] = SNAPSHOT_FIRST_FD + i;
+        *core = (struct core){.time = time(NULL), .open_fd = -1};
+        job->root = proc_open(proc_live_thread(request->pid), "root", O_PATH | O_DIRECTORY);
+        space_init(&core->space);
+        return live_load(&core->space, fds, error);
+    }
+    job->root = SNAPSHOT_FIRST_FD + SNAPSHOT_SYSROOT;
+    if (!core_init(core, SNAPSHOT_FIRST_FD + SNAPSHOT_CORE, job->root, error))
+        return false;
+    request->pid = (int32_t)core->pid;
+    request->command_size = 0;
+    for (char *rest, *word = strtok_r(core->arguments, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        request->command_size =
+            (uint32_t)(stpcpy(request->command + request->command_size, word) + 1 - request->command);
+    return true;
+}
+
+static void note_missing_files(struct core *core)
+{
+    size_t count = core->refused_paths.count;
+    AUTO_FREE char *others = count > 1 ? must_asprintf(" (and %zu more)", count - 1) : must_strdup("");
+    if (count)
+        space_note(&core->space,
+                   "%s%s is missing or has changed, so C++ types may lack names; give the root of the files "
+                   "that the program ran with as --sysroot",
+                   core->refused_paths.items[0], others);
+}
+
+static struct snapshot_reply sum_up(const struct job *job)
+{
+    const struct census *census = &job->census;
+    struct snapshot_reply reply = {SNAPSHOT_DONE, job->request.pid, census->is_partial, census->finds_lost};
+    vector_for_each(use, &census->heap.uses) {
+        reply.used.blocks += use->used_blocks;
+        reply.used.bytes += use->used_bytes;
+        reply.free_bytes += use->free_bytes + use->cached_bytes;
+    }
+    vector_for_each(group, &census->groups) {
+        reply.unreachable.blocks += fate_is_lost(group->fate) ? group->count : 0;
+        reply.unreachable.bytes += fate_is_lost(group->fate) ? group->count * group->size : 0;
+    }
+    return reply;
+}
+
+static void tell_notes(const struct job *job)
+{
+    vector_for_each(note, &job->core.space.notes)
+        tell((struct snapshot_reply){SNAPSHOT_NOTE}, *note);
+    // Not in the trace, which holds no addresses.
+    AUTO_FREE char *place =
+        must_asprintf("the heap stops making sense at 0x%" PRIx64, job->census.heap.damage_at);
+    if (job->census.heap.damage_at)
+        tell((struct snapshot_reply){SNAPSHOT_NOTE}, place);
+}
+
+// A pager must not keep the program paused, so the chain waits in memory, and the list needs no more reads.
+static bool explain(struct job *job, struct error *error)
+{
+    const struct snapshot_request *request = &job->request;
+    AUTO_FREE char *chain = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&chain, &size);
+    bool explained = !request->why[0] || explain_why(&job->census, request->why, job->root, out, error);
+    fclose(out);
+    if (!space_check_reads(&job->core.space, error))
+        return false;
+    tell((struct snapshot_reply){SNAPSHOT_RELEASE}, "");
+    tell_notes(job);
+    // Else what follows could land in the middle of memattach's own lines.
+    tell((struct snapshot_reply){SNAPSHOT_MAY_PRINT}, "");
+    recv(READER_CONTROL_FD, &(char){0}, 1, 0);
+    explained = explained && (!request->list[0] || explain_list(&job->census, request->list, stdout, error));
+    fputs(explained ? chain : "", stdout);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE)
+        return fail(error, "cannot write to standard output: %s", strerror(errno));
+    return explained;
+}
+
+static bool run(struct job *job, struct snapshot_reply *reply, struct error *error)
+{
+    struct space *space = &job->core.space;
+    if (!load(job, error))
+        return false;
+    space->on_progress = on_progress;
+    space->progress_context = job;
+    start_stage(job, "walking the heap");
+    if (!census_init(&job->census, space, error))
+        return job->core.cut.text[0] ? fail(error, "its heap cannot be found: %s", job->core.cut.text)
+                                     : false;
+    if (job->census.heap.damage.text[0] && job->request.may_retry) {
+        reply->kind = SNAPSHOT_RETRY;
+        return true;
+    }
+    start_stage(job, "following pointers");
+    if (!census_scan(&job->census, job->request.why[0], error))
+        return false;
+    note_missing_files(&job->core);
+    int failure = snapshot_trace_write(&job->census, &job->request, job->core.time, READER_OUTPUT_FD);
+    if (failure)
+        return fail(error, "the trace cannot be made: %s", strerror(failure));
+    *reply = sum_up(job);
+    return explain(job, error);
+}
+
+int snapshot_main(int count, char **arguments)
+{
+    static struct job job;
+    struct snapshot_reply reply = {SNAPSHOT_FAILED};
+    struct error error;
+    (void)count, (void)arguments;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (recv(READER_CONTROL_FD, &job.request, sizeof job.request, 0) != sizeof job.request) {
+        say("memattach starts this program; see memattach-snapshot(1)");
+        return 2;
+    }
+    if (run(&job, &reply, &error))
+        tell(reply, job.core.name);
+    else
+        tell((struct snapshot_reply){SNAPSHOT_FAILED}, error.text);
+    // The tables are left to the kernel, which frees gigabytes faster than we would.
+    return 0;
+}

@@ -1,0 +1,48 @@
+#include "reader/trace/writer/appender.h"
+
+#include "share/util/files.h"
+
+#include <errno.h>
+
+enum { COMPRESSION_LEVEL = 1 };
+
+ZSTD_CCtx *compressor_new(void)
+{
+    ZSTD_CCtx *compressor = ZSTD_createCCtx();
+    if (compressor) {
+        ZSTD_CCtx_setParameter(compressor, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
+        ZSTD_CCtx_setParameter(compressor, ZSTD_c_checksumFlag, 1);
+    }
+    return compressor;
+}
+
+bool put_frame(buffer *out, ZSTD_CCtx *compressor, const void *records, size_t size)
+{
+    if (size > TRACE_MAX_FRAME_SIZE)
+        return false;
+    size_t room = ZSTD_compressBound(size);
+    vector_reserve(out, out->count + room);
+    size_t used = ZSTD_compress2(compressor, out->items + out->count, room, records, size);
+    out->count += ZSTD_isError(used) ? 0 : used;
+    return !ZSTD_isError(used);
+}
+
+static bool append(struct appender *appender, const buffer *frames)
+{
+    off_t before = lseek(appender->fd, 0, SEEK_CUR);
+    if (write_fully(appender->fd, frames->items, frames->count))
+        return true;
+    appender->failure = errno;
+    // Half a frame would make zstd reject the whole file. Where this fails, memreport still copes.
+    if (before > 0 && ftruncate(appender->fd, before) != 0)
+        errno = appender->failure;
+    return false;
+}
+
+uint64_t appender_write(struct appender *appender, const buffer *frames)
+{
+    pthread_mutex_lock(&appender->lock);
+    uint64_t size = !appender->failure && append(appender, frames) ? appender->size += frames->count : 0;
+    pthread_mutex_unlock(&appender->lock);
+    return size;
+}
