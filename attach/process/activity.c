@@ -67,7 +67,9 @@ static enum activity_kind kind_of_sleep(const struct activity *activity, const s
 {
     enum { JUST_BEGUN_US = 2000 };
     const struct blocking_call *call = &activity->call;
-    if (call->effect == EFFECT_NONE)
+    const struct module *module = modules_containing(modules, activity->pc);
+    // The library's own waits, as for a scan at the program's exit, may start again.
+    if (call->effect == EFFECT_NONE || (module && module->role == ROLE_OURS))
         return ACTIVITY_WAITING;
     if (call->effect == EFFECT_UNKNOWN || (call->timeout_us && !activity->deadline.estimate_us))
         return ACTIVITY_UNSTOPPABLE;

@@ -76,8 +76,11 @@ class Lint(harness.Test):
     def test_eslint(self):
         # Debian's eslint finds its modules by itself only under Debian's own node.
         harness.need("eslint")
-        self.check("env", "NODE_PATH=/usr/share/nodejs:/usr/lib/nodejs", "eslint", "--no-eslintrc", "--config=tests/eslintrc.json",
-                   "--format=unix", *files("*.js"))
+        eslint = ["env", "NODE_PATH=/usr/share/nodejs:/usr/lib/nodejs", "eslint", "--format=unix", "--no-eslintrc",
+                  "--config=tests/eslintrc.json"]
+        modules = files("reader/report/html/page/*.js")
+        self.check(*eslint, "--parser-options=sourceType:module", *modules)
+        self.check(*eslint, *set(files("*.js")) - set(modules))
 
     def test_tsc(self):
         self.check("tsc", "--allowJs", "--checkJs", "--noEmit", "--strict", "--target", "es2019", "--typeRoots", "share/none",

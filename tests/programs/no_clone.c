@@ -1,4 +1,5 @@
-// To preload into memattach, which then cannot start its tracer, and makes the ptrace calls itself as under Yama.
+// To preload into memattach, which then cannot start its tracer, and makes the ptrace calls itself as under
+// Yama.
 #include <errno.h>
 
 int clone(void);
