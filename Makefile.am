@@ -63,11 +63,12 @@ libattach_a_SOURCES = \
 	attach/ptrace/remote_stack.h attach/ptrace/socket_query.c attach/ptrace/socket_query.h \
 	attach/ptrace/stub.c attach/ptrace/stub.h attach/ptrace/tracee.c attach/ptrace/tracee.h \
 	attach/ptrace/tracer.c attach/ptrace/tracer.h attach/ptrace/tracing.c attach/ptrace/tracing.h \
-	attach/record/admission.c attach/record/admission.h attach/record/hooking.c attach/record/hooking.h \
-	attach/record/joining.c attach/record/joining.h attach/record/launch.c attach/record/launch.h \
-	attach/record/leak_scan.c attach/record/leak_scan.h attach/record/live.c attach/record/live.h \
-	attach/record/recording.c attach/record/recording.h attach/record/summary.c attach/record/summary.h \
-	attach/record/supervisor.c attach/record/supervisor.h
+	attach/ptrace/unwind_path.c attach/ptrace/unwind_path.h attach/record/admission.c \
+	attach/record/admission.h attach/record/hooking.c attach/record/hooking.h attach/record/joining.c \
+	attach/record/joining.h attach/record/launch.c attach/record/launch.h attach/record/leak_scan.c \
+	attach/record/leak_scan.h attach/record/live.c attach/record/live.h attach/record/recording.c \
+	attach/record/recording.h attach/record/summary.c attach/record/summary.h attach/record/supervisor.c \
+	attach/record/supervisor.h
 ATTACH_LIBS = libattach.a libshare.a $(UNWIND_LIBS) $(ELF_LIBS) $(ZYDIS_LIBS)
 memattach_SOURCES = attach/main.c
 memattach_LDADD = $(ATTACH_LIBS)

@@ -87,7 +87,7 @@ const struct call_signature *call_signature_of(long number);
 // For a vectored call: its array and their number, or 0.
 size_t blocking_call_iovecs(const struct blocking_call *call, const struct target *target, uint64_t *array);
 
-// Whether the call, made at `pc`, needs no more than another timeout in its register. The thread then stays
-// in libc, whose wrappers are done with that register, and where pthread_cancel can unwind it.
+// Whether the call, made at `pc`, needs no more than another timeout in its register. libc's wrappers are
+// done with that register.
 bool blocking_call_is_retimed_in_place(const struct blocking_call *call, const struct modules *modules,
                                        uint64_t pc);

@@ -17,17 +17,16 @@ static bool is_interruption(long result)
 // Returns what the thread's latest call has given, or 0 if that is not about data.
 static long unwrap(struct cut_call *cut, const struct stub *stub, const struct cpu_registers *registers)
 {
-    uint8_t frame[256];
+    uint8_t frame[512];
     struct stub_remainder remainder;
     struct stub_step step;
     long result = (long)CPU_SYSCALL_RESULT(registers);
     *cut = (struct cut_call){.program = *registers, .stopped_us = monotonic_us()};
     if (cpu_syscall(registers).number < 0)
         return 0;
-    if (!stub_is_in_step(stub->address, CPU_PC(registers)) ||
-        !target_read(stub->target, CPU_SP(registers), frame, stub_remainder_body_at))
+    if (!target_read(stub->target, CPU_SP(registers), frame, stub_remainder_body_at) ||
+        !stub_read_remainder(&cut->program, stub->address, frame, &remainder))
         return result;
-    stub_read_remainder(&cut->program, frame, &remainder);
     if (!target_read(stub->target, remainder.step, &step, sizeof step))
         return 0;
     cut->is_in_stub = true;
@@ -122,11 +121,16 @@ static bool write_remainder(struct cut_call *cut, struct stub *stub, pid_t tid,
     }
     _Static_assert(sizeof cut->call.file <= sizeof remainder.head.settings, "it has room");
     memcpy(remainder.head.settings, &cut->call.file, sizeof cut->call.file);
-    stub_prepare_remainder(&changed, &frame, stub->address, &remainder.head, remainder.body,
-                           remainder.body_size);
     stub_keep(stub);
-    if (!target_write_stack(stub->target, tid, frame.address, frame.bytes, frame.size))
-        return false;
+    do {
+        if (!stub->path.is_checked)
+            unwind_path_next(&stub->path, stub->modules);
+        changed = cut->program;
+        stub_prepare_remainder(&changed, &frame, stub->address, &stub->path.places, &remainder.head,
+                               remainder.body, remainder.body_size);
+        if (!target_write_stack(stub->target, tid, frame.address, frame.bytes, frame.size))
+            return false;
+    } while (!unwind_path_check(&stub->path, stub->modules, &changed, CPU_PC(&cut->program)));
     *registers = changed;
     return cut->is_in_stub = true;
 }

@@ -58,7 +58,7 @@ static void add_wait(struct builder *builder, int64_t done)
     remainder->head.last_events = done ? POLLERR | (call->reads ? 0 : POLLHUP) : 0;
     struct syscall poll = {
         SYS_poll,
-        {builder->address + offsetof(struct stub_remainder, file), 1,
+        {builder->address + stub_remainder_at + offsetof(struct stub_remainder, file), 1,
          builder->deadline_us ? remainder_milliseconds(builder->deadline_us) : UINT64_MAX}};
     push_step(remainder, (struct stub_step){poll, 1, done,
                                             call->syscall.number == SYS_connect ? -EINPROGRESS : -EAGAIN});

@@ -2,14 +2,15 @@
 // program, and none of its address space.
 #pragma once
 
-#include "attach/process/modules.h"
+#include "attach/ptrace/unwind_path.h"
 
 struct stub {
     const struct target *target;
-    const struct modules *modules;
+    struct modules *modules;
     uint64_t address; // 0 if there is no room, or the kernel does not let us write code
     uint8_t *replaced; // what to put back; NULL once it has to stay
     int lock;
+    struct unwind_path path; // found when first needed
 };
 
 void stub_init(struct stub *stub, struct modules *modules);

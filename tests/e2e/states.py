@@ -107,7 +107,7 @@ RUNNING = [
     *running("loops", ("timer_loop", "timer_loop sigchld", "request_loop"), arrangements=EVERY_WAY),
     *running("loops", ("malloc", "often_in_handler"), arrangements=(*THROUGH_LIBC, "alone no_perf")),
     *running("loops", "in_handler", arrangements=("beside_idle", "alone"), refusal_if_alone="signal handler"),
-    *running("sequels", "cancelled_wait", arrangements=("alone",)),
+    *running("sequels", "cancelled_wait", ("", "recv"), arrangements=("alone",)),
     *running("sequels", "datagrams", arrangements=("alone no_getfd",)),
     *running("loader", "dlopen_loop", arrangements=THROUGH_LIBC),
     *running("loader", "fork_loop", arrangements=("beside_idle", "alone"), processes=24),

@@ -6,6 +6,7 @@
 #include <cpuid.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 
 enum { FLAG_TRAP = 0x100, FLAG_DIRECTION = 0x400, SYSCALL_SIZE = 2 };
 
@@ -23,6 +24,10 @@ struct frame_registers {
 };
 
 struct remainder_frame {
+    uint64_t returns[2]; // popped on the way back from each step
+    uint64_t signal_return;
+    uint8_t context[offsetof(ucontext_t, uc_mcontext.gregs[REG_EFL])];
+    uint64_t syscall, pop_and_return;
     struct stub_remainder remainder;
     struct syscall original;
     uint64_t flags, pc, sp;
@@ -35,7 +40,9 @@ _Static_assert(SYS_poll == 7 && SYS_munmap == 11 && SYS_rt_sigprocmask == 14 && 
                "the code spells them out");
 _Static_assert(offsetof(struct stub_step, expected) == 56 && sizeof(struct stub_step) == 96 &&
                    offsetof(struct stub_remainder, file.revents) == 22 &&
-                   offsetof(struct remainder_frame, original.arguments) == 80,
+                   offsetof(struct remainder_frame, syscall) == 200 &&
+                   offsetof(struct remainder_frame, remainder) == 216 &&
+                   offsetof(struct remainder_frame, original.arguments) == 296,
                "the code spells them out");
 __asm__(".pushsection .rodata\n"
         "stub_start:\n"
@@ -128,13 +135,13 @@ __asm__(".pushsection .rodata\n"
         "    ret\n"
 
         "1:  mov 64(%r11), %rax\n"
-        "    mov %rax, (%rsp)\n"
+        "    mov %rax, 200(%rsp)\n"
         "    xor %eax, %eax\n"
-        "    mov 22(%rsp), %cx\n"
-        "    test %cx, 24(%rsp)\n"
+        "    mov 222(%rsp), %cx\n"
+        "    test %cx, 224(%rsp)\n"
         "    jnz 3f\n"
         "    add $96, %r11\n"
-        "    mov %r11, 8(%rsp)\n"
+        "    mov %r11, 208(%rsp)\n"
         "    mov (%r11), %rax\n"
         "    mov 8(%r11), %rdi\n"
         "    mov 16(%r11), %rsi\n"
@@ -142,9 +149,15 @@ __asm__(".pushsection .rodata\n"
         "    mov 32(%r11), %r10\n"
         "    mov 40(%r11), %r8\n"
         "    mov 48(%r11), %r9\n"
+        "    lea stub_after_step(%rip), %rcx\n"
+        "    push %rcx\n"
+        "    push 200(%rsp)\n"
+        "    jmp *200(%rsp)\n"
+        "stub_step:\n"
         "    syscall\n"
+        "    ret\n"
         "stub_after_step:\n"
-        "    mov 8(%rsp), %r11\n"
+        "    mov 208(%rsp), %r11\n"
         "    mov 80(%r11), %rcx\n"
         "    jrcxz 2f\n"
         "    test %rax, %rax\n"
@@ -156,12 +169,12 @@ __asm__(".pushsection .rodata\n"
         "    cmovnz 72(%r11), %rax\n"
         "    test %rax, %rax\n"
         "    cmovz 72(%r11), %rax\n"
-        "3:  mov (%rsp), %rcx\n"
+        "3:  mov 200(%rsp), %rcx\n"
         "    jrcxz 4f\n"
         "    add %rcx, %rax\n"
         "    cmp %rcx, %rax\n"
         "    cmovl %rcx, %rax\n"
-        "4:  add $80, %rsp\n"
+        "4:  add $280, %rsp\n"
         "    .irp name, rdi, rsi, rdx, r10, r8, r9\n"
         "    pop %\\name\n"
         "    .endr\n"
@@ -204,12 +217,16 @@ LABEL(stub_clone);
 LABEL(stub_mmap);
 LABEL(stub_cleanup);
 LABEL(stub_locked);
+LABEL(stub_step);
 LABEL(stub_after_step);
 LABEL(stub_end);
 LABEL(stub_delay_start);
 LABEL(stub_delay_end);
 
 const size_t stub_remainder_body_at = sizeof(struct remainder_frame);
+
+const size_t stub_remainder_at = offsetof(struct remainder_frame, remainder);
+const struct cpu_code stub_syscall_and_return = {"\x0f\x05\xc3", 3}, stub_pop_and_return = {"\x5b\xc3", 2};
 
 static uint64_t address_of(uint64_t stub, const char *label)
 {
@@ -327,35 +344,56 @@ uint64_t stub_remainder_address(const struct cpu_registers *program, size_t body
     return ROUND_DOWN(CPU_SP(program) - MACHINE_RED_ZONE - sizeof(struct remainder_frame) - body_size, 16);
 }
 
+static void fill_context(struct remainder_frame *frame, const struct user_regs_struct *user)
+{
+    const uint64_t values[] = {user->r8,  user->r9,  user->r10, user->r11, user->r12, user->r13,
+                               user->r14, user->r15, user->rdi, user->rsi, user->rbp, user->rbx,
+                               user->rdx, user->rax, user->rcx, user->rsp, user->rip};
+    _Static_assert(sizeof values == REG_EFL * sizeof(greg_t), "those of a signal frame, in its order");
+    memcpy(frame->context + offsetof(ucontext_t, uc_mcontext.gregs), values, sizeof values);
+}
+
 void stub_prepare_remainder(struct cpu_registers *registers, struct stack_frame *frame, uint64_t stub,
-                            const struct stub_remainder *remainder, const void *body, size_t body_size)
+                            const struct stub_path *path, const struct stub_remainder *remainder,
+                            const void *body, size_t body_size)
 {
     struct user_regs_struct *user = &registers->user;
-    struct remainder_frame head = {*remainder, cpu_syscall(registers), user->eflags, user->rip, user->rsp};
+    uint64_t own = address_of(stub, stub_step_label);
+    struct stub_path places = path->syscall ? *path : (struct stub_path){own, own + SYSCALL_SIZE};
+    struct remainder_frame head = {{places.pop_and_return, address_of(stub, stub_after_step_label)},
+                                   places.signal_return,
+                                   .syscall = places.syscall,
+                                   places.pop_and_return,
+                                   *remainder,
+                                   cpu_syscall(registers),
+                                   user->eflags,
+                                   user->rip,
+                                   user->rsp};
     struct stub_step first;
+    fill_context(&head, user);
     frame->address = stub_remainder_address(registers, body_size);
     frame->size = sizeof head + body_size;
     memcpy(frame->bytes, &head, sizeof head);
     memcpy(frame->bytes + sizeof head, body, body_size);
     memcpy(&first, frame->bytes + (remainder->step - frame->address), sizeof first);
     cpu_set_syscall(registers, &first.syscall);
-    user->rip = user->rcx = address_of(stub, stub_after_step_label);
+    user->rip = user->rcx = places.syscall + SYSCALL_SIZE;
     user->rsp = frame->address;
     user->rax = (uint64_t)-ERESTARTNOHAND;
 }
 
-bool stub_is_in_step(uint64_t stub, uint64_t pc)
-{
-    return pc == address_of(stub, stub_after_step_label);
-}
-
-void stub_read_remainder(struct cpu_registers *registers, const uint8_t *frame,
+bool stub_read_remainder(struct cpu_registers *registers, uint64_t stub, const uint8_t *stack,
                          struct stub_remainder *remainder)
 {
-    struct remainder_frame content;
-    memcpy(&content, frame, sizeof content);
-    *remainder = content.remainder;
-    cpu_set_syscall(registers, &content.original);
-    registers->user.rip = registers->user.rcx = content.pc;
-    registers->user.rsp = content.sp;
+    struct remainder_frame frame;
+    memcpy(&frame, stack, sizeof frame);
+    if (frame.returns[0] != frame.pop_and_return ||
+        frame.returns[1] != address_of(stub, stub_after_step_label) ||
+        frame.syscall + SYSCALL_SIZE != CPU_PC(registers))
+        return false;
+    *remainder = frame.remainder;
+    cpu_set_syscall(registers, &frame.original);
+    registers->user.rip = registers->user.rcx = frame.pc;
+    registers->user.rsp = frame.sp;
+    return true;
 }

@@ -80,6 +80,15 @@ struct stub_step {
     bool moves_data; // for memattach
 };
 
+// Places in libc, or all 0. A step is made at `syscall`, and returns to the return of `pop_and_return`, and
+// from there to the stub. An unwinder looks one byte earlier, at the pop. So it skips the stub's address, and
+// finds `signal_return` and a signal frame with the program's registers.
+struct stub_path {
+    uint64_t syscall, pop_and_return, signal_return;
+};
+
+extern const struct cpu_code stub_syscall_and_return, stub_pop_and_return;
+
 struct stub_remainder {
     int64_t done;
     uint64_t step; // the address of the present one
@@ -89,8 +98,8 @@ struct stub_remainder {
     uint64_t deadline_us, settings[4];
 };
 
-// A frame is the remainder and the program's registers, and from this offset on the steps and their data.
-extern const size_t stub_remainder_body_at;
+// Offsets in a frame: of the steps and their data, which come last, and of the remainder.
+extern const size_t stub_remainder_body_at, stub_remainder_at;
 
 // Where the frame will lie, for a thread with these registers.
 uint64_t stub_remainder_address(const struct cpu_registers *program, size_t body_size);
@@ -98,13 +107,12 @@ uint64_t stub_remainder_address(const struct cpu_registers *program, size_t body
 // Turns the program's registers into those of a thread that was interrupted in the first step. So the kernel
 // still fails that with EINTR if a handler runs.
 void stub_prepare_remainder(struct cpu_registers *registers, struct stack_frame *frame, uint64_t stub,
-                            const struct stub_remainder *remainder, const void *body, size_t body_size);
+                            const struct stub_path *path, const struct stub_remainder *remainder,
+                            const void *body, size_t body_size);
 
-bool stub_is_in_step(uint64_t stub, uint64_t pc);
-
-// For such a thread, from the start of the frame at its stack pointer. Turns its registers back into the
-// program's, but for the call's result.
-void stub_read_remainder(struct cpu_registers *registers, const uint8_t *frame,
+// For a thread in a system call: `stack` is what lies at its stack pointer, of stub_remainder_body_at bytes.
+// If the call is a step, turns its registers back into the program's, but for the call's result.
+bool stub_read_remainder(struct cpu_registers *registers, uint64_t stub, const uint8_t *stack,
                          struct stub_remainder *remainder);
 
 // Delaying a function.

@@ -75,7 +75,10 @@ static void *wait_until_cancelled(void *unused)
 {
     __attribute__((cleanup(clean_up))) int fd = epoll_create1(0);
     waiter = 1;
-    epoll_wait(fd, &(struct epoll_event){0}, 1, 3600000);
+    if (has("recv"))
+        recv(ours, bytes, 4, MSG_WAITALL);
+    else
+        epoll_wait(fd, &(struct epoll_event){0}, 1, 3600000);
     return unused;
 }
 
@@ -83,6 +86,7 @@ static long cancel_when_released(void)
 {
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, wait_until_cancelled, NULL) == 0);
+    // This thread has a child, so the other is stopped whenever this one is.
     while (!shared->released || !waiter)
         usleep(1000);
     CHECK(pthread_cancel(thread) == 0 && pthread_join(thread, NULL) == 0);
@@ -108,7 +112,7 @@ int main(int argc, char **argv)
         {"write_then_reset", connect_and_send_half, in_write, reset, write_again},
         {"recv_then_reset", connect_and_send_half, in_recv, reset, recv_again},
         {"recvmsg_descriptor", connect_and_send_half, in_recvmsg, send_descriptor, count_control_bytes},
-        {"cancelled_wait", NULL, cancel_when_released},
+        {"cancelled_wait", connect_and_send_half, cancel_when_released},
         {"datagrams", NULL, exchange_datagrams},
     };
     CHECK(argc > 1);
