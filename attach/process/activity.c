@@ -105,7 +105,25 @@ static bool look_at_sleep(struct activity *now, const struct activity *before, c
            (activity_is_unchanged(now, tid) && read_status(tid).sleeps == now->sleeps);
 }
 
-void activity_update(struct activity *activity, const struct modules *modules, pid_t tid)
+static uint64_t processor_time_us(pid_t tid)
+{
+    AUTO_FREE char *name = must_asprintf("task/%d/schedstat", tid);
+    AUTO_FREE char *figures = proc_read(tid, name, NULL);
+    return figures ? strtoull(figures, NULL, 10) / 1000 : 0;
+}
+
+// A timeout that has just ended cannot be told from a stop by the call's result. So the thread gets to
+// return.
+static void let_call_end(pid_t tid)
+{
+    enum { TIMEOUT_US = 200000, RETRY_US = 100, RETURN_US = 300 };
+
+    uint64_t deadline = monotonic_us() + TIMEOUT_US, enough_us = processor_time_us(tid) + RETURN_US;
+    while (read_status(tid).state == 'R' && processor_time_us(tid) < enough_us && monotonic_us() < deadline)
+        sleep_us(RETRY_US);
+}
+
+static void look(struct activity *activity, const struct modules *modules, pid_t tid)
 {
     struct thread_status status = read_status(tid);
     struct activity now = {ACTIVITY_WAITING, monotonic_us(), .sleeps = status.sleeps};
@@ -116,6 +134,16 @@ void activity_update(struct activity *activity, const struct modules *modules, p
                                 .sleeps = now.sleeps};
     }
     *activity = now;
+}
+
+void activity_update(struct activity *activity, const struct modules *modules, pid_t tid)
+{
+    struct activity before = *activity;
+    look(activity, modules, tid);
+    if (activity->kind != ACTIVITY_RUNNING || before.kind != ACTIVITY_UNSTOPPABLE || !before.call.timeout_us)
+        return;
+    let_call_end(tid);
+    look(activity, modules, tid);
 }
 
 static bool is_same_sleep(const struct activity *activity, pid_t tid, const struct syscall *syscall)
@@ -137,16 +165,12 @@ static uint64_t end_of_expiry_us(const struct activity *activity)
     return activity->deadline.estimate_us + EXPIRY_MARGIN_US + activity->call.timeout_us / SLACK_DIVISOR;
 }
 
-// One that was woken onto another processor shows nothing until it has run there.
 static void note_last_run(struct activity *activity, pid_t tid)
 {
-    enum { TIMEOUT_US = 50000, RETRY_US = 20 };
     activity->last_run_us = deadline_last_run_us(tid);
-    if (activity->last_run_us || !deadline_last_run_us(getpid()))
-        return;
-    for (uint64_t deadline = monotonic_us() + TIMEOUT_US;
-         !activity->last_run_us && monotonic_us() < deadline && !thread_is_gone(tid); sleep_us(RETRY_US))
-        activity->last_run_us = deadline_last_run_us(tid);
+    // One that was woken onto another processor shows nothing of how long it slept.
+    if (!activity->last_run_us && deadline_last_run_us(getpid()))
+        let_call_end(tid);
 }
 
 void activity_prepare_stop(struct activity *activity, const struct modules *modules, pid_t tid)
@@ -164,12 +188,10 @@ void activity_prepare_stop(struct activity *activity, const struct modules *modu
         note_last_run(activity, tid);
 }
 
-bool activity_has_timed_out(const struct activity *activity, pid_t tid, uint64_t timeout_us)
+uint64_t activity_time_off_cpu_us(const struct activity *activity, pid_t tid)
 {
-    // The scheduler's clock leaves some time out.
-    enum { MARGIN_DIVISOR = 16 };
-    uint64_t due_us = timeout_us - timeout_us / MARGIN_DIVISOR;
-    return activity->last_run_us && deadline_last_run_us(tid) >= activity->last_run_us + due_us;
+    uint64_t now = activity->last_run_us ? deadline_last_run_us(tid) : 0;
+    return now - MINIMUM(activity->last_run_us, now);
 }
 
 uint64_t activity_deadline_us(const struct activity *activity, pid_t tid, const struct syscall *syscall)

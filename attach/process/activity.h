@@ -39,8 +39,9 @@ void activity_prepare_stop(struct activity *activity, const struct modules *modu
 
 // Its deadline, or 0 if it has only just begun.
 uint64_t activity_deadline_us(const struct activity *activity, pid_t tid, const struct syscall *syscall);
-// Whether it had just slept for all of that time. Some calls then look as if the stop had cut them.
-bool activity_has_timed_out(const struct activity *activity, pid_t tid, uint64_t timeout_us);
+// For one that was seen running: how long it had not been on a processor, as after a sleep that has just
+// ended.
+uint64_t activity_time_off_cpu_us(const struct activity *activity, pid_t tid);
 
 bool thread_is_gone(pid_t tid);
 

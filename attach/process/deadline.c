@@ -66,23 +66,35 @@ static char *read_timers(void)
 }
 
 // " #N: <ID>, FUNCTION, S:01\n # expires at SOONEST-LATEST nsecs [in SOONEST to LATEST nsecs]"
-struct deadline deadline_of_sleep(uint64_t asleep_since_us, uint64_t timeout_us, const char *timer_function)
+static void find_later_timer(struct deadline *deadline, const char *function)
 {
-    enum { MARGIN_US = 1000, NOTABLE_US = 3000 };
-    struct deadline deadline = {asleep_since_us + timeout_us};
+    enum { MARGIN_US = 1000 };
     uint64_t before = monotonic_us();
-    AUTO_FREE char *list = timer_function && timeout_us > NOTABLE_US ? read_timers() : NULL;
+    AUTO_FREE char *list = read_timers();
     uint64_t after = monotonic_us();
     for (char *at = list, *left; at && (at = strstr(at, ": <")) && (left = strstr(at, "[in ")); at = left) {
         uint64_t id = strtoull(at + strlen(": <"), &at, 16);
         int64_t left_us = strtoll(left + strlen("[in "), NULL, 10) / 1000;
-        if (memmem(at, (size_t)(left - at), timer_function, strlen(timer_function)) && left_us > 0 &&
-            before + (uint64_t)left_us <= deadline.estimate_us + MARGIN_US &&
-            after + (uint64_t)left_us > deadline.timer_us)
-            deadline = (struct deadline){deadline.estimate_us, id, after + (uint64_t)left_us};
+        if (memmem(at, (size_t)(left - at), function, strlen(function)) && left_us > 0 &&
+            before + (uint64_t)left_us <= deadline->estimate_us + MARGIN_US &&
+            after + (uint64_t)left_us > deadline->timer_us)
+            *deadline = (struct deadline){deadline->estimate_us, id, after + (uint64_t)left_us};
     }
-    if (deadline.timer_us + NOTABLE_US > deadline.estimate_us)
-        deadline.timer = 0;
+}
+
+struct deadline deadline_of_sleep(uint64_t asleep_since_us, uint64_t timeout_us, const char *timer_function)
+{
+    // The kernel lists timers by their places in a queue, and so skips one when an earlier one ends
+    // meanwhile.
+    enum { NOTABLE_US = 3000, READINGS = 4 };
+    struct deadline deadline = {asleep_since_us + timeout_us};
+    for (int i = 0; i < READINGS && timer_function && timeout_us > NOTABLE_US; i++) {
+        find_later_timer(&deadline, timer_function);
+        if (deadline.timer_us + NOTABLE_US > deadline.estimate_us)
+            deadline.timer = 0;
+        if (!deadline.timer)
+            break;
+    }
     return deadline;
 }
 

@@ -43,21 +43,30 @@ void cut_call_observe(struct cut_call *cut, const struct stub *stub, const struc
     cut->is_in_stub = false;
 }
 
-// These calls give what they have when their time is up, or look for a signal before they look at the time.
-static bool has_timed_out(const struct cut_call *cut, pid_t tid, const struct activity *seen)
+// Whether its remainder starts with a poll, though it has moved something.
+static bool polls_for_the_rest(const struct blocking_call *call)
 {
-    const struct blocking_call *call = &cut->call;
-    if (!call->timeout_us || (call->signature->transfer == TRANSFER_NONE && call->timeout != TIMEOUT_OF_FILE))
-        return false;
-    return activity_has_timed_out(seen, tid, call->timeout_us);
+    return call->can_poll && call->wanted > 1 && call->signature->transfer != TRANSFER_MMSGHDRS &&
+           !(call->reads && call->file.least_read > 1);
 }
 
 static uint64_t find_deadline(const struct cut_call *cut, pid_t tid, const struct activity *seen)
 {
-    uint64_t deadline_us = activity_deadline_us(seen, tid, &cut->call.syscall);
+    // The scheduler's clock leaves some time out.
+    enum { MARGIN_DIVISOR = 32 };
+    const struct blocking_call *call = &cut->call;
+    uint64_t deadline_us = activity_deadline_us(seen, tid, &call->syscall);
     if (deadline_us)
         return deadline_us;
-    return cut->stopped_us + (has_timed_out(cut, tid, seen) ? 0 : cut->call.timeout_us);
+    // These give what they have when their time is up, or look for a signal before they look at the time.
+    bool may_have_ended = call->signature->transfer != TRANSFER_NONE || call->timeout == TIMEOUT_OF_FILE;
+    uint64_t slept_us = may_have_ended ? activity_time_off_cpu_us(seen, tid) : 0;
+    if (slept_us >= call->timeout_us - call->timeout_us / MARGIN_DIVISOR)
+        return cut->stopped_us;
+    // Its last sleep may have been one of several. If that was not ended by the timeout, the socket is ready.
+    if (slept_us >= call->timeout_us / 2 && polls_for_the_rest(call))
+        return cut->stopped_us + 1;
+    return cut->stopped_us + call->timeout_us;
 }
 
 // For a call on a file whose time was up. False if a remainder must still clear an error from the socket.
