@@ -12,8 +12,7 @@ struct thread_status {
 
 static struct thread_status read_status(pid_t tid)
 {
-    AUTO_FREE char *name = must_asprintf("task/%d/status", tid);
-    AUTO_FREE char *status = proc_read(tid, name, NULL);
+    AUTO_FREE char *status = proc_read_thread(tid, "status");
     return (struct thread_status){status ? *proc_status_field(status, "State") : 'X',
                                   (uint64_t)proc_status_number(status, "voluntary_ctxt_switches")};
 }
@@ -107,8 +106,7 @@ static bool look_at_sleep(struct activity *now, const struct activity *before, c
 
 static uint64_t processor_time_us(pid_t tid)
 {
-    AUTO_FREE char *name = must_asprintf("task/%d/schedstat", tid);
-    AUTO_FREE char *figures = proc_read(tid, name, NULL);
+    AUTO_FREE char *figures = proc_read_thread(tid, "schedstat");
     return figures ? strtoull(figures, NULL, 10) / 1000 : 0;
 }
 
@@ -117,7 +115,6 @@ static uint64_t processor_time_us(pid_t tid)
 static void let_call_end(pid_t tid)
 {
     enum { TIMEOUT_US = 200000, RETRY_US = 100, RETURN_US = 300 };
-
     uint64_t deadline = monotonic_us() + TIMEOUT_US, enough_us = processor_time_us(tid) + RETURN_US;
     while (read_status(tid).state == 'R' && processor_time_us(tid) < enough_us && monotonic_us() < deadline)
         sleep_us(RETRY_US);

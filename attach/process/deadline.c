@@ -13,8 +13,7 @@
 // "se.exec_start   :   MILLISECONDS.NANOSECONDS", on the task clock of the thread's processor.
 uint64_t deadline_last_run_us(pid_t tid)
 {
-    AUTO_FREE char *name = must_asprintf("task/%d/sched", tid);
-    AUTO_FREE char *figures = proc_read(tid, name, NULL);
+    AUTO_FREE char *figures = proc_read_thread(tid, "sched");
     const char *line = figures ? strstr(figures, "\nse.exec_start") : NULL,
                *colon = line ? strchr(line, ':') : NULL;
     return colon ? (uint64_t)(strtod(colon + 1, NULL) * 1000) : 0;

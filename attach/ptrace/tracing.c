@@ -13,8 +13,7 @@ enum { STOP_TIMEOUT_US = 1000000 };
 
 static bool may_get_sigchld(const struct tracing *tracing, pid_t tid)
 {
-    AUTO_FREE char *name = must_asprintf("task/%d/children", tid);
-    AUTO_FREE char *children = tracing->sigchld_may_wake ? proc_read(tid, name, NULL) : NULL;
+    AUTO_FREE char *children = tracing->sigchld_may_wake ? proc_read_thread(tid, "children") : NULL;
     char *at = children;
     long first = children ? strtol(children, &at, 10) : 0;
     return first && (first != tracing->silent_child || strtol(at, NULL, 10));

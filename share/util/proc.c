@@ -22,6 +22,12 @@ char *proc_read(pid_t id, const char *name, size_t *size)
     return read_file_at(AT_FDCWD, path, size);
 }
 
+char *proc_read_thread(pid_t tid, const char *name)
+{
+    AUTO_FREE char *path = must_asprintf("task/%d/%s", tid, name);
+    return proc_read(tid, path, NULL);
+}
+
 void proc_offer_to_oom_killer(pid_t id)
 {
     static const char highest[] = "1000";
@@ -63,8 +69,7 @@ bool proc_status_has_signal(const char *status, const char *name, int number)
 
 long proc_stat_number(pid_t tid, int field)
 {
-    AUTO_FREE char *name = must_asprintf("task/%d/stat", tid);
-    AUTO_FREE char *stat = proc_read(tid, name, NULL);
+    AUTO_FREE char *stat = proc_read_thread(tid, "stat");
     // The second field is the name, which may hold anything.
     const char *at = stat ? strrchr(stat, ')') : NULL;
     for (int i = 2; at && i < field; i++)

@@ -10,6 +10,8 @@
 // `name` is below /proc/ID/. An id may be any thread's.
 int proc_open(pid_t id, const char *name, int flags);
 char *proc_read(pid_t id, const char *name, size_t *size);
+// The thread's own, where /proc/ID/ would sum up its process or lacks the file.
+char *proc_read_thread(pid_t tid, const char *name);
 
 // What follows "Name:" in the text of a status file, or "".
 const char *proc_status_field(const char *status, const char *name);
