@@ -18,6 +18,12 @@ AS_CASE([$host], [x86_64-*-linux*], [ARCH=x86_64],
   [AC_MSG_ERROR([memattach works on x86-64 Linux only, not on $host])])
 AC_SUBST([ARCH])
 
+dnl memattach and the tracking library agree if they were built from the same headers.
+protocol_headers=`cd "$srcdir" && find share/protocol share/arch/$ARCH share/elf/thunk.h -name '*.h' | LC_ALL=C sort`
+AC_DEFINE_UNQUOTED([PROTOCOL_VERSION], ["`cd $srcdir && cat $protocol_headers | cksum | cut -d ' ' -f 1`"],
+  [A checksum of the headers that describe the protocol.])
+AC_SUBST([CONFIG_STATUS_DEPENDENCIES], [`printf '$(top_srcdir)/%s ' $protocol_headers`])
+
 dnl MISSING(library, Debian package, Fedora package)
 m4_define([MISSING], [AC_MSG_ERROR([$1 is missing; install $2 (Debian, Ubuntu) or $3 (Fedora)])])
 PKG_CHECK_MODULES([UNWIND], [libunwind-ptrace libunwind-generic], [],
@@ -26,6 +32,7 @@ PKG_CHECK_MODULES([ELF], [libelf], [], [MISSING([libelf], [libelf-dev], [elfutil
 PKG_CHECK_MODULES([DW], [libdw >= 0.175], [], [MISSING([libdw], [libdw-dev], [elfutils-devel])])
 PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4], [], [MISSING([libzstd], [libzstd-dev], [libzstd-devel])])
 PKG_CHECK_MODULES([ZLIB], [zlib], [], [MISSING([zlib], [zlib1g-dev], [zlib-devel])])
+PKG_CHECK_MODULES([LZMA], [liblzma], [], [MISSING([liblzma], [liblzma-dev], [xz-devel])])
 PKG_CHECK_MODULES([CURSES], [ncursesw], [], [MISSING([ncurses], [libncurses-dev], [ncurses-devel])])
 
 dnl These two have no pkg-config file.

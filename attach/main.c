@@ -1,12 +1,12 @@
-// memattach: attaches to programs, or starts one, and hands them to the supervisor.
+// The entry point of memattach attaches to programs or starts one, and hands them to the supervisor.
 #include "attach/base/console.h"
 #include "attach/base/signals.h"
 #include "attach/freeze/snapshot.h"
-#include "attach/record/hooking.h"
+#include "attach/record/attaching.h"
 #include "attach/record/launch.h"
 #include "attach/record/summary.h"
 #include "attach/record/supervisor.h"
-#include "share/util/fault_events.h"
+#include "share/linux/fault_events.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 
@@ -14,7 +14,7 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
-// Else the trace could become descriptor 2, and get our messages.
+// If descriptor 2 were closed, the trace could get that number and receive our messages.
 static void occupy_closed_standard_fds(void)
 {
     int fd;
@@ -23,7 +23,8 @@ static void occupy_closed_standard_fds(void)
     close_fd_at(&fd);
 }
 
-// So that the other end of a pipe notices when the program closes it. Ours are all close-on-exec.
+// Closes the descriptors that the program has inherited too, so that the other end of a pipe notices when the
+// program closes it. memattach's own descriptors are all close-on-exec.
 static void let_go_of_inherited_descriptors(void)
 {
     AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -36,112 +37,48 @@ static void let_go_of_inherited_descriptors(void)
     }
 }
 
-static struct recording *recording_with_reader(const struct setup *setup, struct target *target,
-                                               struct error *error)
-{
-    struct recording *recording = recording_new(setup, target, error);
-    if (!recording || recording_start_reader(recording, setup, error))
-        return recording;
-    recording_free(recording);
-    return NULL;
-}
-
-// `has_new_image` tells that an exec is what made it fail.
-static bool attach_once(struct supervisor *supervisor, pid_t pid, bool *has_new_image, struct error *error)
-{
-    const struct setup *setup = supervisor->setup;
-    struct target target;
-    struct error warning = {""}, ignored;
-    char join_address[JOIN_ADDRESS_SIZE] = "";
-    bool needs_library = options_need_library(&setup->options);
-    if (!target_init(&target, pid, needs_library, error))
-        return fail(error, "cannot attach to %d%s%s%s: %s", pid, *target.name ? " (" : "", target.name,
-                    *target.name ? ")" : "", error->text);
-    struct recording *recording = recording_with_reader(setup, &target, error);
-    if (!recording)
-        return false;
-    bool listens =
-        needs_library && joining_listen_for(&supervisor->joining, target_view(&target), join_address, error);
-    bool attached =
-        (listens || !setup->options.follow_forks) &&
-        (!needs_library || hooking_attach(recording, setup, listens ? join_address : "", &warning, error)) &&
-        recording_begin(recording, &setup->options, error);
-    if (!attached)
-        error_set(error, "cannot attach to %d (%s): %s", pid, target.name, error->text);
-    if (!attached || !output_publish(&recording->output, error)) {
-        *has_new_image = !target_is_alive(&target) && proc_live_thread(pid);
-        hooking_detach(recording, &ignored);
-        recording_free(recording);
-        return false;
-    }
-    if (warning.text[0])
-        say("in %d, %s", pid, warning.text);
-    recording->state = RECORDING_ACTIVE;
-    vector_push(&supervisor->recordings, recording);
-    return true;
-}
-
-// `./server & memattach -p $!` may find the shell, or a wrapper, that is about to become the server.
-static bool attach_to(struct supervisor *supervisor, pid_t pid, struct error *error)
-{
-    enum { MOST_EXECS = 4 };
-    bool has_new_image = true;
-    for (int execs = 0; execs <= MOST_EXECS && has_new_image; execs++) {
-        has_new_image = false;
-        if (attach_once(supervisor, pid, &has_new_image, error))
-            return true;
-    }
-    return false;
-}
-
 static int attach(struct supervisor *supervisor)
 {
-    const struct options *options = &supervisor->setup->options;
     allow_many_descriptors();
-    vector_for_each(pid, &options->pids) {
-        struct error error;
-        if (!attach_to(supervisor, *pid, &error)) {
-            say("%s", error.text);
-            supervisor->failed = true;
-        }
-    }
-    vector_for_each(recording, &supervisor->recordings)
-        summary_announce(*recording, options);
+    attach_all(&supervisor->set, &supervisor->listener);
     supervisor_run(supervisor);
-    return W_EXITCODE(supervisor->failed ? EXIT_OWN_FAILURE : 0, 0);
+    return W_EXITCODE(supervisor->set.failed ? EXIT_OWN_FAILURE : 0, 0);
 }
 
 static bool start_program(struct supervisor *supervisor, struct launch *launch, struct error *error)
 {
-    const struct setup *setup = supervisor->setup;
-    char join_address[JOIN_ADDRESS_SIZE] = "";
+    const struct setup *setup = supervisor->set.setup;
+    char handshake_address[HANDSHAKE_ADDRESS_SIZE] = "";
     bool needs_library = options_need_library(&setup->options);
-    if ((needs_library && !joining_listen_for(&supervisor->joining, getpid(), join_address, error)) ||
-        !launch_init(launch, setup, join_address, error))
+    if ((needs_library && !listener_open_for(&supervisor->listener, getpid(), FIRST_RECORDING_NUMBER,
+                                             handshake_address, error)) ||
+        !launch_init(launch, setup, handshake_address, error))
         return false;
-    // Only after the fork, since the program must keep its own limit.
+    // The limit is raised only after the fork, because the program must keep its own.
     allow_many_descriptors();
-    if (!group_signals_init(&supervisor->group, setup->helpers.reader, error))
+    if (!supervisor_start_signal_probe(supervisor, error))
         return false;
-    // It is examined once the library in it asks to join.
+    // The target is opened properly when the library in it starts its handshake.
     struct target target = {.pid = launch->pid, .memory = -1, .root = -1};
     snprintf(target.name, sizeof target.name, "%s", path_file_name(setup->options.command[0]));
-    struct recording *recording = recording_with_reader(setup, &target, error);
+    struct recording *recording = recording_new(setup, &target, error);
     if (!recording)
         return false;
-    vector_push(&supervisor->recordings, recording);
+    vector_push(&supervisor->set.recordings, recording);
     recording->is_started_by_us = true;
+    if (!recording_start_reader(recording, setup, error))
+        return false;
     if (needs_library)
         return launch_go(launch, setup, error);
     if (!recording_begin(recording, &setup->options, error) || !launch_go(launch, setup, error))
         return false;
-    // The program runs by now, and is left to.
+    // The program is running by now, and a failure no longer stops it.
     recording->state = RECORDING_ACTIVE;
     if (output_publish(&recording->output, error)) {
         summary_announce(recording, &setup->options);
     } else {
         say("%s", error->text);
-        supervisor->failed = true;
+        supervisor->set.failed = true;
         recording_finish(recording, END_DETACHED, 0);
     }
     return true;
@@ -152,19 +89,19 @@ static int run(struct supervisor *supervisor)
     struct launch launch = {.go = -1, .exit_status = EXIT_OWN_FAILURE};
     struct error error;
     bool started = start_program(supervisor, &launch, &error);
-    launch_deinit(&launch);
+    close_fd_at(&launch.go);
     if (!started) {
         say("%s", error.text);
         return W_EXITCODE(launch.exit_status, 0);
     }
     let_go_of_inherited_descriptors();
-    supervisor->program = launch.pid;
+    supervisor->set.program = launch.pid;
     supervisor_run(supervisor);
-    return supervisor->program_status == 0 && supervisor->failed ? W_EXITCODE(EXIT_OWN_FAILURE, 0)
-                                                                 : supervisor->program_status;
+    return supervisor->program_status == 0 && supervisor->set.failed ? W_EXITCODE(EXIT_OWN_FAILURE, 0)
+                                                                     : supervisor->program_status;
 }
 
-// Before any program is touched.
+// These checks come before any program is touched.
 static bool can_work_here(const struct options *options, struct error *error)
 {
     struct perf_event_attr attributes;
@@ -174,27 +111,24 @@ static bool can_work_here(const struct options *options, struct error *error)
 
 int main(int argc, char **argv)
 {
-    struct setup setup = {.symbol_lobby = -1};
+    static struct setup setup;
+    struct supervisor supervisor;
     struct error error;
     int status = W_EXITCODE(EXIT_OWN_FAILURE, 0);
     out_of_memory_status = EXIT_OWN_FAILURE;
     occupy_closed_standard_fds();
     if (argc > 1 && text_equal(argv[1], "snapshot"))
         return snapshot_main(argc - 1, argv + 1);
-    if (options_init(&setup.options, argc, argv, &error) && can_work_here(&setup.options, &error) &&
-        helpers_init(&setup.helpers, &error)) {
-        struct supervisor supervisor;
-        console_init(setup.options.command != NULL);
-        supervisor_init(&supervisor, &setup);
-        if (supervisor_open_lobby(&supervisor, &setup.symbol_lobby, &error))
-            status = setup.options.command ? run(&supervisor) : attach(&supervisor);
-        else
-            say("%s", error.text);
-        supervisor_deinit(&supervisor);
-    } else {
+    if (!options_init(&setup.options, argc, argv, &error) || !can_work_here(&setup.options, &error) ||
+        !helpers_init(&setup.helpers, &error)) {
         say("%s", error.text);
+        return EXIT_OWN_FAILURE;
     }
-    helpers_deinit(&setup.helpers);
-    options_deinit(&setup.options);
+    console_init(setup.options.command != NULL);
+    if (supervisor_init(&supervisor, &setup, &error))
+        status = setup.options.command ? run(&supervisor) : attach(&supervisor);
+    else
+        say("%s", error.text);
+    supervisor_deinit(&supervisor);
     signals_exit_like(status);
 }

@@ -1,7 +1,8 @@
-// memattach-reader: `record`, `shared-symbols`, `snapshot` and `witness` are started by memattach, and
-// `symbols` by a reader.
+// The entry point of memattach-reader. memattach starts it to record, to serve symbols to all readers, to
+// take a snapshot or to probe for signals. A reader starts it as its own symbol worker.
+#include "reader/analysis/closing_lines.h"
 #include "reader/record/recorder.h"
-#include "reader/record/witness.h"
+#include "reader/record/signal_probe.h"
 #include "reader/snapshot/command.h"
 #include "reader/symbols/worker.h"
 #include "share/protocol/control.h"
@@ -13,7 +14,7 @@
 #include <signal.h>
 #include <sys/syscall.h>
 
-// Whatever memattach inherited is the program's, which may wait for the other end to close.
+// Descriptors that memattach inherited belong to the program, which may wait for their other ends to close.
 static void keep_only_own_descriptors(int last)
 {
     AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -28,24 +29,26 @@ static void keep_only_own_descriptors(int last)
 int main(int argc, char **argv)
 {
     if (argc == 2 && text_equal(argv[1], "symbols"))
-        return symbol_worker_serve_one(STDIN_FILENO);
+        return symbol_worker_main(STDIN_FILENO, -1);
     if (argc >= 2 && text_equal(argv[1], "snapshot"))
-        return snapshot_main(argc - 1, argv + 1);
-    if (argc == 2 && text_equal(argv[1], "witness")) {
+        return snapshot_main();
+    if (argc == 2 && text_equal(argv[1], "signal-probe")) {
         keep_only_own_descriptors(READER_CONTROL_FD);
         close(STDERR_FILENO);
-        return witness_main(READER_CONTROL_FD);
+        return signal_probe_main(READER_CONTROL_FD);
     }
     bool records = argc == 2 && text_equal(argv[1], "record");
     if (!records && (argc != 2 || !text_equal(argv[1], "shared-symbols"))) {
         say("memattach starts this program; see memattach(1)");
         return 2;
     }
-    // A service manager sends these to every process. memattach's own ending is what finishes a trace.
+    // A service manager sends these to every process of a unit. The reader stays until memattach ends, so
+    // that it can finish the trace.
     static const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ, SIGTTOU};
     for (size_t i = 0; i < LENGTH(ignored); i++)
         signal(ignored[i], SIG_IGN);
-    keep_only_own_descriptors(records ? READER_LOBBY_FD : READER_CONTROL_FD);
-    return records ? recorder_main(READER_CONTROL_FD, READER_OUTPUT_FD, READER_LOBBY_FD)
-                   : symbol_worker_serve_all(READER_CONTROL_FD);
+    keep_only_own_descriptors(records ? READER_WORKER_FD : READER_CONTROL_FD);
+    return records
+               ? recorder_main(READER_CONTROL_FD, READER_OUTPUT_FD, READER_WORKER_FD, closing_lines_judge())
+               : symbol_worker_main(-1, READER_CONTROL_FD);
 }

@@ -1,6 +1,9 @@
 // memreport: reads traces and writes a report.
-#include "reader/analysis/estimates.h"
+#include "reader/analysis/load/load.h"
+#include "reader/analysis/trends/trends.h"
 #include "reader/live/follow.h"
+#include "reader/report/caveats.h"
+#include "reader/report/text/text.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 
@@ -12,7 +15,7 @@
 
 enum { EXIT_OVER_LIMIT = 1, EXIT_ERROR = 2 };
 
-// When progress is next due; 0 where there is no terminal to show it on.
+// When progress is next shown, or 0 if there is no terminal to show it on.
 static uint64_t progress_due_us;
 static bool progress_is_shown;
 
@@ -33,10 +36,10 @@ static void show_progress(void *context, uint64_t done, uint64_t total)
 
 static void add_symbols(void *places, struct profile *profile)
 {
-    symbols_add_afterwards(places, profile);
+    symbolize_offline(places, profile);
 }
 
-// A trace is read twice, which a pipe does not allow.
+// A trace is read twice, so one that comes through a pipe is copied first.
 static int copy_to_memory(int pipe)
 {
     AUTO_CLOSE int copy = memfd_create("trace", MFD_CLOEXEC);
@@ -81,71 +84,84 @@ static bool write_report(struct report_options *options, struct error *error)
         return fail(error, "cannot write %s: %s; make room, or choose another file with -o", name,
                     strerror(errno));
     if (options->format->write != report_text || options->output) {
-        caveat_list caveats = report_caveats(&options->report);
-        vector_for_each(caveat, &caveats)
+        AUTO(caveats) caveats = report_caveats(&options->report);
+        vector_for_each(caveat, &caveats.list)
             say("%s", *caveat);
-        caveats_deinit(&caveats);
     }
     return true;
 }
 
-// Against a base, it is the increase that is limited.
+// With a base, the limit applies to the increase.
+static uint64_t judged_cost(const struct profile *profile, enum cost_kind kind)
+{
+    uint64_t cost = profile->totals.of[kind];
+    return cost - MINIMUM(cost, profile->base_totals.of[kind]);
+}
+
 static bool exceeds_limit(const struct report_options *options, const struct profile *profile)
 {
     const struct report *report = &options->report;
-    uint64_t cost = profile->totals.of[report->cost], base = profile->base_totals.of[report->cost];
-    if (!options->has_limit || cost <= base || cost - base <= options->limit)
+    if (!options->has_limit)
+        return false;
+    uint64_t cost = judged_cost(profile, report->cost);
+    vector_for_each(source, &profile->sources) {
+        AUTO(profile) layer = {0};
+        if (profile->has_separate_layers && report_is_layer(profile, source) &&
+            report_load_costs(report, profile_text(profile, source->name), &layer))
+            cost = MAXIMUM(cost, judged_cost(&layer, report->cost));
+    }
+    if (cost <= options->limit)
         return false;
     say("%s%s: %s, over the limit of %s", profile->has_base ? "increase in " : "", cost_titles[report->cost],
-        human_count(cost - base).text, human_count(options->limit).text);
+        human_count(cost).text, human_count(options->limit).text);
     return true;
 }
 
-static int report_on_traces(struct report_options *options, struct error *error)
+static bool load_traces(struct report_options *options, struct profile *profile, struct error *error)
 {
-    struct profile profile;
-    int status = EXIT_ERROR;
     options->query.add_symbols = add_symbols;
     options->query.show_progress = show_progress;
     options->query.context = &options->symbol_places;
-    bool loaded = profile_init(&profile, &options->query, error);
+    bool loaded = profile_init(profile, &options->query, error);
     fputs(progress_is_shown ? "\r\033[K" : "", stderr);
-    if (loaded && options->report.cost == COST_UNREACHABLE && !profile.was_scanned)
-        loaded =
-            fail(error, "nothing is known of unreachable blocks here; record with --find-leaks, which scans "
-                        "the heap when recording ends, and leave out --to and --source");
-    if (loaded && options->report.cost == COST_TEMPORARY && estimates_interval(&profile))
-        loaded = fail(error, "--cost=temporary needs every block; record without --sample");
-    if (loaded) {
-        suppressions_apply(&options->suppressions, &profile);
-        options->report.profile = &profile;
-        options->report.query = &options->query;
-        options->report.suppressions = &options->suppressions;
-        if (write_report(options, error))
-            status = exceeds_limit(options, &profile) ? EXIT_OVER_LIMIT : 0;
-        options->report.profile = NULL;
-    }
-    profile_deinit(&profile);
-    return status;
+    if (!loaded)
+        return false;
+    if (options->report.cost == COST_UNREACHABLE && !profile->was_scanned)
+        return fail(error,
+                    "nothing is known of unreachable blocks here; record with --find-leaks, which scans "
+                    "the heap when recording ends, and leave out --to and --source");
+    if (profile->is_by_holder && profile_counts_kernel(profile))
+        return fail(error, "holders are known for blocks, not for mappings or faults; leave out --source");
+    if (profile->is_by_holder && !profile->traces.items[0].snapshot.count &&
+        options->report.cost != COST_LEAKED && options->report.cost != COST_UNREACHABLE)
+        return fail(
+            error,
+            "holders are known only for the blocks that were in use when recording ended; leave out --cost");
+    if (options->report.cost == COST_TEMPORARY && estimates_interval(profile))
+        return fail(error, "--cost=temporary needs every block; record without --sample");
+    suppressions_apply(&options->suppressions, profile);
+    if (options->format->shows_trends)
+        trends_judge(profile, &options->query);
+    options->report.profile = profile;
+    return true;
 }
 
 int main(int argc, char **argv)
 {
-    enum { PATIENCE_US = 1000000 };
-    struct report_options options;
+    enum { PROGRESS_DELAY_US = 1000000 };
+    // These two are in use until the process ends, so they are never freed.
+    static struct report_options options;
+    static struct profile profile;
     struct error error;
     setlocale(LC_CTYPE, "");
-    // Piping into head ends us silently, even where the caller ignores the signal.
+    // Piping into head should end memreport silently, even if the caller ignores SIGPIPE.
     signal(SIGPIPE, SIG_DFL);
-    progress_due_us = isatty(STDERR_FILENO) ? monotonic_us() + PATIENCE_US : 0;
+    progress_due_us = isatty(STDERR_FILENO) ? monotonic_us() + PROGRESS_DELAY_US : 0;
     bool ready = report_options_init(&options, argc, argv, &error) && open_traces(&options, &error);
-    int status = EXIT_ERROR;
-    if (ready && options.follow)
-        status = live_follow(&options, &error) ? 0 : EXIT_ERROR;
-    else if (ready)
-        status = report_on_traces(&options, &error);
-    if (status == EXIT_ERROR)
-        say("%s", error.text);
-    report_options_deinit(&options);
-    return status;
+    if (ready && options.follow && live_follow(&options, &error))
+        return 0;
+    if (ready && !options.follow && load_traces(&options, &profile, &error) && write_report(&options, &error))
+        return exceeds_limit(&options, &profile) ? EXIT_OVER_LIMIT : 0;
+    say("%s", error.text);
+    return EXIT_ERROR;
 }

@@ -7,20 +7,17 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
 static bool has_status_line, status_is_shown, is_held;
 static VECTOR(char *) held_lines;
 
-bool console_can_redraw(void)
-{
-    const char *terminal = getenv("TERM");
-    return isatty(STDERR_FILENO) && !(terminal && text_equal(terminal, "dumb"));
-}
-
 void console_init(bool shares_terminal_with_program)
 {
-    // Under run, a line that keeps rewriting itself would garble the program's output.
-    has_status_line = console_can_redraw() && !(shares_terminal_with_program && isatty(STDOUT_FILENO));
+    const char *terminal = getenv("TERM");
+    // Under run, a status line would garble the program's output.
+    has_status_line = isatty(STDERR_FILENO) && !(terminal && text_equal(terminal, "dumb")) &&
+                      !(shares_terminal_with_program && isatty(STDOUT_FILENO));
 }
 
 void console_show_status(const char *line)
@@ -52,6 +49,12 @@ void console_say(const char *format, ...)
         vector_push(&held_lines, must_strdup(line));
     else
         say("%s", line);
+}
+
+void console_send_status(enum api_status status)
+{
+    if (getenv(API_STATUS_VARIABLE))
+        send(STDOUT_FILENO, (char[]){'\0', (char)status}, 2, MSG_NOSIGNAL);
 }
 
 void console_hold(bool holding)

@@ -1,14 +1,12 @@
-// Messages on stderr, around a status line and a view that may have the terminal.
+// Prints messages on stderr without garbling the status line or the live view.
 #pragma once
 
+#include "share/protocol/api_status.h"
 #include "share/util/compiler.h"
 
 #include <stdbool.h>
 
-// Whether stderr is a terminal on which a line can be rewritten.
-bool console_can_redraw(void);
-
-// Decides whether there is a status line. Call it while stdout is still the program's.
+// Decides whether to show a status line. Call this while stdout is still the same as the program's.
 void console_init(bool shares_terminal_with_program);
 
 void console_show_status(const char *line);
@@ -16,5 +14,8 @@ void console_clear_status(void);
 
 void console_say(const char *format, ...) PRINTF_LIKE(1, 2);
 
-// While another has the terminal, there is no status line, and what is said waits.
+// If libmemattach started this process, tells it what the last message means.
+void console_send_status(enum api_status status);
+
+// While the live view has the terminal, the status line is hidden and messages are queued.
 void console_hold(bool holding);

@@ -1,5 +1,8 @@
 #include "attach/base/output.h"
 
+#include "share/protocol/api_status.h"
+#include "share/util/hash.h"
+#include "share/util/id_map.h"
 #include "share/util/memory.h"
 #include "share/util/text.h"
 
@@ -10,7 +13,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-// Devices and pipes, and /dev/stdout whatever it leads to, are written in place.
+// Devices and pipes are written in place, and so is /dev/stdout, whatever it leads to.
 static bool is_special(const char *path)
 {
     struct stat status;
@@ -29,7 +32,7 @@ char *output_name(const char *pattern, const char *program, pid_t pid, bool need
             end += sprintf(end, "%d", pid);
             needs_pid = false;
         } else if (*at == 'e') {
-            // The program chooses its own name: keep out slashes, and what a shell would act on.
+            // The program chooses its own name, so slashes and shell metacharacters are replaced.
             for (size_t i = 0; program[i] && i < LONGEST_PART; i++)
                 *end++ = isalnum((unsigned char)program[i]) || (i && strchr(".+-", program[i])) ? program[i]
                                                                                                 : (char)'_';
@@ -44,39 +47,86 @@ char *output_name(const char *pattern, const char *program, pid_t pid, bool need
     return name;
 }
 
-static bool cannot_write(const struct output *output, struct error *error)
+bool output_cannot_write(const struct output *output, int cause, struct error *error)
 {
+    error->code = API_CANNOT_WRITE;
     return fail(error, "cannot write the trace to %s: %s; choose another file with -o", output->path,
-                strerror(errno));
+                strerror(cause));
 }
 
-static bool move_old_file_aside(const struct output *output)
+static bool is_new_name(const char *path)
 {
+    static struct id_map used;
+    return id_map_add(&used, hash_bytes(0, path, strlen(path)));
+}
+
+void output_choose_name(struct output *output)
+{
+    bool is_final = output->is_named || output->is_chosen;
+    output->is_chosen = true;
+    if (is_final || is_new_name(output->path))
+        return;
+    AUTO_FREE char *plain = output->path;
+    const char *suffix = text_ends_with(plain, ".zst") ? ".zst" : "";
+    for (unsigned number = 2;; number++) {
+        output->path =
+            must_asprintf("%.*s.%u%s", (int)(strlen(plain) - strlen(suffix)), plain, number, suffix);
+        if (is_new_name(output->path))
+            return;
+        free(output->path);
+    }
+}
+
+static bool free_the_name(struct output *output)
+{
+    struct stat status;
+    output_choose_name(output);
+    if (lstat(output->path, &status) != 0)
+        return errno == ENOENT;
     AUTO_FREE char *old = must_asprintf("%s.old", output->path);
+    for (unsigned number = 1; output->has_pid && lstat(old, &status) == 0; number++) {
+        AUTO_FREE char *older = must_asprintf("%s.%u", old, number);
+        if (lstat(older, &status) != 0 && rename(old, older) != 0)
+            return false;
+    }
     return rename(output->path, old) == 0 || errno == ENOENT;
 }
 
-bool output_init(struct output *output, char *path, struct error *error)
+static bool open_output(struct output *output, char *path, bool has_pid, struct error *error)
 {
     const mode_t private = S_IRUSR | S_IWUSR;
     AUTO_FREE char *folder = must_strdup(path);
     struct stat status;
-    *output = (struct output){path, -1, is_special(path)};
+    *output = (struct output){path, -1, is_special(path), has_pid};
     if (lstat(path, &status) != 0 && (errno != ENOENT || !*path || text_ends_with(path, "/")))
-        return cannot_write(output, error);
+        return output_cannot_write(output, errno, error);
     if (output->is_named) {
-        // Not blocking, so that a named pipe without a reader is an error and not a hang.
+        // With O_NONBLOCK, a named pipe without a reader gives an error instead of a hang.
         output->fd = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
         if (output->fd >= 0 && isatty(output->fd))
             return fail(error, "%s is a terminal, and a trace is binary; choose a file with -o", path);
-        return (output->fd >= 0 && fcntl(output->fd, F_SETFL, O_APPEND) == 0) || cannot_write(output, error);
+        return (output->fd >= 0 && fcntl(output->fd, F_SETFL, O_APPEND) == 0) ||
+               output_cannot_write(output, errno, error);
     }
     output->fd = open(dirname(folder), O_TMPFILE | O_WRONLY | O_CLOEXEC, private);
-    if (output->fd < 0 && (errno == EOPNOTSUPP || errno == EISDIR) && move_old_file_aside(output)) {
-        output->fd = open(path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, private);
+    if (output->fd < 0 && (errno == EOPNOTSUPP || errno == EISDIR) && free_the_name(output)) {
+        output->fd = open(output->path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, private);
         output->is_named = true;
     }
-    return output->fd >= 0 || cannot_write(output, error);
+    return output->fd >= 0 || output_cannot_write(output, errno, error);
+}
+
+bool output_init(struct output *output, char *path, struct error *error)
+{
+    return open_output(output, path, false, error);
+}
+
+bool output_init_for(struct output *output, const char *pattern, const char *program, pid_t pid,
+                     bool needs_pid, struct error *error)
+{
+    char *path = output_name(pattern, program, pid, needs_pid);
+    AUTO_FREE char *for_another = output_name(pattern, program, 0, needs_pid);
+    return open_output(output, path, !text_equal(path, for_another), error);
 }
 
 void output_deinit(struct output *output)
@@ -89,9 +139,9 @@ void output_deinit(struct output *output)
 bool output_publish(struct output *output, struct error *error)
 {
     AUTO_FREE char *link = must_asprintf("/proc/self/fd/%d", output->fd);
-    if (!output->is_named && (!move_old_file_aside(output) ||
-                              linkat(AT_FDCWD, link, AT_FDCWD, output->path, AT_SYMLINK_FOLLOW) != 0))
-        return cannot_write(output, error);
+    if (!output->is_named &&
+        (!free_the_name(output) || linkat(AT_FDCWD, link, AT_FDCWD, output->path, AT_SYMLINK_FOLLOW) != 0))
+        return output_cannot_write(output, errno, error);
     output->is_named = true;
     close_fd_at(&output->fd);
     return true;

@@ -21,7 +21,8 @@ int signals_init(bool forward_all)
     static const int ours[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGPIPE, SIGXFSZ};
     static const int endings[] = {SIGTERM, SIGHUP, SIGQUIT};
     sigset_t wanted, blocked;
-    // A shell starts background jobs with SIGINT ignored, and scripts still send it. nohup is heeded.
+    // A shell starts background jobs with SIGINT ignored, yet scripts still send it, so it always counts. The
+    // other signals stay ignored, as under nohup.
     sigemptyset(&cancelling);
     sigaddset(&cancelling, SIGINT);
     for (size_t i = 0; i < LENGTH(endings); i++) {
@@ -58,11 +59,8 @@ bool signals_cancel_pending(void)
 {
     sigset_t pending;
     sigpending(&pending);
-    for (int number = 1; number < SIGRTMIN; number++) {
-        if (signals_is_cancelling(number) && sigismember(&pending, number) == 1)
-            return true;
-    }
-    return false;
+    sigandset(&pending, &pending, &cancelling);
+    return !sigisemptyset(&pending);
 }
 
 void signals_hold_job_control(bool hold)
@@ -89,7 +87,7 @@ void signals_exit_like(int status)
     sigset_t only;
     sigemptyset(&only);
     sigaddset(&only, WTERMSIG(status));
-    // A core of ours would overwrite the program's.
+    // A core dump of memattach would overwrite the program's.
     prctl(PR_SET_DUMPABLE, 0);
     signal(WTERMSIG(status), SIG_DFL);
     raise(WTERMSIG(status));

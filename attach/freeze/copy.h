@@ -1,19 +1,26 @@
-// The copy-on-write copy: a child of the program that never runs, and that it is not told of.
-// All of this runs in the tracer.
+// Makes and removes a copy-on-write copy of the program. The copy is a child that never runs, and the program
+// gets no signal about it. All these functions run in the tracer.
 #pragma once
 
-#include "attach/freeze/freeze.h"
 #include "attach/freeze/map.h"
+#include "attach/inject/safe_point.h"
 
-// Whether making one is safe for the program. Stops nothing for long.
+// A copy starts zeroed. It points into itself, so it must not be moved.
+struct copy {
+    pid_t pid, pid_inside; // as memattach and as the program see it; 0 while there is no copy
+    struct remote remote;
+    struct tracee thread;
+};
+
+// Checks that making a copy is safe for the program. It stops no thread for long.
 bool copy_is_possible(struct tracing *tracing, const struct freeze_map *map, bool force, struct error *error);
 
-// Stops one thread, to make system calls with. remote_deinit must follow if it succeeds.
+// Borrows one thread for system calls. After a success, call return_thread.
 bool copy_borrow_thread(struct borrowing *borrowing, struct tracing *tracing, struct error *error);
 
-// With all threads stopped. copy_settle is best left until they run again.
-bool copy_make(struct freeze *freeze, struct error *error);
-void copy_settle(struct remote *copy);
+// Call copy_make with all threads stopped, and copy_settle once they run again.
+bool copy_make(struct copy *copy, struct remote *borrowed, struct error *error);
+void copy_settle(struct copy *copy);
 
-// Kills it, and has the program collect it.
-bool copy_remove(struct freeze *freeze, struct error *error);
+// Kills the copy, and has the program reap it.
+bool copy_remove(struct copy *copy, pid_t program, struct error *error);

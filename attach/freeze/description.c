@@ -1,12 +1,10 @@
 #include "attach/freeze/description.h"
 
-#include "machine.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/mman.h>
 
 static bool cannot_describe(struct error *error)
@@ -17,7 +15,7 @@ static bool cannot_describe(struct error *error)
 
 bool description_init(struct description *description, struct error *error)
 {
-    *description = (struct description){memfd_create("description", MFD_CLOEXEC), MACHINE_PAGE_SIZE};
+    *description = (struct description){memfd_create("description", MFD_CLOEXEC), (uint64_t)getpagesize()};
     return description->fd >= 0 || cannot_describe(error);
 }
 
@@ -41,13 +39,22 @@ void description_add_thread(struct description *description, pid_t tid, const st
         thread.sp = asleep->sp;
         thread.syscall = asleep->call.syscall.number;
         memcpy(thread.words, asleep->call.syscall.arguments, sizeof asleep->call.syscall.arguments);
+        registers_set_pc(&thread, asleep->pc);
     }
     if (registers && cpu_get_extended_state(tid, &vectors))
         registers_set_vectors(&thread, vectors.bytes, vectors.size);
     vector_push(&description->threads, thread);
 }
 
-void description_add_epoll_data(struct description *description, pid_t id)
+// A timer has a line "signal: NUMBER/VALUE".
+static void add_timer_values(struct description *description, pid_t id)
+{
+    AUTO_FREE char *timers = proc_read(id, "timers", NULL);
+    for (char *at = timers; at && (at = strstr(at, "\nsignal: ")) && (at = strchr(at, '/'));)
+        vector_push(&description->kernel_words, strtoull(at + 1, &at, 16));
+}
+
+static void add_epoll_data(struct description *description, pid_t id)
 {
     static const char label[] = " data:";
     AUTO_FREE char *path = must_asprintf("/proc/%d/fd", id);
@@ -67,10 +74,16 @@ void description_add_epoll_data(struct description *description, pid_t id)
     closedir(folder);
 }
 
+void description_add_kernel_words(struct description *description, const struct target *target)
+{
+    add_epoll_data(description, target_view(target));
+    add_timer_values(description, target_view(target));
+}
+
 bool description_save(struct description *description, const struct target *target,
                       const struct freeze_mapping *mapping)
 {
-    enum { STEP = 64 * MACHINE_PAGE_SIZE };
+    enum { STEP = 256 << 10 };
     struct freeze_mapping saved = *mapping;
     uint64_t size = saved.region.end - saved.region.start;
     AUTO_FREE uint8_t *bytes = must_calloc(MINIMUM(size, STEP), 1);
@@ -78,7 +91,7 @@ bool description_save(struct description *description, const struct target *targ
     saved.region.flags &= ~(uint64_t)REGION_NO_POINTERS;
     description->size += size;
     vector_push(&description->saved, saved);
-    // What cannot be read, such as a mapping's part beyond its file's end, stays zeros.
+    // What cannot be read stays zero, such as the part of a mapping beyond the end of its file.
     for (uint64_t done = 0; done < size; done += STEP) {
         ssize_t got =
             pread(target->memory, bytes, MINIMUM(size - done, STEP), (off_t)(saved.region.start + done));
@@ -94,7 +107,7 @@ struct tables {
     VECTOR(char) text;
 };
 
-// Only its part that lies after the regions so far, and before `end`.
+// Adds the part of the mapping that lies after the earlier regions and before `end`.
 static void add_region(struct tables *tables, const struct freeze_mapping *mapping, uint64_t end)
 {
     struct frozen_region region = mapping->region;

@@ -1,8 +1,6 @@
 #include "attach/freeze/freeze.h"
 
 #include "attach/base/signals.h"
-#include "attach/freeze/copy.h"
-#include "attach/freeze/description.h"
 #include "share/protocol/library.h"
 #include "share/protocol/wire.h"
 #include "share/util/text.h"
@@ -10,17 +8,10 @@
 
 #include <fcntl.h>
 
-// Shared memory cannot be frozen, so this much of it is saved during the pause.
+// A fork does not freeze shared memory, so up to this much of it is saved during the pause.
 enum { MOST_SHARED_BYTES = 16 << 20 };
 
-struct freezing {
-    struct freeze *freeze;
-    const struct freeze_request *request;
-    struct description description;
-    struct freeze_map before, frozen;
-};
-
-// The tracking library's buffers are full of the addresses of blocks.
+// The tracking library's buffers are full of block addresses, so they are marked as holding no pointers.
 static void read_map(struct freeze_map *map, pid_t id)
 {
     freeze_map_init(map, id);
@@ -30,11 +21,11 @@ static void read_map(struct freeze_map *map, pid_t id)
     }
 }
 
-static void find_own_memory(struct freezing *freezing)
+static void find_own_memory(struct freeze *freeze)
 {
-    const struct target *target = freezing->freeze->target;
-    struct description *description = &freezing->description;
-    uint64_t interface = modules_symbol(&freezing->freeze->modules, ROLE_OURS, LIBRARY_SYMBOL_NAME).address,
+    const struct target *target = freeze->target;
+    struct description *description = &freeze->description;
+    uint64_t interface = modules_symbol(&freeze->modules, ROLE_OURS, LIBRARY_SYMBOL_NAME).address,
              address = 0;
     if (!interface || !target_read(target, interface + offsetof(struct library_interface, wire_header),
                                    &address, sizeof address))
@@ -45,28 +36,27 @@ static void find_own_memory(struct freezing *freezing)
         return;
     size_t count = MINIMUM(header->stream_count, WIRE_MAX_STREAMS);
     vector_push(&description->own,
-                (struct span){header->session_start, header->session_start + header->session_size});
+                (struct range){header->session_start, header->session_start + header->session_size});
     if (!target_read(target, address + first, header->recorders, count * sizeof *header->recorders))
         return;
     for (size_t i = 0; i < count; i++) {
         if (header->recorders[i])
             vector_push(&description->own,
-                        (struct span){header->recorders[i], header->recorders[i] + header->recorder_size});
+                        (struct range){header->recorders[i], header->recorders[i] + header->recorder_size});
     }
 }
 
-static bool save_what_is_not_frozen(struct freezing *freezing, const struct freeze_map *map,
-                                    struct error *error)
+static bool save_what_is_not_frozen(struct freeze *freeze, const struct freeze_map *map, struct error *error)
 {
     uint64_t room = MOST_SHARED_BYTES;
     vector_for_each(mapping, &map->mappings) {
         uint64_t size = mapping->region.end - mapping->region.start;
         bool is_shared = (mapping->region.flags & (REGION_SHARED | REGION_NO_POINTERS)) == REGION_SHARED;
-        bool is_left_out = mapping->trait == FORK_LEAVES_OUT && !freezing->request->stays_paused;
+        bool is_left_out = mapping->trait == FORK_LEAVES_OUT && !freeze->request->stays_paused;
         if (!is_left_out && (!is_shared || size > room))
             continue;
         room -= is_left_out ? 0 : size;
-        if (!description_save(&freezing->description, freezing->freeze->target, mapping))
+        if (!description_save(&freeze->description, freeze->target, mapping))
             return fail(error, "we have no memory left to save its shared mappings in");
     }
     return true;
@@ -83,56 +73,55 @@ static void describe_threads(struct description *description, const tracee_list 
 
 static bool stop_threads(struct freeze *freeze, struct error *error)
 {
-    struct description *description = &freeze->freezing->description;
     freeze->stopped_us = monotonic_us();
     freeze->is_paused = true;
     if (!all_stop_init(&freeze->all, &freeze->tracing, ACTIVITY_TIMED, error))
         return false;
-    describe_threads(description, &freeze->all.stopped);
-    describe_threads(description, &freeze->all.sleepers);
-    find_own_memory(freeze->freezing);
-    return target_is_alive(freeze->target) || fail(error, "it ended, or called exec, meanwhile");
+    describe_threads(&freeze->description, &freeze->all.stopped);
+    describe_threads(&freeze->description, &freeze->all.sleepers);
+    find_own_memory(freeze);
+    return target_is_alive(freeze->target) || fail(error, TARGET_ENDED_OR_EXECED);
 }
 
-// Those that take a context are the tracer's jobs.
+// This function and the others that take a context run as jobs of the tracer.
 static bool pause_program(void *context, struct error *error)
 {
     struct freeze *freeze = context;
-    tracing_init(&freeze->tracing, &freeze->modules);
+    threads_init(&freeze->tracing, &freeze->modules);
     freeze->is_tracing = true;
-    tracing_survey(&freeze->tracing);
+    threads_list(&freeze->tracing);
     if (!stop_threads(freeze, error))
         return false;
-    read_map(&freeze->freezing->frozen, target_view(freeze->target));
-    return save_what_is_not_frozen(freeze->freezing, &freeze->freezing->frozen, error);
+    read_map(&freeze->frozen, target_view(freeze->target));
+    return save_what_is_not_frozen(freeze, &freeze->frozen, error);
 }
 
 static bool copy_program(void *context, struct error *error)
 {
     struct freeze *freeze = context;
-    struct freezing *freezing = freeze->freezing;
     const struct remote *remote = &freeze->borrowing.remote;
-    read_map(&freezing->before, target_view(freeze->target));
-    tracing_init(&freeze->tracing, &freeze->modules);
+    read_map(&freeze->before, target_view(freeze->target));
+    threads_init(&freeze->tracing, &freeze->modules);
     freeze->is_tracing = true;
     freeze->is_borrowing =
-        copy_is_possible(&freeze->tracing, &freezing->before, freezing->request->force, error) &&
+        copy_is_possible(&freeze->tracing, &freeze->before, freeze->request->force, error) &&
         copy_borrow_thread(&freeze->borrowing, &freeze->tracing, error);
     if (!freeze->is_borrowing)
         return false;
-    description_add_thread(&freezing->description, remote->tracee->tid, NULL, &remote->tracee->cut.program);
-    return stop_threads(freeze, error) && save_what_is_not_frozen(freezing, &freezing->before, error) &&
-           copy_make(freeze, error);
+    description_add_thread(&freeze->description, remote->tracee->tid, NULL, &remote->tracee->cut.program);
+    return stop_threads(freeze, error) && save_what_is_not_frozen(freeze, &freeze->before, error) &&
+           copy_make(&freeze->copy, &freeze->borrowing.remote, error);
 }
 
 static void end_tracing(struct freeze *freeze)
 {
     if (freeze->is_tracing)
-        tracing_deinit(&freeze->tracing);
+        threads_deinit(&freeze->tracing);
     freeze->is_tracing = false;
 }
 
-// The tracer lives on for the copy's sake, and so must itself let go of a thread that stops late.
+// The tracer stays alive as long as the copy does, so it must explicitly detach from a thread that stops
+// late.
 static bool watch(void *context, struct error *error)
 {
     struct freeze *freeze = context;
@@ -148,38 +137,39 @@ static bool watch(void *context, struct error *error)
 static bool resume(void *context, struct error *error)
 {
     struct freeze *freeze = context;
-    // In the order opposite to that of stopping them: see tracing_protect_bystanders.
+    // Threads are released in the opposite order to that in which they were stopped; see
+    // threads_protect_bystanders.
     if (freeze->is_paused)
         all_stop_deinit(&freeze->all);
     if (freeze->is_borrowing)
-        remote_deinit(&freeze->borrowing.remote);
+        return_thread(&freeze->borrowing);
     if (freeze->is_paused)
         freeze->pause_us = monotonic_us() - freeze->stopped_us;
-    if (freeze->is_borrowing && freeze->copy)
-        copy_settle(&freeze->copys_remote);
+    if (freeze->is_borrowing && freeze->copy.pid)
+        copy_settle(&freeze->copy);
     freeze->is_borrowing = freeze->is_paused = false;
     return watch(freeze, error);
 }
 
-// Also what the tracer does should memattach die.
-static bool thaw(void *context, struct error *error)
+// The tracer also runs this job if memattach dies.
+static bool unfreeze(void *context, struct error *error)
 {
     struct freeze *freeze = context;
     resume(freeze, error);
     end_tracing(freeze);
-    return !freeze->copy || copy_remove(freeze, error);
+    return !freeze->copy.pid || copy_remove(&freeze->copy, freeze->target->pid, error);
 }
 
-// What it has told the kernel to keep from a child, after we looked, is neither copied nor saved.
-static bool nothing_was_left_out(const struct freezing *freezing, struct error *error)
+// Memory that the program marked as not to be forked after we read its map is neither copied nor saved.
+static bool nothing_was_left_out(const struct freeze *freeze, struct error *error)
 {
     struct freeze_map after;
     bool is_whole = true;
-    read_map(&after, target_view(freezing->freeze->target));
+    read_map(&after, target_view(freeze->target));
     vector_for_each(mapping, &after.mappings) {
         bool was_saved = mapping->trait != FORK_LEAVES_OUT;
-        for (size_t i = 0; i < freezing->description.saved.count && !was_saved; i++) {
-            const struct frozen_region *saved = &freezing->description.saved.items[i].region;
+        for (size_t i = 0; i < freeze->description.saved.count && !was_saved; i++) {
+            const struct frozen_region *saved = &freeze->description.saved.items[i].region;
             was_saved = saved->start <= mapping->region.start && saved->end >= mapping->region.end;
         }
         is_whole &= was_saved;
@@ -188,10 +178,9 @@ static bool nothing_was_left_out(const struct freezing *freezing, struct error *
     return is_whole || fail(error, "it keeps marking memory as not to be copied");
 }
 
-static bool hold_still(struct freezing *freezing, struct error *error)
+static bool hold_still(struct freeze *freeze, struct error *error)
 {
-    struct freeze *freeze = freezing->freeze;
-    const struct freeze_request *request = freezing->request;
+    const struct freeze_request *request = freeze->request;
     struct error ignored;
     bool is_still =
         tracer_run(&freeze->tracer, request->stays_paused ? pause_program : copy_program, error) &&
@@ -201,21 +190,20 @@ static bool hold_still(struct freezing *freezing, struct error *error)
     tracer_run(&freeze->tracer, resume, &ignored);
     if (!is_still)
         return false;
-    read_map(&freezing->frozen, freeze->copy);
-    return nothing_was_left_out(freezing, error);
+    read_map(&freeze->frozen, freeze->copy.pid);
+    return nothing_was_left_out(freeze, error);
 }
 
-static bool open_descriptors(struct freezing *freezing, struct error *error)
+static bool open_descriptors(struct freeze *freeze, struct error *error)
 {
-    struct freeze *freeze = freezing->freeze;
-    pid_t view = target_view(freeze->target), frozen = freeze->copy ? freeze->copy : view;
-    if (!description_finish(&freezing->description, &freezing->frozen, error))
+    pid_t view = target_view(freeze->target), frozen = freeze->copy.pid ? freeze->copy.pid : view;
+    if (!description_finish(&freeze->description, &freeze->frozen, error))
         return false;
-    freeze->fds[FROZEN_DESCRIPTION] = take_fd(&freezing->description.fd);
+    freeze->fds[FROZEN_DESCRIPTION] = take_fd(&freeze->description.fd);
     freeze->fds[FROZEN_MEMORY] = proc_open(frozen, "mem", O_RDONLY);
-    if (freeze->fds[FROZEN_MEMORY] < 0 || !freezing->frozen.mappings.count)
+    if (freeze->fds[FROZEN_MEMORY] < 0 || !freeze->frozen.mappings.count)
         return fail(error, "it, or our copy of it, was killed meanwhile");
-    // A kernel may have no pagemap; all pages are then read.
+    // If the kernel has no pagemap, the reader gets /dev/null and reads all pages.
     const pid_t owners[] = {[FROZEN_PAGEMAP] = frozen, [FROZEN_LIVE_PAGEMAP] = view};
     for (size_t i = FROZEN_PAGEMAP; i <= FROZEN_LIVE_PAGEMAP; i++) {
         freeze->fds[i] = proc_open(owners[i], "pagemap", O_RDONLY);
@@ -224,7 +212,7 @@ static bool open_descriptors(struct freezing *freezing, struct error *error)
     return true;
 }
 
-// Where ptrace is refused, that is the reason to give, and a pause would not help either.
+// A refusal of ptrace is reported on its own, because the advice to pause the program would not help.
 static bool may_trace(const struct target *target, struct error *error)
 {
     tracer_await_other(target_view(target));
@@ -238,36 +226,31 @@ static bool may_trace(const struct target *target, struct error *error)
 bool freeze_init(struct freeze *freeze, const struct target *target, const struct freeze_request *request,
                  struct error *error)
 {
-    *freeze = (struct freeze){target};
+    *freeze = (struct freeze){target, .request = request};
     memset(freeze->fds, -1, sizeof freeze->fds);
-    AUTO_FREE struct freezing *freezing = must_calloc(1, sizeof *freezing);
-    freezing->freeze = freeze;
-    freezing->request = request;
-    if (!may_trace(target, error) || !description_init(&freezing->description, error))
+    if (!may_trace(target, error) || !description_init(&freeze->description, error))
         return false;
     modules_init(&freeze->modules, target);
-    tracer_init(&freeze->tracer, target, thaw, freeze);
+    tracer_init(&freeze->tracer, target, unfreeze, freeze);
     freeze->has_tracer = true;
-    freeze->freezing = freezing;
-    // Before and after the pause, which a program with many descriptors would make long.
-    description_add_epoll_data(&freezing->description, target_view(target));
+    // These are read before and after the pause, because many descriptors would make the pause long.
+    description_add_kernel_words(&freeze->description, target);
     signals_hold_job_control(true);
-    bool frozen = hold_still(freezing, error);
+    bool frozen = hold_still(freeze, error);
     signals_hold_job_control(freeze->is_paused);
     if (!frozen && !request->stays_paused && target_is_alive(target))
         error_set(error, "%s. With %s it is examined without a copy, and stands still meanwhile", error->text,
                   request->pause_option);
     if (frozen)
-        description_add_epoll_data(&freezing->description, target_view(target));
-    frozen = frozen && open_descriptors(freezing, error);
-    description_deinit(&freezing->description);
-    freeze_map_deinit(&freezing->before);
-    freeze_map_deinit(&freezing->frozen);
-    freeze->freezing = NULL;
+        description_add_kernel_words(&freeze->description, target);
+    frozen = frozen && open_descriptors(freeze, error);
+    description_deinit(&freeze->description);
+    freeze_map_deinit(&freeze->before);
+    freeze_map_deinit(&freeze->frozen);
     return frozen;
 }
 
-void freeze_keep_watch(struct freeze *freeze)
+void freeze_tick(struct freeze *freeze)
 {
     struct error ignored;
     if (freeze->is_paused ? freeze->all.sleepers.count > 0 : freeze->is_tracing)
@@ -280,7 +263,7 @@ bool freeze_deinit(struct freeze *freeze, struct error *error)
         close_fd_at(&freeze->fds[i]);
     if (!freeze->has_tracer)
         return true;
-    bool is_clean = tracer_run(&freeze->tracer, thaw, error);
+    bool is_clean = tracer_run(&freeze->tracer, unfreeze, error);
     tracer_deinit(&freeze->tracer);
     modules_deinit(&freeze->modules);
     freeze->has_tracer = freeze->is_paused = false;

@@ -1,20 +1,21 @@
-// Holds a program's memory and registers still for the reader: as a copy-on-write copy, for which the
-// program pauses only a moment, or by keeping it paused.
+// Holds a program's memory and registers still for the reader. It either makes a copy-on-write copy, which
+// pauses the program only briefly, or keeps the program paused.
 #pragma once
 
-#include "attach/inject/borrowing.h"
+#include "attach/freeze/copy.h"
+#include "attach/freeze/description.h"
 #include "attach/ptrace/all_stop.h"
 #include "share/protocol/frozen.h"
 
 struct freeze_request {
     bool stays_paused, force;
-    const char *pause_option; // offered where no copy can be made
-    // Called while all threads are stopped. May be NULL.
+    const char *pause_option; // the option to suggest if no copy can be made
+    // This is called while all threads are stopped, unless it is NULL.
     bool (*while_stopped)(void *context, struct error *error);
     void *context;
 };
 
-// Refers to itself: do not move it.
+// A freeze points into itself, so it must not be moved.
 struct freeze {
     const struct target *target;
     int fds[FROZEN_FD_COUNT];
@@ -23,21 +24,23 @@ struct freeze {
     struct tracing tracing;
     struct borrowing borrowing;
     struct all_stop all;
-    struct remote copys_remote;
-    struct tracee copys_thread;
+    struct copy copy;
     bool has_tracer, is_tracing, is_borrowing, is_paused;
-    struct freezing *freezing; // during freeze_init
-    pid_t copy, copy_inside; // its id for us and for the program, or 0
     uint64_t stopped_us, pause_us;
+    // The rest is valid only during freeze_init.
+    const struct freeze_request *request;
+    struct description description;
+    struct freeze_map before, frozen;
 };
 
-// freeze_deinit must follow either way.
+// Call freeze_deinit even after a failure.
 bool freeze_init(struct freeze *freeze, const struct target *target, const struct freeze_request *request,
                  struct error *error);
 
-// To be called now and then: stops the threads of a paused program that were left asleep, and have woken; and
-// lets go of one that stopped too late.
-void freeze_keep_watch(struct freeze *freeze);
+// Call this periodically. In a paused program it stops the threads that were left asleep and have woken
+// since. It also detaches from any thread that stopped too late.
+void freeze_tick(struct freeze *freeze);
 
-// Lets the program go on, or ends the copy. May be repeated. False if a zombie remains.
+// Resumes the program, or removes the copy. It may be called again. Returns false if the copy remains as a
+// zombie.
 bool freeze_deinit(struct freeze *freeze, struct error *error);

@@ -14,9 +14,9 @@ static void add_mapping(struct freeze_map *map, const struct mapping *mapping)
     struct frozen_region region = {mapping->start, mapping->end, mapping->offset};
     region.flags = (mapping->readable ? REGION_READABLE : 0) | (mapping->writable ? REGION_WRITABLE : 0) |
                    (mapping->executable ? REGION_EXECUTABLE : 0) | (mapping->shared ? REGION_SHARED : 0) |
-                   (mapping->inode ? REGION_FILE : 0) |
+                   (mapping->inode && !frozen_path_is_anonymous(mapping->path) ? REGION_FILE : 0) |
                    (text_equal(mapping->path, "[stack]") ? REGION_MAIN_STACK : 0);
-    // A private mapping loses this once it is seen to have pages of its own.
+    // take_field clears this flag for a private mapping that has pages of its own.
     if (!mapping->shared || !mapping->writable || is_device(mapping->path))
         region.flags |= REGION_NO_POINTERS;
     vector_push(&map->mappings, (struct freeze_mapping){region, mapping->path});

@@ -1,14 +1,14 @@
-// A process's mappings, with what /proc/PID/smaps tells of where pointers can be and of what a fork
-// leaves out.
+// Reads a process's mappings from /proc/PID/smaps, and notes which can hold pointers and which a fork leaves
+// out.
 #pragma once
 
+#include "share/linux/proc.h"
 #include "share/protocol/frozen.h"
-#include "share/util/proc.h"
 
 enum fork_trait {
     FORK_COPIES,
     FORK_LEAVES_OUT, // MADV_DONTFORK or MADV_WIPEONFORK
-    FORK_IS_UNSAFE, // a userfaultfd may hold it up, and huge pages may run out
+    FORK_IS_UNSAFE, // a userfaultfd may block the fork, and huge pages may run out
 };
 
 struct freeze_mapping {
@@ -22,6 +22,6 @@ struct freeze_map {
     char *text;
 };
 
-// It is empty if the process has ended.
+// The map is empty if the process has ended.
 void freeze_map_init(struct freeze_map *map, pid_t id);
 void freeze_map_deinit(struct freeze_map *map);

@@ -1,5 +1,6 @@
-// memattach snapshot: has a whole heap examined as it is now, with no recording.
+// Implements memattach snapshot, which has the reader examine a whole heap in its current state, without a
+// recording.
 #pragma once
 
-// `arguments` start at the word "snapshot". Returns the exit status.
+// Returns the exit status. `arguments` start at the word "snapshot".
 int snapshot_main(int count, char **arguments);

@@ -36,7 +36,7 @@ static bool make_pipe_in(struct named_pipe *pipe, int reader, int root, const ch
     send_with_fds(reader, &notice, sizeof notice, &pipe->directory, 1);
     if (mkfifoat(pipe->directory, name, S_IRUSR | S_IWUSR) != 0)
         return false;
-    // The folder may be the program's, which could have put something else there by now.
+    // The program may own the folder, and could have replaced the pipe by now.
     AUTO_CLOSE int located = openat(pipe->directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     if (fstat(located, &status) != 0 || !S_ISFIFO(status.st_mode) || status.st_uid != geteuid() ||
         status.st_nlink != 1)
@@ -63,7 +63,7 @@ void named_pipe_deinit(struct named_pipe *pipe)
     *pipe = (struct named_pipe){-1, -1};
 }
 
-// Sealed, since a program that shrank the file would crash the reader.
+// The file is sealed, because a program that shrank it would crash the reader.
 static bool size_and_seal(int memory)
 {
     struct rlimit limit;
@@ -80,26 +80,22 @@ static bool size_and_seal(int memory)
 
 static bool finish(struct channel *channel, struct error *error)
 {
-    if (channel->memory >= 0 && channel->pipe >= 0 && size_and_seal(channel->memory)) {
-        // Failing is fine: a small pipe only means more waiting.
-        fcntl(channel->pipe, F_SETPIPE_SZ, WIRE_PIPE_SIZE);
+    if (channel->memory >= 0 && channel->pipe >= 0 && size_and_seal(channel->memory))
         return true;
-    }
     error_set(error, "the pipe and the shared buffers cannot be set up: %s; check ulimit -f and -n",
               strerror(errno));
     channel_deinit(channel);
     return false;
 }
 
-bool channel_create(struct channel *channel, int reader, int *program_pipe, struct error *error)
+static bool create_with(struct channel *channel, struct named_pipe named, int *program_pipe,
+                        struct error *error)
 {
-    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
-    struct named_pipe named;
     int ends[2] = {-1, -1};
-    named_pipe_init(&named, reader, root, geteuid());
     if (named.fd < 0 && pipe2(ends, O_CLOEXEC) != 0)
         return fail(error, "no pipe can be made: %s; check ulimit -n", strerror(errno));
-    // Opened once each, so that the program cannot make the reader's end blocking.
+    // Each side gets its own open file description, so that the program cannot make the reader's end
+    // blocking.
     int either = named.fd >= 0 ? named.fd : ends[0];
     *channel = (struct channel){memfd_create("memattach", MFD_CLOEXEC | MFD_ALLOW_SEALING),
                                 reopen(either, O_RDWR | O_NONBLOCK)};
@@ -110,7 +106,21 @@ bool channel_create(struct channel *channel, int reader, int *program_pipe, stru
     return finish(channel, error);
 }
 
-// The program chooses what is behind the number, and we may be root: look before opening for writing.
+bool channel_create(struct channel *channel, int reader, int *program_pipe, struct error *error)
+{
+    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+    struct named_pipe named;
+    named_pipe_init(&named, reader, root, geteuid());
+    return create_with(channel, named, program_pipe, error);
+}
+
+bool channel_create_unnamed(struct channel *channel, int *program_pipe, struct error *error)
+{
+    return create_with(channel, (struct named_pipe){-1, -1}, program_pipe, error);
+}
+
+// The program chooses what the descriptor refers to, and we may be root. So the file is checked before it is
+// opened for writing.
 int channel_open_new_memfd(pid_t tid, int fd)
 {
     AUTO_CLOSE int file = reopen_regular(proc_locate_fd(tid, fd));
@@ -134,8 +144,15 @@ bool channel_adopt(struct channel *channel, pid_t tid, const struct attach_reque
     return finish(channel, error);
 }
 
-struct session_settings channel_settings(const struct target *target, const struct options *options)
+uint64_t channel_loader_debug(const struct modules *modules)
 {
+    return module_symbol(modules, modules->loader, modules->libc_traits->loader_debug).address;
+}
+
+struct session_settings channel_settings(const struct target *target, uint64_t loader_debug,
+                                         const struct options *options)
+{
+    bool has_filters = confinement_has_own_filters(confinement_of(target_view(target)));
     AUTO_FREE char *source =
         read_file_at(AT_FDCWD, "/sys/devices/system/clocksource/clocksource0/current_clocksource", NULL);
     const char *seed = getenv("MEMATTACH_SAMPLE_SEED");
@@ -143,12 +160,14 @@ struct session_settings channel_settings(const struct target *target, const stru
         .id = random_id(),
         .clock = source && text_equal(source, MACHINE_COUNTER_SOURCE "\n") ? WIRE_CLOCK_COUNTER
                                                                            : WIRE_CLOCK_MONOTONIC,
-        .omits_limit_calls = confinement_has_own_filters(confinement_of(target_view(target))),
-        // A scan for lost blocks reads the session after the recording is over.
-        .frees_itself = options->command && !options->find_leaks,
+        .omits_limit_calls = has_filters,
+        .omits_prctl = has_filters,
+        // A scan for holders or lost blocks reads the session after the recording is over.
+        .frees_itself = options->command && !options->holders,
+        .loader_debug = loader_debug,
         .follow_forks = options->follow_forks,
         .free_stacks = options->free_stacks,
-        .find_leaks = options->find_leaks,
+        .ends_with_scan = options->holders,
         .no_jit = options->no_jit,
         .sample_interval = options->sample_interval,
         .sample_seed = seed ? strtoull(seed, NULL, 10) << 32 : random_id(),

@@ -3,6 +3,7 @@
 #include "attach/inject/channel.h"
 #include "attach/inject/loader_delay.h"
 #include "attach/inject/loader_locks.h"
+#include "attach/inject/thread_heap.h"
 #include "share/util/files.h"
 #include "share/util/units.h"
 
@@ -21,36 +22,35 @@ bool library_is_visible(const struct target *target, const char *path)
     return same_file(ours, theirs);
 }
 
-// Before glibc 2.34, dlopen is in libdl, which the program may not have loaded.
 static bool call_dlopen(struct remote *remote, const struct modules *modules, const char *name, long *handle,
                         struct error *error)
 {
-    const uint64_t called_by_dlopen = 0x80000000;
-    uint64_t function = module_symbol(modules, modules->libc, "dlopen").address, mode = RTLD_NOW;
-    if (!function) {
-        function = module_symbol(modules, modules->libc, "__libc_dlopen_mode").address;
-        mode |= called_by_dlopen;
+    const struct libc_traits *libc = modules->libc_traits;
+    for (size_t i = 0; i < LENGTH(libc->dlopens) && libc->dlopens[i].name; i++) {
+        uint64_t function = module_symbol(modules, modules->libc, libc->dlopens[i].name).address;
+        if (!function)
+            continue;
+        uint64_t text = remote_put_string(remote, name, error);
+        return text &&
+               loader_call_locked(remote, function, text, RTLD_NOW | libc->dlopens[i].mode, handle, error);
     }
-    if (!function)
-        return fail(error, "its libc has no dlopen; use memattach run");
-    uint64_t text = remote_put_string(remote, name, error);
-    return text && loader_call_locked(remote, function, text, mode, handle, error);
+    return fail(error, "its libc has no dlopen; use memattach run");
 }
 
-// dlopen frees the thread's pending message, unless it finds none. __libc_dlopen_mode leaves it alone.
+// dlopen would free the thread's pending dlerror message, so the pointer to it is hidden meanwhile.
 static bool set_dlerror_aside(struct remote *remote, const struct modules *modules, struct error *error)
 {
-    uint64_t message = module_symbol(modules, modules->libc, "__libc_dlerror_result").address;
+    uint64_t message = module_symbol(modules, modules->libc, modules->libc_traits->pending_dlerror).address;
     long errno_address;
-    // Both are thread-local, so only the distance between their symbols means anything.
+    // The message and errno are both thread-local, so only the distance between their symbols is meaningful.
     return !message ||
            (remote_call(remote, remote->errno_location, 0, 0, &errno_address, error) &&
             (remote_set_aside(remote, (uint64_t)errno_address + message -
                                           module_symbol(modules, modules->libc, "errno").address) ||
-             fail(error, "it ended meanwhile")));
+             fail(error, TARGET_ENDED)));
 }
 
-// The second call frees the message.
+// Fails with the loader's error message. The second call of dlerror frees that message.
 static bool take_dlerror(struct remote *remote, const struct modules *modules, struct error *error)
 {
     uint64_t function = module_symbol(modules, modules->libc, "dlerror").address;
@@ -67,15 +67,15 @@ static bool take_dlerror(struct remote *remote, const struct modules *modules, s
                 text);
 }
 
-// For a program that cannot see our files. It needs no /proc and no writable folder: the loader is
-// given a name that does not exist, and its open is answered with a memfd.
+// Loads the library into a program that cannot see our files, without needing /proc or a writable folder. The
+// loader is given a name that does not exist, and its open call is answered with a memfd.
 static bool load_from_memory(struct remote *remote, const struct modules *modules, const char *path,
                              long *handle, struct error *error)
 {
     size_t size = 0;
     long fd, ignored;
     AUTO_FREE char *content = read_file_at(AT_FDCWD, path, &size);
-    // Unique, since the loader knows a library by its name.
+    // The name is unique, because the loader identifies a library by its name.
     AUTO_FREE char *name = must_asprintf("/memattach-%016" PRIx64 ".so", random_id());
     if (!content)
         return fail(error, "%s cannot be read: %s", path, strerror(errno));
@@ -98,7 +98,7 @@ static bool load_from_memory(struct remote *remote, const struct modules *module
     return loaded;
 }
 
-// `handle` is STUB_NOT_LOCKED if another thread is in the way.
+// `handle` becomes STUB_NOT_LOCKED if another thread holds the loader's lock.
 static bool load(struct remote *remote, const char *path, long *handle, struct error *error)
 {
     const struct modules *modules = remote->tracing->modules;
@@ -106,22 +106,14 @@ static bool load(struct remote *remote, const char *path, long *handle, struct e
     if (!set_dlerror_aside(remote, modules, error) ||
         (library_is_visible(remote->target, path) && !call_dlopen(remote, modules, path, handle, error)))
         return false;
-    // Also where it is there, but not for the program's user to read.
+    // The memfd also serves if the file is visible but the program's user may not read it.
     if (!*handle && !load_from_memory(remote, modules, path, handle, error))
         return false;
     return *handle || take_dlerror(remote, modules, error);
 }
 
-static bool try_loading(struct remote *remote, struct loader_delay *delay, const char *path, long *handle,
-                        struct error *error)
-{
-    bool is_clear = false;
-    *handle = STUB_NOT_LOCKED;
-    return loader_delay_start(delay, remote, &is_clear, error) &&
-           (!is_clear || load(remote, path, handle, error));
-}
-
-// Until no thread is in the loader. Those that are being delayed may be what it waits for.
+// Waits until no thread is in the loader. The delay is lifted after a while, because the thread in the loader
+// may be waiting for a delayed one.
 static bool await_loader(struct borrowing *borrowing, struct loader_delay *delay, struct error *error)
 {
     enum { RETRY_US = 200, LONGEST_DELAY_US = 50000 };
@@ -132,7 +124,7 @@ static bool await_loader(struct borrowing *borrowing, struct loader_delay *delay
         tracing_sleep(tracing, RETRY_US);
         bool is_free = loader_locks_are_free(tracing->modules);
         if (!safe_point_may_wait(
-                &borrowing->wait, tracing->target,
+                borrowing,
                 is_free ? "inside fork or the dynamic loader" : "holding the dynamic loader's lock", error))
             return false;
         if (is_free)
@@ -145,9 +137,15 @@ bool load_library(struct borrowing *borrowing, const char *path, struct error *e
     AUTO_FREE struct loader_delay *delay = must_calloc(1, sizeof *delay);
     long handle = STUB_NOT_LOCKED;
     bool is_fine = true;
+    struct thread_heap heap;
+    thread_heap_init(&heap, borrowing->tracing->modules);
     while (is_fine && handle == STUB_NOT_LOCKED && (is_fine = borrow_thread(borrowing, error))) {
-        is_fine = try_loading(&borrowing->remote, delay, path, &handle, error);
-        remote_deinit(&borrowing->remote);
+        bool is_clear = false;
+        is_fine = loader_delay_start(delay, &borrowing->remote, &is_clear, error) &&
+                  (!is_clear || (thread_heap_switch(&heap, &borrowing->remote, error) &&
+                                 load(&borrowing->remote, path, &handle, error)));
+        thread_heap_restore(&heap, &borrowing->remote);
+        return_thread(borrowing);
         is_fine = is_fine && (handle != STUB_NOT_LOCKED || await_loader(borrowing, delay, error));
     }
     loader_delay_deinit(delay);

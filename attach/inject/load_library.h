@@ -1,10 +1,10 @@
-// Has a borrowed thread dlopen the tracking library, and leaves the loader as it was otherwise.
+// Has a borrowed thread dlopen the tracking library, and otherwise leaves the loader's state unchanged.
 #pragma once
 
-#include "attach/inject/borrowing.h"
+#include "attach/inject/safe_point.h"
 
-// Whether the program has the same file at that path.
+// Returns true if the program sees the same file at that path as memattach does.
 bool library_is_visible(const struct target *target, const char *path);
 
-// Borrows a thread as often as it takes.
+// Borrows a thread as many times as the loading needs.
 bool load_library(struct borrowing *borrowing, const char *path, struct error *error);

@@ -3,7 +3,6 @@
 #include "attach/inject/jumps.h"
 #include "attach/inject/loader_locks.h"
 #include "attach/ptrace/remote_stack.h"
-#include "share/elf/patch_plan.h"
 #include "share/util/units.h"
 
 #include <errno.h>
@@ -15,15 +14,10 @@ static const char *const names[] = {"fork", "dl_iterate_phdr"};
 
 static bool plan_jump(struct loader_delay *delay, struct modules *modules, size_t index, struct error *error)
 {
-    enum { FIFTH_ARGUMENT = 4, LONGEST_FUNCTION = 16 << 10 };
-    struct symbol symbol = delay->functions[index] = module_symbol(modules, modules->libc, names[index]);
-    size_t size = MINIMUM(symbol.size, LONGEST_FUNCTION);
-    AUTO_FREE uint8_t *bytes = must_calloc(size + FUNCTION_CODE_SLACK, 1);
-    struct function_code function = {symbol.address, size, bytes};
+    enum { FIFTH_ARGUMENT = 4 };
+    delay->functions[index] = module_symbol(modules, modules->libc, names[index]);
     struct hook_call hook = {delay->routine, FIFTH_ARGUMENT};
-    return ((target_read(modules->target, symbol.address, bytes, size + FUNCTION_CODE_SLACK) ||
-             fail(error, "its code cannot be read")) &&
-            plan_add(&delay->plan, &modules->map, &function, hook, error)) ||
+    return jumps_plan(&delay->plan, modules, delay->functions[index], hook, error) ||
            fail(error,
                 "its function %s cannot be patched safely: %s; if a debugger or uprobe is on it, remove that",
                 names[index], error->text);
@@ -32,6 +26,7 @@ static bool plan_jump(struct loader_delay *delay, struct modules *modules, size_
 // The routine takes the place of a first thunk, which is planned only to choose the page.
 static bool make_plan(struct loader_delay *delay, struct modules *modules, struct error *error)
 {
+    modules_forget_pages(modules);
     memset(&delay->plan, 0, sizeof delay->plan);
     delay->routine = 0;
     if (!plan_jump(delay, modules, 0, error))
@@ -41,7 +36,8 @@ static bool make_plan(struct loader_delay *delay, struct modules *modules, struc
     return plan_jump(delay, modules, 0, error) && plan_jump(delay, modules, 1, error);
 }
 
-// Another thread can map something just where the plan has its page.
+// Maps the page for the thunks. It tries again if another thread has just mapped something at the planned
+// address.
 static bool map_page(struct loader_delay *delay, struct remote *borrowed, struct error *error)
 {
     enum { TRIES = 8, FLAGS = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE };
@@ -50,15 +46,15 @@ static bool map_page(struct loader_delay *delay, struct remote *borrowed, struct
         if (try > 0)
             modules_refresh(borrowed->tracing->modules);
         if (!make_plan(delay, borrowed->tracing->modules, error) ||
-            !remote_syscall(
-                borrowed, SYS_mmap,
-                (uint64_t[6]){delay->plan.pages[0], MACHINE_PAGE_SIZE, PROT_READ | PROT_EXEC, FLAGS, -1UL},
-                &page, error))
+            !remote_syscall(borrowed, SYS_mmap,
+                            (uint64_t[6]){delay->plan.pages[0], (uint64_t)getpagesize(),
+                                          PROT_READ | PROT_EXEC, FLAGS, -1UL},
+                            &page, error))
             return false;
         // Before Linux 4.17 the address is only a hint.
         if (page >= 0 && (uint64_t)page != delay->plan.pages[0]) {
-            remote_syscall(borrowed, SYS_munmap, (uint64_t[6]){(uint64_t)page, MACHINE_PAGE_SIZE}, &ignored,
-                           error);
+            remote_syscall(borrowed, SYS_munmap, (uint64_t[6]){(uint64_t)page, (uint64_t)getpagesize()},
+                           &ignored, error);
             page = -EEXIST;
         }
     }
@@ -66,9 +62,9 @@ static bool map_page(struct loader_delay *delay, struct remote *borrowed, struct
     if (page < 0)
         return fail(error, "it cannot map memory for our code: %s; check its limits and security policy",
                     strerror((int)-page));
-    return (target_write(borrowed->target, delay->routine, code.bytes, code.size) ||
-            fail(error, "it ended meanwhile")) &&
-           jumps_prepare(borrowed->target, &delay->plan, error);
+    return (tracing_write_code(borrowed->tracing, delay->routine, code.bytes, code.size) ||
+            fail(error, TARGET_ENDED)) &&
+           jumps_prepare(borrowed->tracing, &delay->plan, error);
 }
 
 static bool is_delayed_function(const struct loader_delay *delay, uint64_t pc)
@@ -80,7 +76,8 @@ static bool is_delayed_function(const struct loader_delay *delay, uint64_t pc)
     return false;
 }
 
-// Unwinding takes long, so it is kept for stacks on which one of the functions' addresses lies.
+// Returns true if a delayed function is among the thread's callers. Unwinding is slow, so it is done only if
+// the stack contains an address in one of them.
 static bool is_called_by_one(const struct loader_delay *delay, const struct tracee *thread)
 {
     enum { SEARCHED_WORDS = 4096 };
@@ -107,8 +104,8 @@ static bool is_called_by_one(const struct loader_delay *delay, const struct trac
 static bool has_passed_entry(const struct loader_delay *delay, const struct tracee *thread)
 {
     uint64_t pc = all_stop_pc(thread);
-    // In our page, all but those that sleep there are on their way in.
-    if (pc - delay->plan.pages[0] < MACHINE_PAGE_SIZE)
+    // A thread in our page is on its way into the function, unless it is sleeping there.
+    if (pc - delay->plan.pages[0] < (uint64_t)getpagesize())
         return !tracee_is_stopped(thread) || cpu_syscall(&thread->registers).number < 0;
     return is_delayed_function(delay, pc) || is_called_by_one(delay, thread);
 }
@@ -124,7 +121,7 @@ static bool none_has_passed(const struct loader_delay *delay, const tracee_list 
 
 static void write_delay(const struct loader_delay *delay, struct stub_delay value)
 {
-    target_write(delay->tracing->target, delay->routine + stub_delay_code().size, &value, sizeof value);
+    jumps_write_data(delay->tracing, delay->routine + stub_delay_code().size, &value, sizeof value);
 }
 
 bool loader_delay_start(struct loader_delay *delay, struct remote *borrowed, bool *is_clear,
@@ -133,12 +130,12 @@ bool loader_delay_start(struct loader_delay *delay, struct remote *borrowed, boo
     struct tracing *tracing = borrowed->tracing;
     struct all_stop all;
     // The borrowed thread may have started another just before it stopped.
-    tracing_survey_new(tracing);
+    threads_list_new(tracing);
     *is_clear = tracing->threads.count == 1;
     if (*is_clear)
         return true;
     bool is_first = !delay->tracing;
-    // A lock that is never given up is no reason to change anything.
+    // The first try changes nothing while a lock is held, because that lock may never be released.
     if (!delay->was_tried && !loader_locks_are_free(tracing->modules))
         return delay->was_tried = true;
     if (is_first && !map_page(delay, borrowed, error))

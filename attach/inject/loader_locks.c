@@ -2,29 +2,12 @@
 
 #include "share/util/units.h"
 
-#include <pthread.h>
-#include <string.h>
-
 enum { MOST_WORDS = 2048 };
 
-// Their places in the loader's state differ between versions, so they are known by their shape.
-static bool is_lock(const uint64_t *words, struct __pthread_mutex_s *lock)
-{
-    memcpy(lock, words, sizeof *lock);
-    return lock->__kind == PTHREAD_MUTEX_RECURSIVE && lock->__lock >= 0 && lock->__lock <= 2 &&
-           !lock->__list.__prev && !lock->__list.__next;
-}
-
-static bool is_held_lock(const uint64_t *words)
-{
-    struct __pthread_mutex_s lock;
-    return is_lock(words, &lock) && lock.__lock && lock.__count > 0 && lock.__owner > 0;
-}
-
-// Returns how many bytes it has read.
+// Copies the loader's state, and returns its size in bytes.
 static size_t read_state(const struct modules *modules, uint64_t words[MOST_WORDS], uint64_t *address)
 {
-    struct symbol state = module_symbol(modules, modules->loader, "_rtld_global");
+    struct symbol state = module_symbol(modules, modules->loader, modules->libc_traits->loader_state);
     size_t size = MINIMUM(state.size, MOST_WORDS * sizeof *words);
     *address = state.address;
     return target_read(modules->target, state.address, words, size) ? size : 0;
@@ -33,27 +16,15 @@ static size_t read_state(const struct modules *modules, uint64_t words[MOST_WORD
 bool loader_locks_are_free(const struct modules *modules)
 {
     uint64_t words[MOST_WORDS], address;
-    size_t size = read_state(modules, words, &address);
-    for (size_t i = 0; i * sizeof *words + sizeof(pthread_mutex_t) <= size; i++) {
-        if (is_held_lock(words + i))
-            return false;
-    }
-    return true;
+    return !modules->libc_traits->has_held_lock(words, read_state(modules, words, &address));
 }
 
-// It follows the number of namespaces, and the lock of dl_iterate_phdr follows it.
+// Returns the lock's address, or 0.
 static uint64_t lock_of_dlopen(const struct modules *modules)
 {
-    enum { LOCK_WORDS = sizeof(pthread_mutex_t) / sizeof(uint64_t), MOST_NAMESPACES = 16 };
-    struct __pthread_mutex_s lock;
     uint64_t words[MOST_WORDS], address;
-    size_t size = read_state(modules, words, &address);
-    for (size_t i = 1; i * sizeof *words + 2 * sizeof lock <= size; i++) {
-        if (words[i - 1] >= 1 && words[i - 1] <= MOST_NAMESPACES && is_lock(words + i, &lock) &&
-            is_lock(words + i + LOCK_WORDS, &lock))
-            return address + i * sizeof *words;
-    }
-    return 0;
+    size_t offset = modules->libc_traits->find_dlopen_lock(words, read_state(modules, words, &address));
+    return offset ? address + offset : 0;
 }
 
 bool loader_call_locked(struct remote *remote, uint64_t function, uint64_t first, uint64_t second,
@@ -66,7 +37,8 @@ bool loader_call_locked(struct remote *remote, uint64_t function, uint64_t first
                                     modules_symbol(modules, ROLE_LIBC, "pthread_mutex_unlock").address,
                                     function,
                                     {first, second}};
-    // Before glibc 2.34, a program without libpthread lacks the function, but has no other thread either.
+    // Before glibc 2.34, a program without libpthread lacks pthread_mutex_trylock, but then it has no other
+    // thread either.
     if (!call.try_lock || !call.unlock || remote->tracing->threads.count == 1)
         return remote_call(remote, function, first, second, result, error);
     if (!call.mutex)
@@ -82,12 +54,13 @@ bool loader_await_dlopen(struct borrowing *borrowing, struct error *error)
 {
     enum { RETRY_US = 200 };
     struct tracing *tracing = borrowing->tracing;
-    uint64_t address = lock_of_dlopen(tracing->modules), lock[sizeof(pthread_mutex_t) / sizeof(uint64_t)];
+    const struct libc_traits *libc = tracing->modules->libc_traits;
+    uint64_t address = lock_of_dlopen(tracing->modules), lock[MOST_WORDS];
     do {
-        if (!safe_point_may_wait(&borrowing->wait, tracing->target, "holding the dynamic loader's lock",
-                                 error))
+        if (!safe_point_may_wait(borrowing, "holding the dynamic loader's lock", error))
             return false;
         tracing_sleep(tracing, RETRY_US);
-    } while (target_read(tracing->target, address, lock, sizeof lock) && is_held_lock(lock));
+    } while (target_read(tracing->target, address, lock, libc->lock_size) &&
+             libc->has_held_lock(lock, libc->lock_size));
     return true;
 }

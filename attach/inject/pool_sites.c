@@ -1,12 +1,9 @@
 #include "attach/inject/pool_sites.h"
 
 #include "attach/base/console.h"
-#include "attach/inject/hook_sites.h"
 #include "share/util/text.h"
 
-#include <stdio.h>
-
-// Such as take.constprop.0 or take.isra.0. A take.cold is only a piece of take.
+// A clone has a name such as take.constprop.0 or take.isra.0. take.cold is not a clone, but a part of take.
 static bool is_clone(const char *name, const char *original)
 {
     const char *suffix = text_starts_with(name, original) ? name + strlen(original) : "";
@@ -39,7 +36,7 @@ void pools_add_sites(const struct pool_specs *specs, struct hook_sites *sites,
         struct symbol first = function_table_find(table, function->name);
         if (first.address)
             add_site(sites, function, first);
-        // A static function of a header has a copy in each file that uses it.
+        // A static function from a header has a copy in each file that uses it.
         vector_for_each(listed, &table->listed) {
             if (text_equal(listed->name, function->name) && listed->symbol.address != first.address)
                 add_site(sites, function, listed->symbol);
@@ -83,7 +80,7 @@ static bool check_presence(const struct pool_specs *specs, const struct hook_sit
                 missing.text);
 }
 
-// Code takes one hook, and a linker may fold two functions into one.
+// An address can have only one hook, and a linker may fold two functions into one.
 static bool check_distinct(const struct hook_sites *sites, struct error *error)
 {
     vector_for_each(site, &sites->list) {

@@ -3,11 +3,11 @@
 #include "attach/base/console.h"
 #include "attach/ptrace/remote_stack.h"
 #include "share/util/hash.h"
+#include "share/util/ranges.h"
 #include "share/util/units.h"
 
 #include <linux/futex.h>
 #include <stdio.h>
-#include <sys/ptrace.h>
 #include <sys/syscall.h>
 
 enum {
@@ -16,8 +16,8 @@ enum {
     RUN_BETWEEN_TRIES_US = 20,
     FOLLOW_SYSCALLS_US = 20000,
     LONGEST_REST_US = 20000,
-    // A call that the stub would have to finish gets this long to end by itself, and a thread without
-    // children to come by.
+    // For this long, the search avoids threads that have children and calls that the stub would have to
+    // finish.
     GRACE_US = 100000,
     SAY_AFTER_US = 1000000,
 };
@@ -29,7 +29,7 @@ struct search {
     struct modules *modules;
     enum safety safety;
     struct remote_stack stack;
-    VECTOR(uint64_t) refused_waits; // fingerprints, so that they are not stopped again in vain
+    struct id_map refused_waits; // fingerprints of unsafe waits, which are not stopped again
     char obstacle[200]; // the last one seen
     struct error denial;
 };
@@ -51,39 +51,47 @@ static bool is_libc_function(const struct search *search, uint64_t pc, const cha
     return pc - symbol.address < symbol.size;
 }
 
-// libc's own locks wait with plain FUTEX_WAIT. So do the application's, which do not concern us.
+// The application's locks wait in the same system call as libc's own, so they are told apart by the function
+// that was called.
 static bool waits_for_libc_lock(const struct search *search, const struct syscall *syscall, uint64_t entry_pc)
 {
-    if (syscall->number != SYS_futex || ((int)syscall->arguments[1] & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET)
+    if (syscall->number != SYS_futex ||
+        !search->modules->libc_traits->may_wait_for_lock((int)syscall->arguments[1]))
         return false;
     static const char *const waits[] = {
         "pthread_cond_wait", "pthread_cond_timedwait", "pthread_join", "pthread_barrier_wait",
         "sem_wait",          "pthread_mutex_lock",     "syscall"};
-    // The last two could be an allocator's lock.
+    // The last two functions could be waiting for the lock of a linked-in allocator.
     size_t count = LENGTH(waits) - (search->safety == SAFE_FOR_LIBC ? 0 : 2);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < LENGTH(waits); i++) {
         if (is_libc_function(search, entry_pc, waits[i]))
-            return false;
+            return i >= count;
     }
-    return true;
+    // libc's own locks are private to the process. The wait of pthread_join is not, and in glibc 2.28 and
+    // 2.31 it is made by a function that has no exported name.
+    return syscall->arguments[1] & FUTEX_PRIVATE_FLAG;
 }
 
-// Calls that neither malloc nor the loader makes, so they are safe even when they do not wait.
-static bool is_application_syscall(long number)
+// From glibc 2.41 on, getrandom works in the vDSO and makes no system call. That is as safe as the call was.
+static bool is_in_vdso_getrandom(const struct search *search)
 {
-    static const long calls[] = {
-        SYS_poll,        SYS_ppoll,   SYS_select,  SYS_pselect6, SYS_epoll_wait,
-        SYS_epoll_pwait, SYS_accept,  SYS_accept4, SYS_recvfrom, SYS_recvmsg,
-        SYS_sendto,      SYS_sendmsg, SYS_write,   SYS_writev,   SYS_wait4,
-    };
-    for (size_t i = 0; i < LENGTH(calls); i++) {
-        if (calls[i] == number)
+    // It may have called a routine of its own.
+    for (size_t i = 0; i < MINIMUM(search->stack.pcs.count, 2); i++) {
+        if (is_libc_function(search, search->stack.pcs.items[i], "__vdso_getrandom"))
             return true;
     }
     return false;
 }
 
-// The kernel restarts an rseq section only if it finds the pc inside it, which it would not after us.
+// Neither malloc nor the loader makes these calls, so they are safe points even when they do not block.
+static bool is_application_syscall(long number)
+{
+    const struct call_signature *signature = call_signature_of(number);
+    return signature && signature->is_applications;
+}
+
+// The kernel restarts an rseq section only if it finds the pc inside it, and borrowing the thread would hide
+// that pc.
 static bool is_in_restartable_sequence(const struct search *search, const struct tracee *tracee)
 {
     enum { GET_RSEQ_CONFIGURATION = 0x420f };
@@ -102,20 +110,46 @@ static bool is_in_restartable_sequence(const struct search *search, const struct
            CPU_PC(&tracee->registers) - section.start < section.length;
 }
 
-// How many frames lie above libc's start-up code: start_thread and clone, or __libc_start_main, perhaps
-// its helper, and _start. 0 if the stack does not end so: a coroutine's, or one not unwound to its end.
+// Counts the frames above libc's start-up code and _start. Returns 0 if the stack does not end in those, as
+// for a coroutine or a stack that could not be unwound to its end.
 static size_t frames_above_root(const struct search *search)
 {
     const uint64_t *pcs = search->stack.pcs.items;
     size_t count = search->stack.pcs.count, in_libc = 0;
     const struct module *outermost = count ? modules_containing(search->modules, pcs[count - 1]) : NULL;
     bool has_start = outermost && outermost->role == ROLE_APPLICATION;
-    for (count -= has_start; count && in_libc < 2 && role_at(search, pcs[count - 1]) == ROLE_LIBC; count--)
+    for (count -= has_start; count && in_libc < search->modules->libc_traits->most_startup_frames &&
+                             role_at(search, pcs[count - 1]) == ROLE_LIBC;
+         count--)
         in_libc++;
     return in_libc + has_start >= 2 ? count : 0;
 }
 
-// What makes this stop unsafe, or NULL.
+// A handler that interrupted one of the application's own waits is as safe as that wait. PostgreSQL before 16
+// forks its workers in such a handler, which they never leave. Returns the frames of libc around the
+// signal's, or an empty range.
+static struct range harmless_interruption(const struct search *search, size_t count)
+{
+    static const char *const waits[] = {"select",      "pselect",        "poll",  "ppoll",
+                                        "epoll_wait",  "epoll_pwait",    "pause", "sigsuspend",
+                                        "sigprocmask", "pthread_sigmask"};
+    const struct remote_stack *stack = &search->stack;
+    struct range frames = {stack->signal_frame, stack->signal_frame};
+    if (stack->signal_frame_count != 1 || stack->changes_stacks)
+        return (struct range){0};
+    while (frames.start > 0 && role_at(search, stack->pcs.items[frames.start - 1]) == ROLE_LIBC)
+        frames.start--;
+    while (frames.end < count && role_at(search, stack->pcs.items[frames.end]) == ROLE_LIBC)
+        frames.end++;
+    for (size_t i = 0;
+         frames.start > 0 && frames.end > frames.start && frames.end < count && i < LENGTH(waits); i++) {
+        if (is_libc_function(search, stack->pcs.items[frames.end - 1], waits[i]))
+            return frames;
+    }
+    return (struct range){0};
+}
+
+// Returns what makes this stop unsafe, or NULL.
 static const char *find_obstacle(struct search *search, const struct tracee *tracee)
 {
     const struct cpu_registers *registers = &tracee->cut.program;
@@ -124,7 +158,9 @@ static const char *find_obstacle(struct search *search, const struct tracee *tra
     bool at_call = tracee->cut.was_cut || is_application_syscall(syscall.number);
     // Most stops of a busy thread end here, without the cost of unwinding.
     enum module_role innermost = role_at(search, CPU_PC(registers));
-    if (needs_libc && !at_call && innermost != ROLE_APPLICATION)
+    const struct module *module = modules_containing(search->modules, CPU_PC(registers));
+    bool in_vdso = module && module->is_vdso;
+    if (needs_libc && !at_call && !in_vdso && innermost != ROLE_APPLICATION)
         return obstacle_in(innermost);
     if (!at_call && search->safety == SAFE_FOR_LIBC_UNSEEN_ALLOCATOR)
         return "busy in code that has its own allocator linked in, and made no system call";
@@ -132,7 +168,8 @@ static const char *find_obstacle(struct search *search, const struct tracee *tra
     remote_stack_read(&search->stack, search->modules, registers);
     const uint64_t *pcs = search->stack.pcs.items;
     size_t count = frames_above_root(search), depth = 0;
-    if (search->stack.has_signal_frame)
+    struct range interruption = harmless_interruption(search, count);
+    if (search->stack.signal_frame_count && !interruption.end)
         return "inside a signal handler";
     if (is_in_restartable_sequence(search, tracee))
         return "inside a restartable sequence";
@@ -140,16 +177,18 @@ static const char *find_obstacle(struct search *search, const struct tracee *tra
         return "on a coroutine's stack, or in code without unwind data";
     if (!needs_libc)
         return NULL;
+    if (in_vdso && !at_call && !is_in_vdso_getrandom(search))
+        return obstacle_in(ROLE_LIBC);
     while (depth < count && role_at(search, pcs[depth]) == ROLE_LIBC)
         depth++;
     if (depth > 0 && waits_for_libc_lock(search, &syscall, pcs[depth - 1]))
         return "waiting for one of libc's locks";
-    // It prints with an arena locked.
-    if (depth > 0 && is_libc_function(search, pcs[depth - 1], "malloc_stats"))
+    if (depth > 0 &&
+        is_libc_function(search, pcs[depth - 1], search->modules->libc_traits->writes_under_lock))
         return obstacle_in(ROLE_LIBC);
     for (; depth < count; depth++) {
         enum module_role role = role_at(search, pcs[depth]);
-        if (role != ROLE_APPLICATION)
+        if (role != ROLE_APPLICATION && (depth < interruption.start || depth >= interruption.end))
             return role == ROLE_LIBC ? "in a function that libc called" : obstacle_in(role);
     }
     return NULL;
@@ -170,10 +209,11 @@ static bool is_safe(struct search *search, const struct tracee *tracee)
 
 static bool halt(struct search *search, struct tracee *tracee)
 {
-    return tracing_halt(search->tracing, tracee, monotonic_us() + STOP_TIMEOUT_US);
+    return threads_halt(search->tracing, tracee, monotonic_us() + STOP_TIMEOUT_US);
 }
 
-// For a thread that is almost never in its own code: waits for it to make a call of its own.
+// Runs the thread until the application makes a system call. This helps with a thread that is almost never in
+// its own code.
 static bool follow_syscalls(struct search *search, struct tracee *tracee)
 {
     uint64_t deadline = monotonic_us() + FOLLOW_SYSCALLS_US;
@@ -202,7 +242,7 @@ static bool try_repeatedly(struct search *search, struct tracee *tracee)
         tracing_sleep(search->tracing, RUN_BETWEEN_TRIES_US);
         activity_update(&tracee->activity, search->tracing->modules, tracee->tid);
         if (tracee->activity.kind > ACTIVITY_TIMED ||
-            !tracing_seize(search->tracing, tracee, &search->denial))
+            !threads_seize(search->tracing, tracee, &search->denial))
             return false;
     }
     return false;
@@ -214,23 +254,15 @@ static uint64_t fingerprint_of(const struct tracee *tracee)
     return hash_bytes(activity->sp, &activity->call.syscall, sizeof activity->call.syscall);
 }
 
-static bool was_refused(const struct search *search, uint64_t fingerprint)
-{
-    vector_for_each(refused, &search->refused_waits) {
-        if (*refused == fingerprint)
-            return true;
-    }
-    return false;
-}
-
 static bool visit(struct search *search, struct tracee *tracee, enum activity_kind wanted)
 {
-    if (tracee->activity.kind != wanted || was_refused(search, fingerprint_of(tracee)))
+    if (tracee->activity.kind != wanted ||
+        id_map_find(&search->refused_waits, fingerprint_of(tracee)) != ID_NONE)
         return false;
-    // Earlier visits may have taken a while.
+    // The activity is read again, because visiting earlier threads may have taken a while.
     activity_update(&tracee->activity, search->tracing->modules, tracee->tid);
     if (tracee->activity.kind > MAXIMUM(wanted, ACTIVITY_RUNNING) ||
-        !tracing_seize(search->tracing, tracee, &search->denial))
+        !threads_seize(search->tracing, tracee, &search->denial))
         return false;
     if (try_repeatedly(search, tracee))
         return true;
@@ -238,21 +270,22 @@ static bool visit(struct search *search, struct tracee *tracee, enum activity_ki
         note_obstacle(search, stopped_unsafely);
     if (tracee_is_stopped(tracee) && tracee->activity.kind != ACTIVITY_RUNNING &&
         (tracee->job_stopped || tracee->cut.was_cut))
-        vector_push(&search->refused_waits, fingerprint_of(tracee));
-    tracing_release(search->tracing, tracee);
+        id_map_intern(&search->refused_waits, fingerprint_of(tracee), 0);
+    threads_release(search->tracing, tracee);
     return false;
 }
 
-// In a stopped program, a lock that another thread holds would never be given up.
+// In a stopped program every thread must be at a safe point, because a lock that one holds would never be
+// released.
 static bool others_are_safe(struct search *search, const struct tracee *chosen)
 {
     struct error ignored;
     vector_for_each(entry, &search->tracing->threads) {
         struct tracee *other = *entry;
-        if (other == chosen || !tracing_seize(search->tracing, other, &ignored))
+        if (other == chosen || !threads_seize(search->tracing, other, &ignored))
             continue;
         bool is_in_the_way = halt(search, other) && !is_safe(search, other);
-        tracing_release(search->tracing, other);
+        threads_release(search->tracing, other);
         if (is_in_the_way) {
             note_obstacle(search, stopped_unsafely);
             return false;
@@ -261,7 +294,7 @@ static bool others_are_safe(struct search *search, const struct tracee *chosen)
     return true;
 }
 
-// Waiting threads first: borrowing one delays nothing, and it is the least likely to hold a lock.
+// Waiting threads are tried first. Borrowing one delays nothing, and it is the least likely to hold a lock.
 static struct tracee *visit_all(struct search *search, enum activity_kind most_harmful, bool parents)
 {
     const tracee_list *threads = &search->tracing->threads;
@@ -277,18 +310,19 @@ static struct tracee *visit_all(struct search *search, enum activity_kind most_h
 static struct tracee *sweep(struct search *search, bool is_grace_over)
 {
     enum activity_kind most_harmful = is_grace_over ? ACTIVITY_FINISHABLE : ACTIVITY_TIMED;
-    tracing_survey(search->tracing);
+    threads_list(search->tracing);
     struct tracee *found = visit_all(search, most_harmful, false);
     if (!found && is_grace_over)
         found = visit_all(search, most_harmful, true);
     if (!found || search->safety == SAFE_FOR_SYSCALLS || !found->job_stopped ||
         others_are_safe(search, found))
         return found;
-    tracing_release(search->tracing, found);
+    threads_release(search->tracing, found);
     return NULL;
 }
 
-// Notes why a thread was not even stopped. Some waits can be stopped just after their timeout has ended.
+// Notes why a thread could not even be stopped, and returns how long to rest. The rest is shortened for a
+// wait that can be stopped just after its timeout.
 static uint64_t look_at_sleepers(struct search *search, uint64_t rest_us)
 {
     enum { REENTRY_US = 300 };
@@ -308,29 +342,29 @@ static uint64_t look_at_sleepers(struct search *search, uint64_t rest_us)
     return rest_us;
 }
 
-bool safe_point_may_wait(struct safe_point_wait *wait, const struct target *target, const char *obstacle,
-                         struct error *error)
+bool safe_point_may_wait(struct borrowing *borrowing, const char *obstacle, struct error *error)
 {
+    const struct target *target = borrowing->tracing->target;
     uint64_t now = monotonic_us();
-    wait->since_us = wait->since_us ? wait->since_us : now;
+    borrowing->waiting_since_us = borrowing->waiting_since_us ? borrowing->waiting_since_us : now;
     if (!target_is_alive(target))
-        return fail(error, "it ended, or called exec, meanwhile");
+        return fail(error, TARGET_ENDED_OR_EXECED);
     if (tracer_is_cancelled())
         return fail(error, "cancelled");
-    if (now - wait->since_us >= wait->timeout_us)
+    if (now - borrowing->waiting_since_us >= borrowing->timeout_us)
         return fail(
             error,
             "no thread came to a safe point in %s: the last seen was %s; try again, or use memattach run",
-            human_duration(wait->timeout_us).text, obstacle);
-    if (!wait->was_announced && now - wait->since_us >= SAY_AFTER_US) {
+            human_duration(borrowing->timeout_us).text, obstacle);
+    if (!borrowing->was_announced && now - borrowing->waiting_since_us >= SAY_AFTER_US) {
         console_say("waiting up to %s for a thread of %d that can be used without harm; one is %s",
-                    human_duration(wait->timeout_us).text, target->pid, obstacle);
-        wait->was_announced = true;
+                    human_duration(borrowing->timeout_us).text, target->pid, obstacle);
+        borrowing->was_announced = true;
     }
     return true;
 }
 
-static struct tracee *search_until(struct search *search, struct safe_point_wait *wait, struct error *error)
+static struct tracee *search_until(struct search *search, struct borrowing *borrowing, struct error *error)
 {
     const struct target *target = search->tracing->target;
     uint64_t start = monotonic_us();
@@ -344,19 +378,33 @@ static struct tracee *search_until(struct search *search, struct safe_point_wait
             *error = search->denial;
             return NULL;
         }
-        if (!safe_point_may_wait(wait, target, search->obstacle, error))
+        if (!safe_point_may_wait(borrowing, search->obstacle, error))
             return NULL;
         tracing_sleep(search->tracing, pause_us);
         modules_refresh(search->modules);
     }
 }
 
-struct tracee *safe_point_find(struct tracing *tracing, enum safety safety, struct safe_point_wait *wait,
-                               struct error *error)
+bool borrow_thread(struct borrowing *borrowing, struct error *error)
 {
-    struct search search = {tracing, tracing->modules, safety, .obstacle = "not stopping"};
-    struct tracee *found = search_until(&search, wait, error);
+    struct search search = {borrowing->tracing, borrowing->tracing->modules, borrowing->safety,
+                            .obstacle = "not stopping"};
+    struct tracee *tracee = search_until(&search, borrowing, error);
     vector_deinit(&search.stack.pcs);
-    vector_deinit(&search.refused_waits);
-    return found;
+    id_map_deinit(&search.refused_waits);
+    if (!tracee)
+        return false;
+    if (!borrowing->seccomp || seccomp_check_thread(tracee->tid, borrowing->seccomp, error)) {
+        threads_protect_bystanders(borrowing->tracing, tracee);
+        if (remote_init(&borrowing->remote, borrowing->tracing, tracee, error))
+            return true;
+    }
+    threads_release(borrowing->tracing, tracee);
+    return false;
+}
+
+void return_thread(struct borrowing *borrowing)
+{
+    remote_deinit(&borrowing->remote);
+    threads_release(borrowing->tracing, borrowing->remote.tracee);
 }

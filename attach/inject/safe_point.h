@@ -1,26 +1,34 @@
-// Finds a thread that can be borrowed: one that holds none of the locks that our call will take.
-// The other threads run on meanwhile.
+// Borrows a thread that is at a safe point, which means that it holds none of the locks that our call will
+// take. The other threads keep running meanwhile.
 #pragma once
 
-#include "attach/ptrace/tracing.h"
+#include "attach/inject/seccomp.h"
+#include "attach/ptrace/remote.h"
 
 enum safety {
     SAFE_FOR_LIBC, // the call may use malloc and the loader
-    SAFE_FOR_LIBC_UNSEEN_ALLOCATOR, // the same, where malloc cannot be told from application code
-    SAFE_FOR_SYSCALLS, // the call takes no lock, and needs only room on a real stack
+    SAFE_FOR_LIBC_UNSEEN_ALLOCATOR, // the same, in a program whose malloc is part of the application's code
+    SAFE_FOR_SYSCALLS, // the call takes no lock, and needs only room on an ordinary stack
 };
 
-// Spans all the searches for one purpose.
-struct safe_point_wait {
-    uint64_t timeout_us, since_us;
+struct borrowing {
+    struct tracing *tracing;
+    enum safety safety;
+    uint64_t timeout_us; // for all the searches that use this structure together
+    // The chosen thread's filters are checked against this request, because a filter may have been added
+    // since all threads were checked. It is NULL if they were checked just now.
+    struct seccomp_request *seccomp;
+    uint64_t waiting_since_us;
     bool was_announced;
+    struct remote remote;
 };
 
-// Leaves that thread stopped; NULL on failure. May refresh the modules.
-struct tracee *safe_point_find(struct tracing *tracing, enum safety safety, struct safe_point_wait *wait,
-                               struct error *error);
+// On success the thread is stopped and `borrowing->remote` can call into it. This may refresh the modules.
+bool borrow_thread(struct borrowing *borrowing, struct error *error);
+// Restores the thread and lets it run.
+void return_thread(struct borrowing *borrowing);
 
-// For a caller that has met an obstacle of its own, to be read as "a thread is ...". Tells the user after a
-// second. False once the time is up, the program has ended, or the user has pressed Ctrl-C.
-bool safe_point_may_wait(struct safe_point_wait *wait, const struct target *target, const char *obstacle,
-                         struct error *error);
+// Tells a caller that has met an obstacle whether it may go on waiting. `obstacle` completes "a thread is
+// ...", and is shown to the user after a second. Returns false once the time is up, the program has ended, or
+// the user has pressed Ctrl-C.
+bool safe_point_may_wait(struct borrowing *borrowing, const char *obstacle, struct error *error);

@@ -1,215 +1,169 @@
 #include "attach/inject/seccomp.h"
 
+#include "attach/process/filters.h"
+#include "machine.h"
+#include "share/util/text.h"
 #include "share/util/units.h"
 
-#include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
-#include <time.h>
+#include <sys/wait.h>
 
-#define USED(name, ...) \
-    { \
-#name, SYS_##name, __VA_ARGS__ \
-    }
+#define CALL(name) #name, SYS_##name
 
-enum { SOME_FD = 63, SOME_SIZE = 4096, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
+enum { FD = 63, SIZE = 4096, TIMEOUT_US = 1000000, RETRY_US = 1000 };
 
-// Those of attach/ptrace/remote.c, of the loader while it loads the library, and of preload/.
-static const struct seccomp_call used_calls[] = {
-    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS, -1UL}),
-    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_NORESERVE, -1UL}),
-    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_EXEC, ANONYMOUS | MAP_FIXED_NOREPLACE, -1UL}),
-    USED(mmap, REQUIRED,
-         {0, SOME_SIZE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED | MAP_DENYWRITE, SOME_FD}),
-    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, SOME_FD}),
-    USED(mprotect, REQUIRED, {0, SOME_SIZE, PROT_READ}),
-    USED(mprotect, MAY_FAIL, {0, SOME_SIZE, PROT_READ | PROT_WRITE}),
-    USED(munmap, REQUIRED),
-    USED(mremap, REQUIRED, {0, 0, SOME_SIZE, MREMAP_MAYMOVE}),
-    USED(madvise, REQUIRED, {0, SOME_SIZE, MADV_WIPEONFORK}),
-    USED(madvise, MAY_FAIL, {0, SOME_SIZE, MADV_HUGEPAGE}),
-    USED(madvise, MAY_FAIL, {0, SOME_SIZE, MADV_NOHUGEPAGE}),
-    USED(brk, MAY_FAIL),
-    USED(futex, MAY_FAIL),
-    USED(openat, MAY_FAIL, {(uint32_t)AT_FDCWD, 0, O_RDONLY | O_CLOEXEC}),
-    USED(openat, MAY_FAIL, {(uint32_t)AT_FDCWD, 0, O_RDWR | O_NOFOLLOW | O_NOCTTY | O_NONBLOCK | O_CLOEXEC}),
-    USED(read, REQUIRED, {SOME_FD}),
-    USED(pread64, MAY_FAIL, {SOME_FD}),
-    USED(fstat, REQUIRED, {SOME_FD}),
-    USED(newfstatat, MAY_FAIL, {SOME_FD, 0, 0, AT_EMPTY_PATH}),
-    USED(close, REQUIRED, {SOME_FD}),
-    USED(fcntl, MAY_FAIL, {SOME_FD, F_DUPFD_CLOEXEC}),
-    USED(memfd_create, REQUIRED, {0, MFD_CLOEXEC | MFD_ALLOW_SEALING}),
-    USED(pipe2, MAY_FAIL, {0, O_NONBLOCK | O_CLOEXEC}),
-    USED(writev, MAY_FAIL, {SOME_FD}),
-    USED(poll, REQUIRED),
-    USED(getcwd, MAY_FAIL),
-    USED(getpid, REQUIRED),
-    USED(gettid, REQUIRED),
-    USED(tgkill, MAY_FAIL),
-    USED(clock_gettime, MAY_FAIL, {CLOCK_MONOTONIC}),
-    USED(rt_sigprocmask, REQUIRED, {-1UL}),
-    USED(rt_sigprocmask, REQUIRED, {SIG_SETMASK}),
-    USED(prlimit64, FOR_LIMITS),
-    USED(munlock, FOR_LIMITS, {0, SOME_SIZE}),
-    USED(madvise, FOR_LIMITS, {0, SOME_SIZE, MADV_DONTNEED}),
-    USED(getrandom, FOR_LUA),
-    USED(mmap, FOR_LUA, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_32BIT, -1UL}),
-    USED(socket, TO_ASK, {AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC}),
-    USED(connect, TO_ASK, {SOME_FD}),
-    USED(setsockopt, TO_ASK, {SOME_FD, SOL_SOCKET, SO_RCVTIMEO}),
-    USED(setsockopt, TO_ASK, {SOME_FD, SOL_SOCKET, SO_SNDTIMEO}),
-    USED(getsockopt, TO_ASK, {SOME_FD, SOL_SOCKET, SO_PEERCRED}),
-    USED(sendto, TO_ASK, {SOME_FD}),
-    USED(recvmsg, TO_ASK, {SOME_FD}),
-    USED(openat, TO_ASK, {(uint32_t)AT_FDCWD, 0, O_WRONLY | O_CLOEXEC}),
-    USED(mprotect, TO_ASK, {0, SOME_SIZE, PROT_READ | PROT_WRITE | PROT_EXEC}),
-    USED(faccessat, TO_ASK),
-    USED(pwrite64, TO_ASK, {SOME_FD}),
+// A borrowed thread makes these calls for memattach or in the loader. The library's own calls are in
+// library_calls, and those that must also succeed during an attach are repeated here.
+static const struct library_call borrowed_calls[] = {
+    {CALL(mmap),
+     TO_ATTACH | TO_RELEASE,
+     0,
+     {0, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1UL}},
+    {CALL(mmap),
+     TO_ATTACH,
+     0,
+     {0, SIZE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1UL}},
+    {CALL(mmap), TO_ATTACH, 0, {0, SIZE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED | MAP_DENYWRITE, FD}},
+    {CALL(mprotect), TO_ATTACH, 0, {0, SIZE, PROT_READ}},
+    {CALL(munmap), TO_RELEASE},
+    {CALL(openat), 0, TO_ATTACH, {(uint32_t)AT_FDCWD, 0, O_RDONLY | O_CLOEXEC}},
+    {CALL(openat),
+     0,
+     TO_ATTACH,
+     {(uint32_t)AT_FDCWD, 0, O_RDWR | O_NOFOLLOW | O_NOCTTY | O_NONBLOCK | O_CLOEXEC}},
+    {CALL(read), TO_ATTACH, 0, {FD}},
+    {CALL(pread64), 0, TO_ATTACH, {FD}},
+    {CALL(fstat), TO_ATTACH, TO_RELEASE, {FD}},
+    {CALL(newfstatat), 0, TO_ATTACH, {FD, 0, 0, AT_EMPTY_PATH}},
+    {CALL(close), 0, TO_RELEASE, {FD}},
+    {CALL(memfd_create), TO_ATTACH, 0, {0, MFD_CLOEXEC | MFD_ALLOW_SEALING}},
+    {CALL(pipe2), 0, TO_ATTACH, {0, O_NONBLOCK | O_CLOEXEC}},
+    {MACHINE_POLL_CALL, TO_ATTACH, TO_RELEASE},
+    {CALL(getpid), 0, TO_RELEASE},
+    {CALL(gettid), TO_ATTACH},
+    {CALL(tgkill), 0, TO_RELEASE},
+    {CALL(rt_sigprocmask), TO_ATTACH | TO_RELEASE | TO_COPY, 0, {SIG_SETMASK}},
+    {CALL(clone), TO_COPY, 0, {CLONE_FILES}},
+    {CALL(wait4), TO_COPY, 0, {1, 0, __WALL | WNOHANG}},
+    {CALL(exit), TO_COPY},
 };
 
-static const struct seccomp_call release_calls[] = {
-    USED(mmap, REQUIRED, {0, SOME_SIZE, PROT_READ | PROT_WRITE, ANONYMOUS, -1UL}),
-    USED(munmap, REQUIRED),
-    USED(getpid, MAY_FAIL),
-    USED(tgkill, MAY_FAIL),
-    USED(fstat, MAY_FAIL, {SOME_FD}),
-    USED(close, MAY_FAIL, {SOME_FD}),
-    USED(poll, MAY_FAIL),
-    USED(rt_sigprocmask, REQUIRED, {SIG_SETMASK}),
-};
-
-struct seccomp_request seccomp_request_to_record(const struct options *options)
+static bool check_call(const filter_list *filters, const struct library_call *call,
+                       struct seccomp_request *request, struct error *error)
 {
-    return (struct seccomp_request){used_calls, LENGTH(used_calls), options->follow_forks, options->force,
-                                    "; allow that call, or use memattach run"};
+    bool is_attach = request->purpose == TO_ATTACH;
+    unsigned essential = request->purpose | (is_attach ? TO_RECORD : 0);
+    unsigned purposes = call->required_for | call->used_for;
+    uint32_t action = filters_action(filters, call->number, call->arguments);
+    if (action == SECCOMP_RET_ALLOW || (action == SECCOMP_RET_ERRNO && !(call->required_for & essential)))
+        return true;
+    // After a request to memattach, the program loads the library or patches code, so requests are ruled out
+    // too.
+    request->forbidden |= purposes | (purposes & (TO_LOAD | TO_PATCH) ? TO_ASK : 0);
+    const char *verb = action == SECCOMP_RET_ERRNO ? "denies" : "may kill it for";
+    if (purposes & essential)
+        return fail(error, "its seccomp filter %s %s, which we need%s", verb, call->name,
+                    is_attach ? "; allow that call, or use memattach run" : "");
+    return !request->follows_forks || !(request->forbidden & TO_ASK) ||
+           fail(error, "its seccomp filter %s %s, which we need; leave out -f", verb, call->name);
 }
 
-struct seccomp_request seccomp_request_to_release(bool force)
+// A thread with as many filters as memattach is assumed to have the same ones, but only if it is in the same
+// cgroup, as under docker exec. Another container or service gets its filter from another source.
+static bool needs_check(pid_t tid)
 {
-    return (struct seccomp_request){release_calls, LENGTH(release_calls), .force = force, .fix = ""};
+    struct confinement its = confinement_of(tid);
+    if (its.mode != SECCOMP_MODE_FILTER || confinement_has_own_filters(its))
+        return its.mode > SECCOMP_MODE_DISABLED;
+    AUTO_FREE char *theirs = proc_read(tid, "cgroup", NULL);
+    AUTO_FREE char *ours = proc_read(getpid(), "cgroup", NULL);
+    return theirs && ours && !text_equal(theirs, ours);
 }
 
-static bool check_filters(const struct filters *filters, const struct seccomp_request *request,
-                          struct seccomp_limits *limits, struct error *error)
+bool seccomp_check_thread(pid_t tid, struct seccomp_request *request, struct error *error)
 {
-    for (const struct seccomp_call *used = request->calls; used < request->calls + request->count; used++) {
-        uint32_t action = filters_action(filters, used->number, used->arguments);
-        if (action == SECCOMP_RET_ALLOW || (action == SECCOMP_RET_ERRNO && used->need != REQUIRED))
-            continue;
-        limits->forbids_asking |= used->need == TO_ASK;
-        limits->forbids_lua |= used->need == FOR_LUA;
-        limits->forbids_limit_calls |= used->need == FOR_LIMITS;
-        if (used->need == FOR_LUA || used->need == FOR_LIMITS || (used->need == TO_ASK && !request->follow))
-            continue;
-        return fail(error, "its seccomp filter %s %s, which we need%s",
-                    action == SECCOMP_RET_ERRNO ? "denies" : "may kill it for", used->name,
-                    used->need == TO_ASK ? "; leave out -f" : request->fix);
+    filter_list filters;
+    if (!needs_check(tid))
+        return true;
+    if (confinement_of(tid).mode == SECCOMP_MODE_STRICT)
+        return fail(error, "it is in strict seccomp mode, where any call of ours would kill it");
+    bool is_read = filters_init(&filters, tid);
+    bool is_allowed =
+        is_read || !proc_has_address_space(tid) || request->force ||
+        fail(error,
+             "it has a seccomp filter that we cannot read, and that might kill it for our system calls; "
+             "run as root outside any container, or pass --force");
+    for (size_t i = 0; is_read && is_allowed && i < LENGTH(borrowed_calls) + library_call_count; i++) {
+        const struct library_call *call =
+            i < LENGTH(borrowed_calls) ? &borrowed_calls[i] : &library_calls[i - LENGTH(borrowed_calls)];
+        is_allowed = check_call(&filters, call, request, error);
     }
-    return true;
-}
-
-static bool allow_unread(const struct seccomp_request *request, struct error *error)
-{
-    return request->force ||
-           fail(error,
-                "it has a seccomp filter that we cannot read, and that might kill it for our system calls; "
-                "run as root outside any container, or pass --force");
-}
-
-static bool is_not_strict(struct confinement confinement, struct error *error)
-{
-    return confinement.mode != SECCOMP_MODE_STRICT ||
-           fail(error, "it is in strict seccomp mode, where any call of ours would kill it");
-}
-
-static bool check_stopped(pid_t tid, const struct seccomp_request *request, struct seccomp_limits *limits,
-                          struct error *error)
-{
-    struct filters filters;
-    bool is_allowed = filters_init(&filters, tid)
-                          ? check_filters(&filters, request, limits, error)
-                          : !proc_has_address_space(tid) || allow_unread(request, error);
     filters_deinit(&filters);
     return is_allowed;
 }
 
-bool seccomp_check_thread(pid_t tid, const struct seccomp_request *request, struct error *error)
-{
-    struct confinement its = confinement_of(tid);
-    return is_not_strict(its, error) && (!confinement_has_own_filters(its) ||
-                                         check_stopped(tid, request, &(struct seccomp_limits){0}, error));
-}
-
-struct confinement seccomp_strictest(const struct target *target)
+long seccomp_most_filters(const struct target *target)
 {
     thread_list threads = {0};
-    struct confinement strictest = confinement_of(getpid());
-    bool has_own = false;
+    long most = 0;
     proc_list_threads(target->pid, &threads);
-    for (size_t i = 0; i < threads.count && strictest.mode != SECCOMP_MODE_STRICT; i++) {
-        struct confinement its = confinement_of(threads.items[i]);
-        if (its.mode == SECCOMP_MODE_STRICT ||
-            (confinement_has_own_filters(its) && (!has_own || its.filter_count > strictest.filter_count))) {
-            strictest = its;
-            has_own = true;
-        }
+    vector_for_each(tid, &threads) {
+        struct confinement its = confinement_of(*tid);
+        most = MAXIMUM(most, MAXIMUM(its.mode > SECCOMP_MODE_DISABLED, its.filter_count));
     }
     vector_deinit(&threads);
-    return strictest;
+    return most;
 }
 
-bool seccomp_needs_check(struct confinement strictest)
+bool seccomp_needs_check(const struct target *target)
 {
-    return strictest.mode == SECCOMP_MODE_STRICT || confinement_has_own_filters(strictest);
+    thread_list threads = {0};
+    bool is_needed = false;
+    proc_list_threads(target->pid, &threads);
+    vector_for_each(tid, &threads)
+        is_needed = is_needed || needs_check(*tid);
+    vector_deinit(&threads);
+    return is_needed;
 }
 
-static bool stop_and_check(struct tracing *tracing, struct tracee *thread,
-                           const struct seccomp_request *request, struct seccomp_limits *limits,
+// Filters can be read only from a stopped thread. If a stop would harm the thread's system call, it gets some
+// time to leave that call.
+static bool stop_and_check(struct tracing *tracing, struct tracee *thread, struct seccomp_request *request,
                            struct error *error)
 {
-    enum { STOP_TIMEOUT_US = 1000000 };
+    uint64_t deadline_us = monotonic_us() + TIMEOUT_US;
+    activity_update(&thread->activity, tracing->modules, thread->tid);
+    while (thread->activity.kind > ACTIVITY_FINISHABLE && monotonic_us() < deadline_us) {
+        tracing_sleep(tracing, RETRY_US);
+        activity_update(&thread->activity, tracing->modules, thread->tid);
+    }
+    if (thread->activity.kind > ACTIVITY_FINISHABLE) {
+        AUTO_FREE char *call = activity_describe(&thread->activity);
+        return request->force || fail(error,
+                                      "its thread %d stays %s, where its seccomp filter cannot be read "
+                                      "without harm; try again, or pass --force",
+                                      thread->tid, call);
+    }
     *error->text = '\0';
-    if (!tracing_seize(tracing, thread, error))
+    if (!threads_seize(tracing, thread, error))
         return !*error->text;
-    tracing_halt(tracing, thread, monotonic_us() + STOP_TIMEOUT_US);
-    bool is_allowed = check_stopped(thread->tid, request, limits, error);
-    tracing_release(tracing, thread);
+    threads_halt(tracing, thread, monotonic_us() + TIMEOUT_US);
+    bool is_allowed = seccomp_check_thread(thread->tid, request, error);
+    threads_release(tracing, thread);
     return is_allowed;
 }
 
-static bool is_among(const struct confinement *list, size_t count, struct confinement confinement)
+// Each thread may have different filters, even if all have the same number of them.
+bool seccomp_check(struct tracing *tracing, struct seccomp_request *request, struct error *error)
 {
-    while (count > 0 && !confinement_equal(list[count - 1], confinement))
-        count--;
-    return count > 0;
-}
-
-// Each thread may have filters of its own. One that is better left asleep goes by another that has as many.
-bool seccomp_check(struct tracing *tracing, const struct seccomp_request *request,
-                   struct seccomp_limits *limits, struct error *error)
-{
-    tracing_survey(tracing);
-    AUTO_FREE struct confinement *checked = must_calloc(tracing->threads.count + 1, sizeof *checked);
-    size_t count = 0;
-    for (enum activity_kind kind = ACTIVITY_WAITING; kind <= ACTIVITY_UNSTOPPABLE; kind++) {
-        vector_for_each(entry, &tracing->threads) {
-            struct tracee *thread = *entry;
-            struct confinement its =
-                thread->activity.kind == kind ? confinement_of(thread->tid) : (struct confinement){0};
-            if (!is_not_strict(its, error))
-                return false;
-            if (!confinement_has_own_filters(its) ||
-                (kind > ACTIVITY_RUNNING && is_among(checked, count, its)))
-                continue;
-            if (!(kind <= ACTIVITY_FINISHABLE ? stop_and_check(tracing, thread, request, limits, error)
-                                              : allow_unread(request, error)))
-                return false;
-            checked[count++] = its;
-        }
+    threads_list(tracing);
+    vector_for_each(thread, &tracing->threads) {
+        if (needs_check((*thread)->tid) && !stop_and_check(tracing, *thread, request, error))
+            return false;
     }
     return true;
 }

@@ -24,8 +24,9 @@ static const char help[] =
     "      --sample[=BYTES]  record one sample for each BYTES allocated, on average (default 512K)\n"
     "      --runtime LIST    auto (default), none, or of lua, ruby, python and postgres\n"
     "      --pool SPEC       record a pool: nginx, apr, @FILE or 'NAME: alloc=F(pool,size) ...'\n"
-    "      --find-leaks      when recording ends, mark the blocks that nothing points to;\n"
-    "                        --find-leaks=paused does it without a copy of the program\n"
+    "      --holders         when recording ends, find the variables that hold each block\n"
+    "      --find-leaks      also mark the blocks that nothing points to; with =paused,\n"
+    "                        either option works without a copy of the program\n"
     "      --live            show the live view while recording\n"
     "      --no-jit          turn a runtime's JIT off while recording, for exact lines\n"
     "      --free-stacks     record the stack of each free too, for memreport --format=lines\n"
@@ -37,38 +38,37 @@ static const char help[] =
     "See memattach(1).\n";
 
 enum {
-    OPTION_FORCE = UCHAR_MAX + 1,
-    OPTION_FREE_STACKS,
-    OPTION_TRACK,
+    OPTION_TRACK = UCHAR_MAX + 1,
     OPTION_SAMPLE,
     OPTION_RUNTIME,
     OPTION_POOL,
-    OPTION_FIND_LEAKS,
-    OPTION_LIVE,
-    OPTION_NO_JIT
+    OPTION_HOLDERS,
+    OPTION_FIND_LEAKS
 };
 enum { ALL_RUNTIMES = (1 << RUNTIME_KINDS) - 1 };
 
-static const struct option long_options[] = {
-    {"pid", required_argument, NULL, 'p'},
-    {"output", required_argument, NULL, 'o'},
-    {"duration", required_argument, NULL, 'd'},
-    {"follow-forks", no_argument, NULL, 'f'},
-    {"free-stacks", no_argument, NULL, OPTION_FREE_STACKS},
-    {"track", required_argument, NULL, OPTION_TRACK},
-    {"sample", optional_argument, NULL, OPTION_SAMPLE},
-    {"runtime", required_argument, NULL, OPTION_RUNTIME},
-    {"pool", required_argument, NULL, OPTION_POOL},
-    {"find-leaks", optional_argument, NULL, OPTION_FIND_LEAKS},
-    {"live", no_argument, NULL, OPTION_LIVE},
-    {"no-jit", no_argument, NULL, OPTION_NO_JIT},
-    {"force", no_argument, NULL, OPTION_FORCE},
-    {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},
-    {0},
-};
+bool options_parse_pid(const char *word, pid_t *pid, struct error *error)
+{
+    uint64_t number = 0;
+    bool is_valid = parse_count(word, INT_MAX, &number) && number;
+    *pid = (pid_t)number;
+    return is_valid || fail(error, "'%s' is not a process id; look one up with ps or pidof", word);
+}
 
-// Commas, or the spaces and newlines of pidof and pgrep.
+bool options_take_common(int option, char **arguments, const char *help_text, const char **output,
+                         struct error *error)
+{
+    if (option == 'h' || option == 'V') {
+        fputs(option == 'h' ? help_text : "memattach " PACKAGE_VERSION "\n", stdout);
+        exit(0);
+    }
+    if (option != 'o')
+        return getopt_error(option, arguments, error);
+    *output = optarg;
+    return *optarg || fail(error, "-o needs a file name");
+}
+
+// The pids may be separated by commas, or by the spaces and newlines that pidof and pgrep print.
 static bool add_pids(struct options *options, const char *list, struct error *error)
 {
     AUTO_FREE char *copy = must_strdup(list);
@@ -76,19 +76,19 @@ static bool add_pids(struct options *options, const char *list, struct error *er
     if (!word)
         return fail(error, "-p was given no process id; is the program running?");
     for (; word; word = strtok_r(NULL, ", \t\n", &rest)) {
-        uint64_t pid;
-        if (!parse_count(word, INT_MAX, &pid) || pid == 0)
-            return fail(error, "'%s' is not a process id; look one up with ps or pidof", word);
+        pid_t pid;
+        if (!options_parse_pid(word, &pid, error))
+            return false;
         bool repeated = false;
         vector_for_each(earlier, &options->pids)
-            repeated |= *earlier == (pid_t)pid;
+            repeated |= *earlier == pid;
         if (!repeated)
-            vector_push(&options->pids, (pid_t)pid);
+            vector_push(&options->pids, pid);
     }
     return true;
 }
 
-// A bit for each of the names that the list has. False if it has another, or none.
+// Sets a bit for each of the names in the list. Returns false if the list is empty or has an unknown name.
 static bool parse_names(const char *list, const char *const *names, size_t count, uint32_t *bits)
 {
     AUTO_FREE char *copy = must_strdup(list);
@@ -130,17 +130,11 @@ static bool take_option(struct options *options, int option, char **arguments, s
     switch (option) {
     case 'p':
         return add_pids(options, optarg, error);
-    case 'o':
-        options->output = optarg;
-        return *optarg || fail(error, "-o needs a file name");
     case 'd':
         return (parse_duration(optarg, &options->duration_us) && options->duration_us) ||
                fail(error, "'%s' is not a duration; write it as 30, 30s, 5m or 2h", optarg);
     case 'f':
         options->follow_forks = true;
-        return true;
-    case OPTION_FREE_STACKS:
-        options->free_stacks = true;
         return true;
     case OPTION_TRACK:
         return parse_names(optarg, (const char *[]){SOURCE_NAMES}, TRACKABLE_SOURCES, &options->track) ||
@@ -151,32 +145,42 @@ static bool take_option(struct options *options, int option, char **arguments, s
         return choose_runtimes(options, error);
     case OPTION_POOL:
         return pool_specs_add(&options->pools, optarg, error);
+    case OPTION_HOLDERS:
     case OPTION_FIND_LEAKS:
-        options->find_leaks = true;
-        options->scan_paused = optarg != NULL;
+        options->holders = true;
+        options->find_leaks |= option == OPTION_FIND_LEAKS;
+        options->scan_paused |= optarg != NULL;
         return !optarg || text_equal(optarg, "paused") ||
-               fail(error, "--find-leaks takes no value but 'paused'");
-    case OPTION_LIVE:
-        return options->live = true;
-    case OPTION_NO_JIT:
-        return options->no_jit = true;
-    case OPTION_FORCE:
-        options->force = true;
-        return true;
-    case 'h':
-        fputs(help, stdout);
-        exit(0);
-    case 'V':
-        puts("memattach " PACKAGE_VERSION);
-        exit(0);
+               fail(error, "%s takes no value but 'paused'",
+                    option == OPTION_HOLDERS ? "--holders" : "--find-leaks");
     default:
-        return getopt_error(option, arguments, error);
+        // getopt_long gives 0 for a flag that it has set itself.
+        return !option || options_take_common(option, arguments, help, &options->output, error);
     }
 }
 
-// Stops at the first word that is no option, so that the program's own options stay its own.
+// Stops at the first word that is not an option, so that the program's own options are left to it.
 static bool take_options(struct options *options, int count, char **arguments, struct error *error)
 {
+    const struct option long_options[] = {
+        {"pid", required_argument, NULL, 'p'},
+        {"output", required_argument, NULL, 'o'},
+        {"duration", required_argument, NULL, 'd'},
+        {"follow-forks", no_argument, NULL, 'f'},
+        {"free-stacks", no_argument, &options->free_stacks, true},
+        {"track", required_argument, NULL, OPTION_TRACK},
+        {"sample", optional_argument, NULL, OPTION_SAMPLE},
+        {"runtime", required_argument, NULL, OPTION_RUNTIME},
+        {"pool", required_argument, NULL, OPTION_POOL},
+        {"holders", optional_argument, NULL, OPTION_HOLDERS},
+        {"find-leaks", optional_argument, NULL, OPTION_FIND_LEAKS},
+        {"live", no_argument, &options->live, true},
+        {"no-jit", no_argument, &options->no_jit, true},
+        {"force", no_argument, &options->force, true},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {0},
+    };
     for (int option; (option = getopt_long(count, arguments, "+:p:o:d:fhV", long_options, NULL)) != -1;) {
         if (!take_option(options, option, arguments, error))
             return false;
@@ -203,7 +207,7 @@ static bool take_arguments(struct options *options, int count, char **arguments,
             error,
             "what is '%s'? Attach with memattach -p PID, or start a program with memattach run PROGRAM",
             arguments[optind]);
-    // The further words of an unquoted -p $(pidof NAME).
+    // An unquoted -p $(pidof NAME) leaves further pids as separate words.
     while (optind < count) {
         if (!add_pids(options, arguments[optind++], error) || !take_options(options, count, arguments, error))
             return false;
@@ -218,20 +222,17 @@ bool options_init(struct options *options, int count, char **arguments, struct e
         (struct options){.output = "memattach.%e.%p.zst", .track = TRACK_HEAP | TRACK_MMAP | TRACK_BRK};
     if (!take_arguments(options, count, arguments, error))
         return false;
-    // Whoever leaves out the heap wants the recording to cost next to nothing.
+    // A user who leaves out the heap wants a very cheap recording, so runtimes are then off by default.
     if (!options->names_runtimes && options->track & TRACK_HEAP)
         options->runtimes = ALL_RUNTIMES;
     if (options->follow_forks && !options_need_library(options))
         return fail(error, "-f follows children through the tracking library; add mmap or heap to --track, "
                            "or give each child with -p");
     if (options->find_leaks && options->sample_interval)
-        return fail(error, "--find-leaks needs every block; leave out --sample, or use memattach snapshot");
-    return !options->find_leaks || options->track & TRACK_HEAP ||
-           fail(error, "--find-leaks looks among the heap's blocks; add heap to --track");
-}
-
-void options_deinit(struct options *options)
-{
-    pool_specs_deinit(&options->pools);
-    vector_deinit(&options->pids);
+        return fail(
+            error,
+            "--find-leaks needs every block; leave out --sample, or use --holders or memattach snapshot");
+    return !options->holders || options->track & TRACK_HEAP ||
+           fail(error, "%s looks among the heap's blocks; add heap to --track",
+                options->find_leaks ? "--find-leaks" : "--holders");
 }

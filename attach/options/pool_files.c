@@ -9,19 +9,19 @@
 
 enum { MAX_FILE_SIZE = 1 << 20 };
 
-// automake does not see these dependencies; parts/pools.am states them.
-#define READY_SPEC(name) \
+// automake does not see that the object depends on these files, so attach/attach.am says so.
+#define BUILTIN_SPEC(name) \
     __asm__(".pushsection .rodata\n" #name "_spec:\n" \
             ".incbin \"" SOURCEDIR "/share/data/pools/" #name ".pool\"\n" \
             ".byte 0\n" \
             ".popsection\n"); \
     extern const char name##_spec[] __attribute__((visibility("hidden")))
 
-READY_SPEC(apr);
-READY_SPEC(nginx);
-READY_SPEC(palloc);
+BUILTIN_SPEC(apr);
+BUILTIN_SPEC(nginx);
+BUILTIN_SPEC(palloc);
 
-static char *ready_spec(const char *name, struct error *error)
+static char *builtin_spec(const char *name, struct error *error)
 {
     const char *const specs[][2] = {{"apr", apr_spec}, {"nginx", nginx_spec}, {"palloc", palloc_spec}};
     for (size_t i = 0; i < LENGTH(specs); i++) {
@@ -33,7 +33,7 @@ static char *ready_spec(const char *name, struct error *error)
     return NULL;
 }
 
-// Windows tools save this, with a byte order mark.
+// Windows tools save text as UTF-16 with a byte order mark.
 static char *from_utf16(char *bytes, size_t size)
 {
     size_t room = 2 * size;
@@ -77,5 +77,5 @@ char *pool_text_of(const char *value, struct error *error)
 {
     if (value[0] == '@')
         return text_of_file(value + 1, error);
-    return strpbrk(value, ":=") ? must_strdup(value) : ready_spec(value, error);
+    return strpbrk(value, ":=") ? must_strdup(value) : builtin_spec(value, error);
 }

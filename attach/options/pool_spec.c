@@ -14,8 +14,8 @@ static const char *const action_names[POOL_ACTIONS] = {"alloc", "realloc", "free
 struct parser {
     struct pool_specs *specs;
     const char *at;
-    unsigned line, word_line, pool_line; // of `at`, of the last word or sign, and of the pool's name
-    uint32_t source; // of the pool being described; 0 before the first
+    unsigned line, word_line, pool_line; // the lines of `at`, the last word or sign, and the pool's name
+    uint32_t source; // the source of the current pool; 0 before the first
     char word[FUNCTION_NAME_SIZE];
     struct error *error;
 };
@@ -30,7 +30,7 @@ static void skip_blanks(struct parser *parser)
         } else if (letter == '#') {
             in_comment = true;
         } else if (!in_comment && text_starts_with(parser->at, "\u00a0")) {
-            parser->at++; // the space that comes with text copied from a web page
+            parser->at++; // text copied from a web page may contain no-break spaces
         } else if (!in_comment && !isspace((unsigned char)letter) && letter != '\\') {
             return;
         }
@@ -47,7 +47,7 @@ static bool take_sign(struct parser *parser, char sign)
     return true;
 }
 
-// What is missing at the end of a line is that line's fault.
+// If something is missing at the end of a line, the error names that line and not the next.
 static bool expected(struct parser *parser, const char *what)
 {
     int length = (int)MINIMUM(strcspn(parser->at, " \t\r\n"), 40);
@@ -156,7 +156,7 @@ static bool check_roles(const struct pool_function *function, struct error *erro
                 function->name);
 }
 
-// After "ACTION=".
+// Parses what follows "ACTION=".
 static bool take_function(struct parser *parser)
 {
     struct pool_specs *specs = parser->specs;
@@ -186,7 +186,7 @@ static bool take_function(struct parser *parser)
     return true;
 }
 
-// After "NAME:". A name that was used before takes more functions.
+// Starts the pool after "NAME:". If the name was used before, the functions are added to that pool.
 static bool begin_pool(struct parser *parser)
 {
     static const char *const built_in[] = {SOURCE_NAMES};
@@ -209,10 +209,10 @@ static bool begin_pool(struct parser *parser)
     return true;
 }
 
-// A release that can match no block would show as a leak of them all.
+// Rejects a pool whose reset or destroy can match no block, because all its blocks would show as leaked.
 static bool end_pool(struct parser *parser)
 {
-    bool makes[2] = {0}, releases[2] = {0}; // without a pool, and with one
+    bool makes[2] = {0}, releases[2] = {0}; // indexed by whether the function takes a pool
     if (!parser->source)
         return true;
     vector_for_each(function, &parser->specs->functions) {
@@ -260,9 +260,4 @@ bool pool_specs_add(struct pool_specs *specs, const char *value, struct error *e
     if (value[0] == '@')
         return fail(error, "%s, line %u: %s", value + 1, parser.word_line, error->text);
     return fail(error, "in --pool, %s", error->text);
-}
-
-void pool_specs_deinit(struct pool_specs *specs)
-{
-    vector_deinit(&specs->functions);
 }

@@ -1,4 +1,4 @@
-// The language of --pool: which functions make up a pool, and what their arguments mean.
+// Parses the specs of --pool, which say which functions make up a pool and what their arguments mean.
 #pragma once
 
 #include "attach/process/function_table.h"
@@ -7,18 +7,17 @@
 struct pool_function {
     char name[FUNCTION_NAME_SIZE];
     bool is_optional;
-    union pool_hook hook; // its number is its position + 1
+    union pool_hook hook; // its number is the function's index + 1
 };
 
-// Starts zeroed.
+// The specs start zeroed.
 struct pool_specs {
     struct pool_settings settings;
     VECTOR(struct pool_function) functions;
 };
 
-// Takes the value of one --pool: specs, @FILE, or the name of a ready one.
+// Adds the value of one --pool option, which is spec text, @FILE, or the name of a built-in spec.
 bool pool_specs_add(struct pool_specs *specs, const char *value, struct error *error);
-void pool_specs_deinit(struct pool_specs *specs);
 
 static inline const char *pool_of(const struct pool_specs *specs, const struct pool_function *function)
 {

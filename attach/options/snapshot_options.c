@@ -1,18 +1,19 @@
 #include "attach/options/snapshot_options.h"
 
-#include "share/util/getopt_error.h"
+#include "attach/options/options.h"
 #include "share/util/units.h"
 
+#include <getopt.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 
 static const char help[] =
     "Usage: memattach snapshot [OPTION...] -p PID\n"
     "       memattach snapshot [OPTION...] CORE\n"
     "\n"
     "Examines glibc's whole heap as it is now, and finds the blocks that nothing points to.\n"
-    "It needs no recording and no debug symbols. memreport shows the result.\n"
+    "It also finds the variables that hold the others, and with debug data their members.\n"
+    "It needs no recording. memreport shows the result.\n"
     "\n"
     "  -p, --pid PID         a running process, which pauses only for a copy-on-write copy\n"
     "  -o, --output FILE     the trace; %e is the program and %p the pid\n"
@@ -21,8 +22,9 @@ static const char help[] =
     "      --why BLOCK       print a chain of pointers from a root to an address, or to a\n"
     "                        group's first block; neither writes a trace without -o\n"
     "      --fail-over SIZE  exit 1 if more than this is unreachable\n"
+    "      --holders         accepted as for a recording; a snapshot always finds them\n"
     "      --pause           make no copy, and keep the process paused instead\n"
-    "      --sysroot DIR     where a core's program and libraries are, for C++ type names\n"
+    "      --sysroot DIR     where a core's program and libraries are, for types and variables\n"
     "      --force           make a copy although a seccomp filter could not be checked\n"
     "  -h, --help            show this text\n"
     "  -V, --version         show the version\n"
@@ -30,39 +32,15 @@ static const char help[] =
     "Example: memattach snapshot -p 4312 -o now.zst && memreport now.zst\n"
     "See memattach-snapshot(1).\n";
 
-enum {
-    OPTION_LIST = UCHAR_MAX + 1,
-    OPTION_WHY,
-    OPTION_FAIL_OVER,
-    OPTION_PAUSE,
-    OPTION_SYSROOT,
-    OPTION_FORCE
-};
-
-static const struct option long_options[] = {
-    {"pid", required_argument, NULL, 'p'},
-    {"output", required_argument, NULL, 'o'},
-    {"list", required_argument, NULL, OPTION_LIST},
-    {"why", required_argument, NULL, OPTION_WHY},
-    {"fail-over", required_argument, NULL, OPTION_FAIL_OVER},
-    {"pause", no_argument, NULL, OPTION_PAUSE},
-    {"sysroot", required_argument, NULL, OPTION_SYSROOT},
-    {"force", no_argument, NULL, OPTION_FORCE},
-    {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},
-    {0},
-};
+enum { OPTION_LIST = UCHAR_MAX + 1, OPTION_WHY, OPTION_FAIL_OVER, OPTION_SYSROOT };
 
 static bool take_pid(struct snapshot_options *options, struct error *error)
 {
-    uint64_t pid = 0;
     if (!*optarg)
         return fail(error, "-p was given no process id; is the program running?");
     if (strpbrk(optarg, ", \n") || options->pid)
         return fail(error, "a snapshot is of one process; take one of each, and give memreport them all");
-    bool is_valid = parse_count(optarg, INT_MAX, &pid) && pid;
-    options->pid = (pid_t)pid;
-    return is_valid || fail(error, "'%s' is not a process id; look one up with ps or pidof", optarg);
+    return options_parse_pid(optarg, &options->pid, error);
 }
 
 static bool take_group(const char **group, const char *option, struct error *error)
@@ -77,9 +55,6 @@ static bool take_option(struct snapshot_options *options, int option, char **arg
     switch (option) {
     case 'p':
         return take_pid(options, error);
-    case 'o':
-        options->output = optarg;
-        return *optarg || fail(error, "-o needs a file name");
     case OPTION_LIST:
         return take_group(&options->list, "--list", error);
     case OPTION_WHY:
@@ -88,30 +63,35 @@ static bool take_option(struct snapshot_options *options, int option, char **arg
         options->has_limit = true;
         return parse_size(optarg, 1024, &options->limit) ||
                fail(error, "'%s' is not a size; write it as 0, 4096, 64K or 10M", optarg);
-    case OPTION_PAUSE:
-        options->pause = true;
-        return true;
     case OPTION_SYSROOT:
         options->sysroot = optarg;
         return true;
-    case OPTION_FORCE:
-        options->force = true;
-        return true;
-    case 'h':
-        fputs(help, stdout);
-        exit(0);
-    case 'V':
-        puts("memattach " PACKAGE_VERSION);
-        exit(0);
     default:
-        getopt_error(option, arguments, error);
-        return fail(error, "%.*s; see memattach snapshot --help", (int)strcspn(error->text, ";"),
-                    error->text);
+        // getopt_long gives 0 for a flag that it has set itself.
+        if (!option || options_take_common(option, arguments, help, &options->output, error))
+            return true;
+        char *advice = strstr(error->text, "; see ");
+        return advice &&
+               fail(error, "%.*s; see memattach snapshot --help", (int)(advice - error->text), error->text);
     }
 }
 
 bool snapshot_options_init(struct snapshot_options *options, int count, char **arguments, struct error *error)
 {
+    const struct option long_options[] = {
+        {"pid", required_argument, NULL, 'p'},
+        {"output", required_argument, NULL, 'o'},
+        {"list", required_argument, NULL, OPTION_LIST},
+        {"why", required_argument, NULL, OPTION_WHY},
+        {"fail-over", required_argument, NULL, OPTION_FAIL_OVER},
+        {"holders", no_argument, &(int){0}, true}, // a snapshot always finds them
+        {"pause", no_argument, &options->pause, true},
+        {"sysroot", required_argument, NULL, OPTION_SYSROOT},
+        {"force", no_argument, &options->force, true},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {0},
+    };
     *options = (struct snapshot_options){.list = "", .why = ""};
     for (int option; (option = getopt_long(count, arguments, ":p:o:hV", long_options, NULL)) != -1;) {
         if (!take_option(options, option, arguments, error))

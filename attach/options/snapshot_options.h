@@ -1,4 +1,4 @@
-// The command line of memattach snapshot.
+// Parses the command line of memattach snapshot.
 #pragma once
 
 #include "share/protocol/snapshot.h"
@@ -9,10 +9,11 @@
 struct snapshot_options {
     pid_t pid; // 0 for a core
     const char *core, *sysroot;
-    const char *output; // NULL where no trace is wanted
-    const char *list, *why; // empty where not given
+    const char *output; // NULL if no trace is wanted
+    const char *list, *why; // empty if not given
     uint64_t limit;
-    bool has_limit, pause, force;
+    bool has_limit;
+    int pause, force; // flags that getopt_long sets
 };
 
 // `arguments` start at the word "snapshot". --help and --version end the process.

@@ -2,6 +2,7 @@
 
 #include "share/util/units.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/syscall.h>
 
@@ -17,12 +18,13 @@ static struct thread_status read_status(pid_t tid)
                                   (uint64_t)proc_status_number(status, "voluntary_ctxt_switches")};
 }
 
-// "running", "NUMBER ARGUMENT... SP PC", or "-1 SP PC" in a page fault. False for the first.
-static bool read_sleep(pid_t tid, struct syscall *syscall, uint64_t *sp, uint64_t *pc)
+// /proc/PID/syscall holds "running", "NUMBER ARGUMENT... SP PC", or "-1 SP PC" in a page fault. Returns false
+// for a running thread.
+static bool read_sleep(pid_t tid, int file, struct syscall *syscall, uint64_t *sp, uint64_t *pc)
 {
-    AUTO_FREE char *line = proc_read(tid, "syscall", NULL);
-    char *at;
-    if (!line || line[0] == 'r')
+    AUTO_CLOSE int opened = file < 0 ? proc_open(tid, "syscall", O_RDONLY) : -1;
+    char line[256] = "", *at;
+    if (pread(MAXIMUM(file, opened), line, sizeof line - 1, 0) <= 0 || line[0] == 'r')
         return false;
     *syscall = (struct syscall){strtol(line, &at, 10)};
     for (size_t i = 0; i < LENGTH(syscall->arguments) && syscall->number >= 0; i++)
@@ -32,15 +34,16 @@ static bool read_sleep(pid_t tid, struct syscall *syscall, uint64_t *sp, uint64_
     return true;
 }
 
-bool activity_is_unchanged(const struct activity *activity, pid_t tid)
+bool activity_is_unchanged(const struct activity *activity, pid_t tid, int file)
 {
     struct syscall syscall;
     uint64_t sp, pc;
-    return read_sleep(tid, &syscall, &sp, &pc) && sp == activity->sp && pc == activity->pc &&
+    return read_sleep(tid, file, &syscall, &sp, &pc) && sp == activity->sp && pc == activity->pc &&
            memcmp(&syscall, &activity->call.syscall, sizeof syscall) == 0;
 }
 
-// The kernel counts the others' timeouts in ticks, or did in some versions.
+// Returns the kernel function of the call's timer. It is NULL for calls whose timeouts the kernel counts in
+// ticks, or did in some versions.
 static const char *timer_function(const struct blocking_call *call)
 {
     if (call->timeout == TIMEOUT_IO_URING)
@@ -49,7 +52,7 @@ static const char *timer_function(const struct blocking_call *call)
                                                                                       : "hrtimer_wakeup";
 }
 
-// `before` is what was seen of the thread last time.
+// `before` is the previous observation of the thread.
 static struct deadline find_deadline(const struct activity *now, const struct activity *before, pid_t tid)
 {
     enum { RECENT_US = 25000 };
@@ -67,7 +70,7 @@ static enum activity_kind kind_of_sleep(const struct activity *activity, const s
     enum { JUST_BEGUN_US = 2000 };
     const struct blocking_call *call = &activity->call;
     const struct module *module = modules_containing(modules, activity->pc);
-    // The library's own waits, as for a scan at the program's exit, may start again.
+    // The library's own waits, such as that for a scan at the program's exit, may be restarted.
     if (call->effect == EFFECT_NONE || (module && module->role == ROLE_OURS))
         return ACTIVITY_WAITING;
     if (call->effect == EFFECT_UNKNOWN || (call->timeout_us && !activity->deadline.estimate_us))
@@ -83,25 +86,25 @@ static enum activity_kind kind_of_sleep(const struct activity *activity, const s
                : ACTIVITY_FINISHABLE;
 }
 
-// False if it is running.
+// Returns false if the thread is running.
 static bool look_at_sleep(struct activity *now, const struct activity *before, const struct modules *modules,
                           pid_t tid, int state)
 {
-    if (!read_sleep(tid, &now->call.syscall, &now->sp, &now->pc))
+    if (!read_sleep(tid, -1, &now->call.syscall, &now->sp, &now->pc))
         return false;
     if (state == 'T' || now->call.syscall.number < 0)
         return true;
     now->call = blocking_call_examine(modules->target, tid, &now->call.syscall, NULL);
-    // Until a socket's timeout is known, this is when its wait began.
+    // For a socket whose timeout is not known yet, the deadline holds the time at which the wait began.
     if ((now->call.timeout_us || now->call.file.kind == FILE_UNREAD_SOCKET) &&
         now->call.effect != EFFECT_NONE && now->call.effect != EFFECT_UNKNOWN)
         now->deadline = find_deadline(now, before, tid);
     now->kind = kind_of_sleep(now, modules);
     if (state == 'D')
         now->kind = now->call.ignores_signals ? ACTIVITY_UNINTERRUPTIBLE : ACTIVITY_UNSTOPPABLE;
-    // What was read must all be of one sleep.
+    // Everything that was read must belong to the same sleep.
     return !now->deadline.estimate_us ||
-           (activity_is_unchanged(now, tid) && read_status(tid).sleeps == now->sleeps);
+           (activity_is_unchanged(now, tid, -1) && read_status(tid).sleeps == now->sleeps);
 }
 
 static uint64_t processor_time_us(pid_t tid)
@@ -110,8 +113,8 @@ static uint64_t processor_time_us(pid_t tid)
     return figures ? strtoull(figures, NULL, 10) / 1000 : 0;
 }
 
-// A timeout that has just ended cannot be told from a stop by the call's result. So the thread gets to
-// return.
+// Gives the thread time to return from its call, because the result does not tell an expired timeout from a
+// stop.
 static void let_call_end(pid_t tid)
 {
     enum { TIMEOUT_US = 200000, RETRY_US = 100, RETURN_US = 300 };
@@ -150,12 +153,12 @@ static bool is_same_sleep(const struct activity *activity, pid_t tid, const stru
            read_status(tid).sleeps == activity->sleeps + 1;
 }
 
-// Nothing shows that a thread has left its wait and begun another like it, until it sleeps again. That takes
-// it a few microseconds. So a stop avoids the moment at which the timeout ends, and a wait that is young, and
-// may be one of many, counts as new.
+// When a thread leaves its wait and begins an identical one, nothing shows that until it sleeps again a few
+// microseconds later. So a stop avoids the moment at which the timeout expires. A young wait may be one of
+// many, and is treated as just begun.
 enum { YOUNG_US = 1000, EXPIRY_MARGIN_US = 200 };
 
-// A timer may fire this late.
+// Returns the latest time at which the timer may fire.
 static uint64_t end_of_expiry_us(const struct activity *activity)
 {
     enum { SLACK_DIVISOR = 200 };
@@ -165,7 +168,7 @@ static uint64_t end_of_expiry_us(const struct activity *activity)
 static void note_last_run(struct activity *activity, pid_t tid)
 {
     activity->last_run_us = deadline_last_run_us(tid);
-    // One that was woken onto another processor shows nothing of how long it slept.
+    // A thread that woke on another processor does not show how long it slept.
     if (!activity->last_run_us && deadline_last_run_us(getpid()))
         let_call_end(tid);
 }
@@ -178,7 +181,7 @@ void activity_prepare_stop(struct activity *activity, const struct modules *modu
     if (estimate_us && now + EXPIRY_MARGIN_US > estimate_us && end_us - now < LONGEST_WAIT_US) {
         sleep_us(end_us - now);
         activity_update(activity, modules, tid);
-    } else if (estimate_us && !activity_is_unchanged(activity, tid)) {
+    } else if (estimate_us && !activity_is_unchanged(activity, tid, -1)) {
         activity_update(activity, modules, tid);
     }
     if (activity->kind == ACTIVITY_RUNNING)

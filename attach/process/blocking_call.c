@@ -1,17 +1,19 @@
 #include "attach/process/blocking_call.h"
 
 #include "attach/process/filters.h"
-#include "machine.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <linux/kvm.h>
+#include <linux/videodev2.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
 
-// Newer than some headers. They have the same numbers on every processor.
+// Some headers lack these calls. They have the same numbers on every architecture.
 enum {
     SYS_IO_URING_ENTER = 426,
     SYS_CLONE3 = 435,
@@ -21,8 +23,8 @@ enum {
     SYS_FUTEX_WAIT = 455
 };
 
-// No read or write moves more.
-enum { LARGEST_TRANSFER = INT_MAX & -MACHINE_PAGE_SIZE };
+// No read or write moves more bytes than this.
+#define LARGEST_TRANSFER ((uint64_t)(INT_MAX & -getpagesize()))
 
 #define CALL(name, ...) \
     { \
@@ -35,18 +37,18 @@ static const struct call_signature signatures[] = {
     CALL(readv, TRANSFER_IOVECS, 1, 2, .direction = READS),
     CALL(preadv, TRANSFER_IOVECS, 1, 2, .direction = READS, .has_offset = true),
     CALL(preadv2, TRANSFER_IOVECS, 1, 2, .direction = READS, .has_offset = true),
-    CALL(recvfrom, TRANSFER_BUFFER, 1, 2, .direction = READS, 3),
-    CALL(recvmsg, TRANSFER_MSGHDR, 1, .direction = READS, 2),
+    CALL(recvfrom, TRANSFER_BUFFER, 1, 2, .direction = READS, 3, .is_applications = true),
+    CALL(recvmsg, TRANSFER_MSGHDR, 1, .direction = READS, 2, .is_applications = true),
     CALL(recvmmsg, TRANSFER_MMSGHDRS, 1, 2, .direction = READS, 3),
-    CALL(accept, .direction = READS),
-    CALL(accept4, .direction = READS),
-    CALL(write, TRANSFER_BUFFER, 1, 2, .direction = WRITES),
+    CALL(accept, .direction = READS, .is_applications = true),
+    CALL(accept4, .direction = READS, .is_applications = true),
+    CALL(write, TRANSFER_BUFFER, 1, 2, .direction = WRITES, .is_applications = true),
     CALL(pwrite64, TRANSFER_BUFFER, 1, 2, .direction = WRITES, .has_offset = true),
-    CALL(writev, TRANSFER_IOVECS, 1, 2, .direction = WRITES),
+    CALL(writev, TRANSFER_IOVECS, 1, 2, .direction = WRITES, .is_applications = true),
     CALL(pwritev, TRANSFER_IOVECS, 1, 2, .direction = WRITES, .has_offset = true),
     CALL(pwritev2, TRANSFER_IOVECS, 1, 2, .direction = WRITES, .has_offset = true),
-    CALL(sendto, TRANSFER_BUFFER, 1, 2, .direction = WRITES, 3),
-    CALL(sendmsg, TRANSFER_MSGHDR, 1, .direction = WRITES, 2),
+    CALL(sendto, TRANSFER_BUFFER, 1, 2, .direction = WRITES, 3, .is_applications = true),
+    CALL(sendmsg, TRANSFER_MSGHDR, 1, .direction = WRITES, 2, .is_applications = true),
     CALL(sendmmsg, TRANSFER_MMSGHDRS, 1, 2, .direction = WRITES, 3),
     CALL(connect, .direction = WRITES),
     CALL(sendfile, TRANSFER_FILES, 0, 3, .direction = WRITES),
@@ -56,32 +58,26 @@ static const struct call_signature signatures[] = {
     CALL(io_getevents, TRANSFER_AIO_EVENTS, 3, 2, TIMEOUT_TIMESPEC, 4),
     CALL(io_pgetevents, TRANSFER_AIO_EVENTS, 3, 2, TIMEOUT_TIMESPEC, 4),
     {SYS_IO_URING_ENTER, "io_uring_enter", TRANSFER_IO_URING, 0, 1, TIMEOUT_IO_URING, 4},
-    CALL(epoll_wait, .timeout = TIMEOUT_MILLISECONDS, 3),
-    CALL(epoll_pwait, .timeout = TIMEOUT_MILLISECONDS, 3),
+    CALL(epoll_pwait, .timeout = TIMEOUT_MILLISECONDS, 3, .is_applications = true),
     {SYS_EPOLL_PWAIT2, "epoll_pwait2", .timeout = TIMEOUT_TIMESPEC, 3},
     CALL(rt_sigtimedwait, .timeout = TIMEOUT_TIMESPEC, 2),
     CALL(semtimedop, .timeout = TIMEOUT_TIMESPEC, 3),
-    CALL(select, .timeout = TIMEOUT_UPDATED_TIMEVAL, 4),
-    CALL(pselect6, .timeout = TIMEOUT_UPDATED_TIMESPEC, 4),
-    CALL(ppoll, .timeout = TIMEOUT_UPDATED_TIMESPEC, 2),
-    CALL(poll, .timeout = TIMEOUT_MILLISECONDS, 2, .uses_restart_syscall = true),
+    CALL(pselect6, .timeout = TIMEOUT_UPDATED_TIMESPEC, 4, .is_applications = true),
+    CALL(ppoll, .timeout = TIMEOUT_UPDATED_TIMESPEC, 2, .is_applications = true),
     CALL(nanosleep, .timeout = TIMEOUT_TIMESPEC, 0, .uses_restart_syscall = true),
     CALL(clock_nanosleep, .timeout = TIMEOUT_TIMESPEC, 2, .uses_restart_syscall = true),
     CALL(futex, .timeout = TIMEOUT_TIMESPEC, 3, .uses_restart_syscall = true),
-    // These have no timeout, or one that is a point in time.
+    // These calls have no timeout, or an absolute one.
     {SYS_FUTEX_WAITV, "futex_waitv"},
     {SYS_FUTEX_WAIT, "futex_wait"},
     CALL(restart_syscall),
-    CALL(pause),
     CALL(rt_sigsuspend),
-    CALL(wait4),
+    CALL(wait4, .is_applications = true),
     CALL(waitid),
     CALL(flock),
     CALL(fcntl),
-    CALL(open),
     CALL(openat),
     {SYS_OPENAT2, "openat2"},
-    CALL(creat),
     CALL(tee),
     CALL(vmsplice),
     CALL(semop),
@@ -89,15 +85,16 @@ static const struct call_signature signatures[] = {
     CALL(msgsnd),
     CALL(mq_timedreceive),
     CALL(mq_timedsend),
-    // Drivers do as they please, and a close that lingers gives up.
+    // A driver may react to a signal in any way, and a lingering close gives up.
     CALL(ioctl, .behaviour = IS_UNPREDICTABLE),
     CALL(close, .behaviour = IS_UNPREDICTABLE),
-    // As any call that is not listed, but these may take long enough to be named in a refusal.
-    CALL(vfork, .behaviour = IGNORES_SIGNALS),
+    // These are treated like calls that are not listed. They are here because they may take long enough to be
+    // named in a refusal.
     CALL(clone, .behaviour = IGNORES_SIGNALS),
     {SYS_CLONE3, "clone3", .behaviour = IGNORES_SIGNALS},
     CALL(fsync, .behaviour = IGNORES_SIGNALS),
     CALL(fdatasync, .behaviour = IGNORES_SIGNALS),
+#include "older_calls.h"
 };
 
 const struct call_signature *call_signature_of(long number)
@@ -200,7 +197,8 @@ static uint64_t bytes_awaited(const struct blocking_call *call, const struct ope
                : MINIMUM(file->least_read, count);
 }
 
-// On a stream, a message of a batch may be left half done, which the count of messages cannot say.
+// On a stream, one message of a batch may be left half done, which the returned count of messages cannot
+// express.
 static bool can_finish_batch(const struct blocking_call *call, const struct target *target,
                              const struct open_file *file, uint64_t flags)
 {
@@ -210,7 +208,7 @@ static bool can_finish_batch(const struct blocking_call *call, const struct targ
     for (uint64_t i = 0; i < call->wanted; i++) {
         if (!target_read(target, call->syscall.arguments[1] + i * sizeof(struct mmsghdr), &message,
                          sizeof message) ||
-            message.msg_iovlen > MOST_PARTS_OF_BATCHED_MESSAGE)
+            message.msg_iovlen > MOST_COPIED_IOVECS)
             return false;
     }
     return true;
@@ -219,8 +217,8 @@ static bool can_finish_batch(const struct blocking_call *call, const struct targ
 static enum stop_effect effect_on_file(const struct blocking_call *call, const struct target *target,
                                        const struct open_file *file, uint64_t flags)
 {
-    // Only a stopped thread can tell us such a socket's timeout, and by then these calls have lost their
-    // deadline.
+    // The timeout of an unread socket can be learnt only from a stopped thread, and by then these calls have
+    // lost their deadline.
     if (file->kind == FILE_UNKNOWN ||
         (file->kind == FILE_UNREAD_SOCKET && (call->wanted > 1 || call->syscall.number == SYS_connect)))
         return EFFECT_UNKNOWN;
@@ -231,13 +229,13 @@ static enum stop_effect effect_on_file(const struct blocking_call *call, const s
         bool is_certain = file->kind != FILE_UNREAD_SOCKET && file->kind != FILE_DEVICE;
         return call->wanted <= 1 && is_certain ? EFFECT_NONE : EFFECT_CUTS_SHORT;
     }
-    // Nothing shows when such a call began, since each part wakes the thread.
+    // Nothing shows when such a call began, because each part of the transfer wakes the thread.
     if (call->wanted > 1)
         return EFFECT_UNKNOWN;
     return call->can_poll ? EFFECT_LOSES_DEADLINE : EFFECT_RESTARTS_TIMER;
 }
 
-// poll finds a unix socket that is not connected ready at once.
+// poll cannot wait for a unix socket to connect, because it reports an unconnected one as ready at once.
 static bool can_poll(const struct blocking_call *call, const struct target *target)
 {
     sa_family_t family = AF_UNSPEC;
@@ -248,13 +246,18 @@ static bool can_poll(const struct blocking_call *call, const struct target *targ
     return kind == FILE_STREAM_SOCKET || kind == FILE_MESSAGES || kind == FILE_UNREAD_SOCKET;
 }
 
-// The cut overwrites the size of its buffer for control messages, so descriptors that came later would be
-// lost.
-static bool receives_control_messages(const struct blocking_call *call, const struct target *target)
+// Control messages end a receive, so the remainder must be a single call with a copy of the iovecs.
+static void examine_control_buffer(struct blocking_call *call, const struct target *target)
 {
     struct msghdr message;
-    return call->syscall.number == SYS_recvmsg &&
-           target_read(target, call->syscall.arguments[1], &message, sizeof message) && message.msg_control;
+    if (!target_read(target, call->syscall.arguments[1], &message, sizeof message) || !message.msg_control)
+        return;
+    call->takes_control_messages = true;
+    call->control_size = message.msg_controllen;
+    if (message.msg_iovlen > MOST_COPIED_IOVECS) {
+        call->effect = EFFECT_UNKNOWN;
+        call->stops_before_control_messages = true;
+    }
 }
 
 static void examine_file_call(struct blocking_call *call, const struct target *target, pid_t tid,
@@ -267,7 +270,7 @@ static void examine_file_call(struct blocking_call *call, const struct target *t
     call->file_at = number == SYS_splice || number == SYS_copy_file_range ? 2 : 0;
     call->reads = signature->direction == READS;
     struct open_file file = open_file_examine(target, tid, (int)arguments[call->file_at]);
-    // Into a pipe, splice waits for its source.
+    // A splice into a pipe waits for its source.
     if (number == SYS_splice && file.kind == FILE_PIPE) {
         file = open_file_examine(target, tid, (int)arguments[0]);
         call->file_at = 0;
@@ -290,19 +293,37 @@ static void examine_file_call(struct blocking_call *call, const struct target *t
     call->timeout = TIMEOUT_OF_FILE;
     call->can_poll = can_poll(call, target);
     call->effect = effect_on_file(call, target, &file, flags);
-    if (call->wanted > 1 && receives_control_messages(call, target)) {
-        call->effect = EFFECT_UNKNOWN;
-        call->wanted = 1;
-    }
+    if (call->wanted > 1 && number == SYS_recvmsg)
+        examine_control_buffer(call, target);
     // A terminal's timer may end its read after any byte.
     if (file.kind == FILE_TERMINAL && call->timeout_us)
         call->wanted = MINIMUM(call->wanted, 1);
+}
+
+// These requests wait with no timeout, and have changed nothing when a signal ends them.
+static bool is_restartable_ioctl(const struct syscall *syscall)
+{
+    switch (syscall->number == SYS_ioctl ? (uint32_t)syscall->arguments[1] : 0) {
+    case TCSBRK: // this is tcdrain, unless its argument is 0
+        return syscall->arguments[2] != 0;
+    case TCSETSW:
+    case TCSETSF:
+    case SECCOMP_IOCTL_NOTIF_RECV:
+    case VIDIOC_DQBUF:
+    case VIDIOC_DQEVENT:
+    case KVM_RUN:
+        return true;
+    default:
+        return false;
+    }
 }
 
 struct blocking_call blocking_call_examine(const struct target *target, pid_t tid,
                                            const struct syscall *syscall, const struct open_file *known)
 {
     struct blocking_call call = {*syscall, call_signature_of(syscall->number)};
+    if (is_restartable_ioctl(syscall))
+        return call;
     if (!call.signature || call.signature->behaviour != IS_UNDERSTOOD) {
         call.effect = EFFECT_UNKNOWN;
         call.ignores_signals = !call.signature || call.signature->behaviour == IGNORES_SIGNALS;

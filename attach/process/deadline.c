@@ -1,7 +1,7 @@
 #include "attach/process/deadline.h"
 
+#include "share/linux/proc.h"
 #include "share/util/files.h"
-#include "share/util/proc.h"
 #include "share/util/units.h"
 
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 #include <string.h>
 #include <time.h>
 
-// "se.exec_start   :   MILLISECONDS.NANOSECONDS", on the task clock of the thread's processor.
+// The line is "se.exec_start : MILLISECONDS.NANOSECONDS", on the task clock of the thread's processor.
 uint64_t deadline_last_run_us(pid_t tid)
 {
     AUTO_FREE char *figures = proc_read_thread(tid, "sched");
@@ -23,7 +23,8 @@ struct calibration {
     uint64_t task_clock_us, monotonic_us;
 };
 
-// Each processor's task clock leaves out its interrupts and stolen time, so we read it by running there.
+// Each processor's task clock leaves out its interrupts and stolen time, so we read the clock by running on
+// that processor.
 static struct calibration calibrate(int cpu)
 {
     struct calibration calibration = {0};
@@ -32,9 +33,9 @@ static struct calibration calibrate(int cpu)
     CPU_SET(cpu, &only);
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || sched_setaffinity(0, sizeof only, &only) != 0)
         return calibration;
-    // Asking for our processor time brings our own figure up to date.
+    // Asking for our processor time makes the kernel update our own se.exec_start.
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &(struct timespec){0});
-    // In this order, a delay between the two errs on the late side.
+    // With the reads in this order, a delay between them makes the estimate late and not early.
     calibration.task_clock_us = deadline_last_run_us(getpid());
     calibration.monotonic_us = monotonic_us();
     sched_setaffinity(0, sizeof allowed, &allowed);
@@ -64,7 +65,8 @@ static char *read_timers(void)
     return read_file_at(AT_FDCWD, "/proc/timer_list", NULL);
 }
 
-// " #N: <ID>, FUNCTION, S:01\n # expires at SOONEST-LATEST nsecs [in SOONEST to LATEST nsecs]"
+// A timer is listed as " #N: <ID>, FUNCTION, S:01\n # expires at SOONEST-LATEST nsecs [in SOONEST to LATEST
+// nsecs]".
 static void find_later_timer(struct deadline *deadline, const char *function)
 {
     enum { MARGIN_US = 1000 };
@@ -83,8 +85,8 @@ static void find_later_timer(struct deadline *deadline, const char *function)
 
 struct deadline deadline_of_sleep(uint64_t asleep_since_us, uint64_t timeout_us, const char *timer_function)
 {
-    // The kernel lists timers by their places in a queue, and so skips one when an earlier one ends
-    // meanwhile.
+    // The list is read several times. The kernel lists timers by their position in a queue, and so skips one
+    // if an earlier one expires meanwhile.
     enum { NOTABLE_US = 3000, READINGS = 4 };
     struct deadline deadline = {asleep_since_us + timeout_us};
     for (int i = 0; i < READINGS && timer_function && timeout_us > NOTABLE_US; i++) {

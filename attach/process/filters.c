@@ -1,8 +1,8 @@
 #include "attach/process/filters.h"
 
 #include "cpu.h"
-#include "share/util/bpf.h"
-#include "share/util/proc.h"
+#include "share/linux/bpf.h"
+#include "share/linux/proc.h"
 
 #include <errno.h>
 #include <string.h>
@@ -22,37 +22,39 @@ struct confinement confinement_in(const char *status)
 
 bool confinement_has_own_filters(struct confinement confinement)
 {
-    return confinement.mode == SECCOMP_MODE_FILTER &&
-           !confinement_equal(confinement, confinement_of(getpid()));
+    if (confinement.mode != SECCOMP_MODE_FILTER)
+        return false;
+    struct confinement ours = confinement_of(getpid());
+    return ours.mode != confinement.mode || ours.filter_count != confinement.filter_count;
 }
 
-bool filters_init(struct filters *filters, pid_t tid)
+bool filters_init(filter_list *filters, pid_t tid)
 {
     struct sock_filter code[BPF_MAXINSNS];
-    *filters = (struct filters){0};
-    for (long length; (length = ptrace(PTRACE_SECCOMP_GET_FILTER, tid, filters->list.count, code)) >= 0;) {
+    *filters = (filter_list){0};
+    for (long length; (length = ptrace(PTRACE_SECCOMP_GET_FILTER, tid, filters->count, code)) >= 0;) {
         struct sock_filter *copy = must_calloc((size_t)length, sizeof *copy);
         memcpy(copy, code, (size_t)length * sizeof *copy);
-        vector_push(&filters->list, (struct sock_fprog){(unsigned short)length, copy});
+        vector_push(filters, (struct sock_fprog){(unsigned short)length, copy});
     }
     return errno == ENOENT;
 }
 
-void filters_deinit(struct filters *filters)
+void filters_deinit(filter_list *filters)
 {
-    vector_for_each(filter, &filters->list)
+    vector_for_each(filter, filters)
         free(filter->filter);
-    vector_deinit(&filters->list);
+    vector_deinit(filters);
 }
 
-uint32_t filters_action(const struct filters *filters, int number, const uint64_t arguments[6])
+uint32_t filters_action(const filter_list *filters, int number, const uint64_t arguments[6])
 {
     struct seccomp_data call = {.nr = number, .arch = CPU_AUDIT_ARCH};
-    // As signed numbers, graver actions are smaller.
+    // As signed numbers, more severe actions are smaller.
     int32_t gravest = SECCOMP_RET_ALLOW;
     for (size_t i = 0; i < LENGTH(call.args); i++)
         call.args[i] = arguments[i];
-    vector_for_each(filter, &filters->list) {
+    vector_for_each(filter, filters) {
         int32_t action = (int32_t)(bpf_run(filter->filter, filter->len, &call) & SECCOMP_RET_ACTION_FULL);
         gravest = MINIMUM(gravest, action);
     }
@@ -61,7 +63,7 @@ uint32_t filters_action(const struct filters *filters, int number, const uint64_
 
 bool filters_allow(pid_t tid, int number, const uint64_t arguments[6])
 {
-    struct filters filters;
+    filter_list filters;
     if (!confinement_has_own_filters(confinement_of(tid)))
         return true;
     bool allowed =

@@ -1,4 +1,4 @@
-// A thread's seccomp filters, and what they would do to a system call.
+// Reads a thread's seccomp filters, and works out what they would do to a system call.
 #pragma once
 
 #include "share/util/memory.h"
@@ -13,27 +13,24 @@ struct confinement {
 };
 
 struct confinement confinement_of(pid_t tid);
-// From the text of a status file.
+// Parses the text of a status file.
 struct confinement confinement_in(const char *status);
 
-static inline bool confinement_equal(struct confinement a, struct confinement b)
-{
-    return a.mode == b.mode && a.filter_count == b.filter_count;
-}
-
-// Filters are inherited, so as many as we have ourselves are the container's, as under docker exec.
+// Returns true if the thread has filters other than memattach's. Filters are inherited, so if it has as many
+// as memattach does, they are the container's, as under docker exec.
 bool confinement_has_own_filters(struct confinement confinement);
 
-struct filters {
-    VECTOR(struct sock_fprog) list;
-};
+typedef VECTOR(struct sock_fprog) filter_list;
 
-// Of a thread that we have stopped. It takes root, outside any filter. deinit must follow either way.
-bool filters_init(struct filters *filters, pid_t tid);
-void filters_deinit(struct filters *filters);
+// Reads the filters of a thread that we have stopped. This needs root, outside any filter. Call
+// filters_deinit even after a failure.
+bool filters_init(filter_list *filters, pid_t tid);
+void filters_deinit(filter_list *filters);
 
-// The SECCOMP_RET_ action that the kernel would take; ALLOW also where it would only log the call.
-uint32_t filters_action(const struct filters *filters, int number, const uint64_t arguments[6]);
+// Returns the SECCOMP_RET_ action that the kernel would take. A call that would only be logged counts as
+// allowed.
+uint32_t filters_action(const filter_list *filters, int number, const uint64_t arguments[6]);
 
-// Whether a thread that we have stopped may make the call. False where that cannot be told.
+// Returns true if a thread that we have stopped may make the call, and false if it may not or that cannot be
+// determined.
 bool filters_allow(pid_t tid, int number, const uint64_t arguments[6]);

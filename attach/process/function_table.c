@@ -1,13 +1,16 @@
 #include "attach/process/function_table.h"
 
 #include "attach/process/program_check.h"
-#include "share/util/debug_files.h"
+#include "share/elf/debug_files.h"
+#include "share/elf/mini_debug_info.h"
+#include "share/util/files.h"
 #include "share/util/text.h"
 
+#include <fcntl.h>
 #include <gelf.h>
 #include <stdio.h>
 
-enum { MAX_LISTED = 4096, MAX_SMALL_SECTION = 4096 };
+enum { MAX_LISTED = 4096, MAX_SMALL_SECTION = 4096, MAX_MINI_DEBUG_INFO = 64 << 20 };
 
 struct reading {
     struct function_table *table;
@@ -22,15 +25,21 @@ static bool is_code(const struct function_table *table, uint64_t address)
     return mapping && mapping->executable;
 }
 
-static void list_section(const struct reading *reading, Elf *elf, Elf_Scn *section, const GElf_Shdr *header)
+// Returns false if the file has no full symbol table.
+static bool list_file(const struct reading *reading, Elf *elf)
 {
     struct function_table *table = reading->table;
-    Elf_Data *data = elf_getdata(section, NULL);
+    Elf_Scn *section = elf_nextscn(elf, NULL);
+    GElf_Shdr header;
     GElf_Sym symbol;
+    while (section && !(gelf_getshdr(section, &header) && header.sh_type == SHT_SYMTAB &&
+                        elf_table_is_sane(elf, &header)))
+        section = elf_nextscn(elf, section);
+    Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
     for (int i = 0; data && gelf_getsym(data, i, &symbol) && table->listed.count < MAX_LISTED; i++) {
         if (GELF_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF)
             continue;
-        const char *name = elf_strptr(elf, header->sh_link, symbol.st_name);
+        const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
         uint64_t address = table->module->image.bias + symbol.st_value;
         if (name && strlen(name) < FUNCTION_NAME_SIZE && reading->is_wanted(reading->context, name) &&
             is_code(table, address)) {
@@ -38,23 +47,10 @@ static void list_section(const struct reading *reading, Elf *elf, Elf_Scn *secti
             snprintf(vector_last(&table->listed)->name, FUNCTION_NAME_SIZE, "%s", name);
         }
     }
+    return section != NULL;
 }
 
-// False if the file has no full table.
-static bool list_file(const struct reading *reading, Elf *elf)
-{
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-        GElf_Shdr header;
-        if (gelf_getshdr(section, &header) && header.sh_type == SHT_SYMTAB &&
-            elf_table_is_sane(elf, &header)) {
-            list_section(reading, elf, section, &header);
-            return true;
-        }
-    }
-    return false;
-}
-
-static struct cursor small_section(Elf *elf, const char *wanted)
+static struct cursor section_up_to(size_t largest, Elf *elf, const char *wanted)
 {
     size_t names;
     GElf_Shdr header;
@@ -63,7 +59,7 @@ static struct cursor small_section(Elf *elf, const char *wanted)
         return cursor_over(NULL, 0);
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
         const char *name = gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
-        bool is_it = name && text_equal(name, wanted) && header.sh_size <= MAX_SMALL_SECTION;
+        bool is_it = name && text_equal(name, wanted) && header.sh_size <= largest;
         const Elf_Data *data = is_it ? elf_rawdata(section, NULL) : NULL;
         if (data && data->d_buf)
             return cursor_over(data->d_buf, data->d_size);
@@ -73,39 +69,45 @@ static struct cursor small_section(Elf *elf, const char *wanted)
 
 static struct build_id build_id_of(Elf *elf)
 {
-    return build_id_in_notes(small_section(elf, ".note.gnu.build-id"));
+    return build_id_in_notes(section_up_to(MAX_SMALL_SECTION, elf, ".note.gnu.build-id"));
 }
 
-// Read, not mapped: the program could cut a mapped file short.
-static Elf *open_elf(int fd)
+// The addresses will be patched, so the debug file must have the same build-id.
+static bool list_debug_file(void *context, int fd, const char *path)
 {
-    return fd >= 0 ? elf_begin(fd, ELF_C_READ, NULL) : NULL;
-}
-
-// Its addresses will be patched, so nothing less than the same build-id will do.
-static bool list_debug_file(void *context, int fd)
-{
+    (void)path;
     const struct reading *reading = context;
-    Elf *debug = open_elf(fd);
+    Elf *debug = elf_open(fd);
     struct build_id found = build_id_of(debug);
     bool listed = build_id_equal(&found, &reading->build_id) && list_file(reading, debug);
     elf_end(debug);
     return listed;
 }
 
-static void list_separate_file(struct reading *reading, Elf *elf)
+static bool list_separate_file(struct reading *reading, Elf *elf)
 {
     int root = reading->table->modules->target->root;
     reading->build_id = build_id_of(elf);
-    if (reading->build_id.size < 2 ||
-        debug_file_by_build_id(root, &reading->build_id, list_debug_file, reading))
-        return;
-    struct cursor section = small_section(elf, ".gnu_debuglink");
+    if (reading->build_id.size < 2)
+        return false;
+    if (debug_file_by_build_id(root, &reading->build_id, list_debug_file, reading))
+        return true;
+    struct cursor section = section_up_to(MAX_SMALL_SECTION, elf, ".gnu_debuglink");
     AUTO_FREE char *link = must_strndup(section.at ? (const char *)section.at : "", cursor_left(&section));
-    debug_file_by_link(root, reading->table->module->mapping->path, link, list_debug_file, reading);
+    return debug_file_by_link(root, reading->table->module->mapping->path, link, list_debug_file, reading);
 }
 
-// A file that was replaced since it was loaded would name the wrong addresses.
+static void list_mini_debug_info(const struct reading *reading, Elf *elf)
+{
+    struct cursor section = section_up_to(MAX_MINI_DEBUG_INFO, elf, MINI_DEBUG_INFO_SECTION);
+    struct mini_debug_info mini = {0};
+    struct error ignored;
+    if (section.at && mini_debug_info_init(&mini, section, &ignored))
+        list_file(reading, mini.elf);
+    mini_debug_info_deinit(&mini);
+}
+
+// A file that was replaced after it was loaded would give wrong addresses.
 static bool is_loaded_file(const struct function_table *table, int fd)
 {
     uint8_t on_disk[1024], in_memory[sizeof on_disk];
@@ -117,17 +119,17 @@ static bool is_loaded_file(const struct function_table *table, int fd)
 void function_table_read(struct function_table *table, name_filter *is_wanted, const void *context)
 {
     struct reading reading = {table, is_wanted, context};
-    AUTO_CLOSE int fd = target_open_mapped_file(table->modules->target, table->module->mapping);
-    elf_version(EV_CURRENT);
-    Elf *elf = fd >= 0 && is_loaded_file(table, fd) ? open_elf(fd) : NULL;
-    if (elf && !list_file(&reading, elf))
-        list_separate_file(&reading, elf);
+    const struct target *target = table->modules->target;
+    AUTO_CLOSE int fd = target_open_mapped_file(target, table->module->mapping);
+    // A program that has moved to huge pages may no longer map its file.
+    if (table->module->is_program && !is_loaded_file(table, fd)) {
+        close_fd_at(&fd);
+        fd = reopen_regular(proc_open(target_view(target), "exe", O_PATH));
+    }
+    Elf *elf = is_loaded_file(table, fd) ? elf_open(fd) : NULL;
+    if (elf && !list_file(&reading, elf) && !list_separate_file(&reading, elf))
+        list_mini_debug_info(&reading, elf);
     elf_end(elf);
-}
-
-void function_table_deinit(struct function_table *table)
-{
-    vector_deinit(&table->listed);
 }
 
 struct symbol function_table_find(const struct function_table *table, const char *name)

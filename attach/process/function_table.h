@@ -1,5 +1,5 @@
-// A module's functions by name: those it exports, and those in the full symbol table of its file or of
-// its separate debug file.
+// Finds a module's functions by name: among its exports, and in the full symbol table of its file, its
+// separate debug file or its MiniDebugInfo.
 #pragma once
 
 #include "attach/process/modules.h"
@@ -11,18 +11,17 @@ struct named_function {
     struct symbol symbol;
 };
 
-// Without function_table_read it knows the exports alone.
+// Until function_table_read is called, the table knows only the exports. The owner frees `listed`.
 struct function_table {
     struct modules *modules;
     const struct module *module;
-    VECTOR(struct named_function) listed; // several may have one name
+    VECTOR(struct named_function) listed; // several may have the same name
 };
 
 typedef bool name_filter(const void *context, const char *name);
 
-// Lists those of the full table that are wanted.
+// Lists the wanted functions of the full symbol table.
 void function_table_read(struct function_table *table, name_filter *is_wanted, const void *context);
-void function_table_deinit(struct function_table *table);
 
-// Address 0 unless there is such code.
+// The result has the address 0 if there is no such function.
 struct symbol function_table_find(const struct function_table *table, const char *name);

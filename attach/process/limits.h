@@ -1,4 +1,4 @@
-// Keeps a recording from taking what a program's resource limits leave it: address space, data, locked
+// Keeps a recording from using up what a program's resource limits leave it of address space, data, locked
 // memory and descriptors.
 #pragma once
 
@@ -6,20 +6,24 @@
 #include "share/protocol/control.h"
 #include "share/protocol/library.h"
 
-// False, with the reason, where the program has too little to spare.
+// Fails if the program has too little to spare.
 bool limits_check(const struct target *target, bool is_sampled, struct error *error);
 
-// For a program that is yet to be started under the limits of the process `id`.
+// Does the same for a program that is about to be started under the limits of the process `id`.
 bool limits_check_start(pid_t id, bool is_sampled, struct error *error);
 
-// Fills in where the library's descriptor goes, and whether it is to do without.
+// Chooses the number of the library's descriptor, and whether the library must do without one.
 void limits_adapt(const struct target *target, struct session_settings *settings);
 
-struct limits_news {
-    bool is_near; // `limit`, so the recording must end
+// Returns how many more processes and threads RLIMIT_NPROC allows the program.
+uint64_t limits_task_room(const struct target *target);
+
+struct limits_state {
+    bool is_near; // the program is near `limit`, so the recording must end
     enum program_limit limit;
     uint32_t crowded_fd_limit; // as in wire_header
+    bool has_memory_limit;
 };
 
-// During a recording.
-struct limits_news limits_watch(const struct target *target, bool is_sampled);
+// Checks the limits again during a recording.
+struct limits_state limits_watch(const struct target *target, bool is_sampled);

@@ -11,10 +11,11 @@
 #include <sys/sysmacros.h>
 #include <termios.h>
 
-// Linux 5.6 added these, with the same numbers on every processor.
+// Linux 5.6 added these calls, with the same numbers on every architecture.
 enum { SYS_PIDFD_OPEN = 434, SYS_PIDFD_GETFD = 438 };
 
-// A socket that is passed to a process takes on its net_cls and net_prio cgroups.
+// A socket that is passed to a process takes on that process's net_cls and net_prio cgroups, so ours must
+// match.
 static bool has_our_network_class(pid_t tid)
 {
     static const char *const controllers[] = {"net_cls", "net_prio"};
@@ -28,7 +29,7 @@ static bool has_our_network_class(pid_t tid)
     return true;
 }
 
-// The same open file: opening it anew through /proc would have effects.
+// Returns a descriptor for the same open file. Opening it again through /proc would have side effects.
 static int duplicate(const struct target *target, int fd)
 {
     AUTO_CLOSE int process = (int)syscall(SYS_PIDFD_OPEN, target->pid, 0);
@@ -42,14 +43,16 @@ static uint64_t timeval_us(struct timeval time)
 
 void open_file_read_socket(struct open_file *file, socket_option_reader *read_option, void *context)
 {
-    int type, least_read;
+    int type, domain, least_read;
     struct timeval read_timeout, write_timeout;
     if (!read_option(context, SO_TYPE, &type, sizeof type) ||
+        !read_option(context, SO_DOMAIN, &domain, sizeof domain) ||
         !read_option(context, SO_RCVLOWAT, &least_read, sizeof least_read) ||
         !read_option(context, SO_RCVTIMEO, &read_timeout, sizeof read_timeout) ||
         !read_option(context, SO_SNDTIMEO, &write_timeout, sizeof write_timeout))
         return;
     file->kind = type == SOCK_STREAM ? FILE_STREAM_SOCKET : FILE_MESSAGES;
+    file->cannot_pass_descriptors = domain != AF_UNIX;
     file->least_read = type == SOCK_STREAM ? (uint64_t)least_read : 1;
     file->read_timeout_us = timeval_us(read_timeout);
     file->write_timeout_us = timeval_us(write_timeout);
@@ -85,7 +88,7 @@ static void examine_terminal(struct open_file *file, const struct target *target
     enum { US_PER_VTIME = 100000 };
     struct termios settings;
     AUTO_CLOSE int terminal = duplicate(target, fd);
-    // A pseudo-terminal, unlike a serial line, does nothing when it is opened once more.
+    // Opening a pseudo-terminal again has no side effects, unlike opening a serial line.
     AUTO_CLOSE int located = terminal < 0 && is_pseudo ? proc_locate_fd(target_view(target), fd) : -1;
     if (located >= 0)
         terminal = reopen(located, O_RDONLY | O_NOCTTY | O_NONBLOCK);
@@ -107,7 +110,7 @@ static void examine_device(struct open_file *file, const struct target *target, 
         (number == ZERO || number == FULL || number == RANDOM || number == URANDOM))
         file->kind = FILE_ENDLESS;
     else if (major(device) == TTYAUX_MAJOR && number == PTY_MASTER)
-        file->kind = FILE_TERMINAL; // the settings that it reports are the other end's
+        file->kind = FILE_TERMINAL; // a master reports the settings of the other end, so they are not read
     else if (is_terminal(device))
         examine_terminal(file, target, fd, is_pseudo_terminal(device));
     else
@@ -121,7 +124,7 @@ struct open_file open_file_examine(const struct target *target, pid_t tid, int f
     AUTO_FREE char *path = must_asprintf("/proc/%d/fd/%d", tid, fd);
     AUTO_FREE char *name = must_asprintf("fdinfo/%d", fd);
     AUTO_FREE char *details = proc_read(tid, name, NULL);
-    // A network or FUSE file system is not asked: the program may be its server.
+    // The flag keeps statx from asking a network or FUSE file system, whose server may be the program itself.
     if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, &status) != 0)
         return file;
     file.is_nonblocking = strtoul(proc_status_field(details, "flags"), NULL, 8) & O_NONBLOCK;

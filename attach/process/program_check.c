@@ -1,8 +1,9 @@
 #include "attach/process/program_check.h"
 
+#include "attach/process/libc.h"
 #include "machine.h"
+#include "share/linux/proc.h"
 #include "share/util/files.h"
-#include "share/util/proc.h"
 #include "share/util/text.h"
 
 #include <fcntl.h>
@@ -11,6 +12,12 @@
 #include <sys/xattr.h>
 
 #define OR_FAULTS ", or --track=faults, which needs nothing in the program"
+
+Elf *elf_open(int fd)
+{
+    elf_version(EV_CURRENT);
+    return fd >= 0 ? elf_begin(fd, ELF_C_READ, NULL) : NULL;
+}
 
 static bool has_sane_size(Elf *elf, size_t section)
 {
@@ -30,7 +37,7 @@ static bool exports_or_needs(Elf *elf, Elf_Scn *section, const GElf_Shdr *header
     Elf_Data *data = elf_getdata(section, NULL);
     GElf_Sym symbol;
     for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
-        // A weak reference only asks whether the function is there.
+        // A weak reference only tests whether the function is present.
         bool is_probe = symbol.st_shndx == SHN_UNDEF && GELF_ST_BIND(symbol.st_info) == STB_WEAK;
         const char *name = is_probe ? NULL : elf_strptr(elf, header->sh_link, symbol.st_name);
         for (const char *const *wanted = names; name && *wanted; wanted++) {
@@ -45,7 +52,7 @@ static bool check_sections(Elf *elf, bool *is_loader, struct error *error)
 {
     static const char *const sanitizers[] = {"__asan_init", "__tsan_init", "__msan_init", "__lsan_init",
                                              NULL};
-    static const char *const loader[] = {"_dl_debug_state", NULL};
+    const char *const loader[] = {glibc_traits.loader_hook, NULL};
     size_t names = 0;
     if (elf_getshdrstrndx(elf, &names) != 0 || !has_sane_size(elf, names))
         return true;
@@ -57,7 +64,8 @@ static bool check_sections(Elf *elf, bool *is_loader, struct error *error)
         if (text_equal(name, ".go.buildinfo") || text_equal(name, ".note.go.buildid"))
             return fail(
                 error,
-                "it is a Go program, whose heap does not come from malloc; use Go's own pprof" OR_FAULTS);
+                "it is a Go program, whose heap does not come from malloc; use Go's own pprof (import "
+                "net/http/pprof, and run 'go tool pprof http://HOST:PORT/debug/pprof/heap')" OR_FAULTS);
         if (header.sh_type != SHT_DYNSYM || !elf_table_is_sane(elf, &header))
             continue;
         if (exports_or_needs(elf, section, &header, sanitizers))
@@ -97,14 +105,14 @@ static bool check_elf(Elf *elf, int fd, struct error *error)
 
 bool program_check_running(int fd, struct error *error)
 {
-    elf_version(EV_CURRENT);
-    Elf *elf = fd >= 0 ? elf_begin(fd, ELF_C_READ, NULL) : NULL;
+    Elf *elf = elf_open(fd);
     bool fits = !elf || check_elf(elf, fd, error);
     elf_end(elf);
     return fits;
 }
 
-// The line has the real id, and then the effective one, for which a set-id file has `owner`.
+// The status line has the real id and then the effective one. A set-id file replaces the effective id with
+// `owner`.
 static bool ids_will_differ(const char *status, const char *name, bool is_set_id, unsigned long owner)
 {
     char *rest;
@@ -126,7 +134,7 @@ static bool gains_privileges(pid_t starter, int located, int fd)
             fgetxattr(fd, "security.capability", NULL, 0) > 0);
 }
 
-bool program_check_start(pid_t starter, int located, int root, struct error *error)
+static bool check_start(pid_t starter, int located, int root, bool *is_known, struct error *error)
 {
     enum { MAX_INTERPRETERS = 4 }; // as in the kernel
     AUTO_CLOSE int current = fcntl(located, F_DUPFD_CLOEXEC, 0);
@@ -138,6 +146,7 @@ bool program_check_start(pid_t starter, int located, int root, struct error *err
                 return fail(error,
                             "it is setuid, setgid or has capabilities, so the loader ignores LD_PRELOAD; "
                             "start it by itself and attach as root with -p");
+            *is_known = memcmp(start, ELFMAG, SELFMAG) == 0;
             return program_check_running(fd, error);
         }
         char *interpreter = start + 2 + strspn(start + 2, " \t");
@@ -146,4 +155,19 @@ bool program_check_start(pid_t starter, int located, int root, struct error *err
         current = locate_in_root(root, interpreter);
     }
     return true;
+}
+
+bool program_check_start(pid_t starter, int located, int root, struct error *error)
+{
+    return check_start(starter, located, root, &(bool){false}, error);
+}
+
+bool program_check_exec(pid_t starter, int located, int root, struct error *error)
+{
+    bool is_known = false;
+    if (!check_start(starter, located, root, &is_known, error))
+        return false;
+    if (!is_known)
+        error->code = PROGRAM_IS_UNKNOWN;
+    return is_known || fail(error, "we cannot tell from its file whether it would load the tracking library");
 }

@@ -5,7 +5,6 @@
 #include "share/util/text.h"
 #include "share/util/units.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <stdio.h>
@@ -19,17 +18,12 @@ static bool may_trace_anyone(void)
     return strtoull(proc_status_field(status, "CapEff"), NULL, 16) >> CAP_SYS_PTRACE & 1;
 }
 
-static long yama_scope(void)
-{
-    AUTO_FREE char *text = read_file_at(AT_FDCWD, "/proc/sys/kernel/yama/ptrace_scope", NULL);
-    return text ? strtol(text, NULL, 10) : 0;
-}
-
 void target_explain_refusal(pid_t tid, struct error *error)
 {
     AUTO_FREE char *status = proc_read(tid, "status", NULL);
     long tracer = proc_status_number(status, "TracerPid"), owner = proc_status_number(status, "Uid");
-    long scope = yama_scope();
+    AUTO_FREE char *yama = read_file_at(AT_FDCWD, "/proc/sys/kernel/yama/ptrace_scope", NULL);
+    long scope = yama ? strtol(yama, NULL, 10) : 0;
     const char *denied = "ptrace is not permitted";
     if (!proc_has_address_space(tid)) {
         error_set(error, "it has ended");
@@ -105,7 +99,7 @@ pid_t target_view(const struct target *target)
 bool target_is_alive(const struct target *target)
 {
     char byte;
-    // Reading an unmapped address fails while the address space lives, and gives 0 afterwards.
+    // Reading an unmapped address fails while the address space exists, and returns 0 afterwards.
     return target->memory >= 0 ? pread(target->memory, &byte, 1, 0) != 0 : proc_live_thread(target->pid) != 0;
 }
 
@@ -128,21 +122,17 @@ bool target_write_stack(const struct target *target, pid_t tid, uint64_t address
            (tid == target->pid && target_write(target, address, bytes, size));
 }
 
-static int if_mapped(int fd, const struct mapping *mapping)
-{
-    struct stat status;
-    if (fd >= 0 && (fstat(fd, &status) != 0 || status.st_ino != mapping->inode))
-        close_fd_at(&fd);
-    return fd;
-}
-
 int target_open_mapped_file(const struct target *target, const struct mapping *mapping)
 {
     pid_t view = target_view(target);
     int fd = reopen_regular(proc_locate_mapped_file(view, mapping));
-    if (fd < 0)
-        fd = if_mapped(reopen_regular(proc_open(view, "exe", O_PATH)), mapping);
-    // Not checked by inode, which overlay file systems report differently in the two places.
+    struct stat status;
+    if (fd < 0) {
+        fd = reopen_regular(proc_open(view, "exe", O_PATH));
+        if (fstat(fd, &status) != 0 || status.st_ino != mapping->inode)
+            close_fd_at(&fd);
+    }
+    // The inode is not compared here, because overlay file systems report different ones in maps and in stat.
     if (fd < 0 && !text_ends_with(mapping->path, " (deleted)"))
         fd = reopen_regular(locate_in_root(target->root, mapping->path));
     return fd;
@@ -153,5 +143,5 @@ uint64_t random_id(void)
     uint64_t id = 0;
     if (getrandom(&id, sizeof id, 0) != sizeof id)
         id = monotonic_us() ^ (uint64_t)getpid() << 40;
-    return id >> 1 | 1; // neither 0 nor all ones, which mean "none"
+    return id >> 1 | 1; // the id is never 0 or all ones, which mean "none"
 }

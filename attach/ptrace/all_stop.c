@@ -2,12 +2,14 @@
 
 #include "share/util/units.h"
 
-enum { GLANCE_US = 5000, STOP_TIMEOUT_US = 900000 };
+#include <fcntl.h>
+
+enum { POLL_US = 5000, STOP_TIMEOUT_US = 900000, MOST_OPEN_FILES = 16 };
 
 static bool interrupt(struct all_stop *all, struct tracee *tracee, struct error *error)
 {
     *error->text = '\0';
-    if (!tracing_seize(all->tracing, tracee, error))
+    if (!threads_seize(all->tracing, tracee, error))
         return !*error->text;
     if (!tracee_is_stopped(tracee))
         tracee_interrupt(tracee);
@@ -15,12 +17,12 @@ static bool interrupt(struct all_stop *all, struct tracee *tracee, struct error 
     return true;
 }
 
-// One that runs a handler first stops at its entry.
+// A thread that must first take a signal stops at the entry of its handler.
 static bool wait_for(struct all_stop *all, struct tracee *tracee, uint64_t start, struct error *error)
 {
     struct activity now = tracee->activity;
-    for (uint64_t until = now.kind == ACTIVITY_UNINTERRUPTIBLE ? 0 : start + GLANCE_US;;
-         until = monotonic_us() + GLANCE_US) {
+    for (uint64_t until = now.kind == ACTIVITY_UNINTERRUPTIBLE ? 0 : start + POLL_US;;
+         until = monotonic_us() + POLL_US) {
         if (tracing_wait(all->tracing, tracee, until) != STOP_NONE)
             break;
         activity_update(&now, all->tracing->modules, tracee->tid);
@@ -31,9 +33,9 @@ static bool wait_for(struct all_stop *all, struct tracee *tracee, uint64_t start
         if (monotonic_us() - start > STOP_TIMEOUT_US)
             return fail(error, "its thread %d does not stop; try again", tracee->tid);
     }
-    if (tracing_halt(all->tracing, tracee, start + STOP_TIMEOUT_US) &&
+    if (threads_halt(all->tracing, tracee, start + STOP_TIMEOUT_US) &&
         tracee->activity.kind == ACTIVITY_RUNNING)
-        tracing_protect_bystanders(all->tracing, tracee);
+        threads_protect_bystanders(all->tracing, tracee);
     return true;
 }
 
@@ -57,16 +59,19 @@ static bool stop_or_leave(struct all_stop *all, struct tracee *tracee, enum acti
 {
     if (tracee->is_bystander)
         return interrupt(all, tracee, error);
-    if (tracee->activity.kind == ACTIVITY_RUNNING || !activity_is_unchanged(&tracee->activity, tracee->tid))
+    if (tracee->activity.kind == ACTIVITY_RUNNING ||
+        !activity_is_unchanged(&tracee->activity, tracee->tid, -1))
         activity_update(&tracee->activity, all->tracing->modules, tracee->tid);
     if (may_stop(tracee, most_harmful))
         return tracee->activity.kind == ACTIVITY_GONE || interrupt(all, tracee, error);
     vector_push(&all->sleepers, tracee);
+    vector_push(&all->sleeper_files,
+                all->sleepers.count <= MOST_OPEN_FILES ? proc_open(tracee->tid, "syscall", O_RDONLY) : -1);
     return true;
 }
 
-// Sleeping threads first, so that the running ones are held for the shortest time. Those with children
-// last, once the others are out of reach of their SIGCHLD.
+// Sleeping threads are stopped first, so that the running ones are held for the shortest time. Threads with
+// children come last, when their SIGCHLD can no longer interrupt the others.
 enum turn { TURN_SLEEPING, TURN_RUNNING, TURN_PARENT, TURNS };
 
 static enum turn turn_of(const struct tracee *tracee)
@@ -95,10 +100,10 @@ static bool stop_from(struct all_stop *all, size_t first, enum activity_kind mos
     return is_fine && wait_from(all, stopped, error);
 }
 
-// A thread may start another before it stops.
+// A thread may start another thread before it stops.
 static bool stop_new_threads(struct all_stop *all, enum activity_kind most_harmful, struct error *error)
 {
-    for (size_t count; (count = tracing_survey_new(all->tracing)) > 0;) {
+    for (size_t count; (count = threads_list_new(all->tracing)) > 0;) {
         if (!stop_from(all, all->tracing->threads.count - count, most_harmful, error))
             return false;
     }
@@ -115,15 +120,18 @@ bool all_stop_init(struct all_stop *all, struct tracing *tracing, enum activity_
            all_stop_catch_sleepers(all, error);
 }
 
-// One that has woken and gone to sleep elsewhere may do so again at once, and is stopped if it can be.
+// A sleeper that has woken and gone to sleep elsewhere may wake again at once, so it is stopped if possible.
 bool all_stop_catch_sleepers(struct all_stop *all, struct error *error)
 {
     for (;;) {
         size_t stopped = all->stopped.count;
         for (size_t i = all->sleepers.count; i-- > 0;) {
             struct tracee *sleeper = all->sleepers.items[i];
-            if (!sleeper->is_bystander && activity_is_unchanged(&sleeper->activity, sleeper->tid))
+            if (!sleeper->is_bystander &&
+                activity_is_unchanged(&sleeper->activity, sleeper->tid, all->sleeper_files.items[i]))
                 continue;
+            close_fd_at(&all->sleeper_files.items[i]);
+            vector_remove(&all->sleeper_files, i);
             vector_remove(&all->sleepers, i);
             if (!stop_or_leave(all, sleeper, ACTIVITY_FINISHABLE, error))
                 return false;
@@ -140,11 +148,14 @@ void all_stop_deinit(struct all_stop *all)
     vector_for_each(tracee, &all->stopped) {
         tracee_poll(*tracee);
         if ((*tracee)->is_parent)
-            tracing_release(all->tracing, *tracee);
+            threads_release(all->tracing, *tracee);
     }
-    // The running ones were stopped last.
+    // The running threads were stopped last, so they are released first.
     for (size_t i = all->stopped.count; i-- > 0;)
-        tracing_release(all->tracing, all->stopped.items[i]);
+        threads_release(all->tracing, all->stopped.items[i]);
+    vector_for_each(file, &all->sleeper_files)
+        close_fd_at(file);
+    vector_deinit(&all->sleeper_files);
     vector_deinit(&all->stopped);
     vector_deinit(&all->sleepers);
 }

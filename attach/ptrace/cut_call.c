@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 static bool is_interruption(long result)
@@ -13,8 +14,8 @@ static bool is_interruption(long result)
     return result == -EINTR || is_restart_code(result);
 }
 
-// Where the thread is still finishing a call that an earlier stop cut, this goes back to that call.
-// Returns what the thread's latest call has given, or 0 if that is not about data.
+// If the thread is still finishing a call that an earlier stop cut, this recovers the original call. Returns
+// the result of the thread's latest call, or 0 if that result is not an amount of data.
 static long unwrap(struct cut_call *cut, const struct stub *stub, const struct cpu_registers *registers)
 {
     uint8_t frame[512];
@@ -33,6 +34,8 @@ static long unwrap(struct cut_call *cut, const struct stub *stub, const struct c
     cut->done = (uint64_t)remainder.done;
     cut->deadline_us = remainder.deadline_us;
     cut->message_length = step.message_length;
+    cut->call.control_size = remainder.control_size;
+    cut->call.stops_before_control_messages = step.kind != STEP_PLAIN;
     memcpy(&cut->call.file, remainder.settings, sizeof cut->call.file);
     return step.moves_data ? result : MINIMUM(result, 0);
 }
@@ -43,13 +46,6 @@ void cut_call_observe(struct cut_call *cut, const struct stub *stub, const struc
     cut->is_in_stub = false;
 }
 
-// Whether its remainder starts with a poll, though it has moved something.
-static bool polls_for_the_rest(const struct blocking_call *call)
-{
-    return call->can_poll && call->wanted > 1 && call->signature->transfer != TRANSFER_MMSGHDRS &&
-           !(call->reads && call->file.least_read > 1);
-}
-
 static uint64_t find_deadline(const struct cut_call *cut, pid_t tid, const struct activity *seen)
 {
     // The scheduler's clock leaves some time out.
@@ -58,18 +54,21 @@ static uint64_t find_deadline(const struct cut_call *cut, pid_t tid, const struc
     uint64_t deadline_us = activity_deadline_us(seen, tid, &call->syscall);
     if (deadline_us)
         return deadline_us;
-    // These give what they have when their time is up, or look for a signal before they look at the time.
+    // These calls return what they have when their time is up, or check for a signal before they check the
+    // time.
     bool may_have_ended = call->signature->transfer != TRANSFER_NONE || call->timeout == TIMEOUT_OF_FILE;
     uint64_t slept_us = may_have_ended ? activity_time_off_cpu_us(seen, tid) : 0;
     if (slept_us >= call->timeout_us - call->timeout_us / MARGIN_DIVISOR)
         return cut->stopped_us;
-    // Its last sleep may have been one of several. If that was not ended by the timeout, the socket is ready.
-    if (slept_us >= call->timeout_us / 2 && polls_for_the_rest(call))
+    // The thread's last sleep may have been one of several. If the timeout did not end it, the socket is
+    // ready.
+    if (slept_us >= call->timeout_us / 2 && call->wanted > 1 && remainder_polls_for_the_rest(call))
         return cut->stopped_us + 1;
     return cut->stopped_us + call->timeout_us;
 }
 
-// For a call on a file whose time was up. False if a remainder must still clear an error from the socket.
+// Ends a call on a file whose timeout has expired. Returns false if a remainder must still clear an error
+// from the socket.
 static bool end_timed_out(struct cut_call *cut, pid_t tid, long result, struct cpu_registers *registers)
 {
     if (result > 0 && cut->call.syscall.number == SYS_recvmmsg)
@@ -82,12 +81,12 @@ static bool end_timed_out(struct cut_call *cut, pid_t tid, long result, struct c
     return true;
 }
 
-// Whether a call that has not failed has less than it was waiting for.
+// Returns true if a successful call has moved less than it was waiting for.
 static bool is_short(const struct cut_call *cut, const struct target *target, long result)
 {
     const struct blocking_call *call = &cut->call;
     uint64_t done = cut->done + (uint64_t)result;
-    // It gives the number of submissions, and waits only if that is all of them.
+    // io_uring_enter returns the number of submissions, and waits only if it has submitted all of them.
     if (call->signature->transfer == TRANSFER_IO_URING)
         return call->wanted && done == (uint32_t)call->syscall.arguments[1];
     // MSG_WAITALL means nothing to a datagram socket.
@@ -96,7 +95,7 @@ static bool is_short(const struct cut_call *cut, const struct target *target, lo
     return result > 0 && (done < call->wanted || remainder_has_half_message(call, target, done));
 }
 
-// After any stop, a sleep or a poll goes on as restart_syscall, for which a filter may kill the program.
+// After any stop, a sleep or a poll continues as restart_syscall, for which a filter may kill the program.
 static bool may_restart_by_itself(pid_t tid, long result)
 {
     return result != -ERESTART_RESTARTBLOCK || filters_allow(tid, SYS_restart_syscall, (uint64_t[6]){0});
@@ -128,8 +127,6 @@ static bool write_remainder(struct cut_call *cut, struct stub *stub, pid_t tid,
             !allows_steps(&remainder, &cut->call, tid))
             return false;
     }
-    _Static_assert(sizeof cut->call.file <= sizeof remainder.head.settings, "it has room");
-    memcpy(remainder.head.settings, &cut->call.file, sizeof cut->call.file);
     stub_keep(stub);
     do {
         if (!stub->path.is_checked)
@@ -160,11 +157,12 @@ static bool needs_remainder(const struct cut_call *cut, long result, bool restar
         return true;
     if (!call->timeout_us || (call->signature->uses_restart_syscall && restarts_by_itself))
         return false;
-    // poll can wait in place of a call that has moved nothing, and that would fail for any signal.
+    // poll can wait in place of a call that has moved nothing and that any signal would make fail.
     return call->timeout != TIMEOUT_OF_FILE || (result == -EINTR && call->can_poll);
 }
 
-// Does what the stub was about to, so that the call can be finished from the message's length alone.
+// Adds the bytes just sent to the message's length, as the stub was about to. The call can then be finished
+// from that length alone.
 static long count_into_message(const struct cut_call *cut, const struct target *target, pid_t tid,
                                struct cpu_registers *registers)
 {
@@ -196,10 +194,45 @@ static void finish(struct cut_call *cut, struct stub *stub, pid_t tid, long resu
     } else if (result > 0) {
         cut->was_cut = cut->is_in_stub = false;
     } else if (!is_restart_code(result) || !restarts_by_itself) {
-        // The call starts again, unless a handler runs.
+        // The kernel restarts the call, unless a signal handler runs.
         CPU_SYSCALL_RESULT(registers) = (uint64_t)-ERESTARTNOHAND;
         cpu_set_registers(tid, registers);
     }
+}
+
+static bool has_received_descriptors(const struct target *target, uint64_t header)
+{
+    struct msghdr message;
+    struct cmsghdr control[32];
+    if (!target_read(target, header, &message, sizeof message))
+        return false;
+    message.msg_controllen = MINIMUM(message.msg_controllen, sizeof control);
+    if (!target_read(target, (uintptr_t)message.msg_control, control, message.msg_controllen))
+        return false;
+    message.msg_control = control;
+    struct cmsghdr *next = CMSG_FIRSTHDR(&message);
+    while (next && (next->cmsg_level != SOL_SOCKET || next->cmsg_type != SCM_RIGHTS))
+        next = CMSG_NXTHDR(&message, next);
+    return next != NULL;
+}
+
+// A recvmsg that has returned has overwritten the size of its control buffer, so the size is taken from
+// `earlier`. If it is not known, the size that was used will do for what a protocol adds to every receive,
+// but has no room for descriptors. Receiving descriptors ends the call.
+static void restore_control_size(struct cut_call *cut, const struct target *target,
+                                 const struct blocking_call *earlier, long result,
+                                 const struct cpu_registers *registers)
+{
+    struct blocking_call *call = &cut->call;
+    if (!call->takes_control_messages || (result <= 0 && !cut->is_in_stub))
+        return;
+    bool was_peeking = cut->is_in_stub && earlier->stops_before_control_messages;
+    bool is_known = cut->is_in_stub || memcmp(&earlier->syscall, &call->syscall, sizeof call->syscall) == 0;
+    if (is_known)
+        call->control_size = earlier->control_size;
+    call->stops_before_control_messages |= was_peeking || (!is_known && !call->file.cannot_pass_descriptors);
+    if (result > 0 && !was_peeking && has_received_descriptors(target, cpu_syscall(registers).arguments[1]))
+        call->wanted = 1;
 }
 
 void cut_call_repair(struct cut_call *cut, struct stub *stub, pid_t tid, const struct activity *seen,
@@ -216,7 +249,9 @@ void cut_call_repair(struct cut_call *cut, struct stub *stub, pid_t tid, const s
         cut->is_in_stub = false;
         return;
     }
-    cut->call = blocking_call_examine(stub->target, tid, &syscall, cut->is_in_stub ? &cut->call.file : NULL);
+    struct blocking_call earlier = cut->is_in_stub ? cut->call : seen->call;
+    cut->call = blocking_call_examine(stub->target, tid, &syscall, cut->is_in_stub ? &earlier.file : NULL);
+    restore_control_size(cut, stub->target, &earlier, result, registers);
     // A wait that the kernel restarts has no timeout, and has moved nothing.
     cut->needs_socket_settings = cut->call.file.kind == FILE_UNREAD_SOCKET && !cut->is_in_stub &&
                                  !is_restart_code(result) &&
@@ -241,6 +276,7 @@ void cut_call_repair_with(struct cut_call *cut, struct stub *stub, pid_t tid, co
     *cut = (struct cut_call){.program = *registers,
                              blocking_call_examine(stub->target, tid, &cut->call.syscall, file),
                              .stopped_us = cut->stopped_us};
+    restore_control_size(cut, stub->target, &(struct blocking_call){0}, result, registers);
     cut->was_cut = is_interruption(result) || is_short(cut, stub->target, result);
     cut->deadline_us = cut->call.timeout_us ? MAXIMUM(since_us + cut->call.timeout_us, cut->stopped_us) : 0;
     if (cut->was_cut)
@@ -248,7 +284,7 @@ void cut_call_repair_with(struct cut_call *cut, struct stub *stub, pid_t tid, co
     cpu_set_registers(tid, registers);
 }
 
-// Both structures are seconds and a fraction.
+// A timespec and a timeval both consist of seconds and a fraction.
 static void shorten_updated_timeout(const struct cut_call *cut, const struct target *target)
 {
     uint64_t address = cut->call.syscall.arguments[cut->call.signature->timeout_at];

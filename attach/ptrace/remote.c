@@ -4,6 +4,7 @@
 #include "share/util/units.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -14,8 +15,8 @@
 enum {
     STACK_SIZE = 256 << 10,
     DATA_AT = STACK_SIZE,
-    LOCKED_CALL_AT = DATA_AT + MACHINE_PAGE_SIZE,
-    SCRATCH_SIZE = LOCKED_CALL_AT + MACHINE_PAGE_SIZE,
+    LOCKED_CALL_AT = DATA_AT + PATH_MAX,
+    SCRATCH_SIZE = LOCKED_CALL_AT + sizeof(struct stub_locked_call),
     CALL_TIMEOUT_US = 10000000,
 };
 
@@ -24,7 +25,7 @@ static uint64_t signal_bit(int signal)
     return (uint64_t)1 << (signal - 1);
 }
 
-// These stay unblocked: a fault whose signal is blocked resets the program's handler.
+// These signals stay unblocked, because a fault whose signal is blocked resets the program's handler.
 static uint64_t fault_signals(void)
 {
     return signal_bit(SIGSEGV) | signal_bit(SIGBUS) | signal_bit(SIGILL) | signal_bit(SIGFPE) |
@@ -42,14 +43,14 @@ static bool opens_redirected_path(const struct remote *remote)
 {
     struct syscall syscall = cpu_syscall(&remote->tracee->registers);
     char opened[64] = "", wanted[sizeof opened] = "";
-    if (!remote->redirect.path || (syscall.number != SYS_open && syscall.number != SYS_openat))
+    if (!remote->redirect.path || !cpu_opened_path(&syscall))
         return false;
-    target_read(remote->target, syscall.arguments[syscall.number == SYS_openat], opened, sizeof opened);
+    target_read(remote->target, cpu_opened_path(&syscall), opened, sizeof opened);
     target_read(remote->target, remote->redirect.path, wanted, sizeof wanted);
     return strncmp(opened, wanted, sizeof opened) == 0;
 }
 
-// Turns the open that is just starting into a dup, and afterwards gives the caller its registers back.
+// Turns the open call that is just starting into a dup, and afterwards restores the caller's registers.
 static void redirect_open(struct remote *remote, uint64_t deadline)
 {
     struct tracee *tracee = remote->tracee;
@@ -64,8 +65,8 @@ static void redirect_open(struct remote *remote, uint64_t deadline)
     cpu_set_registers(tracee->tid, &original);
 }
 
-// Runs the thread from these registers until the stub sends the signal or, if that is 0, until the stub's own
-// system call has returned.
+// Runs the thread from these registers until the stub sends `signal`. If that is 0, runs it until the stub's
+// own system call has returned.
 static bool run(struct remote *remote, const struct cpu_registers *start, int signal, struct error *error)
 {
     struct tracee *tracee = remote->tracee;
@@ -93,8 +94,8 @@ static bool run(struct remote *remote, const struct cpu_registers *start, int si
         remote->lost = !tracee_is_stopped(tracee) || monotonic_us() >= deadline;
     }
     if (tracee->stop == STOP_GONE || !target_is_alive(remote->target))
-        return fail(error, "it ended, or called exec, meanwhile");
-    // Rewinding now could leave the loader's locks held.
+        return fail(error, TARGET_ENDED_OR_EXECED);
+    // Restoring the thread now could leave the loader's locks held.
     return fail(
         error,
         "our call into its thread %d has not returned in %s, and may be waiting for a lock; that thread "
@@ -141,20 +142,24 @@ bool remote_map_scratch(struct remote *remote, struct error *error)
         return fail(error, "it cannot map memory for our calls: %s; check its limits and security policy",
                     strerror((int)-result));
     remote->scratch = remote->cleanup.mapping = (uint64_t)result;
-    return write_cleanup(remote) || fail(error, "it ended meanwhile");
+    return write_cleanup(remote) || fail(error, TARGET_ENDED);
 }
 
 bool remote_call(struct remote *remote, uint64_t function, uint64_t first, uint64_t second, long *result,
                  struct error *error)
 {
+    return remote_call_with(remote, function, (uint64_t[STUB_CALL_ARGUMENTS]){first, second}, result, error);
+}
+
+bool remote_call_with(struct remote *remote, uint64_t function, const uint64_t arguments[STUB_CALL_ARGUMENTS],
+                      long *result, struct error *error)
+{
     if (!remote_map_scratch(remote, error))
         return false;
     struct cpu_registers registers = remote->saved_registers;
-    struct stub_call call = {remote->scratch + STACK_SIZE,
-                             remote->errno_location,
-                             function,
-                             {first, second},
-                             remote->redirect.path ? 0 : remote->end_signal};
+    struct stub_call call = {remote->scratch + STACK_SIZE, remote->errno_location, function,
+                             .signal = remote->redirect.path ? 0 : remote->end_signal};
+    memcpy(call.arguments, arguments, sizeof call.arguments);
     stub_prepare_call(&registers, remote->tracee->stub->address, remote->frame, &call);
     if (!run(remote, &registers, call.signal, error))
         return false;
@@ -167,7 +172,7 @@ bool remote_call_locked(struct remote *remote, const struct stub_locked_call *ca
 {
     return remote_map_scratch(remote, error) &&
            (target_write(remote->target, remote->scratch + LOCKED_CALL_AT, call, sizeof *call) ||
-            fail(error, "it ended meanwhile")) &&
+            fail(error, TARGET_ENDED)) &&
            remote_call(remote, stub_locked_call_function(remote->tracee->stub->address),
                        remote->scratch + LOCKED_CALL_AT, 0, result, error);
 }
@@ -187,16 +192,11 @@ bool remote_set_aside(struct remote *remote, uint64_t address)
     return write_cleanup(remote) && target_write(remote->target, address, &zero, sizeof zero);
 }
 
-uint64_t remote_spare_address(const struct remote *remote)
-{
-    return remote->frame + STUB_SPARE_AT;
-}
-
 uint64_t remote_put_string(struct remote *remote, const char *text, struct error *error)
 {
     if (!remote_map_scratch(remote, error))
         return 0;
-    target_write(remote->target, remote->scratch + DATA_AT, text, strnlen(text, MACHINE_PAGE_SIZE - 2) + 1);
+    target_write(remote->target, remote->scratch + DATA_AT, text, strnlen(text, PATH_MAX - 2) + 1);
     return remote->scratch + DATA_AT;
 }
 
@@ -205,7 +205,8 @@ static bool save_thread(struct remote *remote, struct error *error)
     pid_t tid = remote->tracee->tid;
     struct stack_frame frame;
     if (!remote->tracee->stub->address)
-        return fail(error, "the kernel does not let us write code into it; use memattach run");
+        return fail(error,
+                    "it has no room for our code, or the kernel does not let us write it; use memattach run");
     if (!cpu_get_extended_state(tid, &remote->saved_state) ||
         ptrace(PTRACE_GETSIGMASK, tid, sizeof remote->saved_signal_mask, &remote->saved_signal_mask) != 0)
         return fail(error, "the state of its thread %d cannot be read", tid);
@@ -215,7 +216,8 @@ static bool save_thread(struct remote *remote, struct error *error)
            fail(error, "the stack of its thread %d is full; try again", tid);
 }
 
-// One that does nothing, should the tracer die before it can hold it back. 0 if there is none.
+// Chooses a signal that the program ignores, so that it does no harm if the tracer dies before suppressing
+// it. Returns 0 if there is none.
 static int choose_end_signal(const struct remote *remote)
 {
     static const int ignored[] = {SIGURG, SIGWINCH};
@@ -235,12 +237,10 @@ bool remote_init(struct remote *remote, struct tracing *tracing, struct tracee *
     *remote =
         (struct remote){tracing, tracing->target, tracee,
                         module_symbol(modules, modules->libc, "__errno_location").address, tracee->registers};
-    tracing_protect_bystanders(tracing, tracee);
-    if (!save_thread(remote, error)) {
-        tracing_release(tracing, tracee);
+    if (!save_thread(remote, error))
         return false;
-    }
-    // The registers first: from here on the frame is used, and brings the signal mask back too.
+    // The registers are set before the signal mask. From then on the thread would restore the frame, which
+    // includes the mask.
     struct cpu_registers going_back = remote->saved_registers;
     remote->end_signal = choose_end_signal(remote);
     uint64_t blocked = remote->saved_signal_mask |
@@ -257,12 +257,12 @@ bool remote_fork(struct remote *remote, struct remote *copy, struct tracee *copy
                  struct error *error)
 {
     enum { TRIES = 4 };
-    bool ran = tracee_catch_clones(remote->tracee, true) || fail(error, "it ended meanwhile");
+    bool ran = tracee_set_options(remote->tracee, PTRACE_O_TRACECLONE) || fail(error, TARGET_ENDED);
     remote->clone = 0;
     *result = -ERESTARTNOINTR;
     for (int try = 0; try < TRIES && ran && *result == -ERESTARTNOINTR; try++)
         ran = run_syscall(remote, STUB_CLONE, &(struct syscall){SYS_clone, {CLONE_FILES}}, result, error);
-    tracee_catch_clones(remote->tracee, false);
+    tracee_set_options(remote->tracee, 0);
     *copys_thread = (struct tracee){remote->tracee->stub, remote->clone, .is_seized = true, .is_wanted = true,
                                     .is_borrowed = true};
     *copy = (struct remote){remote->tracing,        remote->target,
@@ -272,18 +272,18 @@ bool remote_fork(struct remote *remote, struct remote *copy, struct tracee *copy
         return ran;
     return (remote->clone &&
             tracing_wait(remote->tracing, copys_thread, monotonic_us() + CALL_TIMEOUT_US) > STOP_GONE &&
-            tracee_die_with_us(copys_thread)) ||
+            tracee_set_options(copys_thread, PTRACE_O_EXITKILL)) ||
            fail(error, "its copy was killed at once");
 }
 
-bool remote_restore(struct remote *remote)
+bool remote_deinit(struct remote *remote)
 {
     struct tracee *tracee = remote->tracee;
     struct error ignored;
     long result;
     if (remote->scratch)
         run_syscall(remote, STUB_CLEANUP, &(struct syscall){0}, &result, &ignored);
-    // Only from this kind of stop does the kernel go on to restart the thread's own system call.
+    // The kernel restarts the thread's own system call only after this kind of stop.
     if (!remote->lost && tracing_halt(remote->tracing, tracee, monotonic_us() + CALL_TIMEOUT_US)) {
         cpu_set_extended_state(tracee->tid, &remote->saved_state);
         ptrace(PTRACE_SETSIGMASK, tracee->tid, sizeof remote->saved_signal_mask, &remote->saved_signal_mask);
@@ -294,10 +294,4 @@ bool remote_restore(struct remote *remote)
         stub_keep(tracee->stub);
     }
     return !tracee->is_borrowed;
-}
-
-void remote_deinit(struct remote *remote)
-{
-    remote_restore(remote);
-    tracing_release(remote->tracing, remote->tracee);
 }

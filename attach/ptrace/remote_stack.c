@@ -2,16 +2,18 @@
 
 #include <libunwind-ptrace.h>
 
-// Exported but not declared: the search that libunwind-ptrace itself uses.
+// libunwind exports this search, which libunwind-ptrace uses too, but does not declare it.
 extern int UNW_OBJ(dwarf_search_unwind_table)(unw_addr_space_t, unw_word_t, unw_dyn_info_t *,
                                               unw_proc_info_t *, int, void *);
 
+enum { LARGEST_SIGNAL_FRAME = 64 << 10 };
+
 struct unwinding {
     struct modules *modules;
-    const struct cpu_registers *registers;
+    struct cpu_registers registers;
 };
 
-// libunwind's own version opens the module's file, which may be deleted or in a container.
+// libunwind's own version opens the module's file, which may be deleted or inside a container.
 static int find_proc_info(unw_addr_space_t space, unw_word_t pc, unw_proc_info_t *info, int need_rules,
                           void *argument)
 {
@@ -48,7 +50,7 @@ static int access_register(unw_addr_space_t space, unw_regnum_t number, unw_word
 {
     struct unwinding *unwinding = argument;
     (void)space;
-    return !write && cpu_dwarf_register(unwinding->registers, number, value) ? 0 : -UNW_EBADREG;
+    return !write && cpu_dwarf_register(&unwinding->registers, number, value) ? 0 : -UNW_EBADREG;
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): libunwind's signature
@@ -56,6 +58,21 @@ static int no_dynamic_info(unw_addr_space_t space, unw_word_t *address, void *ar
 {
     (void)space, (void)address, (void)argument;
     return -UNW_ENOINFO;
+}
+
+// The vDSO's getrandom spends its time in a routine that has no unwind data, and by design no frame.
+static bool leave_vdso_leaf(unw_addr_space_t space, struct unwinding *unwinding)
+{
+    struct cpu_registers *registers = &unwinding->registers;
+    const struct module *module = modules_containing(unwinding->modules, CPU_PC(registers));
+    unw_proc_info_t info;
+    uint64_t top_of_stack;
+    if (!module || !module->is_vdso || find_proc_info(space, CPU_PC(registers), &info, 0, unwinding) == 0 ||
+        !modules_read(unwinding->modules, CPU_SP(registers), &top_of_stack, sizeof top_of_stack) ||
+        modules_containing(unwinding->modules, top_of_stack) != module)
+        return false;
+    cpu_return_from_leaf(registers, top_of_stack);
+    return true;
 }
 
 void remote_stack_read(struct remote_stack *stack, struct modules *modules,
@@ -68,18 +85,31 @@ void remote_stack_read(struct remote_stack *stack, struct modules *modules,
         .access_mem = access_memory,
         .access_reg = access_register,
     };
-    struct unwinding unwinding = {modules, registers};
+    struct unwinding unwinding = {modules, *registers};
     unw_addr_space_t space = unw_create_addr_space(&accessors, 0);
     unw_cursor_t cursor;
     stack->pcs.count = 0;
-    stack->has_signal_frame = false;
+    stack->signal_frame_count = 0;
+    stack->changes_stacks = false;
     modules_forget_pages(modules);
+    if (space && leave_vdso_leaf(space, &unwinding))
+        vector_push(&stack->pcs, CPU_PC(registers));
     if (space && unw_init_remote(&cursor, space, &unwinding) == 0) {
+        unw_word_t inner_sp = CPU_SP(registers);
+        bool follows_signal_frame = false;
         do {
-            unw_word_t pc = 0;
+            unw_word_t pc = 0, sp = 0;
+            unw_get_reg(&cursor, UNW_REG_SP, &sp);
             unw_get_reg(&cursor, UNW_REG_IP, &pc);
             vector_push(&stack->pcs, pc - (stack->pcs.count > 0));
-            stack->has_signal_frame |= unw_is_signal_frame(&cursor) > 0;
+            // Versions of libunwind differ in which side of the kernel's frame they mark.
+            bool is_signal_frame = unw_is_signal_frame(&cursor) > 0;
+            stack->changes_stacks |=
+                (is_signal_frame || follows_signal_frame) && sp - inner_sp > LARGEST_SIGNAL_FRAME;
+            stack->signal_frame_count += is_signal_frame && !follows_signal_frame;
+            stack->signal_frame = is_signal_frame ? stack->pcs.count - 1 : stack->signal_frame;
+            follows_signal_frame = is_signal_frame;
+            inner_sp = sp;
         } while (stack->pcs.count < REMOTE_STACK_MAX_DEPTH && unw_step(&cursor) > 0);
     }
     if (space)

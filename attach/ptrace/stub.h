@@ -1,4 +1,4 @@
-// Puts our routines into the unused end of a module's last page of code. That takes no system call in the
+// Writes the stub into the unused end of a module's last page of code. That needs no system call in the
 // program, and none of its address space.
 #pragma once
 
@@ -7,8 +7,10 @@
 struct stub {
     const struct target *target;
     struct modules *modules;
-    uint64_t address; // 0 if there is no room, or the kernel does not let us write code
-    uint8_t *replaced; // what to put back; NULL once it has to stay
+    uint64_t address; // 0 if there is no room, or it cannot be written
+    bool needs_poking; // see poke.h
+    uint8_t *unwritten; // the stub's bytes, while it waits for a thread to stop
+    uint8_t *replaced; // the bytes to restore; NULL once the stub has to stay
     int lock;
     struct unwind_path path; // found when first needed
 };
@@ -16,5 +18,10 @@ struct stub {
 void stub_init(struct stub *stub, struct modules *modules);
 void stub_deinit(struct stub *stub);
 
-// For when a thread goes on in it after we have left. The next memattach finds it there.
+// Call this at each stop of a thread. A stub that needs poking is written at the first, and then stays, since
+// no thread is stopped at the end.
+void stub_finish_writing(struct stub *stub, pid_t tid);
+
+// Leaves the stub in the program, for a thread that is still in it after we detach. The next memattach finds
+// it there.
 void stub_keep(struct stub *stub);

@@ -1,6 +1,6 @@
 #include "attach/ptrace/tracee.h"
 
-#include "share/util/proc.h"
+#include "share/linux/proc.h"
 #include "share/util/units.h"
 
 #include <errno.h>
@@ -19,7 +19,7 @@ bool tracee_seize(struct tracee *tracee)
     tracee->is_seized = ptrace(PTRACE_SEIZE, tracee->tid, NULL, PTRACE_O_TRACESYSGOOD) == 0;
     if (tracee->is_seized || errno != EPERM)
         return tracee->is_seized;
-    // It may still be ours from before, if it would not stop to be released.
+    // We may still be tracing the thread from earlier, if it did not stop in time to be released.
     AUTO_FREE char *status = proc_read(tracee->tid, "status", NULL);
     tracee->is_seized = proc_status_number(status, "TracerPid") == getpid();
     errno = EPERM;
@@ -48,14 +48,9 @@ void tracee_resume(struct tracee *tracee, bool stop_at_syscalls)
     tracee->signal = 0;
 }
 
-static bool set_options(struct tracee *tracee, long options)
+bool tracee_set_options(struct tracee *tracee, long options)
 {
     return ptrace(PTRACE_SETOPTIONS, tracee->tid, NULL, PTRACE_O_TRACESYSGOOD | options) == 0;
-}
-
-bool tracee_catch_clones(struct tracee *tracee, bool catches)
-{
-    return set_options(tracee, catches ? PTRACE_O_TRACECLONE : 0);
 }
 
 pid_t tracee_clone_id(const struct tracee *tracee)
@@ -63,11 +58,6 @@ pid_t tracee_clone_id(const struct tracee *tracee)
     unsigned long id = 0;
     ptrace(PTRACE_GETEVENTMSG, tracee->tid, NULL, &id);
     return (pid_t)id;
-}
-
-bool tracee_die_with_us(struct tracee *tracee)
-{
-    return set_options(tracee, PTRACE_O_EXITKILL);
 }
 
 static enum tracee_stop kind_of_stop(struct tracee *tracee, int status)
@@ -90,6 +80,7 @@ static enum tracee_stop note_status(struct tracee *tracee, int status)
 {
     if (!cpu_get_registers(tracee->tid, &tracee->registers))
         return STOP_GONE;
+    stub_finish_writing(tracee->stub, tracee->tid);
     enum tracee_stop stop = kind_of_stop(tracee, status);
     if (tracee->is_borrowed)
         return stop;
@@ -101,7 +92,7 @@ static enum tracee_stop note_status(struct tracee *tracee, int status)
     return stop;
 }
 
-// Under run the program may be our child too, and how it ended is for the main loop to collect.
+// Under run the program may also be our child, and then the main loop must collect its exit status.
 static void collect_ended(pid_t tid)
 {
     AUTO_FREE char *status = proc_read(tid, "status", NULL);
@@ -109,8 +100,8 @@ static void collect_ended(pid_t tid)
         waitpid(tid, NULL, __WALL | WNOHANG);
 }
 
-// As waitpid, but -1 for a thread that has ended. And a signal that is about to be delivered stays with
-// the thread: once it has been waited for, it would be lost if we died.
+// Acts like waitpid, but returns -1 for a thread that has ended. The stop for a signal is not consumed,
+// because the signal would be lost if we died after waiting for it.
 static pid_t poll_status(pid_t tid, int *status)
 {
     siginfo_t info = {0};
@@ -122,7 +113,7 @@ static pid_t poll_status(pid_t tid, int *status)
         collect_ended(tid);
         return -1;
     }
-    // It may be killed at any moment, so nothing but a stop is taken.
+    // The thread may be killed at any moment, so this waits only for a stop.
     if (info.si_code != CLD_TRAPPED || info.si_status >= NSIG) {
         info.si_pid = 0;
         if (waitid(P_PID, (id_t)tid, &info, WSTOPPED | WNOHANG | __WALL) != 0 || !info.si_pid)
@@ -146,7 +137,8 @@ void tracee_release(struct tracee *tracee)
     tracee->is_wanted = false;
     if (!tracee->is_seized || tracee->stop == STOP_NONE)
         return;
-    // Detached here, the call would start as if interrupted, or end with nobody there to repair it.
+    // If the thread were detached here, its call would start as if interrupted, or end with no tracer to
+    // repair it.
     if (tracee->stop >= STOP_SYSCALL_ENTRY) {
         tracee_resume(tracee, false);
         return;

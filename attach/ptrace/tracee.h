@@ -1,17 +1,17 @@
-// One thread under ptrace. Whatever a stop does to its system call is repaired at once, so the thread may
-// be let go at any moment. SIGCHLD must be blocked.
+// Controls one thread under ptrace. Whatever a stop does to its system call is repaired at once, so the
+// thread may be released at any moment. SIGCHLD must be blocked.
 #pragma once
 
 #include "attach/ptrace/cut_call.h"
 
 enum tracee_stop {
-    STOP_NONE, // it did not stop in time
+    STOP_NONE, // the thread did not stop in time
     STOP_GONE,
     STOP_ASKED, // by tracee_interrupt, or by job control
-    STOP_SIGNAL, // it is about to take `signal`
+    STOP_SIGNAL, // the thread is about to take `signal`
     STOP_SYSCALL_ENTRY,
     STOP_SYSCALL_EXIT,
-    STOP_CLONED, // only while tracee_catch_clones is on
+    STOP_CLONED, // only under PTRACE_O_TRACECLONE
 };
 
 struct tracee {
@@ -21,38 +21,37 @@ struct tracee {
     bool is_seized;
     bool is_wanted; // it is stopped, or has been asked to stop
     bool is_borrowed; // its system calls are ours
-    bool is_parent, is_bystander; // see tracing_protect_bystanders
+    bool is_parent, is_bystander; // see threads_protect_bystanders
     enum tracee_stop stop;
     int signal; // delivered when it resumes
-    bool job_stopped; // by SIGSTOP or the like; it stops again when released
+    bool job_stopped; // stopped by SIGSTOP or the like; it stops again when released
     bool in_syscall;
-    // These two are valid while it is stopped.
+    // These two fields are valid while the thread is stopped.
     struct cpu_registers registers;
     struct cut_call cut;
 };
 
-// Disturbs nothing by itself. False with errno.
+// Seizing does not disturb the thread. Returns false with errno set.
 bool tracee_seize(struct tracee *tracee);
-// Lets it go. One that is running, or at a system call, stays seized until the tracer ends.
+// Detaches from the thread. If it is running or at a system call stop, it stays seized until the tracer ends.
 void tracee_release(struct tracee *tracee);
 
 void tracee_interrupt(struct tracee *tracee);
 void tracee_resume(struct tracee *tracee, bool stop_at_syscalls);
 
-// STOP_NONE while it runs.
+// Returns STOP_NONE while the thread runs.
 enum tracee_stop tracee_poll(struct tracee *tracee);
 
-// While on, a process that the stopped thread clones is ours too, and stops before its first instruction.
-bool tracee_catch_clones(struct tracee *tracee, bool catches);
-// At STOP_CLONED: the new process, by its id in our own namespace.
+// Replaces the PTRACE_O_ options of a stopped thread. PTRACE_O_TRACESYSGOOD always stays on.
+bool tracee_set_options(struct tracee *tracee, long options);
+// After STOP_CLONED, returns the new process's id in our own pid namespace.
 pid_t tracee_clone_id(const struct tracee *tracee);
-// For a stopped process that must never run on by itself.
-bool tracee_die_with_us(struct tracee *tracee);
 
 static inline bool tracee_is_stopped(const struct tracee *tracee)
 {
     return tracee->stop > STOP_GONE;
 }
 
-// Where memattach is its own tracer: releases a thread that waitpid reported long after we gave up on it.
+// Releases a thread whose stop waitpid reported long after we gave up on it. This is needed when memattach is
+// its own tracer.
 void tracee_reap(pid_t tid, int status);

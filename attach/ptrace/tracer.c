@@ -1,7 +1,6 @@
 #include "attach/ptrace/tracer.h"
 
 #include "attach/base/signals.h"
-#include "machine.h"
 #include "share/util/text.h"
 #include "share/util/units.h"
 
@@ -17,7 +16,7 @@
 
 enum { STACK_SIZE = 2 << 20, WAKE_SIGNAL = SIGUSR1, TICK_MS = 10 };
 
-// The one whose job is running, if it is a process of its own.
+// This is the tracer whose job is running, if it is a separate process.
 static struct tracer *active;
 static _Atomic bool is_cancel_pending;
 
@@ -35,7 +34,7 @@ static int serve(void *argument)
     sigprocmask(SIG_SETMASK, &all, NULL);
     sigemptyset(&wake);
     sigaddset(&wake, WAKE_SIGNAL);
-    // Out of reach of what is sent to memattach's group, or to its name.
+    // Its own group and name keep the tracer from signals that are meant for memattach.
     setpgid(0, 0);
     prctl(PR_SET_NAME, TRACER_NAME);
     prctl(PR_SET_PDEATHSIG, WAKE_SIGNAL);
@@ -55,7 +54,7 @@ static int serve(void *argument)
     return 0;
 }
 
-// The tracer uses our heap and errno meanwhile, so this touches neither.
+// The tracer uses our heap and errno meanwhile, so this function touches neither.
 static bool await_done(struct tracer *tracer)
 {
     eventfd_t count;
@@ -94,11 +93,12 @@ void tracer_init(struct tracer *tracer, const struct target *target, tracer_job 
     tracer->stack = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
     if (tracer->done >= 0 && tracer->stack != MAP_FAILED &&
-        mprotect(tracer->stack, MACHINE_PAGE_SIZE, PROT_NONE) == 0) {
+        mprotect(tracer->stack, (uint64_t)getpagesize(), PROT_NONE) == 0) {
         pid_t child = clone(serve, (char *)tracer->stack + STACK_SIZE, CLONE_VM | CLONE_FILES, tracer);
         tracer->pid = MAXIMUM(child, 0);
     }
-    // Yama may let memattach trace the program that it has started, but not a sibling of that program.
+    // Yama may let memattach trace the program that it started, but not let the tracer, which is a sibling of
+    // that program.
     if (!tracer->pid || !await_done(tracer) || !run_job(tracer, may_trace, &ignored))
         tracer_deinit(tracer);
     tracer->cleanup = cleanup;

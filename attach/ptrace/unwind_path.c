@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-// 0 if the bytes are not in that range.
+// Returns the address of the code, or 0 if it is not in that range.
 static uint64_t find_code(const struct target *target, uint64_t start, uint64_t end, struct cpu_code code)
 {
     uint8_t block[16 << 10];
@@ -31,7 +31,7 @@ void unwind_path_next(struct unwind_path *path, const struct modules *modules)
             find_code(modules->target, libc->image.code_start, libc->image.code_end, cpu_signal_return);
         path->searched_to = places->signal_return;
     }
-    // The bytes may also be part of other instructions, which only the check tells.
+    // The bytes may also be part of other instructions, which only unwind_path_check can tell.
     uint64_t pop = places->syscall && places->signal_return
                        ? find_code(modules->target, path->searched_to, places->signal_return + LONGEST_SEARCH,
                                    stub_pop_and_return)

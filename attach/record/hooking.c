@@ -8,6 +8,7 @@
 #include "attach/process/limits.h"
 #include "attach/process/program_check.h"
 #include "share/elf/patch_plan.h"
+#include "share/protocol/api_status.h"
 #include "share/protocol/runtimes/lua.h"
 #include "share/protocol/wire.h"
 #include "share/util/files.h"
@@ -22,7 +23,11 @@
 
 enum { ATTACH_TIMEOUT_US = 10000000, SHORT_TIMEOUT_US = 1000000, RETRY_US = 2000 };
 
-static const char already_recorded[] = "another memattach is recording it; stop that one first";
+static bool already_recorded(struct error *error)
+{
+    error->code = API_ALREADY_RECORDED;
+    return fail(error, "another memattach is recording it; stop that one first");
+}
 
 struct hooking {
     struct recording *recording;
@@ -32,8 +37,7 @@ struct hooking {
     struct hook_sites sites;
     struct library_interface library; // a copy, which the program could have forged
     struct seccomp_request seccomp;
-    struct confinement confinement; // when it was checked
-    struct seccomp_limits limits;
+    long filter_count; // the number of filters when they were checked
     struct borrowing borrowing;
     struct session_settings settings;
     struct error *warning;
@@ -50,7 +54,7 @@ static struct hooking *hooking_new(struct recording *recording)
 
 static void hooking_free(struct hooking *hooking)
 {
-    hook_sites_deinit(&hooking->sites);
+    vector_deinit(&hooking->sites.list);
     modules_deinit(&hooking->modules);
     free(hooking);
 }
@@ -59,7 +63,9 @@ static struct borrowing *borrowing_for_libc(struct hooking *hooking, struct trac
 {
     enum safety safety =
         hooking->sites.allocator_in_application ? SAFE_FOR_LIBC_UNSEEN_ALLOCATOR : SAFE_FOR_LIBC;
-    hooking->borrowing = (struct borrowing){tracing, safety, {ATTACH_TIMEOUT_US}, &hooking->seccomp};
+    hooking->borrowing = (struct borrowing){
+        tracing, safety, hooking->recording->is_descendant ? SHORT_TIMEOUT_US : ATTACH_TIMEOUT_US,
+        &hooking->seccomp};
     return &hooking->borrowing;
 }
 
@@ -81,18 +87,18 @@ static bool find_library(struct hooking *hooking)
     return read_library(hooking);
 }
 
-// Failing is no error: the session is idle, and the next attach tries again.
+// A failure here is not an error, because the session is idle and the next attach tries again.
 static void release_session(struct hooking *hooking, struct tracing *tracing)
 {
-    struct seccomp_request seccomp = seccomp_request_to_release(hooking->recording->is_forced);
+    struct seccomp_request seccomp = {TO_RELEASE, hooking->recording->is_forced};
     struct borrowing *borrowing = &hooking->borrowing;
     struct error ignored;
     long result = -EBUSY;
-    *borrowing = (struct borrowing){tracing, SAFE_FOR_SYSCALLS, {SHORT_TIMEOUT_US}, &seccomp};
+    *borrowing = (struct borrowing){tracing, SAFE_FOR_SYSCALLS, SHORT_TIMEOUT_US, &seccomp};
     for (uint64_t deadline = monotonic_us() + SHORT_TIMEOUT_US; borrow_thread(borrowing, &ignored);
          tracing_sleep(tracing, RETRY_US)) {
         bool has_run = remote_call(&borrowing->remote, hooking->library.release, 0, 0, &result, &ignored);
-        remote_deinit(&borrowing->remote);
+        return_thread(borrowing);
         if (!has_run || result != -EBUSY || monotonic_us() >= deadline)
             break;
     }
@@ -104,7 +110,7 @@ static bool unhook(struct tracing *tracing, void *context, struct error *error)
 {
     struct hooking *hooking = context;
     const uint64_t shut = 0;
-    target_write(hooking->target, hooking->library.gate, &shut, sizeof shut);
+    target_write(hooking->target, hooking->library.active_session, &shut, sizeof shut);
     if (!jumps_remove(tracing, &hooking->library.plan, error))
         return false;
     if (hooking->library.session_id)
@@ -112,40 +118,56 @@ static bool unhook(struct tracing *tracing, void *context, struct error *error)
     return true;
 }
 
-// The lock does not reach a memattach in another container, or one that started the program.
+// The lock does not exclude a memattach in another container, or one that started the program. So this
+// watches the reader's heartbeat.
 static bool has_live_reader(const struct hooking *hooking)
 {
-    enum { LISTEN_US = 300000 };
+    enum { LISTEN_US = 500000 };
     const struct target *target = hooking->target;
-    uint64_t header = hooking->library.wire_header, open_id = 0, first_beat = 0, beat = 0;
+    uint64_t header = hooking->library.wire_header, open_id = 0, beat = 0, beat_us = 0, now = monotonic_us();
     uint32_t finished = 0;
-    if (!target_read(target, hooking->library.gate, &open_id, sizeof open_id) || !open_id ||
-        !target_read(target, header + offsetof(struct wire_header, heartbeat), &first_beat,
-                     sizeof first_beat))
+    if (!target_read(target, hooking->library.active_session, &open_id, sizeof open_id) || !open_id ||
+        !target_read(target, header + offsetof(struct wire_header, heartbeat), &beat, sizeof beat))
         return false;
-    // The reader of a memattach that was just killed may still be finishing.
-    for (uint64_t deadline = monotonic_us() + LISTEN_US; !finished && monotonic_us() < deadline;
-         sleep_us(RETRY_US)) {
+    // A session that was attached, and whose lock was free, has most likely lost its memattach.
+    // Its reader is then finishing, which can take seconds on a busy machine.
+    uint64_t start_us = now,
+             longest_us = hooking->library.request.settings.came_by_handshake ? LISTEN_US : ATTACH_TIMEOUT_US;
+    for (; !finished && now - start_us < longest_us && now - MAXIMUM(beat_us, start_us) < LISTEN_US;
+         now = monotonic_us()) {
+        uint64_t last = beat;
+        sleep_us(RETRY_US);
         target_read(target, header + offsetof(struct wire_header, heartbeat), &beat, sizeof beat);
         target_read(target, header + offsetof(struct wire_header, finished), &finished, sizeof finished);
+        beat_us = beat != last ? monotonic_us() : beat_us;
     }
-    return !finished && beat != first_beat;
+    return !finished && beat_us && now - beat_us < LISTEN_US;
 }
 
-// What a killed memattach left, or a recorded parent passed on.
+// Removes the session and jumps that a killed memattach left, or that were inherited from a recorded parent.
 static bool clear_leftovers(struct hooking *hooking, struct error *error)
 {
     if (!find_library(hooking) ||
         (!hooking->library.session_id && !jumps_present(hooking->target, &hooking->library.plan)))
         return true;
-    return has_live_reader(hooking) ? fail(error, "%s", already_recorded)
-                                    : tracing_run(&hooking->modules, unhook, hooking, error);
+    return has_live_reader(hooking) ? already_recorded(error)
+                                    : threads_run(&hooking->modules, unhook, hooking, error);
 }
 
 static bool check_seccomp(struct tracing *tracing, void *context, struct error *error)
 {
     struct hooking *hooking = context;
-    return seccomp_check(tracing, &hooking->seccomp, &hooking->limits, error);
+    return seccomp_check(tracing, &hooking->seccomp, error);
+}
+
+// The tracer of a killed memattach keeps the lock until it has restored the threads, which can take seconds
+// on a busy machine. So only a lock whose owner is alive is a reason to give up early.
+static bool take_lock(struct recording *recording)
+{
+    recording->lock = proc_open(recording->target.pid, "", O_RDONLY | O_DIRECTORY);
+    return lock_within(recording->lock, SHORT_TIMEOUT_US) || errno != EWOULDBLOCK ||
+           (!proc_live_thread(proc_lock_owner(recording->lock)) &&
+            lock_within(recording->lock, ATTACH_TIMEOUT_US));
 }
 
 static bool examine_program(struct hooking *hooking, const struct options *options, struct error *error)
@@ -154,10 +176,8 @@ static bool examine_program(struct hooking *hooking, const struct options *optio
     if (!program_check_running(program, error) ||
         !limits_check(hooking->target, options->sample_interval != 0, error))
         return false;
-    // The tracer of a memattach that was just killed may still be putting the threads back.
-    hooking->recording->lock = proc_open(hooking->target->pid, "", O_RDONLY | O_DIRECTORY);
-    if (!lock_within(hooking->recording->lock, SHORT_TIMEOUT_US) && errno == EWOULDBLOCK)
-        return fail(error, "%s", already_recorded);
+    if (!take_lock(hooking->recording))
+        return already_recorded(error);
     // A program that has only just started may still be loading libc.
     for (uint64_t deadline = monotonic_us() + SHORT_TIMEOUT_US;
          !hooking->modules.libc || !hooking->modules.loader;) {
@@ -166,10 +186,10 @@ static bool examine_program(struct hooking *hooking, const struct options *optio
         sleep_us(RETRY_US);
         modules_refresh(&hooking->modules);
     }
-    hooking->seccomp = seccomp_request_to_record(options);
-    hooking->confinement = seccomp_strictest(hooking->target);
-    return !seccomp_needs_check(hooking->confinement) ||
-           tracing_run(&hooking->modules, check_seccomp, hooking, error);
+    hooking->seccomp = (struct seccomp_request){TO_ATTACH, options->force, options->follow_forks};
+    hooking->filter_count = seccomp_most_filters(hooking->target);
+    return !seccomp_needs_check(hooking->target) ||
+           threads_run(&hooking->modules, check_seccomp, hooking, error);
 }
 
 static bool make_plan(struct hooking *hooking, struct error *warning, struct error *error)
@@ -190,26 +210,24 @@ static bool ensure_library(struct hooking *hooking, const struct setup *setup, s
 {
     struct error ignored;
     size_t known_modules = hooking->modules.list.count;
-    hook_sites_init(&hooking->sites, &hooking->modules, &setup->options, setup->options.follow_forks);
+    hook_sites_find(&hooking->sites, &hooking->modules, &setup->options);
     if (!pools_check_sites(&setup->options.pools, &hooking->sites, error))
         return false;
     if (find_library(hooking))
         return true;
-    // A trial plan, so that a program that cannot be patched is refused untouched.
-    if (!make_plan(hooking, &ignored, error) || !tracing_run(&hooking->modules, inject, hooking, error))
+    // A trial plan comes first, so that a program that cannot be patched is refused untouched.
+    if (!make_plan(hooking, &ignored, error) || !threads_run(&hooking->modules, inject, hooking, error))
         return false;
     modules_refresh(&hooking->modules);
     if (!hooking->modules.libc)
-        return fail(error, "it ended, or called exec, meanwhile");
-    if (hooking->modules.list.count != known_modules + 1) {
-        hook_sites_deinit(&hooking->sites);
-        hook_sites_init(&hooking->sites, &hooking->modules, &setup->options, setup->options.follow_forks);
-    }
+        return fail(error, TARGET_ENDED_OR_EXECED);
+    if (hooking->modules.list.count != known_modules + 1)
+        hook_sites_find(&hooking->sites, &hooking->modules, &setup->options);
     return find_library(hooking) ||
            fail(error, "the tracking library was loaded, but is not among its mappings");
 }
 
-// `result` is the library's, where that is what failed.
+// If the library's call fails, `result` holds its error.
 static bool prepare_session(struct hooking *hooking, const struct named_pipe *pipe, struct channel *channel,
                             long *result, struct error *error)
 {
@@ -219,14 +237,14 @@ static bool prepare_session(struct hooking *hooking, const struct named_pipe *pi
     *request = (struct attach_request){hooking->settings, .pipe_inode = pipe->inode};
     memcpy(request->pipe_path, pipe->path, sizeof pipe->path);
     return ((WRITE_TO_LIBRARY(hooking, request) && WRITE_TO_LIBRARY(hooking, plan)) ||
-            fail(error, "it ended meanwhile")) &&
+            fail(error, TARGET_ENDED)) &&
            remote_call(remote, hooking->library.prepare, 0, 0, result, error) && *result == 0 &&
            (target_read(hooking->target, recording->interface + offsetof(struct library_interface, request),
                         request, sizeof *request) ||
-            fail(error, "it ended meanwhile")) &&
+            fail(error, TARGET_ENDED)) &&
            channel_adopt(channel, remote->tracee->tid, request, pipe, error) &&
 
-           // It has the lowest free number, which the program may expect for its next file.
+           // The memfd has the lowest free number, which the program may expect for its next file.
            remote_syscall(remote, SYS_close, (uint64_t[6]){(uint64_t)request->memory_fd}, &(long){0}, error);
 }
 
@@ -253,14 +271,14 @@ static bool write_jumps(struct hooking *hooking, struct error *error)
     return is_written;
 }
 
-// From here on the library sees new filters by itself.
+// From here on the library notices new filters by itself.
 static bool check_no_filter_came(const struct hooking *hooking, struct error *error)
 {
-    return confinement_equal(seccomp_strictest(hooking->target), hooking->confinement) ||
+    return seccomp_most_filters(hooking->target) <= hooking->filter_count ||
            fail(error, "it installed a seccomp filter during the attach; try again");
 }
 
-// The loader's lock keeps the list of modules still while it is read.
+// The loader's lock keeps the list of modules from changing while the library reads it.
 static bool begin_session(struct hooking *hooking, long *result, struct error *error)
 {
     struct borrowing *borrowing = &hooking->borrowing;
@@ -272,7 +290,7 @@ static bool begin_session(struct hooking *hooking, long *result, struct error *e
             (has_jumps || (write_jumps(hooking, error) && check_no_filter_came(hooking, error))) &&
             loader_call_locked(remote, hooking->library.begin, 0, 0, result, error) &&
             (*result != 0 || remote_call(remote, hooking->library.start_runtimes, 0, 0, result, error));
-        remote_deinit(remote);
+        return_thread(borrowing);
         if (*result != STUB_NOT_LOCKED)
             return has_run && *result == 0;
         *result = 0;
@@ -299,14 +317,14 @@ static bool start_session(struct hooking *hooking, struct tracing *tracing, cons
         return false;
     bool is_prepared =
         (!plans_anew || plan_anew(hooking, error)) && prepare_session(hooking, pipe, &channel, result, error);
-    remote_deinit(&hooking->borrowing.remote);
-    // What is slow is done while no thread is held.
+    return_thread(&hooking->borrowing);
+    // The slow steps are done while no thread is held.
     is_prepared =
         is_prepared && recording_send_image(hooking->recording, &channel, &hooking->settings, error);
     channel_deinit(&channel);
     if (is_prepared && hooking->library.request.untouched_page)
         target_write(hooking->target, hooking->library.request.untouched_page, "", 1);
-    return is_prepared && jumps_prepare(hooking->target, &hooking->library.plan, error) &&
+    return is_prepared && jumps_prepare(tracing, &hooking->library.plan, error) &&
            begin_session(hooking, result, error);
 }
 
@@ -316,7 +334,7 @@ static const char *advice_for(long result)
     case EINVAL:
         return "it needs Linux 4.14 or later";
     case ENOMEM:
-        return "check its limit on memory, and that it has at most 4096 modules";
+        return "check its limit on memory";
     case EPERM:
         return "the sandbox that it has entered forbids recording";
     case EBUSY:
@@ -328,8 +346,8 @@ static const char *advice_for(long result)
 
 static bool install(struct tracing *tracing, void *context, struct error *error)
 {
-    // Another thread can map something just where the plan has its thunks. So may the borrowed one, for its
-    // stack; later plans are therefore made while it is held.
+    // Another thread can map something just where the plan has its thunks. So can the borrowed thread, for
+    // its scratch stack, and later plans are therefore made while it is held.
     enum { PLANS = 8 };
     struct hooking *hooking = context;
     struct named_pipe pipe;
@@ -340,7 +358,7 @@ static bool install(struct tracing *tracing, void *context, struct error *error)
                     (uid_t)proc_status_number(status, "Uid"));
     for (int plan = 0; plan < PLANS && result == -EEXIST; plan++) {
         result = 0;
-        has_started = (read_library(hooking) || fail(error, "it ended, or called exec, meanwhile")) &&
+        has_started = (read_library(hooking) || fail(error, TARGET_ENDED_OR_EXECED)) &&
                       (plan > 0 || make_plan(hooking, hooking->warning, error)) &&
                       start_session(hooking, tracing, &pipe, plan > 0, &result, error);
     }
@@ -351,7 +369,8 @@ static bool install(struct tracing *tracing, void *context, struct error *error)
     return has_started;
 }
 
-// The address space outlasts the last thread by a moment, and that the signal that ends it.
+// A process dies in stages: SIGKILL is pending, then its threads exit, and a moment later its address space
+// goes.
 static bool is_ending(const struct target *target)
 {
     enum { PF_EXITING = 4, FLAGS_FIELD = 9 };
@@ -361,7 +380,30 @@ static bool is_ending(const struct target *target)
            proc_stat_number(thread, FLAGS_FIELD) & PF_EXITING || !proc_live_thread(target->pid);
 }
 
-bool hooking_attach(struct recording *recording, const struct setup *setup, const char *join_address,
+// Leaves out what the program's seccomp filters forbid.
+static void choose_settings(struct hooking *hooking, const char *handshake_address)
+{
+    struct session_settings *settings = &hooking->settings;
+    unsigned forbidden = hooking->seccomp.forbidden;
+    *settings = recording_settings(hooking->target, channel_loader_debug(&hooking->modules),
+                                   &hooking->setup->options);
+    if (!(forbidden & TO_ASK))
+        snprintf(settings->handshake_address, sizeof settings->handshake_address, "%s", handshake_address);
+    if (forbidden & TO_LEARN_LUA && settings->runtimes >> RUNTIME_LUA & 1) {
+        settings->runtimes &= ~(1U << RUNTIME_LUA);
+        if (modules_symbol(&hooking->modules, ROLE_APPLICATION, LUA_MARKER).address)
+            error_set(hooking->warning,
+                      "Lua is not recorded: the seccomp filter may kill for calls that a Lua state makes");
+    }
+    // The library in the next program would not know what a filter forbids. Attaching again checks that.
+    bool is_confined = forbidden || (hooking->recording->is_forced && hooking->filter_count);
+    settings->asks_only_for_hooks =
+        hooking->recording->ends_at_exec || (is_confined && !settings->follow_forks);
+    settings->omits_limit_calls = (forbidden & TO_SPARE_LIMITS) != 0;
+    settings->omits_prctl = (forbidden & TO_NAME_THREADS) != 0;
+}
+
+bool hooking_attach(struct recording *recording, const struct setup *setup, const char *handshake_address,
                     struct error *warning, struct error *error)
 {
     struct hooking *hooking = hooking_new(recording);
@@ -371,27 +413,13 @@ bool hooking_attach(struct recording *recording, const struct setup *setup, cons
     bool attached = examine_program(hooking, &setup->options, error) && clear_leftovers(hooking, error) &&
                     ensure_library(hooking, setup, error);
     if (attached) {
-        struct session_settings settings = channel_settings(hooking->target, &setup->options);
-        settings.loader_debug = module_symbol(&hooking->modules, hooking->modules.loader, "_r_debug").address;
-        snprintf(settings.join_address, sizeof settings.join_address, "%s",
-                 hooking->limits.forbids_asking ? "" : join_address);
-        if (library_is_visible(hooking->target, setup->helpers.library))
-            snprintf(settings.library_path, sizeof settings.library_path, "%s", setup->helpers.preload);
-        if (hooking->limits.forbids_lua && settings.runtimes >> RUNTIME_LUA & 1) {
-            settings.runtimes &= ~(1U << RUNTIME_LUA);
-            if (modules_symbol(&hooking->modules, ROLE_APPLICATION, LUA_MARKER).address)
-                error_set(
-                    warning,
-                    "Lua is not recorded: the seccomp filter may kill for calls that a Lua state makes");
-        }
-        settings.omits_limit_calls = hooking->limits.forbids_limit_calls;
-        recording->session_id = settings.id;
+        choose_settings(hooking, handshake_address);
+        recording->session_id = hooking->settings.id;
         recording->must_unhook = true;
-        hooking->settings = settings;
-        attached = tracing_run(&hooking->modules, install, hooking, error);
+        attached = threads_run(&hooking->modules, install, hooking, error);
     }
     if (!attached && is_ending(hooking->target))
-        error_set(error, "it ended, or called exec, meanwhile");
+        error_set(error, TARGET_ENDED_OR_EXECED);
     hooking_free(hooking);
     return attached;
 }
@@ -403,7 +431,7 @@ bool hooking_detach(struct recording *recording, struct error *error)
     struct hooking *hooking = hooking_new(recording);
     // If our reader hung, another memattach may have taken over since.
     bool is_ours = read_library(hooking) && hooking->library.session_id == recording->session_id;
-    bool detached = !is_ours || tracing_run(&hooking->modules, unhook, hooking, error);
+    bool detached = !is_ours || threads_run(&hooking->modules, unhook, hooking, error);
     hooking_free(hooking);
     recording->must_unhook = false;
     return detached || is_ending(&recording->target);

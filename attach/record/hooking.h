@@ -1,11 +1,12 @@
-// Attaching and detaching under -p: the order of the steps.
+// Carries out the steps of an attach and a detach under -p, in their order.
 #pragma once
 
 #include "attach/record/recording.h"
 
-// `join_address` is empty where the program cannot reach us. `warning` gets a text only if there is one.
-bool hooking_attach(struct recording *recording, const struct setup *setup, const char *join_address,
+// `handshake_address` is empty if the program cannot reach us. `warning` is left unchanged if there is
+// nothing to warn of.
+bool hooking_attach(struct recording *recording, const struct setup *setup, const char *handshake_address,
                     struct error *warning, struct error *error);
 
-// Takes the jumps out and frees the library's memory. Nothing to do if the program has ended.
+// Removes the jumps and frees the library's memory. Does nothing if the program has ended.
 bool hooking_detach(struct recording *recording, struct error *error);

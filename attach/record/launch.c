@@ -18,7 +18,7 @@ static int execute_error(const char *path)
     return S_ISREG(status.st_mode) && faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) == 0 ? 0 : EACCES;
 }
 
-// As execvp would. NULL with the reason in `cause`.
+// Searches PATH as execvp would. Returns NULL with an errno in `cause`.
 static char *find_program(const char *name, int *cause)
 {
     const char *path = getenv("PATH");
@@ -55,8 +55,9 @@ static bool cannot_run(struct launch *launch, const char *name, int cause, struc
     return fail(error, "cannot run %s: %s%s", name, strerror(cause), fix);
 }
 
-// The library takes these two off the end again. The loader heeds only the last LD_PRELOAD.
-static char **environment_with_library(const char *library, const char *join_address)
+// The two variables go at the end, where the library removes them again. The loader uses only the last
+// LD_PRELOAD.
+static char **environment_with_library(const char *library, const char *handshake_address)
 {
     VECTOR(char *) entries = {0};
     const char *preload = NULL;
@@ -66,44 +67,44 @@ static char **environment_with_library(const char *library, const char *join_add
     }
     vector_push(&entries,
                 preload ? must_asprintf("%s:%s", preload, library) : must_asprintf("LD_PRELOAD=%s", library));
-    vector_push(&entries, must_asprintf(JOIN_VARIABLE "=%s", join_address));
+    vector_push(&entries, must_asprintf(HANDSHAKE_VARIABLE "=%s", handshake_address));
     vector_push(&entries, NULL);
     return entries.items;
 }
 
 __attribute__((noreturn)) static void become_program(int go, const char *path, const struct setup *setup,
-                                                     const char *join_address)
+                                                     const char *handshake_address)
 {
     char byte;
     if (read_fully(go, &byte, sizeof byte)) {
         signals_restore();
         execvpe(path, setup->options.command,
-                *join_address ? environment_with_library(setup->helpers.preload, join_address) : environ);
+                *handshake_address ? environment_with_library(setup->helpers.preload, handshake_address)
+                                   : environ);
         int cause = errno;
         write_fully(go, &cause, sizeof cause);
     }
     _exit(EXIT_OWN_FAILURE);
 }
 
-bool launch_init(struct launch *launch, const struct setup *setup, const char *join_address,
+bool launch_init(struct launch *launch, const struct setup *setup, const char *handshake_address,
                  struct error *error)
 {
     const char *name = setup->options.command[0];
     int cause, ends[2];
-    *launch = (struct launch){.go = -1, .exit_status = EXIT_OWN_FAILURE};
     AUTO_FREE char *path = find_program(name, &cause);
     if (!path)
         return cannot_run(launch, name, cause, error);
     AUTO_CLOSE int program = open(path, O_PATH | O_CLOEXEC);
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
-    if (*join_address && !program_check_start(getpid(), program, root, error))
+    if (*handshake_address && !program_check_start(getpid(), program, root, error))
         return fail(error, "cannot record %s: %s", name, error->text);
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0 || (launch->pid = fork()) < 0)
         return fail(error, "cannot start %s: %s; check ulimit -u and -n", name, strerror(errno));
     close(ends[launch->pid == 0 ? 0 : 1]);
     if (launch->pid == 0)
-        become_program(ends[1], path, setup, join_address);
+        become_program(ends[1], path, setup, handshake_address);
     launch->go = ends[0];
     return true;
 }
@@ -114,9 +115,4 @@ bool launch_go(struct launch *launch, const struct setup *setup, struct error *e
     write_fully(launch->go, "", 1);
     return !read_fully(launch->go, &cause, sizeof cause) ||
            cannot_run(launch, setup->options.command[0], cause, error);
-}
-
-void launch_deinit(struct launch *launch)
-{
-    close_fd_at(&launch->go);
 }

@@ -1,31 +1,27 @@
-// --live: runs memreport --follow on the terminal while recording.
+// Implements --live, which runs memreport --follow on the terminal during the recording.
 #pragma once
 
-#include "share/util/error.h"
-#include "share/util/id_map.h"
+#include "attach/record/recording_set.h"
 
-#include <sys/types.h>
 #include <termios.h>
 
-struct supervisor;
-
-// Starts zeroed.
+// This structure starts zeroed.
 struct live {
     bool was_started, was_quit;
-    pid_t viewer; // the rest counts only while this is not 0
+    pid_t viewer; // the fields below are valid only while this is not 0
     int terminal, socket;
-    struct termios modes; // as the viewer found them
-    struct id_map shown_pids;
+    struct termios modes; // the terminal's modes before the viewer started
 };
 
-// Before anything is attached to or started: can there be a view?
+// Checks that a view is possible. Call this before attaching to or starting a program.
 bool live_check(struct error *error);
 
-// On each turn of the main loop. False once the user has quit the view, which ends the recording.
-bool live_update(struct live *live, const struct supervisor *supervisor);
+// Call this on each turn of the main loop. Returns false once the user has quit the view, which ends the
+// recording.
+bool live_update(struct live *live, const struct recording_set *set, bool is_stopping);
 
-// For every child that is reaped.
+// Call this for every child that is reaped.
 void live_note_exit(struct live *live, pid_t pid, int status);
 
-// When the main loop is over.
+// Closes the view and waits for the viewer. Call this when the main loop is over.
 void live_end(struct live *live);

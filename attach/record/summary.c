@@ -5,24 +5,34 @@
 #include "share/util/units.h"
 
 #include <stdio.h>
+#include <string.h>
 
-// Each allocation with its free adds about a tenth of a microsecond, so this is a fifth of a processor.
+// Each allocation with its free adds about a tenth of a microsecond, so this rate costs a fifth of a
+// processor.
 static bool is_slowing(const struct options *options, uint64_t allocations_per_s)
 {
     enum { SLOWING_RATE = 2000000 };
     return !options->sample_interval && allocations_per_s > SLOWING_RATE;
 }
 
-void summary_show_status(const struct options *options, uint64_t elapsed_us, uint64_t live_bytes,
-                         uint64_t allocations_per_s, size_t process_count)
+void summary_show_status(const struct recording_set *set, uint64_t elapsed_us)
 {
     char line[200], processes[40] = "";
+    uint64_t live_bytes = 0, allocations_per_s = 0;
+    size_t process_count = set->recordings.count;
+    if (!process_count)
+        return;
+    vector_for_each(recording, &set->recordings) {
+        live_bytes += (*recording)->totals.live_bytes;
+        allocations_per_s += (*recording)->allocations_per_s;
+    }
     if (process_count > 1)
         snprintf(processes, sizeof processes, "   %zu processes", process_count);
-    snprintf(line, sizeof line, "recording %s   %s live   %s allocations/s%s%s",
-             human_duration(elapsed_us).text, human_bytes(live_bytes).text,
-             human_count(allocations_per_s).text, processes,
-             is_slowing(options, allocations_per_s / process_count) ? "   slowing it: try --sample" : "");
+    snprintf(
+        line, sizeof line, "recording %s   %s live   %s allocations/s%s%s", human_duration(elapsed_us).text,
+        human_bytes(live_bytes).text, human_count(allocations_per_s).text, processes,
+        is_slowing(&set->setup->options, allocations_per_s / process_count) ? "   slowing it: try --sample"
+                                                                            : "");
     console_show_status(line);
 }
 
@@ -49,11 +59,12 @@ void summary_announce(const struct recording *recording, const struct options *o
 {
     console_say("attached to %d (%s), recording to %s%s", recording->target.pid, recording->target.name,
                 recording->output.path, options->command ? "" : "; Ctrl-C detaches");
+    console_send_status(API_OK);
 }
 
 static void warn_of_unseen_growth(const struct control_totals *totals)
 {
-    // Above what the library itself adds, and what an allocator's overhead explains.
+    // These thresholds lie above what the library itself adds, and what an allocator's overhead explains.
     enum { NOTABLE_BYTES = 24 << 20, NOTABLE_FACTOR = 4 };
     uint64_t growth = totals->rss > totals->first_rss ? totals->rss - totals->first_rss : 0;
     if (growth > NOTABLE_BYTES && growth / NOTABLE_FACTOR > totals->peak_bytes)
@@ -74,6 +85,9 @@ bool summary_print(const struct recording *recording, const struct options *opti
     bool failed = !recording->reader_finished || end_reason_is_failure(recording->reason);
     console_say("recording of %d (%s) %s because %s", target->pid, target->name,
                 failed ? "was cut short" : "ended", reason);
+    console_send_status(failed ? API_FAILED : API_OK);
+    for (const char *line = recording->findings, *end; (end = strchr(line, '\n')); line = end + 1)
+        console_say("%.*s", (int)(end - line), line);
     static const char *const events[TRACKABLE_SOURCES] = {"allocation", "mapping", "heap expansion",
                                                           "page fault"};
     console_say("%s%s %s%s in %s; %s not freed, peak %s",
@@ -81,6 +95,9 @@ bool summary_print(const struct recording *recording, const struct options *opti
                 human_count(totals->allocations).text, events[totals->source % TRACKABLE_SOURCES],
                 totals->allocations == 1 ? "" : "s", human_duration(totals->elapsed_us).text,
                 human_bytes(totals->live_bytes).text, human_bytes(totals->peak_bytes).text);
+    AUTO_FREE char *gaps = gaps_text(totals->gaps, totals->gap_us, totals->untracked_blocks);
+    if (totals->gaps)
+        console_say("the trace is incomplete: it has %s", gaps);
     if (totals->lost_events)
         console_say("%s events could not be recorded, so the figures are not exact",
                     human_count(totals->lost_events).text);
@@ -96,8 +113,9 @@ bool summary_print(const struct recording *recording, const struct options *opti
     if (totals->lost_faults)
         console_say("%s page faults came too fast to be recorded, so their figures are too low",
                     human_count(totals->lost_faults).text);
-    if (options->track & TRACK_HEAP)
+    if (options->track & TRACK_HEAP && !totals->rss_is_explained)
         warn_of_unseen_growth(totals);
+    missed_print(&recording->missed);
     console_say("next: memreport %s%s", path[0] == '-' ? "./" : "", path);
     return !failed;
 }

@@ -1,12 +1,11 @@
-// What memattach tells the user of a recording: as it starts, while it lasts, and at its end.
+// Tells the user about a recording when it starts, while it lasts, and when it ends.
 #pragma once
 
-#include "attach/record/recording.h"
+#include "attach/record/recording_set.h"
 
 void summary_announce(const struct recording *recording, const struct options *options);
 
-void summary_show_status(const struct options *options, uint64_t elapsed_us, uint64_t live_bytes,
-                         uint64_t allocations_per_s, size_t process_count);
+void summary_show_status(const struct recording_set *set, uint64_t elapsed_us);
 
-// Prints why the recording ended, its totals and the next command. False if it ended in failure.
+// Prints why the recording ended, its totals and the next command. Returns false if it ended in failure.
 bool summary_print(const struct recording *recording, const struct options *options);

@@ -1,95 +1,89 @@
 #include "attach/record/supervisor.h"
 
 #include "attach/base/console.h"
-#include "attach/base/reader_process.h"
 #include "attach/base/signals.h"
 #include "attach/ptrace/tracee.h"
-#include "attach/record/admission.h"
+#include "attach/record/handshake_queue.h"
+#include "attach/record/headroom.h"
 #include "attach/record/hooking.h"
 #include "attach/record/leak_scan.h"
+#include "attach/record/program_watch.h"
 #include "attach/record/summary.h"
 #include "share/util/units.h"
 
 #include <poll.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 enum {
     TICK_MS = 50,
     STATUS_EVERY_US = 250000,
-    // The hooks come out after the reader has made its cut, or has had this long to.
-    CUT_PATIENCE_US = 1000000,
-    // A parent may end before its child has asked to be followed.
-    LINGER_US = 250000,
-    // After an exec that we agreed to follow, the loader may still ignore the library.
-    JOIN_PATIENCE_US = 10000000,
+    // The hooks are removed once the reader has stopped taking events, or after this long.
+    CUT_TIMEOUT_US = 1000000,
+    TIDY_EVERY_US = 500000,
 };
 
-void supervisor_init(struct supervisor *supervisor, const struct setup *setup)
+bool supervisor_init(struct supervisor *supervisor, struct setup *setup, struct error *error)
 {
-    *supervisor = (struct supervisor){setup, .signals = signals_init(setup->options.command != NULL)};
-    joining_init(&supervisor->joining);
-    supervisor->group.socket = -1;
+    const char *reader = setup->helpers.reader;
+    AUTO_CLOSE int workers_end = -1;
+    *supervisor = (struct supervisor){{setup},
+                                      {.name = random_id(), .secret = random_id(), .proof = random_id()},
+                                      .probe_socket = -1,
+                                      .signals = signals_init(setup->options.command != NULL)};
+    oom_watch_update(&supervisor->oom);
+    if (!helper_make_sockets(&setup->symbol_socket, &workers_end, error))
+        return false;
+    if (!options_record_many(&setup->options))
+        return true;
+    supervisor->symbol_worker = helper_spawn(
+        &(struct helper_command){reader, {reader, "shared-symbols"}, &workers_end, 1, POSIX_SPAWN_SETPGROUP},
+        error);
+    return supervisor->symbol_worker != 0;
 }
 
 void supervisor_deinit(struct supervisor *supervisor)
 {
-    vector_for_each(recording, &supervisor->recordings)
+    handshake_queue_close(&supervisor->set, &supervisor->listener);
+    vector_for_each(recording, &supervisor->set.recordings)
         recording_free(*recording);
-    vector_deinit(&supervisor->recordings);
-    joining_deinit(&supervisor->joining);
-    group_signals_deinit(&supervisor->group);
+    vector_deinit(&supervisor->set.recordings);
+    id_map_deinit(&supervisor->set.known_pids);
+    close_fd_at(&supervisor->probe_socket);
     close_fd_at(&supervisor->signals);
     if (supervisor->symbol_worker && kill(supervisor->symbol_worker, SIGKILL) == 0)
         waitpid(supervisor->symbol_worker, NULL, 0);
 }
 
-bool supervisor_open_lobby(struct supervisor *supervisor, int *lobby, struct error *error)
+// The probe has another name, so that a kill of every "memattach" is not taken for a signal to the group.
+bool supervisor_start_signal_probe(struct supervisor *supervisor, struct error *error)
 {
-    const struct setup *setup = supervisor->setup;
-    AUTO_CLOSE int workers_end = -1;
-    if (!reader_make_sockets(lobby, &workers_end, error))
+    AUTO_CLOSE int its = -1;
+    struct helper_command command = {
+        supervisor->set.setup->helpers.reader, {"signal-witness", "signal-probe"}, &its, 1};
+    if (helper_make_sockets(&supervisor->probe_socket, &its, error))
+        supervisor->signal_probe = helper_spawn(&command, error);
+    return supervisor->signal_probe != 0;
+}
+
+// This must be called exactly once for each signal that memattach gets.
+static bool probe_got_signal(const struct supervisor *supervisor, int number)
+{
+    enum { WAKE_EVERY_MS = 10 };
+    bool answer = false;
+    if (!supervisor->signal_probe ||
+        send(supervisor->probe_socket, &number, sizeof number, MSG_NOSIGNAL) != sizeof number)
         return false;
-    if (!options_record_many(&setup->options))
-        return true;
-    supervisor->symbol_worker = reader_spawn(
-        &(struct reader_command){setup->helpers.reader, "shared-symbols", &workers_end, 1, true}, error);
-    return supervisor->symbol_worker != 0;
+    while (poll(&(struct pollfd){supervisor->probe_socket, POLLIN}, 1, WAKE_EVERY_MS) == 0)
+        signals_wake_child(supervisor->signal_probe);
+    return recv(supervisor->probe_socket, &answer, sizeof answer, 0) == sizeof answer && answer;
 }
 
-struct recording *supervisor_find(const struct supervisor *supervisor, pid_t pid)
-{
-    vector_for_each(recording, &supervisor->recordings) {
-        if ((*recording)->target.pid == pid)
-            return *recording;
-    }
-    return NULL;
-}
-
-static void serve_applicants(void *supervisor)
-{
-    admission_serve(supervisor);
-}
-
-static void find_leaks(struct supervisor *supervisor, struct recording *recording)
-{
-    struct error error;
-    if (supervisor->setup->options.find_leaks && recording->state == RECORDING_ACTIVE &&
-        !recording->was_scanned) {
-        recording->was_scanned = true;
-        if (!leak_scan_run(recording, supervisor->setup, (struct errand){serve_applicants, supervisor},
-                           &error)) {
-            console_say("cannot look for lost blocks in %d: %s", recording->target.pid, error.text);
-            supervisor->failed = true;
-        }
-    }
-    recording_let_exit(recording);
-}
-
-// The first that waits for its scan, or NULL.
+// Returns the first recording whose program waits for its scan, or NULL.
 static struct recording *find_exiting(const struct supervisor *supervisor)
 {
-    vector_for_each(recording, &supervisor->recordings) {
+    vector_for_each(recording, &supervisor->set.recordings) {
         if ((*recording)->exiting_threads.count)
             return *recording;
     }
@@ -99,44 +93,55 @@ static struct recording *find_exiting(const struct supervisor *supervisor)
 static void stop_all(struct supervisor *supervisor, enum end_reason reason)
 {
     supervisor->stopping = true;
-    joining_deinit(&supervisor->joining);
-    vector_for_each(recording, &supervisor->recordings) {
-        find_leaks(supervisor, *recording);
+    vector_for_each(recording, &supervisor->set.recordings)
+        program_watch_end(&supervisor->set, *recording);
+    handshake_queue_close(&supervisor->set, &supervisor->listener);
+    vector_for_each(recording, &supervisor->set.recordings) {
+        leak_scan_run(&supervisor->set, &supervisor->listener, *recording);
         recording_finish(*recording, reason, 0);
+        recording_send_finish(*recording, false);
     }
 }
 
 static void note_program_end(struct supervisor *supervisor, int status)
 {
-    struct recording *recording = supervisor_find(supervisor, supervisor->program);
-    supervisor->program = 0;
-    supervisor->program_status = supervisor->is_refused ? 0 : status;
-    if (recording && recording->state == RECORDING_WAITING) {
+    struct recording *recording = recording_set_numbered(&supervisor->set, FIRST_RECORDING_NUMBER);
+    supervisor->set.program = 0;
+    supervisor->program_status = supervisor->set.is_refused ? 0 : status;
+    if (recording && recording->state == RECORDING_WAITING && !recording->is_in_handshake) {
         console_say("%s ended before the tracking library started in it; nothing was recorded",
                     recording->target.name);
-        supervisor->failed = true;
+        supervisor->set.failed = true;
     }
-    if (recording && recording->new_image_us)
-        recording_finish(recording, END_EXEC, 0);
-    else if (recording && WIFSIGNALED(status))
-        recording_finish(recording, END_SIGNALLED, (uint32_t)WTERMSIG(status));
-    else if (recording)
-        recording_finish(recording, END_EXITED, (uint32_t)WEXITSTATUS(status) + 1);
+    if (recording)
+        program_watch_note_end(&supervisor->oom, recording, status);
+}
+
+// /proc tells of the program's children only until it is reaped. Returns 0 if no child has news.
+static pid_t reap_child(struct supervisor *supervisor, int *status)
+{
+    siginfo_t news = {0};
+    if (waitid(P_ALL, 0, &news, WEXITED | __WALL | WNOHANG | WNOWAIT) != 0 || !news.si_pid)
+        return 0;
+    struct recording *first = recording_set_numbered(&supervisor->set, FIRST_RECORDING_NUMBER);
+    if (first && news.si_pid == supervisor->set.program)
+        program_watch_children(&supervisor->set, first, true);
+    return waitpid(news.si_pid, status, __WALL | WNOHANG);
 }
 
 static void reap_children(struct supervisor *supervisor)
 {
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, __WALL | WNOHANG)) > 0;) {
+    for (pid_t pid; (pid = reap_child(supervisor, &status)) > 0;) {
         if (WIFSTOPPED(status))
             tracee_reap(pid, status);
-        else if (pid == supervisor->program)
+        else if (pid == supervisor->set.program)
             note_program_end(supervisor, status);
         else if (pid == supervisor->symbol_worker)
             supervisor->symbol_worker = 0;
         else
             live_note_exit(&supervisor->live, pid, status);
-        vector_for_each(recording, &supervisor->recordings) {
+        vector_for_each(recording, &supervisor->set.recordings) {
             if ((*recording)->reader == pid)
                 (*recording)->reader = 0;
         }
@@ -151,126 +156,141 @@ static void take_signals(struct supervisor *supervisor)
         if (number == SIGCHLD)
             continue;
         bool has_arrived =
-            group_signals_had(&supervisor->group, number) && getpgid(supervisor->program) == getpgrp();
-        // Nor is the program sent what it sent, or what the terminal did; but a session's leader gets SIGHUP
-        // alone.
-        has_arrived |= (pid_t)info.ssi_pid == supervisor->program ||
+            probe_got_signal(supervisor, number) && getpgid(supervisor->set.program) == getpgrp();
+        // A signal from the program itself or from the terminal is not forwarded either. The exception is
+        // SIGHUP when memattach leads the session, because only the leader gets it.
+        has_arrived |= (pid_t)info.ssi_pid == supervisor->set.program ||
                        (info.ssi_code > 0 && !(number == SIGHUP && getsid(0) == getpid()));
-        if (supervisor->program && !has_arrived)
-            kill(supervisor->program, number);
-        else if (!supervisor->program && signals_is_cancelling(number))
+        if (supervisor->set.program && !has_arrived)
+            kill(supervisor->set.program, number);
+        else if (!supervisor->set.program && signals_is_cancelling(number))
             stop_all(supervisor, END_DETACHED);
     }
 }
 
-static void wait_for_news(struct supervisor *supervisor)
+// Each recording has two entries at the start of the list.
+static void watch_recordings(const struct supervisor *supervisor, bool takes_statuses, poll_list *watched,
+                             int *timeout_ms)
 {
-    VECTOR(struct pollfd) watched = {0};
-    vector_for_each(recording, &supervisor->recordings)
-        vector_push(&watched, (struct pollfd){(*recording)->control, POLLIN});
-    vector_for_each(listener, &supervisor->joining.listeners)
-        vector_push(&watched, (struct pollfd){listener->fd, POLLIN});
-    vector_for_each(caller, &supervisor->joining.callers)
-        vector_push(&watched, (struct pollfd){*caller, POLLIN});
-    vector_push(&watched, (struct pollfd){supervisor->signals, POLLIN});
-    poll(watched.items, watched.count, find_exiting(supervisor) ? 0 : TICK_MS);
-    for (size_t i = 0; i < supervisor->recordings.count; i++) {
-        if (watched.items[i].revents)
-            recording_receive(supervisor->recordings.items[i]);
+    vector_for_each(each, &supervisor->set.recordings) {
+        const struct recording *recording = *each;
+        // A handshake reads its reader's answer itself.
+        bool is_active = recording->state == RECORDING_ACTIVE && !recording->is_in_handshake;
+        bool is_heard = is_active ? takes_statuses : !recording->is_in_handshake;
+        vector_push(watched, (struct pollfd){is_heard ? recording->control : -1, POLLIN});
+        // Older kernels forget a process's status when its parent reaps it, so its end must be seen at once.
+        bool may_end =
+            is_active || (recording_is_ahead_of_reader(recording) && !recording->early_end.is_over);
+        vector_push(watched, (struct pollfd){may_end ? recording->ending.pidfd : -1, POLLIN});
+        if (recording->exiting_threads.count || program_watch_is_urgent(recording))
+            *timeout_ms = MINIMUM(*timeout_ms, !recording->exiting_threads.count);
     }
-    vector_deinit(&watched);
-    admission_serve(supervisor);
-    // One on each turn, since others may come for as long as the scans take.
+}
+
+static void wait_for_events(struct supervisor *supervisor)
+{
+    AUTO_FREE poll_list watched = {0};
+    int timeout_ms = supervisor->set.has_work ? 0 : TICK_MS;
+    bool takes_statuses =
+        supervisor->set.recordings.count <= FEW_RECORDINGS || monotonic_us() >= supervisor->next_statuses_us;
+    watch_recordings(supervisor, takes_statuses, &watched, &timeout_ms);
+    handshake_queue_watch(&supervisor->set, &supervisor->listener, &watched);
+    vector_push(&watched, (struct pollfd){supervisor->signals, POLLIN});
+    poll(watched.items, watched.count, timeout_ms);
+    if (takes_statuses)
+        supervisor->next_statuses_us = monotonic_us() + STATUS_EVERY_US;
+    for (size_t i = 0; i < supervisor->set.recordings.count; i++) {
+        struct recording *recording = supervisor->set.recordings.items[i];
+        if (watched.items[2 * i].revents)
+            recording_receive(recording);
+        if (watched.items[2 * i + 1].revents || program_watch_is_urgent(recording))
+            recording->next_watch_us = 0;
+    }
+    handshake_queue_serve(&supervisor->set, &supervisor->listener);
+    // Only one program is scanned on each turn, because others may keep arriving during the scans.
     struct recording *exiting = find_exiting(supervisor);
     if (exiting)
-        find_leaks(supervisor, exiting);
+        leak_scan_run(&supervisor->set, &supervisor->listener, exiting);
     reap_children(supervisor);
     take_signals(supervisor);
 }
 
-static void watch_program(const struct supervisor *supervisor, struct recording *recording)
-{
-    if (recording->state != RECORDING_ACTIVE || target_is_alive(&recording->target))
-        return;
-    bool has_new_image = proc_live_thread(recording->target.pid) != 0;
-    if (has_new_image && !recording->new_image_us)
-        recording->new_image_us = monotonic_us();
-    if (recording->new_image_us && (!recording->expects_exec || !has_new_image ||
-                                    monotonic_us() - recording->new_image_us > JOIN_PATIENCE_US))
-        recording_finish(recording, END_EXEC, 0);
-    // Of our own child, waitpid will say how it ended.
-    else if (!has_new_image && recording->target.pid != supervisor->program)
-        recording_finish(recording, END_EXITED, 0);
-}
-
-// True once nothing is left to do for it.
-static bool advance(struct supervisor *supervisor, struct recording *recording)
+// Returns true once nothing is left to do for the recording.
+static bool advance(struct supervisor *supervisor, struct recording *recording, uint64_t now)
 {
     struct error error;
-    watch_program(supervisor, recording);
-    recording_watch_limits(recording, &supervisor->setup->options);
-    if (recording->state != RECORDING_FINISHING)
+    // A pidfd tells of an end at once, so with many recordings only an unannounced exec is seen later.
+    if (now >= recording->next_watch_us) {
+        size_t ticks =
+            recording->ending.pidfd < 0 ? 1 : 1 + supervisor->set.recordings.count / FEW_RECORDINGS;
+        recording->next_watch_us = now + ticks * TICK_MS * 1000;
+        program_watch(&supervisor->set, &supervisor->listener, &supervisor->oom, recording);
+    }
+    if (!recording->is_in_handshake) {
+        recording_watch_limits(recording, &supervisor->set.setup->options);
+        recording_tell_missed(recording);
+        if (recording->state == RECORDING_ACTIVE &&
+            rehook_watch(&recording->rehook, &recording->target, recording->interface,
+                         &supervisor->set.setup->options))
+            control_send_text(recording->control, CONTROL_NOTE, LOST_HOOK_NOTE);
+    }
+    if (recording->state != RECORDING_FINISHING || recording->is_in_handshake)
         return false;
+    handshake_queue_remind(&supervisor->set, &supervisor->listener);
+    recording_send_finish(recording, true);
     signals_wake_child(recording->reader);
     signals_wake_child(supervisor->symbol_worker);
     if (recording_awaits_freeing(recording))
         return false;
-    if ((recording->reader_stopped || monotonic_us() - recording->finish_asked_us > CUT_PATIENCE_US) &&
+    if ((recording->reader_stopped || monotonic_us() - recording->finish_asked_us > CUT_TIMEOUT_US) &&
         !hooking_detach(recording, &error)) {
         console_say("cannot take the hooks out of %d: %s. They are idle, and the next attach removes them",
                     recording->target.pid, error.text);
-        supervisor->failed = true;
+        supervisor->set.failed = true;
     }
-    if (!recording->reader_finished && recording->control >= 0)
+    // Waiting for the reader to exit would hold up the others.
+    if ((!recording->reader_finished && recording->control >= 0) || recording->reader)
         return false;
-    if (recording->output.fd < 0 && !summary_print(recording, &supervisor->setup->options))
-        supervisor->failed = true;
+    missed_read(&recording->missed, recording->shared_memory);
+    if (recording->output.fd < 0 && !summary_print(recording, &supervisor->set.setup->options))
+        supervisor->set.failed = true;
     return true;
 }
 
-static void advance_all(struct supervisor *supervisor)
+static void advance_all(struct supervisor *supervisor, uint64_t now)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < supervisor->recordings.count; i++) {
-        struct recording *recording = supervisor->recordings.items[i];
-        if (advance(supervisor, recording))
+    for (size_t i = 0; i < supervisor->set.recordings.count;) {
+        struct recording *recording = supervisor->set.recordings.items[i];
+        if (advance(supervisor, recording, now)) {
+            vector_remove(&supervisor->set.recordings, i);
             recording_free(recording);
-        else
-            supervisor->recordings.items[kept++] = recording;
+        } else {
+            i++;
+        }
     }
-    supervisor->recordings.count = kept;
-}
-
-static void show_status(const struct supervisor *supervisor, uint64_t now)
-{
-    uint64_t live_bytes = 0, allocations_per_s = 0;
-    vector_for_each(recording, &supervisor->recordings) {
-        live_bytes += (*recording)->totals.live_bytes;
-        allocations_per_s += (*recording)->allocations_per_s;
-    }
-    if (supervisor->recordings.count && !supervisor->stopping)
-        summary_show_status(&supervisor->setup->options, now - supervisor->start_us, live_bytes,
-                            allocations_per_s, supervisor->recordings.count);
 }
 
 void supervisor_run(struct supervisor *supervisor)
 {
-    const struct options *options = &supervisor->setup->options;
-    uint64_t now = monotonic_us(), shown_us = now, linger_until = 0;
-    supervisor->start_us = now;
-    while (supervisor->recordings.count || supervisor->program || now < linger_until) {
-        wait_for_news(supervisor);
-        now = monotonic_us();
-        if (options->duration_us && !supervisor->stopping &&
-            now - supervisor->start_us >= options->duration_us)
+    struct recording_set *set = &supervisor->set;
+    const struct options *options = &set->setup->options;
+    uint64_t start_us = monotonic_us(), shown_us = start_us, tidied_us = start_us;
+    while (set->recordings.count || set->handshakes.count || set->program) {
+        wait_for_events(supervisor);
+        oom_watch_update(&supervisor->oom);
+        uint64_t now = monotonic_us();
+        if (options->duration_us && !supervisor->stopping && now - start_us >= options->duration_us)
             stop_all(supervisor, END_DURATION);
-        if (options->live && !live_update(&supervisor->live, supervisor) && !supervisor->stopping)
+        if (options->live && !live_update(&supervisor->live, set, supervisor->stopping) &&
+            !supervisor->stopping)
             stop_all(supervisor, END_DETACHED);
-        if (supervisor->recordings.count)
-            linger_until = options->follow_forks && !supervisor->stopping ? now + LINGER_US : 0;
-        advance_all(supervisor);
-        if (now - shown_us >= STATUS_EVERY_US) {
-            show_status(supervisor, now);
+        advance_all(supervisor, now);
+        if (now - tidied_us >= TIDY_EVERY_US) {
+            handshake_queue_tidy(set, &supervisor->listener);
+            tidied_us = now;
+        }
+        if (!supervisor->stopping && now - shown_us >= STATUS_EVERY_US) {
+            summary_show_status(set, now - start_us);
             shown_us = now;
         }
     }

@@ -1,34 +1,35 @@
-// The main loop: has programs admitted that ask to join, and ends each recording when its time has come.
+// The supervisor runs memattach's main loop. It answers handshakes, forwards signals, and ends each recording
+// at the right time.
 #pragma once
 
-#include "attach/base/group_signals.h"
-#include "attach/record/joining.h"
+#include "attach/process/ending.h"
+#include "attach/record/listener.h"
 #include "attach/record/live.h"
+#include "attach/record/recording_set.h"
 
 struct supervisor {
-    const struct setup *setup;
-    struct joining joining;
-    struct group_signals group; // under run
-    VECTOR(struct recording *) recordings;
+    struct recording_set set;
+    struct listener listener;
+    pid_t signal_probe; // see supervisor_start_signal_probe
+    int probe_socket;
     struct live live;
+    struct oom_watch oom;
     int signals;
-    pid_t symbol_worker; // that the readers share, or 0
-    uint64_t start_us;
-    bool stopping, failed;
-
-    pid_t program; // under run, until it has ended
-    int program_status;
-    bool is_refused; // and so was not let start
+    pid_t symbol_worker; // the worker that the readers share, or 0
+    uint64_t next_statuses_us; // many readers are listened to only now and then
+    bool stopping;
+    int program_status; // the wait status of the program under run
 };
 
-void supervisor_init(struct supervisor *supervisor, const struct setup *setup);
+// Sets `setup->symbol_socket`, and starts a shared symbol worker if there may be several readers. Call
+// supervisor_deinit even after a failure.
+bool supervisor_init(struct supervisor *supervisor, struct setup *setup, struct error *error);
 void supervisor_deinit(struct supervisor *supervisor);
 
-// Makes the readers' lobby, and where there may be several, starts the symbol worker behind it.
-bool supervisor_open_lobby(struct supervisor *supervisor, int *lobby, struct error *error);
-
-// The recording of this process, or NULL.
-struct recording *supervisor_find(const struct supervisor *supervisor, pid_t pid);
+// Under run, a signal for the whole process group has already reached the program, and must not be forwarded.
+// A signal does not say whom it was sent to, so memattach asks another process in the group, the signal
+// probe, whether it got the signal too. Call this before the program runs.
+bool supervisor_start_signal_probe(struct supervisor *supervisor, struct error *error);
 
 // Returns once every trace is complete and, under run, the program has ended.
 void supervisor_run(struct supervisor *supervisor);

@@ -1,14 +1,11 @@
-// The library's end of memattach.h. No code is patched: each module that includes the header has a
-// link, into which our entry point is stored. It stays there after a detach, and goes on counting pauses.
+// Implements memattach.h. No code is patched: each module that includes the header has a link structure, in
+// which the library stores its entry point. That stays after a detach, and goes on counting pauses.
 #pragma once
 
-#include "preload/session.h"
+#include "preload/events/session.h"
 
-// For each module, by its ELF header. Safe inside the loader, also before relocation.
-void api_connect(struct recorder *recorder, uintptr_t header);
+// Stores the entry point in the module's link, if it has one. Safe inside the loader, even before relocation.
+void api_connect(struct recorder *recorder, const struct loaded_module *module);
 
-// Before the gate opens: the names of an earlier session are void.
+// Forgets the source names of an earlier session. Call it before recording starts.
 void api_forget_sources(void);
-
-// Sets the calling thread's `pauses`, which may have begun before we were there.
-void api_count_pauses(struct thread_state *self);

@@ -1,16 +1,15 @@
 #include "preload/hooks/descriptors.h"
 
-#include "preload/gate.h"
+#include "preload/events/session.h"
 
 void hook_dup(struct call *call)
 {
-    if (!gate_is_open())
+    if (!recording_is_on())
         return;
-    // Sequentially consistent: whoever frees the session has shut the gate, and then reads this count.
-    atomic_fetch_add(&gate.outside_users, 1);
-    // A vfork child has descriptors of its own.
-    if (atomic_load(&gate.session_id) && channel_has_descriptor(gate.channel, (int)call->arguments[1]) &&
-        !gate_is_in_vfork_child())
-        channel_abandon_pipe(gate.channel);
-    atomic_fetch_sub(&gate.outside_users, 1);
+    // This is sequentially consistent, because whoever frees the session stops the recording and then reads
+    // this count.
+    atomic_fetch_add(&recording.users_outside_hooks, 1);
+    if (atomic_load(&recording.session_id))
+        channel_give_up_descriptor(&recording.session->channel, (int)call->arguments[1]);
+    atomic_fetch_sub(&recording.users_outside_hooks, 1);
 }

@@ -1,7 +1,7 @@
-// Keeps events out of a file that the program puts on the number of our pipe.
+// Keeps events from being written to a file that the program puts on the descriptor of our pipe.
 #pragma once
 
-#include "preload/call.h"
+#include "preload/base/call.h"
 
-// For dup2 and dup3.
+// Hooks dup2 and dup3.
 void hook_dup(struct call *call);

@@ -1,8 +1,8 @@
-// The hooks on exec, which carry a recording over into the next program.
-// Safe in a vfork child, on posix_spawn's small stack.
+// Hooks the functions that end a program image. An exec continues the recording in the next program. Safe in
+// a vfork child and on posix_spawn's small stack.
 #pragma once
 
-#include <stdint.h>
+#include "preload/base/call.h"
 
 typedef int exec_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
 
@@ -13,3 +13,10 @@ int hook_fexecve(uintptr_t fd, uintptr_t arguments, uintptr_t environment, uintp
 // This one has five arguments of its own.
 int hook_execveat(uintptr_t directory, uintptr_t path, uintptr_t arguments, uintptr_t environment,
                   uintptr_t flags, exec_function *original);
+
+// Makes a call of libc's syscall for execve or execveat.
+call_hook exec_by_syscall;
+
+// Hooks _exit, to count a child that has done nothing else, and to hold the program for a leak scan under
+// --find-leaks.
+call_hook hook_exit;

@@ -1,54 +1,17 @@
 #include "preload/hooks/heap.h"
 
-#include "preload/limits.h"
-#include "preload/runtimes/runtimes.h"
-#include "preload/sampling.h"
+#include "preload/hooks/allocators/arenas.h"
+#include "preload/hooks/allocators/blocks.h"
 
 #include <string.h>
 
-ALWAYS_INLINE struct pending_stack stack_if_wanted(struct thread_state *self, struct recorder *recorder,
-                                                   uintptr_t frame, uint64_t size, uintptr_t old_block)
-{
-    if (unlikely(!block_is_wanted(self, size)))
-        return (struct pending_stack){STACK_NOT_WANTED};
-    thread_set_busy(self, frame + BUSY_RECORDING);
-    struct pending_stack pending = stack_begin(recorder, frame, false, old_block);
-    thread_set_busy(self, frame);
-    return pending;
-}
-
-ALWAYS_INLINE void record_with_stack(struct thread_state *self, struct recorder *recorder, uintptr_t frame,
-                                     enum wire_kind kind, uintptr_t block, uint64_t size,
-                                     struct pending_stack pending)
-{
-    struct stream *stream = &recorder->stream;
-    thread_note_block(self, block);
-    if (unlikely(pending.stack == STACK_NOT_WANTED))
-        return;
-    thread_set_busy(self, frame + BUSY_RECORDING);
-    uint64_t stack = stack_finish(recorder, frame, pending);
-    struct wire_allocate *record = stream_reserve(&recorder->stream, WIRE_WORDS(*record));
-    if (unlikely(!record))
-        return;
-    *record = (struct wire_allocate){stream_stamp(stream, kind), block, size, stack};
-    stream_commit(stream, WIRE_WORDS(*record));
-    if (unlikely(sampling_is_on()))
-        sampling_remember(HEAP_SAMPLES, block);
-}
-
-static void record_block(struct recorder *recorder, uintptr_t frame, uintptr_t block, uint64_t size)
+static void record_block(struct recorder *recorder, uintptr_t frame, uintptr_t block, uint64_t size,
+                         original_function *original)
 {
     struct thread_state *self = recorder->thread;
+    arenas_before_block(recorder, frame, (uintptr_t)original);
     record_with_stack(self, recorder, frame, WIRE_ALLOCATE, block, size,
                       stack_if_wanted(self, recorder, frame, size, 0));
-}
-
-ALWAYS_INLINE void record_release(struct thread_state *self, struct recorder *recorder, uintptr_t frame,
-                                  enum wire_kind kind, uintptr_t block)
-{
-    thread_set_busy(self, frame + BUSY_RECORDING);
-    stream_put_word(&recorder->stream, kind, block);
-    thread_set_busy(self, frame);
 }
 
 __attribute__((noinline)) static void record_free_with_stack(struct recorder *recorder, uintptr_t frame,
@@ -57,28 +20,14 @@ __attribute__((noinline)) static void record_free_with_stack(struct recorder *re
     struct thread_state *self = recorder->thread;
     thread_set_busy(self, frame + BUSY_RECORDING);
     uint64_t stack = stack_take(recorder, frame, true, block);
-    struct wire_free_with_stack *record = stream_reserve(&recorder->stream, WIRE_WORDS(*record));
+    struct wire_free_with_stack *record =
+        stream_reserve_release(&recorder->stream, WIRE_WORDS(*record), block);
     if (record) {
         *record = (struct wire_free_with_stack){stream_stamp(&recorder->stream, WIRE_FREE_WITH_STACK), block,
                                                 stack};
         stream_commit(&recorder->stream, WIRE_WORDS(*record));
     }
     thread_set_busy(self, frame);
-}
-
-// A signal handler that forks returns into the child, whose session is still its parent's.
-ALWAYS_INLINE bool still_ours(void)
-{
-    return likely(gate.session != NULL);
-}
-
-// Leaves the hook. True if the failed call is to be made again.
-RARELY_CALLED static bool leave_after_failure(struct recorder *recorder, uint64_t size)
-{
-    if (size && still_ours())
-        return limits_leave_and_make_room(recorder, size);
-    thread_leave(recorder);
-    return false;
 }
 
 ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, uintptr_t b, uintptr_t c,
@@ -92,35 +41,12 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, uint64_t size, uintptr_t a, ui
     uintptr_t block = original(a, b, c, d);
     if (unlikely(!block))
         return leave_after_failure(recorder, size) ? original(a, b, c, d) : 0;
-    if (still_ours())
+    if (session_is_ours()) {
+        arenas_before_block(recorder, frame, (uintptr_t)original);
         record_with_stack(self, recorder, frame, WIRE_ALLOCATE, block, size, stack);
+    }
     thread_set_busy(self, 0);
     return block;
-}
-
-// The old block is announced before the call, since another thread may be handed its address
-// before the call returns.
-ALWAYS_INLINE bool begin_resize(struct thread_state *self, struct recorder *recorder, uintptr_t frame,
-                                uintptr_t old)
-{
-    bool is_announced = old && release_is_wanted(HEAP_SAMPLES, old);
-    if (is_announced)
-        record_release(self, recorder, frame, WIRE_RESIZE_BEGIN, old);
-    return is_announced;
-}
-
-ALWAYS_INLINE void end_resize(struct thread_state *self, struct recorder *recorder, uintptr_t frame,
-                              uintptr_t old, bool is_announced, uintptr_t block, uint64_t size,
-                              struct pending_stack pending)
-{
-    bool has_failed = !block && size;
-    if (likely(block))
-        record_with_stack(self, recorder, frame, old ? WIRE_RESIZE_DONE : WIRE_ALLOCATE, block, size,
-                          pending);
-    if (unlikely(is_announced && (!block || pending.stack == STACK_NOT_WANTED)))
-        record_release(self, recorder, frame, has_failed ? WIRE_RESIZE_FAILED : WIRE_RESIZE_FREED, old);
-    if (unlikely(is_announced && has_failed && sampling_is_on()))
-        sampling_remember(HEAP_SAMPLES, old);
 }
 
 ALWAYS_INLINE uintptr_t resize(uintptr_t frame, uint64_t size, uintptr_t old, uintptr_t b, uintptr_t c,
@@ -133,8 +59,11 @@ ALWAYS_INLINE uintptr_t resize(uintptr_t frame, uint64_t size, uintptr_t old, ui
     struct pending_stack stack = stack_if_wanted(self, recorder, frame, size, old);
     bool is_announced = begin_resize(self, recorder, frame, old);
     uintptr_t block = original(old, b, c, d);
-    if (still_ours())
+    if (session_is_ours()) {
+        if (block)
+            arenas_before_block(recorder, frame, (uintptr_t)original);
         end_resize(self, recorder, frame, old, is_announced, block, size, stack);
+    }
     if (unlikely(!block))
         return leave_after_failure(recorder, size) ? original(old, b, c, d) : 0;
     thread_set_busy(self, 0);
@@ -166,8 +95,8 @@ uintptr_t hook_posix_memalign(uintptr_t result, uintptr_t alignment, uintptr_t s
         return status;
     if ((int)status == ENOMEM)
         return leave_after_failure(recorder, size) ? original(result, alignment, size, d) : status;
-    if ((int)status == 0 && *(const uintptr_t *)result && still_ours())
-        record_block(recorder, THIS_FRAME(), *(const uintptr_t *)result, size);
+    if ((int)status == 0 && *(const uintptr_t *)result && session_is_ours())
+        record_block(recorder, THIS_FRAME(), *(const uintptr_t *)result, size, original);
     thread_leave(recorder);
     return status;
 }
@@ -193,7 +122,7 @@ uintptr_t hook_resize_in_place(uintptr_t block, uintptr_t size, uintptr_t extra,
     uintptr_t usable = original(block, size, extra, flags);
     if (!recorder)
         return usable;
-    if (usable >= size && still_ours()) {
+    if (usable >= size && session_is_ours()) {
         struct thread_state *self = recorder->thread;
         size += MINIMUM(usable - size, extra);
         struct pending_stack stack = stack_if_wanted(self, recorder, THIS_FRAME(), size, 0);
@@ -210,8 +139,8 @@ uintptr_t hook_strdup(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, origin
     uintptr_t copy = original(a, b, c, d);
     if (!recorder)
         return copy;
-    if (copy && still_ours())
-        record_block(recorder, THIS_FRAME(), copy, strlen((const char *)copy) + 1);
+    if (copy && session_is_ours())
+        record_block(recorder, THIS_FRAME(), copy, strlen((const char *)copy) + 1, original);
     thread_leave(recorder);
     return copy;
 }
@@ -249,7 +178,7 @@ uintptr_t hook_new(uintptr_t size, uintptr_t b, uintptr_t c, uintptr_t d, origin
     if (!recorder)
         return block;
     if (recorder->thread->blocks_seen == blocks_seen || recorder->thread->last_block_inverted != ~block)
-        record_block(recorder, THIS_FRAME(), block, size);
+        record_block(recorder, THIS_FRAME(), block, size, original);
     thread_leave(recorder);
     return block;
 }

@@ -1,5 +1,5 @@
-// The hooks on allocation functions. A thunk enters each with the program's own arguments and
-// return address, and with the unhooked function as a fifth argument. They leave errno to it.
+// Hooks the allocation functions. A thunk enters each hook with the program's own arguments and return
+// address, and with the original function as a fifth argument. Only the original sets errno.
 #pragma once
 
 #include <stdint.h>

@@ -1,7 +1,7 @@
-// The hook on the functions in share/protocol/mapping_calls.h. It mostly runs inside malloc, with its locks
-// held.
+// Hooks the functions in share/protocol/mapping_calls.h. The hook mostly runs inside malloc, with malloc's
+// locks held.
 #pragma once
 
-#include "preload/call.h"
+#include "preload/base/call.h"
 
 call_hook hook_mapping;

@@ -1,10 +1,10 @@
-// A pool's functions call one another, and may leave by longjmp. So instead of shutting inner hooks out, an
-// outer one looks afterwards at what they have recorded: the thread's `pools`, tagged with the source. Its
-// `dying_pool` turns 0 if a block is made in that pool.
+// A pool's functions call one another, and may leave by longjmp. So nested hooks are not suppressed. Instead,
+// the outer hook checks afterwards what the inner ones recorded in the thread's `pools`, where addresses are
+// tagged with the source. `destroyed_pool` becomes 0 if a block is allocated in that pool.
 #include "preload/hooks/pools.h"
 
+#include "preload/events/record.h"
 #include "preload/hooks/api.h"
-#include "preload/record.h"
 
 static uintptr_t argument(const struct call *call, unsigned position, bool is_32_bits)
 {
@@ -35,7 +35,7 @@ static uint64_t tagged(union pool_hook hook, uintptr_t address)
     return wire_tag(hook.source, 0, address);
 }
 
-// Each way makes one record, by which the reader counts the call.
+// Every branch writes exactly one record, by which the reader counts the call.
 static void record_outcome(struct recorder *recorder, uintptr_t frame, const struct call *call,
                            union pool_hook hook)
 {
@@ -51,7 +51,7 @@ static void record_outcome(struct recorder *recorder, uintptr_t frame, const str
     }
     if (is_new && old_is_live)
         record_resize(recorder, layer, old, &block);
-    else if (is_new && block.stack != STACK_NOT_WANTED)
+    else if (is_new && (block.stack != STACK_NOT_WANTED || sampling_is_on()))
         record_allocation(recorder, layer, &block);
     else if (old_is_live && (block.address ? block.address != old : !block.size))
         record_free(recorder, layer, old);
@@ -61,11 +61,12 @@ static void record_outcome(struct recorder *recorder, uintptr_t frame, const str
     inner->made = tagged(hook, block.address);
     if (old && (block.address || !block.size))
         inner->freed = tagged(hook, old);
-    if (block.pool && inner->dying_pool == tagged(hook, block.pool))
-        inner->dying_pool = 0;
+    if (block.pool && inner->destroyed_pool == tagged(hook, block.pool))
+        inner->destroyed_pool = 0;
 }
 
-// These two leave the hook meanwhile. They return the recorder with which they are in it again, or NULL.
+// The next two functions leave the hook during the call. They return the recorder with which they entered
+// again, or NULL.
 static struct recorder *allocate(struct recorder *recorder, uintptr_t frame, struct call *call,
                                  union pool_hook hook)
 {
@@ -84,20 +85,20 @@ static struct recorder *allocate(struct recorder *recorder, uintptr_t frame, str
     return recorder;
 }
 
-// Recorded before the call, since another thread may get the pool's address during it. But the cleanups
-// that it runs may still allocate from the pool.
+// The reset is recorded before the call, since another thread may get the pool's address during it. It is
+// recorded again if the pool's cleanup functions allocated from it.
 static struct recorder *destroy(struct recorder *recorder, uintptr_t frame, struct call *call,
                                 union pool_hook hook)
 {
     struct inner_pool_calls *inner = &recorder->thread->pools;
-    uint64_t session_id = recorder->session_id, outer = inner->dying_pool;
+    uint64_t session_id = recorder->session_id, outer = inner->destroyed_pool;
     uintptr_t pool = pool_in(call, hook);
     record_reset(recorder, layer_of(hook), pool);
-    inner->dying_pool = tagged(hook, pool);
+    inner->destroyed_pool = tagged(hook, pool);
     thread_leave(recorder);
     call_original(call);
-    bool has_grown = !inner->dying_pool;
-    inner->dying_pool = outer;
+    bool has_grown = !inner->destroyed_pool;
+    inner->destroyed_pool = outer;
     recorder = has_grown ? thread_reenter(frame, session_id) : NULL;
     if (recorder)
         record_reset(recorder, (struct layer){hook.source}, pool);
@@ -111,7 +112,7 @@ void hook_pool(struct call *call)
     if (!recorder)
         return;
     uintptr_t block = argument(call, hook.block_at, false);
-    // A thread that was held up in an earlier session's thunk may name a pool that this one lacks.
+    // A thread that was delayed in an earlier session's thunk may name a pool that this session lacks.
     if ((uint32_t)hook.source - FIRST_POOL_SOURCE >= recorder->session->settings.pools.count) {
         channel_count_lost_event(recorder->stream.channel);
     } else if (hook.action <= POOL_REALLOC) {
@@ -134,13 +135,6 @@ void pools_begin(struct recorder *recorder)
 {
     const struct pool_settings *pools = &recorder->session->settings.pools;
     for (uint32_t i = 0; i < pools->count; i++)
-        record_source(recorder, FIRST_POOL_SOURCE + i, pools->names[i]);
+        record_text(recorder, WIRE_SOURCE, FIRST_POOL_SOURCE + i, pools->names[i]);
     api_forget_sources();
-}
-
-// Only memattach can read its full symbol table.
-bool pools_may_be_in(const struct session *session, const struct exports *module)
-{
-    (void)module;
-    return session->settings.pools.count != 0;
 }

@@ -1,14 +1,10 @@
-// The hooks on a pool's functions.
+// Hooks the functions that a --pool spec names.
 #pragma once
 
-#include "preload/call.h"
-#include "preload/exports.h"
-#include "preload/session.h"
+#include "preload/base/call.h"
+#include "preload/events/session.h"
 
 call_hook hook_pool;
 
-// Outside malloc, just before the gate opens.
+// Announces the pools' sources. Call it outside malloc, just before recording starts.
 void pools_begin(struct recorder *recorder);
-
-// Whether to ask memattach for hooks in a module that has just been loaded.
-bool pools_may_be_in(const struct session *session, const struct exports *module);

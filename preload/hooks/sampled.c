@@ -1,9 +1,10 @@
 #include "preload/hooks/sampled.h"
 
-#include "preload/sampling.h"
+#include "preload/events/sampling.h"
+#include "preload/events/thread.h"
 
-// Inside another hook nothing is recorded. The bytes are counted even so, or the next block would be
-// favoured.
+// Nothing is recorded inside another hook. The bytes are still counted, or the next block would be more
+// likely to be sampled.
 static void count_if_nested(uint64_t size)
 {
     struct thread_state *self = thread_table_find();
@@ -45,10 +46,11 @@ uintptr_t hook_sampled_libc_realloc(uintptr_t old, uintptr_t size, uintptr_t c, 
 ALWAYS_INLINE bool is_outermost(const struct thread_state *self)
 {
     return likely(self && !self->busy &&
-                  atomic_load_explicit(&gate.session_id, memory_order_relaxed) == self->session_id);
+                  atomic_load_explicit(&recording.session_id, memory_order_relaxed) == self->session_id);
 }
 
-// Marked, since the allocator may call another of its functions, whose hook must not count the bytes again.
+// The thread is marked busy, since the allocator may call another of its functions, whose hook must not count
+// the bytes again.
 ALWAYS_INLINE uintptr_t pass_marked(struct thread_state *self, uintptr_t a, uintptr_t b, uintptr_t c,
                                     uintptr_t d, original_function *original)
 {

@@ -1,14 +1,16 @@
 #include "preload/hooks/sandboxing.h"
 
-#include "preload/thread.h"
+#include "preload/events/thread.h"
+#include "preload/hooks/rehook.h"
+#include "preload/hooks/thread_names.h"
 
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 
-// A signal handler may have left one of our calls by longjmp.
-enum { PATIENCE_MS = 1000 };
+// Waits need a timeout, because a signal handler may have left one of our calls by longjmp.
+enum { TIMEOUT_MS = 1000 };
 
-// Threads for which reading the processor's counter raises a signal, also in the vDSO.
+// This counts the threads in which reading the processor's counter raises a signal, even in the vDSO.
 static _Atomic uint32_t threads_without_counter;
 
 bool sandboxing_leaves_clock(enum wire_clock clock)
@@ -23,12 +25,12 @@ static bool give_up_counter(struct call *call, enum wire_failure failure)
     struct thread_state *self = thread_self();
     uintptr_t outer = self ? self->busy : 0;
     atomic_fetch_add(&threads_without_counter, 1);
-    uint64_t stamp = gate_is_open() ? wire_now(gate.clock) : 0;
+    uint64_t stamp = recording_is_on() ? wire_now(recording.clock) : 0;
     if (self)
         thread_set_busy(self, THIS_FRAME() + BUSY_RECORDING);
     bool has_succeeded = (int)call_original(call) == 0;
     if (has_succeeded)
-        gate_fail_from_outside_at(failure, stamp);
+        recording_fail_from_outside_at(failure, stamp);
     else
         atomic_fetch_sub(&threads_without_counter, 1);
     if (self)
@@ -38,44 +40,35 @@ static bool give_up_counter(struct call *call, enum wire_failure failure)
 
 static void enter_strict_mode(struct call *call)
 {
-    // A thread's first use of the table may take system calls.
+    // A thread's first use of the table may need system calls, so it happens before they are forbidden.
     thread_self();
     struct sandbox_filter *filter = sandbox_add(NULL, 0, 0);
     if (!give_up_counter(call, WIRE_ALL_FORBIDDEN))
         sandbox_remove(filter);
 }
 
-static enum page_state probe_range(const void *start, size_t size)
-{
-    enum page_state state = PAGE_READABLE;
-    for (uintptr_t page = ROUND_DOWN((uintptr_t)start, MACHINE_PAGE_SIZE),
-                   left = (uintptr_t)start - page + size;
-         left && state == PAGE_READABLE; page += MACHINE_PAGE_SIZE, left -= MINIMUM(left, MACHINE_PAGE_SIZE))
-        state = page_probe(page);
-    return state;
-}
-
-// PAGE_UNREADABLE for a filter that the kernel will refuse unread. libseccomp tries flags out so.
+// Returns PAGE_UNREADABLE for a filter that the kernel will refuse without reading it. libseccomp passes such
+// filters to test flags.
 static enum page_state probe_filter(const struct sock_fprog *program)
 {
-    enum page_state state = probe_range(program, sizeof *program);
+    enum page_state state = range_probe(NULL, (uintptr_t)program, sizeof *program);
     if (state != PAGE_READABLE)
         return state;
     if (!program->len || program->len > BPF_MAXINSNS)
         return PAGE_UNREADABLE;
-    return probe_range(program->filter, program->len * sizeof *program->filter);
+    return range_probe(NULL, (uintptr_t)program->filter, program->len * sizeof *program->filter);
 }
 
-// Other threads may have judged a call by the earlier filters, and not have made it yet.
+// Other threads may have checked a call against the earlier filters, and not have made it yet.
 static void await_other_threads(bool must_leave_hooks)
 {
-    int patience_ms = PATIENCE_MS;
-    for (unsigned hold = 0; hold < 2; hold++) {
-        while (sandbox_has_hold(hold) && patience_ms-- > 0)
+    int timeout_ms = TIMEOUT_MS;
+    for (unsigned epoch = 0; epoch < 2; epoch++) {
+        while (sandbox_has_readers(epoch) && timeout_ms-- > 0)
             system_wait(NULL, 1);
     }
     if (must_leave_hooks)
-        thread_await_others(PATIENCE_MS);
+        thread_await_others(TIMEOUT_MS);
 }
 
 static void install_filter(struct call *call, const struct sock_fprog *program, unsigned flags)
@@ -83,27 +76,28 @@ static void install_filter(struct call *call, const struct sock_fprog *program, 
     enum page_state state = probe_filter(program);
     if (state == PAGE_UNREADABLE)
         return;
-    int32_t spared_pid = gate_is_in_vfork_child() ? gate.pid : 0;
-    // While it still can, the thread gets its buffers.
-    struct recorder *recorder = spared_pid ? NULL : thread_enter(THIS_FRAME());
+    int32_t exempt_pid = system_is_in_vfork_child() ? recording.pid : 0;
+    // The thread gets its buffers now, while it can still map them.
+    struct recorder *recorder = exempt_pid ? NULL : thread_enter(THIS_FRAME());
     if (recorder)
         thread_leave(recorder);
 
     struct sandbox_filter *filter = state == PAGE_READABLE
-                                        ? sandbox_add(program->filter, program->len, spared_pid)
+                                        ? sandbox_add(program->filter, program->len, exempt_pid)
                                         : sandbox_add(NULL, 0, 0);
-    bool loses_clock = !sandboxing_leaves_clock(gate.clock);
+    bool loses_clock = !sandboxing_leaves_clock(recording.clock);
     if (loses_clock)
-        gate_fail_from_outside(WIRE_CLOCK_FORBIDDEN);
+        recording_fail_from_outside(WIRE_CLOCK_FORBIDDEN);
     if (flags & SECCOMP_FILTER_FLAG_TSYNC)
         await_other_threads(loses_clock);
 
-    // Above 0 is a listener's descriptor, or else the thread that could not take the filter.
+    // A positive result is a listener's descriptor, or else the id of a thread that could not take the
+    // filter.
     int result = (int)call_original(call);
     bool is_installed = result == 0 || (result > 0 && flags & SECCOMP_FILTER_FLAG_NEW_LISTENER);
-    // The kernel has read it, so we can.
+    // The kernel has read the filter, so it is readable.
     if (is_installed && state == PAGE_UNKNOWN)
-        sandbox_add(program->filter, program->len, spared_pid);
+        sandbox_add(program->filter, program->len, exempt_pid);
     if (!is_installed || state == PAGE_UNKNOWN)
         sandbox_remove(filter);
 }
@@ -115,7 +109,9 @@ static void watch_prctl(struct call *call, const uintptr_t *arguments)
         install_filter(call, (const struct sock_fprog *)arguments[2], 0);
     else if (option == PR_SET_SECCOMP && arguments[1] == SECCOMP_MODE_STRICT)
         enter_strict_mode(call);
-    else if (option == PR_SET_TSC && (int)arguments[1] == PR_TSC_SIGSEGV)
+    else if (option == PR_SET_NAME)
+        thread_names_watch_prctl(call);
+    else if (platform_prctl_disables_counter(option, arguments[1]))
         give_up_counter(call, WIRE_CLOCK_FORBIDDEN);
 }
 
@@ -139,4 +135,6 @@ void hook_syscall(struct call *call)
         watch_prctl(call, call->arguments + 1);
     else if ((int)call->arguments[0] == SYS_seccomp)
         watch_seccomp(call, call->arguments + 1);
+    else if ((int)call->arguments[0] == SYS_mprotect)
+        rehook_after_mprotect(call, call->arguments + 1);
 }

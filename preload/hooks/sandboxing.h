@@ -1,8 +1,8 @@
-// The hooks on libc's prctl and syscall, by which a program enters a sandbox. They work with the gate shut
-// too, since the library makes system calls for as long as it has a session.
+// Hooks libc's prctl and syscall, through which a program enters a sandbox. These hooks also work while
+// recording is off, since the library makes system calls for as long as it has a session.
 #pragma once
 
-#include "preload/call.h"
+#include "preload/base/call.h"
 #include "share/protocol/wire.h"
 
 call_hook hook_prctl, hook_syscall;

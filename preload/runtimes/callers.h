@@ -1,24 +1,9 @@
-// What the native stack that was just captured says about whether a runtime may be looked at.
+// Inspects the native stack that was just captured, to decide whether a runtime's data may be read.
 #pragma once
 
-#include "preload/loader.h"
-#include "preload/thread.h"
+#include "preload/events/session.h"
 
-struct code_range {
-    uintptr_t start, size;
-};
-
-static inline struct code_range code_range_of(const struct exports *module)
-{
-    return (struct code_range){module->image.code_start, module->image.code_end - module->image.code_start};
-}
-
-static inline bool code_range_has(struct code_range range, uintptr_t address)
-{
-    return address - range.start < range.size;
-}
-
-// The innermost frame in this code, or NULL.
+// Returns the innermost frame in this range of code, or NULL.
 static inline const struct native_frame *callers_find(const struct unwinder *native, struct code_range range)
 {
     for (const struct native_frame *caller = native->leaf; caller > native->frames; caller--) {
@@ -28,21 +13,21 @@ static inline const struct native_frame *callers_find(const struct unwinder *nat
     return NULL;
 }
 
-// False where the walk ended early, as it does in generated code.
+// Returns false if the walk ended early, as it does in generated code.
 static inline bool callers_are_all_known(const struct unwinder *native)
 {
     return native->frames[0].hash == WIRE_ROOT_WHOLE;
 }
 
-// The loader allocates while it rearranges a thread's thread-local storage, and must not be reentered
-// then. So its calls may not use a runtime's thread-local variables.
+// Whether the allocator was called from the loader. The loader allocates while it rearranges thread-local
+// storage, and must not be reentered then, so a runtime's thread-local variables may not be used.
 static inline bool caller_is(const struct unwinder *native, struct code_range loader)
 {
     return code_range_has(loader, native->leaf->ip);
 }
 
-// For a function that may make the loader allocate the thread's storage, which goes unrecorded. Gives 0 if
-// a hook inside it has captured another stack.
+// Calls a function that may make the loader allocate thread-local storage, which is not recorded. Returns 0
+// if a nested hook has captured another stack meanwhile.
 static inline uintptr_t call_using_thread_storage(uintptr_t (*function)(void), const struct unwinder *native)
 {
     uint64_t stack = native->leaf->hash;

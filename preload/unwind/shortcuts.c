@@ -2,10 +2,10 @@
 
 #include "share/util/hash.h"
 
-// A failure costs about as much as a success saves, so each counts as one.
-enum { FRESH_CREDIT = 2048, RESTING_WALKS = 16 * FRESH_CREDIT };
+// A miss costs about as much as a hit saves, so each changes the credit by one.
+enum { FRESH_CREDIT = 2048, DISABLED_WALKS = 16 * FRESH_CREDIT };
 
-// A layout also holds the leaf's bp and is filled up to a whole step.
+// A layout also holds the leaf's bp, and is padded to a whole step.
 enum { MOST_WORDS = LAYOUT_WORDS - LAYOUT_STEP };
 
 void fingerprints_init(struct fingerprints *fingerprints)
@@ -21,7 +21,7 @@ static bool has_layout(const struct unwinder *unwinder, const uintptr_t *frame)
         for (const struct native_frame *caller = unwinder->leaf; caller > unwinder->frames; caller--)
             words += caller->bp_depth != 0;
     }
-    // Only a whole walk on the thread's own stack has a generation.
+    // Only a complete walk on the thread's own stack has a generation.
     return unwinder->generation && words <= MOST_WORDS && unwinder->frames[1].slot - frame <= UINT16_MAX;
 }
 
@@ -44,33 +44,27 @@ static void fill_layout(struct layout *layout, const struct fingerprints *finger
     if (unwinder->leaf->needed_bp) {
         shape += factors[count];
         bp_factors += factors[count];
-        layout->places[count++] = GUEST_FRAME_BP;
+        layout->places[count++] = PLATFORM_FRAME_BP;
     }
     for (size_t i = 0; i < LAYOUT_STEP - 1; i++)
-        layout->places[count + i] = GUEST_FRAME_IP;
+        layout->places[count + i] = PLATFORM_FRAME_IP;
     layout->count = (uint32_t)ROUND_UP(count, LAYOUT_STEP);
-    // Saved frame pointers count from the frame, so that all threads share their fingerprints.
+    // Saved frame pointers are taken relative to the frame, so that all threads share their fingerprints.
     layout->seed =
         hash_pair(hash_pair(shape, 0), unwinder->code->loaded_modules) - bp_factors * (uintptr_t)frame;
 }
 
-static void store(struct fingerprint *place, uint64_t key, uint64_t stack)
-{
-    atomic_store_explicit(&place->key, key, memory_order_relaxed);
-    atomic_store_explicit(&place->stack, stack, memory_order_release);
-}
-
 void fingerprints_enter(struct fingerprints *fingerprints, uint64_t fingerprint, uint64_t stack)
 {
-    struct fingerprint *set = fingerprint_set(fingerprints, fingerprint);
-    uint64_t newer = atomic_load_explicit(&set[0].stack, memory_order_acquire);
-    uint64_t key = atomic_load_explicit(&set[0].key, memory_order_relaxed);
-    // Often only the layout was missing, and the line can stay shared.
-    if (key == (fingerprint ^ stack) ||
-        atomic_load_explicit(&set[1].key, memory_order_relaxed) == (fingerprint ^ stack))
+    struct cache_entry *set = fingerprint_set(fingerprints, fingerprint);
+    uint64_t newer = atomic_load_explicit(&set[0].value, memory_order_acquire);
+    uint64_t check = atomic_load_explicit(&set[0].check, memory_order_relaxed);
+    // Often only the layout was missing, and then the cache line need not be written.
+    if (check == (fingerprint ^ stack) ||
+        atomic_load_explicit(&set[1].check, memory_order_relaxed) == (fingerprint ^ stack))
         return;
-    store(&set[1], key, newer);
-    store(&set[0], fingerprint ^ stack, stack);
+    cache_entry_store(&set[1], check ^ newer, newer);
+    cache_entry_store(&set[0], fingerprint, stack);
 }
 
 uint64_t shortcuts_learn(struct shortcuts *shortcuts, struct fingerprints *fingerprints,
@@ -81,7 +75,7 @@ uint64_t shortcuts_learn(struct shortcuts *shortcuts, struct fingerprints *finge
         return 0;
     }
     if (--shortcuts->credit == 0)
-        shortcuts->credit = -RESTING_WALKS;
+        shortcuts->credit = -DISABLED_WALKS;
     if (!has_layout(unwinder, frame))
         return 0;
     if (shortcuts->generation != unwinder->generation) {
@@ -89,7 +83,7 @@ uint64_t shortcuts_learn(struct shortcuts *shortcuts, struct fingerprints *finge
         shortcuts->epoch++;
     }
     struct layout *layout = shortcuts_layout(shortcuts, frame);
-    // In this order, since a signal handler may leave by longjmp.
+    // The layout is invalid while it is filled in, since a signal handler may leave by longjmp.
     layout->frame = 0;
     atomic_signal_fence(memory_order_seq_cst);
     fill_layout(layout, fingerprints, unwinder, frame);

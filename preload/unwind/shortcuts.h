@@ -1,7 +1,7 @@
-// Names a stack that was seen before without walking it. A walk is slow because each step waits for the
-// last; but the stack pointer nearly always tells which words the walk would read. So a thread remembers
-// their places, reads them all at once, and looks their fingerprint up among those of earlier walks. A
-// walk depends on nothing else, so where the words are the same, so is the stack.
+// Identifies a stack that was seen before without walking it. A walk is slow because each step waits for the
+// previous one, but the stack pointer nearly always predicts which words the walk would read. So a thread
+// remembers their offsets, reads them all at once, and looks their fingerprint up among those of earlier
+// walks. A walk depends on nothing else, so equal words mean an equal stack.
 #pragma once
 
 #include "machine.h"
@@ -9,30 +9,26 @@
 
 enum { LAYOUT_BITS = 7, LAYOUT_WORDS = 116, LAYOUT_STEP = 4, FINGERPRINT_SETS = 1 << 14 };
 
-// The places of the words on which a walk from `frame` depended.
+// A layout lists the stack words on which a walk from `frame` depended.
 struct layout {
     uintptr_t frame;
-    uint64_t seed; // of the fingerprint: stands for the places, and for the modules that are loaded
-    uint32_t epoch, count; // a multiple of LAYOUT_STEP
-    uint16_t places[LAYOUT_WORDS]; // in words above the frame
+    uint64_t seed; // the fingerprint's seed, which covers the offsets and the loaded modules
+    uint32_t epoch, count; // `count` is a multiple of LAYOUT_STEP
+    uint16_t places[LAYOUT_WORDS]; // offsets in words above the frame
 };
 
-// Shared by all threads without a lock, and written only after a walk.
+// All threads share this table without a lock, and write it only after a walk.
 struct fingerprints {
-    struct fingerprint {
-        // The fingerprint ^ the stack, so that halves from two racing writers match nothing.
-        _Atomic uint64_t key;
-        _Atomic uint64_t stack;
-    } sets[FINGERPRINT_SETS][2];
+    struct cache_entry sets[FINGERPRINT_SETS][2]; // the key is a fingerprint, and the value its stack
     uint64_t factors[LAYOUT_WORDS];
 };
 
 enum { MOST_CREDIT = 1 << 15 };
 
-// One for each thread. Starts zeroed.
+// Each thread has one of these, which starts zeroed.
 struct shortcuts {
-    uint32_t generation, epoch; // a layout is void once the code map, or the thread, has changed
-    int32_t credit; // below 0, shortcuts do not pay, and rest until it is back
+    uint32_t generation, epoch; // a layout is invalid once the code map or the thread changes
+    int32_t credit; // negative while shortcuts are disabled because they missed too often
     _Alignas(64) struct layout layouts[1 << LAYOUT_BITS];
 };
 
@@ -45,11 +41,11 @@ static inline void shortcuts_forget(struct shortcuts *shortcuts)
 
 ALWAYS_INLINE struct layout *shortcuts_layout(struct shortcuts *shortcuts, const uintptr_t *frame)
 {
-    uint64_t key = (uintptr_t)frame + (guest_registers_above(frame).ip << 16);
+    uint64_t key = (uintptr_t)frame + (platform_registers_above(frame).ip << 16);
     return &shortcuts->layouts[key * 0x9e3779b97f4a7c15 >> (64 - LAYOUT_BITS)];
 }
 
-// The factors are random and odd, so that words which differ give sums which differ.
+// The factors are random and odd, so that different words give different sums.
 ALWAYS_INLINE uint64_t fingerprint_of(const struct fingerprints *fingerprints, const struct layout *layout,
                                       const uintptr_t *frame)
 {
@@ -62,12 +58,12 @@ ALWAYS_INLINE uint64_t fingerprint_of(const struct fingerprints *fingerprints, c
     return sum;
 }
 
-ALWAYS_INLINE struct fingerprint *fingerprint_set(struct fingerprints *fingerprints, uint64_t fingerprint)
+ALWAYS_INLINE struct cache_entry *fingerprint_set(struct fingerprints *fingerprints, uint64_t fingerprint)
 {
     return fingerprints->sets[fingerprint / (UINT64_MAX / FINGERPRINT_SETS + 1)];
 }
 
-// The fingerprint of the stack above `frame`, or 0 where its layout is not known.
+// Returns the fingerprint of the stack above `frame`, or 0 if its layout is not known.
 ALWAYS_INLINE uint64_t shortcuts_guess(struct shortcuts *shortcuts, struct fingerprints *fingerprints,
                                        const struct code_map *code, const uintptr_t *frame)
 {
@@ -81,18 +77,18 @@ ALWAYS_INLINE uint64_t shortcuts_guess(struct shortcuts *shortcuts, struct finge
     return fingerprint;
 }
 
-// The stack that was entered with it, or 0. None is entered with 0.
+// Returns the stack that was entered with this fingerprint, or 0. No stack is entered with the fingerprint 0.
 ALWAYS_INLINE uint64_t shortcuts_find(struct shortcuts *shortcuts, struct fingerprints *fingerprints,
                                       uint64_t fingerprint)
 {
-    struct fingerprint *set = fingerprint_set(fingerprints, fingerprint);
+    struct cache_entry *set = fingerprint_set(fingerprints, fingerprint);
     uint64_t found = 0;
 #pragma GCC unroll 2
     for (size_t way = 0; way < 2; way++) {
-        // Acquire: whatever came before it was entered has been published.
-        uint64_t stack = atomic_load_explicit(&set[way].stack, memory_order_acquire);
-        uint64_t key = atomic_load_explicit(&set[way].key, memory_order_relaxed);
-        stack &= -(uint64_t)((key ^ stack) == fingerprint);
+        // This load acquires, so that the stack's records are visible to whoever finds it.
+        uint64_t stack = atomic_load_explicit(&set[way].value, memory_order_acquire);
+        uint64_t check = atomic_load_explicit(&set[way].check, memory_order_relaxed);
+        stack &= -(uint64_t)((check ^ stack) == fingerprint);
         found = MAXIMUM(found, stack);
     }
     if (likely(found) && unlikely(shortcuts->credit < MOST_CREDIT))
@@ -100,7 +96,8 @@ ALWAYS_INLINE uint64_t shortcuts_find(struct shortcuts *shortcuts, struct finger
     return found;
 }
 
-// After shortcuts_find has failed, and the unwinder has walked from `frame`. Returns the fingerprint, or 0.
+// Call it after shortcuts_find has failed and the unwinder has walked from `frame`. Returns the fingerprint,
+// or 0.
 uint64_t shortcuts_learn(struct shortcuts *shortcuts, struct fingerprints *fingerprints,
                          const struct unwinder *unwinder, const uintptr_t *frame);
 

@@ -1,30 +1,30 @@
 #include "preload/unwind/unwinder.h"
 
-#include "preload/system.h"
+#include "preload/base/libc.h"
 #include "share/protocol/wire.h"
 #include "share/util/hash.h"
 
 #include <sys/auxv.h>
 
-// A stack pointer further than this from what we know is on another stack.
+// A stack pointer further than this from the known part is on another stack.
 enum { MAX_STACK_GAP = 64 << 20 };
 
 struct walk {
     struct registers at;
-    uintptr_t low, high; // words that start in here can be read
-    struct native_frame *walked; // the outermost so far
+    uintptr_t low, high; // words that start in this range can be read
+    struct native_frame *walked; // the outermost frame so far
     uint64_t root;
     bool reusable;
 };
 
 void unwinder_init(struct unwinder *unwinder, struct code_map *code, bool main_thread)
 {
-    uintptr_t top = main_thread ? getauxval(AT_RANDOM) : guest_thread_pointer();
+    uintptr_t top = main_thread ? getauxval(AT_RANDOM) : libc.thread_stack_top();
     unwinder->code = code;
     unwinder->generation = 0;
     unwinder->leaf = NULL;
     unwinder->stack_high = ROUND_DOWN(top, 8);
-    unwinder->stack_low = ROUND_DOWN(top, MACHINE_PAGE_SIZE);
+    unwinder->stack_low = page_round_down(top);
     unwinder->found_stack_limit = false;
     unwinder->frames[0].slot = (const uintptr_t *)UINTPTR_MAX;
 }
@@ -36,8 +36,8 @@ RARELY_CALLED bool unwinder_reach(struct unwinder *unwinder, uintptr_t address)
     while (address < unwinder->stack_low) {
         if (unwinder->found_stack_limit || unwinder->stack_low - address > MAX_STACK_GAP)
             return false;
-        if (page_is_readable(unwinder->stack_low - MACHINE_PAGE_SIZE))
-            unwinder->stack_low -= MACHINE_PAGE_SIZE;
+        if (page_is_readable(unwinder->stack_low - page_size))
+            unwinder->stack_low -= page_size;
         else
             unwinder->found_stack_limit = true;
     }
@@ -58,10 +58,10 @@ RARELY_CALLED static bool make_readable(struct unwinder *unwinder, struct walk *
         return true;
     }
     walk->reusable = false;
-    uintptr_t low = ROUND_DOWN(first, MACHINE_PAGE_SIZE), end = ROUND_UP(last + 8, MACHINE_PAGE_SIZE);
+    uintptr_t low = page_round_down(first), end = page_round_up(last + 8);
     if (end <= low)
         return false;
-    for (uintptr_t page = low; page < end; page += MACHINE_PAGE_SIZE) {
+    for (uintptr_t page = low; page < end; page += page_size) {
         if ((page < walk->low || page > walk->high) && !page_is_readable(page))
             return false;
     }
@@ -70,12 +70,7 @@ RARELY_CALLED static bool make_readable(struct unwinder *unwinder, struct walk *
     return true;
 }
 
-static inline uintptr_t word_at(uintptr_t address)
-{
-    return *(const uintptr_t *)address;
-}
-
-// Any step that the inner loop does not take. False at the end of the stack.
+// Takes any step that the inner loop does not handle. Returns false at the end of the stack.
 __attribute__((noinline)) static bool step_slowly(struct unwinder *unwinder, struct walk *walk,
                                                   unwind_rule rule)
 {
@@ -102,14 +97,15 @@ __attribute__((noinline)) static bool step_slowly(struct unwinder *unwinder, str
         bp = word_at(bp);
     }
     if (caller_sp <= at->sp || caller_sp - at->sp > MAX_STACK_GAP || caller_sp % 8 ||
-        !make_readable(unwinder, walk, caller_sp - MAXIMUM(bp_depth, 8), caller_sp - 8))
+        !make_readable(unwinder, walk, caller_sp - MAXIMUM(bp_depth, RETURN_ADDRESS_DEPTH),
+                       caller_sp - RETURN_ADDRESS_DEPTH))
         return false;
-    *at =
-        (struct registers){word_at(caller_sp - 8), caller_sp, bp_depth ? word_at(caller_sp - bp_depth) : bp};
+    *at = (struct registers){word_at(caller_sp - RETURN_ADDRESS_DEPTH), caller_sp,
+                             bp_depth ? word_at(caller_sp - bp_depth) : bp};
     return true;
 }
 
-// The frame pointers of one stack differ in their low halves. Never 0.
+// The low half is enough to tell the frame pointers of one stack apart. The result is never 0.
 ALWAYS_INLINE uint32_t short_bp(uintptr_t bp)
 {
     return (uint32_t)bp | 1;
@@ -123,13 +119,13 @@ ALWAYS_INLINE struct native_frame *end_of_walked(struct unwinder *unwinder)
 ALWAYS_INLINE void note_walked(struct native_frame *frame, uintptr_t ip, uintptr_t sp, uintptr_t bp,
                                unwind_rule rule)
 {
-    frame->slot = (const uintptr_t *)(sp - 8);
+    frame->slot = (const uintptr_t *)(sp - RETURN_ADDRESS_DEPTH);
     frame->ip = ip;
     frame->rule = rule;
     frame->needed_bp = (uint32_t)bp;
 }
 
-// The innermost frame of the previous stack above which nothing has changed.
+// Returns the innermost frame of the previous stack above which nothing has changed.
 ALWAYS_INLINE struct native_frame *unchanged_part(struct unwinder *unwinder)
 {
     struct native_frame *frame = unwinder->frames + 1;
@@ -142,46 +138,49 @@ ALWAYS_INLINE struct native_frame *unchanged_part(struct unwinder *unwinder)
 // Whether a walk from these registers would go on as the earlier one did from `frame`.
 ALWAYS_INLINE bool continues_as(const struct native_frame *frame, uintptr_t ip, uintptr_t sp, uintptr_t bp)
 {
-    return (uintptr_t)frame->slot == sp - 8 && frame->ip == ip &&
+    return (uintptr_t)frame->slot == sp - RETURN_ADDRESS_DEPTH && frame->ip == ip &&
            (!frame->needed_bp || frame->needed_bp == short_bp(bp));
 }
 
-// Walks until it meets `known` or a frame before it, which it returns; frames[0] if it meets none.
+// Walks until it meets `known` or a frame before it, and returns that frame. Returns frames[0] if it meets
+// none.
 ALWAYS_INLINE struct native_frame *walk_frames(struct unwinder *unwinder, struct walk *walk,
                                                struct native_frame *known)
 {
     struct code_map *code = unwinder->code;
     struct native_frame *walked = walk->walked, *root = unwinder->frames;
     uintptr_t ip = walk->at.ip, sp = walk->at.sp, bp = walk->at.bp;
-    bool doubtful = false;
+    bool guessed = false;
     for (;;) {
-        while ((uintptr_t)known->slot < sp - 8)
+        while ((uintptr_t)known->slot < sp - RETURN_ADDRESS_DEPTH)
             known--;
         if (continues_as(known, ip, sp, bp) && known != root)
             break;
-        if (unlikely(!ip || walked == root + 1)) {
-            // A null return address is how some thread and coroutine libraries end a stack.
-            walk->root = ip ? WIRE_ROOT_CUT : doubtful ? WIRE_ROOT_UNFINISHED : WIRE_ROOT_WHOLE;
+        bool is_address = ip - 1 < WIRE_HIGHEST_RETURN_ADDRESS;
+        if (unlikely(!is_address || walked == root + 1)) {
+            // Some thread and coroutine libraries end a stack with a null return address, and others leave
+            // junk there.
+            walk->root = is_address ? WIRE_ROOT_CUT : ip || guessed ? WIRE_ROOT_UNFINISHED : WIRE_ROOT_WHOLE;
             walk->reusable = false;
             known = root;
             break;
         }
-        unwind_rule rule = code_map_rule(code, ip, doubtful);
+        unwind_rule rule = code_map_rule(code, ip, guessed);
         note_walked(--walked, ip, sp, bp, rule);
-        // Where the two ends meet, the earlier stack gives way.
+        // If the two ends of the array meet, the new walk overwrites the earlier stack.
         known -= known == walked;
 
         uintptr_t caller_sp = (rule & RULE_USES_BP ? bp : sp) + rule_offset(rule);
         uintptr_t bp_slot = caller_sp - rule_bp_depth(rule);
-        if (likely(rule_kind(rule) <= RULE_FROM_BP && caller_sp >= sp + 8 && caller_sp <= walk->high &&
-                   bp_slot >= sp && sp >= walk->low)) {
+        if (likely(rule_kind(rule) <= RULE_FROM_BP && caller_sp >= sp + RETURN_ADDRESS_DEPTH &&
+                   caller_sp <= walk->high && bp_slot >= sp && sp >= walk->low)) {
             uintptr_t saved_bp = word_at(bp_slot);
             bp = bp_slot == caller_sp ? bp : saved_bp;
-            ip = word_at(caller_sp - 8);
+            ip = word_at(caller_sp - RETURN_ADDRESS_DEPTH);
             sp = caller_sp;
             continue;
         }
-        doubtful |= rule_kind(rule) == RULE_GUESSED;
+        guessed |= rule_kind(rule) == RULE_GUESSED;
         walk->at = (struct registers){ip, sp, bp};
         if (!step_slowly(unwinder, walk, rule)) {
             walk->reusable &= walk->root == WIRE_ROOT_WHOLE;
@@ -214,7 +213,7 @@ ALWAYS_INLINE uint64_t remember(struct unwinder *unwinder, struct native_frame *
     return hash;
 }
 
-// Goes on from anywhere. `known` is frames[0] for a walk that reuses nothing.
+// Continues a walk from any point. `known` is frames[0] for a walk that reuses nothing.
 __attribute__((noinline)) static uint64_t capture_rest(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp,
                                                        uintptr_t bp, struct native_frame *known,
                                                        struct native_frame *walked)
@@ -228,7 +227,8 @@ __attribute__((noinline)) static uint64_t capture_rest(struct unwinder *unwinder
     return remember(unwinder, known, walk.walked);
 }
 
-// Takes only plain steps on the thread's own stack, and calls nothing, so that it stays in registers.
+// This takes only plain steps on the thread's own stack and calls nothing, so that its state stays in
+// registers.
 uint64_t unwinder_capture(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t bp)
 {
     struct code_map *code = unwinder->code;
@@ -239,23 +239,23 @@ uint64_t unwinder_capture(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp,
         return capture_rest(unwinder, ip, sp, bp, unwinder->frames, walked);
     }
     struct native_frame *known = unchanged_part(unwinder);
-    // A frame takes at least a word, so this also keeps them clear of the known ones.
+    // A frame takes at least a word, so this bound also keeps new frames from overwriting the known ones.
     uintptr_t high = MINIMUM(unwinder->stack_high, sp + (size_t)(walked - 1 - known) * sizeof sp);
     if (unlikely(sp < unwinder->stack_low))
         return capture_rest(unwinder, ip, sp, bp, known, walked);
-    for (uintptr_t meeting = (uintptr_t)known->slot; sp - 8 < meeting;) {
+    for (uintptr_t meeting = (uintptr_t)known->slot; sp - RETURN_ADDRESS_DEPTH < meeting;) {
         unwind_rule rule;
         // A null address matches an empty entry, whose rule makes no step.
         if (unlikely(!code_map_has_rule(code, ip, &rule) || rule_kind(rule) > RULE_FROM_BP))
             break;
         uintptr_t caller_sp = (rule & RULE_USES_BP ? bp : sp) + rule_offset(rule);
         uintptr_t bp_slot = caller_sp - rule_bp_depth(rule);
-        if (unlikely(caller_sp < sp + 8 || caller_sp > high || bp_slot < sp))
+        if (unlikely(caller_sp < sp + RETURN_ADDRESS_DEPTH || caller_sp > high || bp_slot < sp))
             break;
         note_walked(--walked, ip, sp, bp, rule);
-        uintptr_t saved_bp = *(const volatile uintptr_t *)bp_slot; // read anyway, to spare a branch
+        uintptr_t saved_bp = *(const volatile uintptr_t *)bp_slot; // always read, to avoid a branch
         bp = rule_bp_depth(rule) ? saved_bp : bp;
-        ip = word_at(caller_sp - 8);
+        ip = word_at(caller_sp - RETURN_ADDRESS_DEPTH);
         sp = caller_sp;
     }
     if (unlikely(!continues_as(known, ip, sp, bp) || known == unwinder->frames))

@@ -1,26 +1,40 @@
-// A stack's curve, as how much its live bytes changed up to each of some sample times.
+// A stack's curve of live bytes, stored as the change between each sample time and the one before. Most
+// stacks change at only a few samples, so only those take memory.
 #pragma once
 
 #include "share/util/memory.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
-enum { MAX_SAMPLES = 64 };
+// A block is brief if it is freed within BRIEF_SAMPLES of its allocation. Such blocks are a curve's noise.
+enum { MAX_SAMPLES = 64, BRIEF_SAMPLES = MAX_SAMPLES / 8 };
 
-// NULL stands for one that is all zeros.
-struct changes {
-    uint64_t bytes[MAX_SAMPLES];
+struct change {
+    uint64_t bytes, brief_bytes; // the second is a part of the first
 };
 
-static inline void changes_add_at(struct changes **changes, size_t sample, uint64_t bytes)
-{
-    if (!*changes)
-        *changes = must_calloc(1, sizeof **changes);
-    (*changes)->bytes[sample] += bytes;
-}
+// A NULL pointer to this stands for all zeros. It is one block for free().
+struct changes {
+    uint64_t samples; // has a bit for each item
+    uint32_t count, capacity;
+    struct change items[];
+};
 
-static inline void changes_add(struct changes **sum, const struct changes *part, size_t sample_count)
+// Runs with `sample` and `change` for each item, in order of time.
+#define changes_for_each(sample, change, changes) \
+    for (uint64_t rest_ = (changes) ? (changes)->samples : 0, index_ = 0, (sample); \
+         rest_ && ((sample) = (uint64_t)__builtin_ctzll(rest_), true); rest_ &= rest_ - 1, index_++) \
+        for (const struct change *(change) = &(changes)->items[index_]; (change); (change) = NULL)
+
+void changes_add_at(struct changes **changes, size_t sample, struct change change);
+void changes_add(struct changes **sum, const struct changes *part);
+
+// Moves each change to `new_samples[sample]`, which must not fall as `sample` rises. Returns false if the
+// curve is then flat.
+bool changes_move(struct changes *changes, const uint8_t *new_samples);
+
+static inline size_t changes_last_sample(const struct changes *changes)
 {
-    for (size_t i = 0; part && i < sample_count; i++)
-        changes_add_at(sum, i, part->bytes[i]);
+    return 63 - (size_t)__builtin_clzll(changes->samples);
 }

@@ -1,4 +1,4 @@
-// What a stack, a site or a whole trace has cost.
+// The costs of a stack, a site or a whole trace: bytes, counts, lifetimes and sizes.
 #pragma once
 
 #include "share/util/compiler.h"
@@ -20,9 +20,9 @@ struct costs {
     uint64_t of[COST_KINDS];
     uint64_t frees, leaked_blocks;
     uint64_t lifetimes_us, longest_us; // of the blocks that were freed
-    uint64_t collections, most_collections; // the same, in runs of a collector
-    uint64_t unreachable_blocks, indirectly_unreachable; // the second in bytes
-    uint64_t size_classes; // a bit for each that was allocated
+    uint64_t collections, most_collections; // the same lifetimes, in garbage collections
+    uint64_t unreachable_blocks, indirectly_unreachable; // the second is in bytes
+    uint64_t size_classes; // has a bit for each size class that was allocated
     uint64_t last_allocation_us;
 };
 
@@ -48,7 +48,12 @@ static inline bool cost_is_count(enum cost_kind kind)
     return kind == COST_ALLOCATIONS || kind == COST_TEMPORARY;
 }
 
-// Bounds that every size lies within.
+static inline bool costs_have_allocations(const struct costs *costs)
+{
+    return costs->of[COST_ALLOCATIONS] || costs->of[COST_ALLOCATED];
+}
+
+// These two return bounds on the sizes of the blocks.
 static inline uint64_t costs_smallest_size(const struct costs *costs)
 {
     return (costs->size_classes & -costs->size_classes) / 2;

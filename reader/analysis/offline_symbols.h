@@ -1,4 +1,5 @@
-// Gives names and lines to frames that were recorded without, from files with the same build-id.
+// Offline symbolization: finds functions and lines for frames that were recorded without them, in files with
+// the same build-id.
 #pragma once
 
 #include "reader/analysis/profile.h"
@@ -8,5 +9,6 @@ struct symbol_places {
     const char *sysroot; // or NULL
 };
 
-// Also asks the servers in DEBUGINFOD_URLS, if that is set.
-void symbols_add_afterwards(const struct symbol_places *places, struct profile *profile);
+// This also asks the servers in DEBUGINFOD_URLS, if that is set. What it finds is kept for later
+// calls, so all calls must pass the same places.
+void symbolize_offline(const struct symbol_places *places, struct profile *profile);

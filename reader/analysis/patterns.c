@@ -1,5 +1,6 @@
 #include "reader/analysis/patterns.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 bool pattern_matches(const char *pattern, const char *text)
@@ -23,10 +24,28 @@ bool pattern_matches(const char *pattern, const char *text)
     }
 }
 
+bool wildcards_match(const char *pattern, const char *text, int flags)
+{
+    const char *rest = text;
+    for (const char *at = pattern; *at;) {
+        size_t length = strcspn(at, "*?[");
+        if (!length) {
+            at += *at == '[' ? strcspn(at, "]") + 1 : 1;
+            continue;
+        }
+        while ((rest = strchr(rest, *at)) && strncmp(rest, at, length) != 0)
+            rest++;
+        if (!rest)
+            return false;
+        at += length;
+    }
+    return fnmatch(pattern, text, flags) == 0;
+}
+
 static uint32_t match_text(const word_list *patterns, const struct profile *profile, uint32_t *known,
                            uint32_t text)
 {
-    // `known` holds the answer + 1.
+    // `known` caches the result + 1 for each string id.
     for (uint32_t i = 0; i < patterns->count && !known[text]; i++)
         known[text] = pattern_matches(patterns->items[i], profile_text(profile, text)) ? i + 2 : 0;
     known[text] = MAXIMUM(known[text], 1);

@@ -1,4 +1,4 @@
-// Which traces to read, and which of their blocks to count.
+// A query says which traces to read, and which of their blocks to count.
 #pragma once
 
 #include "share/util/memory.h"
@@ -12,23 +12,28 @@ struct trace_file {
     const char *name;
     int fd; // seekable
     bool is_base; // what the others are compared with
+    bool skips_index; // loading sets this if it finds the index damaged
 };
 
 struct profile;
 
-// Starts zeroed, which asks for everything.
+// A zeroed query counts everything.
 struct query {
     VECTOR(struct trace_file) files;
     uint64_t from_us, to_us, older_than_us; // `to_us` is 0 for the end
     const char *from_mark, *to_mark; // loading sets the times from these
-    const char *source; // NULL for the heap, or else the first that was recorded
+    const char *source; // NULL for "all", or else the first that was recorded
     word_list threads, focus, ignore;
+    word_list suppressed; // the patterns of the user's suppressions, for loading to match
+    bool by_holder; // each stack gives way to the path that holds its blocks
+    bool filters_paths; // `focus` and `ignore` then match that path as well as the stack
     bool wants_releases, keeps_interpreter_frames, wants_steps;
 
-    // Summaries stand in for chunks that come to more than about so many bytes. 0 for the default.
+    // If the window's chunks take more than about this many bytes, summaries are read instead. 0 is the
+    // default.
     uint64_t budget;
-    bool reads_every_chunk; // even so; this changes no sample's time
-    bool is_about_peak; // so every chunk is read where summaries could miss the highest
+    bool reads_every_chunk; // whatever the budget; the sample times stay the same
+    bool is_about_peak; // read every chunk wherever summaries could miss the peak
 
     // Either may be NULL. `add_symbols` runs once all frames are known, and before any filter.
     void (*add_symbols)(void *context, struct profile *profile);
@@ -39,7 +44,7 @@ struct query {
 #define DEFAULT_BUDGET ((uint64_t)48 << 20)
 #define UNLIMITED_BUDGET UINT64_MAX
 
-// For each of its traces.
+// Returns each trace's share of the budget.
 static inline uint64_t query_budget(const struct query *query)
 {
     return (query->budget ? query->budget : DEFAULT_BUDGET) / query->files.count;

@@ -4,9 +4,9 @@ enum { MAX_MOMENTS = 4096 };
 
 static void append(struct timeline *timeline, struct moment moment)
 {
-    // The first stays as it is: it says where the curves start.
+    // The first moment is never merged, because it gives the curves' starting values.
     struct moment *last = timeline->moments.count > 1 ? vector_last(&timeline->moments) : NULL;
-    if (!last || moment.time_us - last->time_us >= timeline->grain_us) {
+    if (!last || moment.time_us - last->time_us >= timeline->resolution_us) {
         vector_push(&timeline->moments, moment);
         return;
     }
@@ -20,7 +20,7 @@ void timeline_add(struct timeline *timeline, struct moment moment)
     timeline->last = moment;
     if (timeline->moments.count >= MAX_MOMENTS) {
         size_t count = timeline->moments.count;
-        timeline->grain_us = moment.time_us / (MAX_MOMENTS / 2) + 1;
+        timeline->resolution_us = moment.time_us / (MAX_MOMENTS / 2) + 1;
         timeline->moments.count = 0;
         for (size_t i = 0; i < count; i++)
             append(timeline, timeline->moments.items[i]);
@@ -28,7 +28,7 @@ void timeline_add(struct timeline *timeline, struct moment moment)
     append(timeline, moment);
 }
 
-// Between two moments the value is taken to change evenly.
+// Interpolates linearly between two moments.
 static uint64_t value_between(const struct moment *before, const struct moment *after, enum curve curve,
                               double time_us)
 {

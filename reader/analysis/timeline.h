@@ -1,4 +1,4 @@
-// Live bytes and RSS over time, in bounded memory however long the trace is.
+// A timeline of the live bytes and the RSS. Its size is bounded however long the trace is.
 #pragma once
 
 #include "share/util/memory.h"
@@ -14,11 +14,11 @@ struct moment {
 // Starts zeroed.
 struct timeline {
     VECTOR(struct moment) moments;
-    uint64_t grain_us; // moments closer than this are merged, keeping the highest values
+    uint64_t resolution_us; // moments closer than this are merged, keeping the highest values
     struct moment last;
 };
 
 void timeline_add(struct timeline *timeline, struct moment moment);
 
-// The curve's highest value in each of `count` equal parts of the whole time.
+// Fills `values` with the curve's highest value in each of `count` equal parts of the time.
 void timeline_sample(const struct timeline *timeline, enum curve curve, uint64_t *values, size_t count);

@@ -1,32 +1,30 @@
-// Tells a leak from a cache, by the curve of live bytes.
+// What a site's memory does over time. trends/trends.h works it out.
 #pragma once
 
-#include "reader/analysis/profile.h"
+#include "share/util/compiler.h"
+
+#include <stdbool.h>
+#include <stdint.h>
 
 enum trend_kind { TREND_GROWING, TREND_LEVELLED, TREND_CHURNING, TREND_RELEASED, TREND_KINDS };
 
-extern const char *const trend_names[TREND_KINDS];
-
-struct trend {
-    enum trend_kind kind;
-    uint64_t bytes_per_s; // 0 unless it is growing
-};
-
-// With fewer samples, nothing is found growing.
+// With fewer samples than this, no curve is classed as growing.
 enum { TREND_FEWEST_SAMPLES = 5 };
 
-struct samples {
-    size_t count;
-    const uint64_t *times_us;
-    uint64_t bytes[MAX_SAMPLES];
+struct trend {
+    uint64_t bytes_per_s; // 0 unless it is growing
+    uint64_t site_bytes_per_s; // of the whole site, where this is a share of it
+    uint64_t grew_to; // if it is growing: the bytes that it held before any freeing at shutdown
+    uint64_t record_for_us; // if the recording is too short to tell: how long one would be enough
+    bool replaces_older; // its curve rises, but only as older blocks are freed
 };
 
-// `changes` may be NULL.
-struct samples samples_at(const uint64_t *times_us, size_t count, const struct changes *changes);
-
-static inline struct samples samples_of(const struct profile *profile, const struct changes *changes)
+// A sum is growing if any part of it is.
+static inline void trend_add(struct trend *sum, const struct trend *part)
 {
-    return samples_at(profile->sample_times, profile->sample_count, changes);
+    sum->bytes_per_s += part->bytes_per_s;
+    sum->site_bytes_per_s = MAXIMUM(MAXIMUM(sum->site_bytes_per_s, part->site_bytes_per_s), sum->bytes_per_s);
+    sum->grew_to += part->grew_to;
+    sum->record_for_us = sum->bytes_per_s ? 0 : MAXIMUM(sum->record_for_us, part->record_for_us);
+    sum->replaces_older = !sum->bytes_per_s && (sum->replaces_older || part->replaces_older);
 }
-
-struct trend trend_of(const struct samples *samples, const struct costs *costs);

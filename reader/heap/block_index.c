@@ -2,13 +2,20 @@
 
 enum { WIDEST_GAP = 1 << 20, BLOCKS_PER_SLOT = 2, BATCH = 32 };
 
-// A block of no size is still pointed to by its start.
+// A pointer to the start of an empty block still holds that block.
 static uint64_t end_of(const struct heap_block *block)
 {
     return block->start + MAXIMUM((uint64_t)block->size - block->slack, 1);
 }
 
-// One more than it has stretches, so that each has a next.
+// A pointer to a block's end, or one with a tag in its low bits, may lie a little beyond the block.
+static uint64_t end_of_vicinity(const struct heap_block *block)
+{
+    enum { MARGIN = 16 };
+    return end_of(block) + MARGIN;
+}
+
+// A cluster has one more slot than intervals, so that every interval's slot has a successor.
 static size_t slots_of(const struct block_cluster *cluster)
 {
     return ((cluster->end - 1 - cluster->start) >> cluster->shift) + 2;
@@ -22,7 +29,8 @@ static void find_clusters(struct block_index *index)
             if (blocks[next].start > end_of(&blocks[next - 1]) + WIDEST_GAP)
                 break;
         }
-        struct block_cluster cluster = {blocks[first].start, end_of(&blocks[next - 1]), index->slot_count};
+        struct block_cluster cluster = {blocks[first].start, end_of_vicinity(&blocks[next - 1]),
+                                        index->slot_count};
         while ((cluster.end - cluster.start) >> cluster.shift > (next - first) / BLOCKS_PER_SLOT)
             cluster.shift++;
         index->slot_count += slots_of(&cluster);
@@ -71,11 +79,11 @@ static uint32_t block_for(const struct block_index *index, const uint32_t *slot,
     const struct heap_block *block = &index->blocks[slot[0]];
     for (size_t left = slot[1] - slot[0] + 1; left > 1; left -= left / 2)
         block += block[left / 2].start <= address ? left / 2 : 0;
-    return address < end_of(block) ? (uint32_t)(block - index->blocks) : ID_NONE;
+    return (uint32_t)(block - index->blocks);
 }
 
-void block_index_find_all(const struct block_index *index, const uint64_t *addresses, size_t count,
-                          uint32_t *found)
+void block_index_find_nearest(const struct block_index *index, const uint64_t *addresses, size_t count,
+                              uint32_t *found)
 {
     for (size_t done = 0; done < count; done += BATCH) {
         const uint32_t *slots[BATCH];
@@ -94,4 +102,11 @@ void block_index_find_all(const struct block_index *index, const uint64_t *addre
         for (size_t i = 0; i < size; i++)
             found[done + i] = slots[i] ? block_for(index, slots[i], addresses[done + i]) : ID_NONE;
     }
+}
+
+uint32_t block_index_find(const struct block_index *index, uint64_t address)
+{
+    const uint32_t *slot = slot_for(index, address);
+    uint32_t block = slot ? block_for(index, slot, address) : ID_NONE;
+    return slot && address < end_of(&index->blocks[block]) ? block : ID_NONE;
 }

@@ -1,14 +1,17 @@
 #include "reader/heap/core.h"
 
+#include "reader/arch/threads.h"
+#include "reader/heap/control_blocks.h"
 #include "reader/heap/modules.h"
-#include "share/util/cursor.h"
+#include "share/elf/build_id.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 #include "share/util/units.h"
 
+#include <sys/param.h>
 #include <sys/stat.h>
 
-enum { PAGE = MACHINE_PAGE_SIZE, LARGEST_NOTES = 1 << 30, MOST_THREADS = 1 << 17 };
+enum { LARGEST_NOTES = 1 << 30, MOST_THREADS = 1 << 17 };
 
 struct loading {
     struct core *core;
@@ -18,14 +21,9 @@ struct loading {
     VECTOR(struct region) files;
 };
 
-static bool read_at(int fd, uint64_t offset, void *bytes, size_t size)
+static bool is_page_range(const struct space *space, uint64_t start, uint64_t end)
 {
-    return lseek(fd, (off_t)offset, SEEK_SET) >= 0 && read_fully(fd, bytes, size);
-}
-
-static bool is_page_range(uint64_t start, uint64_t end)
-{
-    return start < end && end < SPACE_END && start % PAGE == 0 && end % PAGE == 0;
+    return start < end && end < SPACE_END && start % space->page_size == 0 && end % space->page_size == 0;
 }
 
 static bool check_header(const Elf64_Ehdr *header, struct error *error)
@@ -40,7 +38,7 @@ static bool check_header(const Elf64_Ehdr *header, struct error *error)
     return header->e_phentsize == sizeof(Elf64_Phdr) || fail(error, "its header is damaged; make it again");
 }
 
-// A count, a page size, that many ranges, and then their paths.
+// An NT_FILE note holds a count, the unit of the file offsets, that many ranges, and then their paths.
 static void take_files(struct loading *loading, struct cursor note)
 {
     struct space *space = &loading->core->space;
@@ -57,7 +55,7 @@ static void take_files(struct loading *loading, struct cursor note)
         file.end = cursor_fixed(&ranges, 8);
         file.file_offset = cursor_fixed(&ranges, 8) * unit % SPACE_END;
         file.pagemap = -1;
-        if (is_page_range(file.start, file.end) &&
+        if (is_page_range(space, file.start, file.end) &&
             (!loading->files.count || vector_last(&loading->files)->end <= file.start))
             vector_push(&loading->files, file);
     }
@@ -66,14 +64,9 @@ static void take_files(struct loading *loading, struct cursor note)
 static void take_note(struct loading *loading, uint64_t type, struct cursor note)
 {
     struct core *core = loading->core;
-    struct elf_prstatus status;
+    struct thread_registers thread;
     struct elf_prpsinfo process;
-    if (type == NT_PRSTATUS && cursor_left(&note) >= sizeof status) {
-        struct user_regs_struct user;
-        memcpy(&status, note.at, sizeof status);
-        memcpy(&user, status.pr_reg, sizeof user);
-        struct thread_registers thread = {.tid = (uint32_t)status.pr_pid};
-        registers_set_general(&thread, &user);
+    if (type == NT_PRSTATUS && thread_from_core_note(&thread, note)) {
         if (core->space.threads.count < MOST_THREADS)
             vector_push(&core->space.threads, thread);
         else
@@ -90,11 +83,14 @@ static void take_note(struct loading *loading, uint64_t type, struct cursor note
     }
     while (type == NT_AUXV && cursor_left(&note)) {
         uint64_t key = cursor_fixed(&note, 8), value = cursor_fixed(&note, 8);
-        loading->in_main_stack = key == AT_RANDOM ? value : loading->in_main_stack;
+        if (key == AT_RANDOM)
+            loading->in_main_stack = value;
+        else if (key == AT_PAGESZ && value >= SMALLEST_PAGE && value <= LARGEST_PAGE && powerof2(value))
+            core->space.page_size = value;
     }
 }
 
-// How much of a segment the file has.
+// Returns how many bytes of the segment are really in the file.
 static uint64_t size_in_file(struct loading *loading, const Elf64_Phdr *segment)
 {
     uint64_t offset = MINIMUM(segment->p_offset, SPACE_END), size = MINIMUM(segment->p_filesz, SPACE_END);
@@ -108,16 +104,10 @@ static void take_notes(struct loading *loading, const Elf64_Phdr *segment)
     size_t size = size_in_file(loading, segment);
     AUTO_FREE uint8_t *bytes = size <= LARGEST_NOTES ? must_calloc(size, 1) : NULL;
     struct cursor notes = cursor_over(bytes, bytes ? size : 0);
-    if (!bytes || !read_at(loading->fd, segment->p_offset, bytes, size))
+    if (!bytes || !pread_fully(loading->fd, bytes, size, segment->p_offset))
         cursor_fail(&notes);
-    while (cursor_left(&notes)) {
-        uint64_t name_size = cursor_fixed(&notes, 4), note_size = cursor_fixed(&notes, 4);
-        uint64_t type = cursor_fixed(&notes, 4);
-        cursor_take(&notes, ROUND_UP(name_size, 4));
-        struct cursor note = cursor_take(&notes, ROUND_UP(note_size, 4));
-        if (!notes.failed)
-            take_note(loading, type, cursor_take(&note, note_size));
-    }
+    for (struct elf_note note; elf_note_next(&notes, &note);)
+        take_note(loading, note.type, note.content);
     loading->core->space.lacks_roots |= notes.failed;
 }
 
@@ -127,39 +117,35 @@ static bool take_load(struct loading *loading, const Elf64_Phdr *segment)
     uint64_t start = segment->p_vaddr, end = start + segment->p_memsz, size = size_in_file(loading, segment);
     if (start >= SPACE_END || start == end) // the kernel's vsyscall page
         return true;
-    if (!is_page_range(start, end) || segment->p_filesz > segment->p_memsz)
+    if (!is_page_range(space, start, end) || segment->p_filesz > segment->p_memsz)
         return false;
     unsigned flags = (segment->p_flags & PF_R ? REGION_READABLE : 0) |
                      (segment->p_flags & PF_W ? REGION_WRITABLE : 0) |
                      (segment->p_flags & PF_X ? REGION_EXECUTABLE : 0);
     vector_push(&space->regions, (struct region){start, end, 0, flags, "", loading->fd, segment->p_offset,
-                                                 ROUND_DOWN(size, PAGE), -1});
+                                                 ROUND_DOWN(size, space->page_size), -1});
     return true;
 }
 
-static int compare_regions(const void *a, const void *b)
-{
-    return COMPARE(((const struct region *)a)->start, ((const struct region *)b)->start);
-}
-
-// gcore has no segment for a mapping whose content it leaves out.
+// Gives regions their paths, and adds the file mappings for which gcore wrote no segment.
 static void name_regions(struct loading *loading)
 {
     struct space *space = &loading->core->space;
     size_t unlisted = 0;
     vector_for_each(file, &loading->files) {
-        struct region *region = (struct region *)space_region_from(space, file->start);
-        if (!region || region->start >= file->end) {
+        size_t at = vector_count_up_to(&space->regions, end, file->start);
+        if (at == space->regions.count || space->regions.items[at].start >= file->end) {
             loading->files.items[unlisted++] = *file;
-        } else if (region->start == file->start) {
-            region->flags |= REGION_FILE;
+        } else if (space->regions.items[at].start == file->start) {
+            struct region *region = &space->regions.items[at];
+            region->flags |= frozen_path_is_anonymous(file->path) ? 0 : REGION_FILE;
             region->path = file->path;
             region->file_offset = file->file_offset;
         }
     }
     for (size_t i = 0; i < unlisted; i++)
         vector_push(&space->regions, loading->files.items[i]);
-    vector_sort(&space->regions, compare_regions);
+    vector_sort(&space->regions, compare_starts);
     vector_for_each(region, &space->regions) {
         if (loading->in_main_stack - region->start < region->end - region->start)
             region->flags |= REGION_MAIN_STACK;
@@ -174,25 +160,46 @@ static bool take_segments(struct loading *loading, const Elf64_Ehdr *header, str
     struct space *space = &loading->core->space;
     Elf64_Shdr first_section = {0};
     if (header->e_phnum == PN_XNUM)
-        read_at(loading->fd, header->e_shoff, &first_section, sizeof first_section);
+        pread_fully(loading->fd, &first_section, sizeof first_section, header->e_shoff);
     size_t count = header->e_phnum == PN_XNUM ? first_section.sh_info : header->e_phnum;
     AUTO_FREE Elf64_Phdr *segments =
         count <= loading->file_size / sizeof *segments ? must_calloc(count, sizeof *segments) : NULL;
-    if (!count || !segments || !read_at(loading->fd, header->e_phoff, segments, count * sizeof *segments))
+    if (!count || !segments || !pread_fully(loading->fd, segments, count * sizeof *segments, header->e_phoff))
         return fail(error, "it is cut short before its list of segments ends; make it again, with "
                            "ulimit -c unlimited and room on the disk");
-    bool sound = true, has_notes = false;
-    for (const Elf64_Phdr *segment = segments; segment < segments + count; segment++) {
-        if (segment->p_type == PT_NOTE && !has_notes)
-            take_notes(loading, segment);
-        else if (segment->p_type == PT_LOAD)
-            sound &= take_load(loading, segment);
-        has_notes |= segment->p_type == PT_NOTE;
+    // The notes come first, because they give the page size.
+    for (size_t i = 0; i < count; i++) {
+        if (segments[i].p_type == PT_NOTE) {
+            take_notes(loading, &segments[i]);
+            break;
+        }
     }
-    vector_sort(&space->regions, compare_regions);
+    bool sound = true;
+    for (size_t i = 0; i < count; i++)
+        sound &= segments[i].p_type != PT_LOAD || take_load(loading, &segments[i]);
+    vector_sort(&space->regions, compare_starts);
     for (size_t i = 1; i < space->regions.count; i++)
         sound &= space->regions.items[i - 1].end <= space->regions.items[i].start;
     return sound || fail(error, "its list of segments is damaged; copy or make it again");
+}
+
+// gcore gives up on a mapping at the first page that it cannot read, and leaves zeros for the rest.
+static bool lacks_stacks(struct space *space)
+{
+    AUTO(control_blocks) controls;
+    control_blocks_init(&controls, space);
+    return controls.has_blank;
+}
+
+static void note_epoll(struct space *space)
+{
+    vector_for_each(thread, &space->threads) {
+        if (thread_waits_for_epoll(thread)) {
+            space_note(space, "the program uses epoll, whose data is in no core. A block that only an epoll "
+                              "instance holds looks lost; a snapshot with -p sees that data");
+            return;
+        }
+    }
 }
 
 static void note_gaps(struct loading *loading)
@@ -214,12 +221,25 @@ static void note_gaps(struct loading *loading)
     } else if (space->lacks_roots || !space->threads.count) {
         space_note(space, "the core's list of threads is damaged");
         space->lacks_roots = true;
+    } else if (lacks_stacks(space)) {
+        space_note(space,
+                   "the core has zeros in place of a thread's stack, as gcore writes where it meets the "
+                   "guard of a stack of glibc 2.42 or later; use -p, or a core from the kernel");
+        space->lacks_roots = true;
     } else if (left_out) {
         space_note(space,
                    "the core leaves out %s of writable memory. That is harmless if it was never used; but a "
                    "block that is held only from a MADV_DONTDUMP range looks lost",
                    human_bytes(left_out).text);
     }
+}
+
+// A module is mapped in several parts, unlike shared memory or a locale. The core may have none of its bytes.
+static bool may_be_module(const struct space *space, const struct region *region)
+{
+    const struct region *later = region->file_offset ? region : region + 1;
+    return later > space->regions.items && later <= vector_last(&space->regions) && later->file_offset &&
+           text_equal(later->path, later[-1].path);
 }
 
 static int open_file(struct space *space, const struct region *region)
@@ -234,6 +254,8 @@ static int open_file(struct space *space, const struct region *region)
     int fd = module_open_file(space, region, core->root);
     if (fd < 0) {
         vector_push(&core->refused_paths, region->path);
+        if (may_be_module(space, region))
+            vector_push(&core->refused_modules, region->path);
         return -1;
     }
     close_fd_at(&core->open_fd);
@@ -252,11 +274,12 @@ bool core_init(struct core *core, int fd, int root, struct error *error)
         return fail(error, "it is not a regular file; save the core in one");
     core->time = status.st_mtime;
     struct loading loading = {core, fd, (uint64_t)status.st_size};
-    read_at(fd, 0, &header, sizeof header);
+    pread_fully(fd, &header, sizeof header, 0);
     bool loaded = check_header(&header, error) && take_segments(&loading, &header, error);
     if (loaded) {
         name_regions(&loading);
         note_gaps(&loading);
+        note_epoll(&core->space);
     }
     vector_deinit(&loading.files);
     return loaded;
@@ -266,5 +289,6 @@ void core_deinit(struct core *core)
 {
     space_deinit(&core->space);
     vector_deinit(&core->refused_paths);
+    vector_deinit(&core->refused_modules);
     close_fd_at(&core->open_fd);
 }

@@ -3,15 +3,15 @@
 #include "share/util/files.h"
 #include "share/util/units.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #define read_table(fd, vector, wanted) \
     ({ \
         vector_reserve(vector, wanted); \
         (vector)->count = (wanted); \
         read_fully(fd, (vector)->items, (wanted) * sizeof *(vector)->items); \
     })
-
-#include <inttypes.h>
-#include <stdio.h>
 
 static struct region region_from(const struct frozen_region *frozen, const char *text, const int *fds)
 {
@@ -60,7 +60,7 @@ bool live_load(struct space *space, const int *fds, struct error *error)
 {
     int fd = fds[FROZEN_DESCRIPTION];
     struct frozen_header header;
-    VECTOR(struct frozen_region) regions = {0};
+    AUTO_FREE VECTOR(struct frozen_region) regions = {0};
     bool loaded = pread(fd, &header, sizeof header, 0) == sizeof header &&
                   lseek(fd, (off_t)header.tables_at, SEEK_SET) > 0 &&
                   read_table(fd, &space->threads, header.thread_count) &&
@@ -70,7 +70,6 @@ bool live_load(struct space *space, const int *fds, struct error *error)
                   read_fully(fd, space->text = must_calloc(header.text_size + 1, 1), header.text_size);
     for (size_t i = 0; loaded && i < regions.count && regions.items[i].end < SPACE_END; i++)
         vector_push(&space->regions, region_from(&regions.items[i], space->text, fds));
-    vector_deinit(&regions);
     if (!loaded)
         return fail(error,
                     "the reader cannot make sense of memattach's description of it; install both again");

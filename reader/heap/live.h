@@ -1,4 +1,4 @@
-// Makes a space of a process that memattach has frozen.
+// Loads a process that memattach has frozen as an address space.
 #pragma once
 
 #include "reader/heap/space.h"

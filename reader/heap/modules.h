@@ -1,19 +1,23 @@
-// What a space tells of its ELF modules.
+// Answers questions about the ELF modules that are mapped in an address space.
 #pragma once
 
 #include "reader/heap/space.h"
 
-// The first region of the module that the address lies in, its zeroed data included; or NULL.
-// `offset` gets the address as the module's file has it.
+// Returns the first region of the module that contains the address, counting its .bss, or NULL. Sets `offset`
+// to the corresponding address in the module's file.
 const struct region *module_at(struct space *space, uint64_t address, uint64_t *offset);
 
-// "MODULE+0xOFFSET". The caller frees it.
+// Formats the address as "MODULE+0xOFFSET". The caller frees the text.
 char *module_place(struct space *space, uint64_t address);
 
-// The file behind a region, if that below `root` is the one that was mapped; or -1.
+// Opens a region's file below `root`. Returns -1 unless it is the very file that was mapped.
 int module_open_file(const struct space *space, const struct region *region, int root);
 
 bool module_is_code(struct space *space, uint64_t address);
 
-// The file name of a module other than glibc that defines malloc, or NULL.
-const char *module_with_own_malloc(struct space *space);
+// Returns the end of the module that contains the address, counting its .bss, or 0.
+uint64_t module_end(struct space *space, uint64_t address);
+
+// Returns the symbol's address if a module starts at the region `first`, and defines and exports it, or else
+// 0.
+uint64_t module_symbol(struct space *space, const struct region *first, const char *name);

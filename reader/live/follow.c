@@ -1,7 +1,9 @@
 #include "reader/live/follow.h"
 
+#include "reader/live/keys.h"
+#include "reader/live/screen.h"
 #include "reader/live/terminal.h"
-#include "reader/live/view.h"
+#include "reader/report/text/text.h"
 #include "share/protocol/live_host.h"
 #include "share/util/text.h"
 
@@ -12,16 +14,15 @@
 
 enum { REFRESH_US = 1000000, READING_SLICE_US = 300000 };
 
-// The first option that was given and that the view would ignore, or NULL.
+// Returns the first given option that the view would ignore, or NULL.
 static const char *useless_option(const struct report_options *options)
 {
     const struct query *query = &options->query;
     const struct report *report = &options->report;
-    bool has_base = false, has_suppressions = false;
-    vector_for_each(file, &query->files)
-        has_base |= file->is_base;
-    vector_for_each(rule, &options->suppressions.list)
-        has_suppressions |= !rule->is_default;
+    // The base is the last file, and the user's suppressions come before the defaults.
+    bool has_base = vector_last(&query->files)->is_base;
+    bool has_suppressions =
+        options->suppressions.list.count && !options->suppressions.list.items[0].is_default;
     const struct {
         bool is_given;
         const char *words;
@@ -54,18 +55,18 @@ static bool add_traces(struct view *view, const struct query *query, struct erro
         if (text_equal(file->name, "-") || (stat(file->name, &status) == 0 && S_ISFIFO(status.st_mode)))
             return fail(error,
                         "--follow cannot read a pipe; give the name of the file that memattach is writing");
-        vector_push(&view->traces, (struct followed_trace){must_strdup(file->name)});
+        vector_push(&view->traces, (struct followed_trace){file->name});
     }
-    // Backwards, which leaves the first one shown.
+    // The traces are opened in reverse, so that the first one stays shown.
     for (size_t i = view->traces.count; i-- > 0;) {
         if (!view_show_trace(view, i, error))
             return false;
     }
-    return view->feed != NULL;
+    return view->tail != NULL;
 }
 
-// False once memattach has closed its end.
-static bool hear_host(struct view *view)
+// Takes the names of new traces from memattach. Returns false once it has closed its end.
+static bool receive_trace_names(struct view *view)
 {
     char name[PATH_MAX];
     ssize_t size;
@@ -74,43 +75,19 @@ static bool hear_host(struct view *view)
     return size < 0 && (errno == EAGAIN || errno == EINTR);
 }
 
-// A source can appear at any time, and the heap need not be among them.
-static void settle_source(struct view *view)
-{
-    const struct feed *feed = view->feed;
-    const uint32_t *names = feed->input.source_names;
-    for (uint32_t id = 0; id < MAX_SOURCES; id++) {
-        bool is_wanted =
-            view->wanted_source && text_equal(profile_text(&feed->profile, names[id]), view->wanted_source);
-        if (names[id] && (is_wanted || !names[view->source]))
-            view->source = id;
-        if (is_wanted)
-            view->wanted_source = NULL;
-    }
-}
-
-static void survey_anew(struct view *view)
-{
-    settle_source(view);
-    survey_update(&view->survey, view->feed,
-                  &(struct survey_request){view->source, view->order, view->filter, view->opened});
-    if (!survey_find(&view->survey, view->opened))
-        view->opened = ID_NONE;
-}
-
 static void run_view(struct view *view, bool shares_terminal)
 {
     uint64_t due_us = 0;
-    for (enum key_outcome outcome = KEY_NEEDS_NEWS; outcome != KEY_QUITS;) {
-        if (view->is_hosted && !hear_host(view))
+    for (enum key_outcome outcome = KEY_NEEDS_READING; outcome != KEY_QUITS;) {
+        if (view->is_hosted && !receive_trace_names(view))
             return;
-        bool is_due = outcome == KEY_NEEDS_NEWS || monotonic_us() >= due_us;
+        bool is_due = outcome == KEY_NEEDS_READING || monotonic_us() >= due_us;
         if (is_due && !view->is_paused)
-            feed_advance(view->feed, READING_SLICE_US);
-        if (is_due || outcome == KEY_NEEDS_SURVEY)
-            survey_anew(view);
+            tail_advance(view->tail, READING_SLICE_US);
+        if (is_due || outcome == KEY_NEEDS_ROWS)
+            view_update_rows(view);
         if (is_due)
-            due_us = view->feed->is_behind && !view->is_paused ? 0 : monotonic_us() + REFRESH_US;
+            due_us = view->tail->is_behind && !view->is_paused ? 0 : monotonic_us() + REFRESH_US;
         if (is_due && shares_terminal)
             terminal_forget_screen();
         view_draw(view);
@@ -125,21 +102,16 @@ static void run_view(struct view *view, bool shares_terminal)
 bool live_follow(struct report_options *options, struct error *error)
 {
     const char *host = getenv(LIVE_HOST_VARIABLE), *useless = useless_option(options);
-    struct view view = {.wanted_source = options->query.source,
-                        .is_hosted = host != NULL,
-                        .keeps_interpreter_frames = options->query.keeps_interpreter_frames};
+    static struct view view; // it lasts until the process ends
+    view = (struct view){.wanted_source = options->query.source ? options->query.source : SOURCE_ALL_NAME,
+                         .is_hosted = host != NULL,
+                         .keeps_interpreter_frames = options->query.keeps_interpreter_frames};
     if (useless)
         return fail(error, "--follow does not go with %s", useless);
-    // Under memattach, Ctrl-C is for that, or for its program.
+    // When memattach started the view, Ctrl-C is meant for memattach or its program.
     bool is_ready = add_traces(&view, &options->query, error) && terminal_open(!view.is_hosted, error);
     if (is_ready)
         run_view(&view, host && text_equal(host, LIVE_SHARED_TERMINAL));
     terminal_close();
-    survey_deinit(&view.survey);
-    vector_for_each(trace, &view.traces) {
-        feed_free(trace->feed);
-        free(trace->name);
-    }
-    vector_deinit(&view.traces);
     return is_ready;
 }

@@ -1,39 +1,13 @@
-// What each key does in the live view.
+#include "reader/live/keys.h"
+
 #include "reader/live/terminal.h"
-#include "reader/live/view.h"
 
 #include <curses.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 
 enum { CONTROL_L = 12, CONTROL_U = 21, DELETE_KEY = 127, FAR = 1 << 29 };
 
-static void go_to_top(struct view *view)
-{
-    view->selected = view->opened = ID_NONE;
-    view->first_row = 0;
-}
-
-bool view_show_trace(struct view *view, size_t index, struct error *error)
-{
-    struct followed_trace *trace = &view->traces.items[index];
-    if (!trace->feed) {
-        int fd = open(trace->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-        if (fd < 0)
-            return fail(error, "cannot read %s: %s", trace->name, strerror(errno));
-        if (!(trace->feed = feed_new(fd, error)))
-            return fail(error, "cannot read %s: %s", trace->name, error->text);
-        trace->feed->input.keeps_interpreter_frames = view->keeps_interpreter_frames;
-    }
-    view->shown = index;
-    view->feed = trace->feed;
-    survey_deinit(&view->survey);
-    go_to_top(view);
-    return true;
-}
-
-// One that cannot be read is passed over, with a notice.
+// A trace that cannot be read is skipped, with a notice.
 static void show_next_trace(struct view *view, size_t stride)
 {
     size_t index = view->shown;
@@ -44,13 +18,14 @@ static void show_next_trace(struct view *view, size_t stride)
 
 static void show_next_source(struct view *view)
 {
+    uint32_t source = view->source;
     for (int tried = 0; tried < MAX_SOURCES; tried++) {
-        view->source = (view->source + 1) % MAX_SOURCES;
-        if (view->feed->input.source_names[view->source])
+        source = (source + 1) % MAX_SOURCES;
+        if (view->tail->input.source_names[source])
             break;
     }
     view->wanted_source = NULL;
-    go_to_top(view);
+    view_show_source(view, source);
 }
 
 static bool is_enter(int key)
@@ -76,10 +51,10 @@ static void type_in_filter(struct view *view, int key)
     }
     view->filter[length] = '\0';
     view->is_typing = key != ESCAPE_KEY && !is_enter(key);
-    go_to_top(view);
+    view_go_to_top(view);
 }
 
-// 0 for a key that does not move.
+// Returns 0 for a key that does not move the selection.
 static int distance_of(const struct view *view, int key)
 {
     const struct {
@@ -101,12 +76,12 @@ static int distance_of(const struct view *view, int key)
 
 static void move_by(struct view *view, int distance)
 {
-    const survey_rows *rows = &view->survey.rows;
-    int row = MINIMUM(view_selected_row(view) + distance, (int)rows->count - 1);
+    const struct aggregates *rows = &view->table.rows;
+    int row = MINIMUM(view_selected_row(view) + distance, (int)rows->list.count - 1);
     if (view->opened != ID_NONE)
         view->first_line += distance;
-    else // on the first row, the selection stays with the leader rather than with a site
-        view->selected = row > 0 ? rows->items[row].member : ID_NONE;
+    else // on the first row, the selection follows whichever site leads
+        view->selected = row > 0 ? rows->list.items[row].member : ID_NONE;
 }
 
 static enum key_outcome take_command(struct view *view, int key)
@@ -121,32 +96,32 @@ static enum key_outcome take_command(struct view *view, int key)
         view->order = (enum order)(strchr(order_keys, key) - order_keys);
         view->selected = ID_NONE;
         view->first_line = 0;
-        return KEY_NEEDS_SURVEY;
+        return KEY_NEEDS_ROWS;
     case '/':
         view->is_typing = true;
         return KEY_NEEDS_DRAWING;
     case 'p':
     case ' ':
         view->is_paused = !view->is_paused;
-        return KEY_NEEDS_NEWS;
+        return KEY_NEEDS_READING;
     case 'b':
-        // "Now" is the trace's end, also for a view that was paused or is still reading.
-        feed_advance(view->feed, UINT32_MAX);
-        feed_set_baseline(view->feed);
+        // The baseline is the trace's present end, even if the view was paused or is still reading.
+        tail_advance(view->tail, UINT32_MAX);
+        tail_set_baseline(view->tail);
         view->is_paused = false;
-        go_to_top(view);
-        return KEY_NEEDS_SURVEY;
+        view_go_to_top(view);
+        return KEY_NEEDS_ROWS;
     case 'B':
-        feed_clear_baseline(view->feed);
-        return KEY_NEEDS_SURVEY;
+        tail_clear_baseline(view->tail);
+        return KEY_NEEDS_ROWS;
     case 's':
         show_next_source(view);
-        return KEY_NEEDS_SURVEY;
+        return KEY_NEEDS_ROWS;
     case '\t':
     case KEY_BTAB:
         show_next_trace(view, key == '\t' ? 1 : view->traces.count - 1);
         view->is_paused = false;
-        return KEY_NEEDS_NEWS;
+        return KEY_NEEDS_READING;
     case '?':
     case 'h':
         view->shows_help = true;
@@ -179,11 +154,11 @@ enum key_outcome view_take_key(struct view *view, int key)
         type_in_filter(view, key);
     } else if (is_open && (key == ESCAPE_KEY || key == KEY_LEFT || is_enter(key) || is_backspace(key))) {
         view->opened = ID_NONE;
-    } else if (!is_open && (is_enter(key) || key == KEY_RIGHT) && view->survey.rows.count) {
-        view->opened = view->survey.rows.items[view_selected_row(view)].member;
+    } else if (!is_open && (is_enter(key) || key == KEY_RIGHT) && view->table.rows.list.count) {
+        view->opened = view->table.rows.list.items[view_selected_row(view)].member;
         view->first_line = 0;
     } else {
         return take_command(view, key);
     }
-    return KEY_NEEDS_SURVEY;
+    return KEY_NEEDS_ROWS;
 }

@@ -1,17 +1,16 @@
 #include "reader/live/terminal.h"
 
-#include "share/util/memory.h"
+#include "reader/report/style.h"
 #include "share/util/text.h"
 
 #include <curses.h>
-#include <langinfo.h>
 #include <poll.h>
 #include <signal.h>
 #include <term.h>
 #include <wchar.h>
 
 static SCREEN *screen;
-static attr_t inks[INK_KINDS];
+static attr_t attrs[ATTR_KINDS];
 static bool has_unicode;
 static volatile sig_atomic_t is_asked_to_end;
 
@@ -21,7 +20,8 @@ static void note_request_to_end(int number)
     is_asked_to_end = true;
 }
 
-// endwin is not safe in a handler, but the process is lost anyway, and the user's terminal need not be.
+// endwin is not async-signal-safe, but the process is dying anyway and the user's terminal should be
+// restored.
 static void restore_and_die(int number)
 {
     if (screen)
@@ -29,11 +29,11 @@ static void restore_and_die(int number)
     raise(number);
 }
 
-static void handle_signals(bool heeds_interrupt)
+static void handle_signals(bool handles_interrupt)
 {
     static const int endings[] = {SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM};
     static const int faults[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGXCPU};
-    sigaction(SIGINT, &(struct sigaction){.sa_handler = heeds_interrupt ? note_request_to_end : SIG_IGN},
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = handles_interrupt ? note_request_to_end : SIG_IGN},
               NULL);
     for (size_t i = 0; i < LENGTH(endings); i++)
         sigaction(endings[i], &(struct sigaction){.sa_handler = note_request_to_end}, NULL);
@@ -42,33 +42,32 @@ static void handle_signals(bool heeds_interrupt)
                   NULL);
 }
 
-static void choose_inks(void)
+static void choose_attrs(void)
 {
     static const struct {
         short colour;
         attr_t attributes;
-    } looks[INK_KINDS] = {
-        [INK_PLAIN] = {-1},
-        [INK_BOLD] = {-1, A_BOLD},
-        [INK_DIM] = {-1, A_DIM},
-        [INK_ACCENT] = {COLOR_GREEN},
-        [INK_RSS] = {COLOR_BLUE},
-        [INK_GROWING] = {COLOR_RED, A_BOLD},
-        [INK_WARNING] = {COLOR_YELLOW, A_BOLD},
-        [INK_SCRIPT] = {COLOR_YELLOW},
-        [INK_BAR] = {COLOR_GREEN, A_REVERSE},
+    } looks[ATTR_KINDS] = {
+        [ATTR_PLAIN] = {-1},
+        [ATTR_BOLD] = {-1, A_BOLD},
+        [ATTR_DIM] = {-1, A_DIM},
+        [ATTR_ACCENT] = {COLOR_GREEN},
+        [ATTR_RSS] = {COLOR_BLUE},
+        [ATTR_GROWING] = {COLOR_RED, A_BOLD},
+        [ATTR_WARNING] = {COLOR_YELLOW, A_BOLD},
+        [ATTR_SCRIPT] = {COLOR_YELLOW},
+        [ATTR_BAR] = {COLOR_GREEN, A_REVERSE},
     };
-    const char *no_colour = getenv("NO_COLOR");
     bool has_colour =
-        !(no_colour && *no_colour) && has_colors() && start_color() == OK && use_default_colors() == OK;
-    for (int ink = 0; ink < INK_KINDS; ink++) {
-        inks[ink] = looks[ink].attributes;
-        if (has_colour && looks[ink].colour >= 0 && init_pair((short)ink, looks[ink].colour, -1) == OK)
-            inks[ink] |= COLOR_PAIR(ink);
+        style_user_allows_colour() && has_colors() && start_color() == OK && use_default_colors() == OK;
+    for (int attr = 0; attr < ATTR_KINDS; attr++) {
+        attrs[attr] = looks[attr].attributes;
+        if (has_colour && looks[attr].colour >= 0 && init_pair((short)attr, looks[attr].colour, -1) == OK)
+            attrs[attr] |= COLOR_PAIR(attr);
     }
 }
 
-// Asked before newterm, which leaks when it fails, and would clear the screen.
+// This is checked before newterm, which would clear the screen and leaks memory when it fails.
 static bool can_move_cursor(void)
 {
     int status;
@@ -79,7 +78,7 @@ static bool can_move_cursor(void)
     return can_move;
 }
 
-bool terminal_open(bool heeds_interrupt, struct error *error)
+bool terminal_open(bool handles_interrupt, struct error *error)
 {
     enum { ESCAPE_DELAY_MS = 50 };
     const char *type = getenv("TERM");
@@ -87,22 +86,22 @@ bool terminal_open(bool heeds_interrupt, struct error *error)
         return fail(
             error,
             "--follow needs a terminal; over ssh use -t, or leave it out for a report of the trace so far");
-    handle_signals(heeds_interrupt);
-    // Where they are set, ncurses ignores the window's size.
+    handle_signals(handles_interrupt);
+    // If these variables are set, ncurses ignores the window's size.
     unsetenv("LINES");
     unsetenv("COLUMNS");
     if (!can_move_cursor() || !(screen = newterm(NULL, stdout, stdin)))
         return fail(error, "cannot draw on a terminal of type '%s'; set TERM to a known one, such as xterm",
                     type ? type : "");
     atexit(terminal_close);
-    has_unicode = text_equal(nl_langinfo(CODESET), "UTF-8");
+    has_unicode = style_locale_is_unicode();
     cbreak();
     noecho();
     curs_set(0);
     keypad(stdscr, true);
     nodelay(stdscr, true);
     set_escdelay(ESCAPE_DELAY_MS);
-    choose_inks();
+    choose_attrs();
     return true;
 }
 
@@ -144,7 +143,7 @@ struct pen pen_at(int y)
     return (struct pen){y, 0, y >= 0 && y < LINES ? COLS : 0};
 }
 
-void pen_write(struct pen *pen, enum ink ink, const char *format, ...)
+void pen_write(struct pen *pen, enum attr attr, const char *format, ...)
 {
     char text[2048];
     va_list arguments;
@@ -152,7 +151,7 @@ void pen_write(struct pen *pen, enum ink ink, const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     AUTO_FREE char *printable = text_printable(text);
-    attrset(pen->is_selected ? A_REVERSE : inks[ink]);
+    attrset(pen->is_selected ? A_REVERSE : attrs[attr]);
     size_t length;
     for (const char *at = printable; *at && pen->x < pen->end; at += length) {
         uint32_t letter;
@@ -168,28 +167,22 @@ void pen_write(struct pen *pen, enum ink ink, const char *format, ...)
     }
 }
 
-void pen_fill(struct pen *pen, enum ink ink, int x)
+void pen_fill(struct pen *pen, enum attr attr, int x)
 {
-    pen_write(pen, ink, "%*s", MAXIMUM(x - pen->x, 0), "");
+    pen_write(pen, attr, "%*s", MAXIMUM(x - pen->x, 0), "");
 }
 
-void pen_chart(struct pen *pen, enum ink ink, int height, const uint64_t *values, size_t count)
+void pen_chart(struct pen pen, enum attr attr, int height, const struct timeline *timeline, enum curve curve)
 {
-    enum { LEVELS = 8 };
-    static const char *const blocks[LEVELS + 1] = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-    static const char *const letters[LEVELS + 1] = {" ", "_", ".", ":", "-", "=", "+", "*", "#"};
+    size_t count = (size_t)MAXIMUM(pen.end - pen.x, 0);
     // In a list, a full block would touch the curve above it.
-    int highest = height == 1 ? LEVELS - 1 : height * LEVELS, left = pen->x;
-    uint64_t largest = 1;
-    for (size_t i = 0; i < count; i++)
-        largest = MAXIMUM(largest, values[i]);
-    for (int row = height - 1; row >= 0; row--) {
-        struct pen line = {pen->y - row, left, pen->end};
+    int highest = height == 1 ? CURVE_LEVELS - 1 : height * CURVE_LEVELS;
+    AUTO_FREE uint64_t *heights = style_curve_heights(timeline, curve, count, highest, 0);
+    for (int row = 0; row < height; row++) {
+        struct pen line = {pen.y + height - 1 - row, pen.x, pen.end};
         for (size_t i = 0; i < count; i++) {
-            int level = 1 + (int)((double)values[i] / (double)largest * (highest - 1) + 0.5) - row * LEVELS;
-            level = MINIMUM(MAXIMUM(level, 0), LEVELS);
-            pen_write(&line, ink, "%s", terminal_symbol(blocks[level], letters[level]));
+            int level = MINIMUM(MAXIMUM((int)heights[i] - row * CURVE_LEVELS, 0), CURVE_LEVELS);
+            pen_write(&line, attr, "%s", style_curve_symbol((size_t)level, has_unicode));
         }
-        pen->x = line.x;
     }
 }

@@ -1,50 +1,48 @@
-// The terminal under ncurses: taking it, giving it back however the process ends, and drawing on it.
+// Opens the terminal with ncurses, draws on it, and restores it however the process ends.
 #pragma once
 
+#include "reader/analysis/timeline.h"
 #include "share/util/error.h"
 
-#include <stddef.h>
-#include <stdint.h>
-
-enum ink {
-    INK_PLAIN,
-    INK_BOLD,
-    INK_DIM,
-    INK_ACCENT,
-    INK_RSS,
-    INK_GROWING,
-    INK_WARNING,
-    INK_SCRIPT,
-    INK_BAR,
-    INK_KINDS
+enum attr {
+    ATTR_PLAIN,
+    ATTR_BOLD,
+    ATTR_DIM,
+    ATTR_ACCENT,
+    ATTR_RSS,
+    ATTR_GROWING,
+    ATTR_WARNING,
+    ATTR_SCRIPT,
+    ATTR_BAR,
+    ATTR_KINDS
 };
 
-// What terminal_wait gives besides ncurses' keys.
+// terminal_wait returns these besides ncurses' keys.
 enum { NO_KEY = -1, ASKED_TO_END = -2, ESCAPE_KEY = 27 };
 
-// Writes a line from left to right, and drops what does not fit.
+// A pen writes one line from left to right, and drops what does not fit.
 struct pen {
     int y, x, end;
     bool is_selected;
 };
 
-bool terminal_open(bool heeds_interrupt, struct error *error);
+bool terminal_open(bool handles_interrupt, struct error *error);
 void terminal_close(void);
 
-// A key, or NO_KEY after the time or once `fd` can be read. `fd` may be -1.
+// Returns a key, or NO_KEY after the timeout or once `fd` is readable. `fd` may be -1.
 int terminal_wait(int fd, uint64_t timeout_us);
 
-// Someone else may have written on it, so the next refresh draws everything.
+// Makes the next refresh draw everything, because another process may have written to the terminal.
 void terminal_forget_screen(void);
 
-// `symbol` in UTF-8, else `plain`.
+// Returns `symbol` in a UTF-8 locale, and otherwise `plain`.
 const char *terminal_symbol(const char *symbol, const char *plain);
 
 struct pen pen_at(int y);
 // Control characters are spelled out.
-void pen_write(struct pen *pen, enum ink ink, const char *format, ...) PRINTF_LIKE(3, 4);
-// With spaces, up to column `x`.
-void pen_fill(struct pen *pen, enum ink ink, int x);
+void pen_write(struct pen *pen, enum attr attr, const char *format, ...) PRINTF_LIKE(3, 4);
+// Writes spaces up to column `x`.
+void pen_fill(struct pen *pen, enum attr attr, int x);
 
-// One column for each value, as high as its share of the largest. The pen stands on the lowest row.
-void pen_chart(struct pen *pen, enum ink ink, int height, const uint64_t *values, size_t count);
+// Draws a curve up to the pen's end, scaled to its highest value. The pen must be on the top row.
+void pen_chart(struct pen pen, enum attr attr, int height, const struct timeline *timeline, enum curve curve);

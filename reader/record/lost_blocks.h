@@ -1,15 +1,14 @@
-// --find-leaks: marks the ledger's blocks that nothing in the program points to.
+// Implements --find-leaks, by marking the tracked blocks that nothing in the program points to.
 #pragma once
 
-#include "reader/record/sources/ledger.h"
-#include "share/protocol/control.h"
-#include "share/util/error.h"
+#include "reader/heap/holders/scripts/script_graph.h"
+#include "reader/heap/space.h"
+#include "reader/record/trace_writer.h"
 
-struct lost_blocks_request {
-    const int *fds; // a CONTROL_SCAN's IMAGE_FD_COUNT descriptors or -1s, which the caller closes
-    // Told what the user must know before trusting the result. May be NULL.
-    void (*note)(void *context, const char *text);
-    void *context;
-};
+// The trace's chunk must just have ended. Caveats become notes of the space. If the scripts have been walked,
+// what they hold is not lost.
+bool lost_blocks_find(struct trace_writer *trace, struct space *space, const struct script_graph *scripts,
+                      struct error *error);
 
-bool lost_blocks_find(struct ledger *ledger, const struct lost_blocks_request *request, struct error *error);
+// Returns the end of the chunk that allocated a block of any source. `tracker` is the heap's.
+uint64_t lost_blocks_chunk_end(const struct tracker *tracker, const struct block *block);

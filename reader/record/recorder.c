@@ -1,46 +1,67 @@
 #include "reader/record/recorder.h"
 
+#include "reader/record/events/gaps.h"
+#include "reader/record/events/heartbeat.h"
+#include "reader/record/events/merge.h"
 #include "reader/record/faults/faults.h"
-#include "reader/record/lost_blocks.h"
-#include "reader/record/merge.h"
-#include "reader/record/rss/surveyor.h"
-#include "reader/record/scribe.h"
+#include "reader/record/final_scan.h"
+#include "reader/record/rss/rss_scanner.h"
+#include "reader/record/trace_writer.h"
+#include "reader/trace/writer/records.h"
 #include "share/util/units.h"
 
 #include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
+#include <string.h>
 
 enum {
     CHUNK_US = 250000,
     // While nothing is allocated, only the time and the RSS need keeping up to date.
     IDLE_CHUNK_US = 750000,
     IDLE_WAIT_MS = 50,
+    // Hundreds of idle readers at that pace would starve memattach, which new children wait for.
+    CROWDED_SLOWDOWN = 4,
     SHORTEST_WAIT_US = 30,
     LONGEST_BUSY_WAIT_US = 1000,
     STAYS_BUSY_US = 20000,
 };
 
 struct recorder {
-    struct scribe scribe;
-    struct intake intake; // has no memory before the first image, nor where no library records
-    struct faults *faults; // NULL unless they are watched
-    struct surveyor surveyor;
+    struct trace_writer trace;
+    struct packet_queue queue; // has no memory before the first image, or when no library is loaded
+    struct faults *faults; // NULL unless page faults are tracked
+    struct rss_scanner scanner;
+    struct rss_judge judge;
+    struct final_scan final_scan;
     enum wire_clock clock;
     int pipe_folder;
     char *pipe_name;
 
-    // On the monotonic clock. The counter is calibrated against it from `first_stamp` on.
-    uint64_t created_us, first_stamp, start_us, chunk_us, busy_us;
+    // These times are on the monotonic clock. The cycle counter is calibrated against it from `first_stamp`
+    // on.
+    uint64_t first_stamp, start_us, chunk_us, busy_us;
+    uint64_t end_us; // 0 unless the image had ended before the reader got it
     uint64_t busy_wait_us;
+    unsigned idle_slowdown;
     uint64_t earlier_lost_events, earlier_lost_faults;
-    bool awaits_first_survey, is_cut, was_scanned, finished;
+    // These two are for the current image.
+    uint64_t events_in_gaps;
+    bool taken_texts[KEPT_TEXTS];
+    bool had_gap, awaits_first_rss_scan, is_cut, finished;
     uint32_t reason, detail;
 };
 
 static void tell(struct recorder *recorder, enum control_kind kind)
 {
-    struct control_message message = {kind, recorder->reason, recorder->detail, recorder->scribe.totals};
-    control_send(recorder->scribe.control, &message);
+    struct control_message message = {kind, recorder->reason, recorder->detail, recorder->trace.totals};
+    if (kind == CONTROL_DONE)
+        recorder->judge.conclude(recorder->judge.context, recorder->trace.process.pid, &message);
+    size_t used = strlen(message.command);
+    if (kind == CONTROL_DONE && recorder->final_scan.closing_line)
+        snprintf(message.command + used, sizeof message.command - used, "%.400s\n",
+                 recorder->final_scan.closing_line);
+    control_send(recorder->trace.control, &message);
 }
 
 static void finish(struct recorder *recorder, uint32_t reason, uint32_t detail)
@@ -57,11 +78,9 @@ static void finish_as_failed(struct recorder *recorder, uint32_t failure)
     static const struct {
         uint32_t reason, detail;
     } ends[WIRE_FAILURE_COUNT] = {
-        [WIRE_READER_STALLED] = {END_READER_STALLED},
         [WIRE_OUT_OF_RESOURCES] = {END_LIBRARY_FAILED},
         [WIRE_ALL_FORBIDDEN] = {END_SANDBOXED, LOSS_OF_ALL_CALLS},
         [WIRE_MAPPING_FORBIDDEN] = {END_SANDBOXED, LOSS_OF_MAPPING},
-        [WIRE_PROBING_FORBIDDEN] = {END_SANDBOXED, LOSS_OF_PROBING},
         [WIRE_CLOCK_FORBIDDEN] = {END_SANDBOXED, LOSS_OF_CLOCK},
         [WIRE_NEAR_ADDRESS_LIMIT] = {END_NEAR_LIMIT, LIMIT_ADDRESS_SPACE},
         [WIRE_NEAR_DATA_LIMIT] = {END_NEAR_LIMIT, LIMIT_DATA},
@@ -81,81 +100,136 @@ static struct time_scale read_clocks(const struct recorder *recorder)
     uint64_t stamp = wire_now(recorder->clock), now = monotonic_us();
     double us_per_stamp = 1e-3 / (1 << WIRE_KIND_BITS);
     if (recorder->clock == WIRE_CLOCK_COUNTER)
-        us_per_stamp =
-            (double)(now - recorder->created_us + 1) / (double)((stamp - recorder->first_stamp) | 1);
-    // A stamp wraps after months; the rate is known well enough long before that.
-    if (now - recorder->created_us > 3600000000UL && recorder->scribe.events.scale.us_per_stamp > 0)
-        us_per_stamp = recorder->scribe.events.scale.us_per_stamp;
+        us_per_stamp = (double)(now - recorder->start_us + 1) / (double)((stamp - recorder->first_stamp) | 1);
+    // Stamps wrap after months, so calibration stops after an hour, when the rate is known well enough.
+    if (now - recorder->start_us > 3600000000UL && recorder->trace.events.scale.us_per_stamp > 0)
+        us_per_stamp = recorder->trace.events.scale.us_per_stamp;
     return (struct time_scale){stamp, elapsed_us(recorder, now), us_per_stamp};
+}
+
+// Reads the clocks at a moment when no gap is open, so that the horizon lies after every gap that has begun.
+static void set_horizon(struct recorder *recorder, struct gap *gap)
+{
+    // The library opens a gap only after a long wait, so more than this are not its doing.
+    enum { MOST_CLOSINGS = 1000 };
+    for (unsigned closings = 0; !recorder->queue.corrupt; closings++) {
+        packet_queue_beat(&recorder->queue);
+        recorder->trace.events.scale = read_clocks(recorder);
+        machine_fence();
+        if (!gap_close(gap, &recorder->queue.memory->header))
+            break;
+        recorder->queue.corrupt = closings == MOST_CLOSINGS;
+    }
+}
+
+static void merge_until(struct recorder *recorder, uint64_t end)
+{
+    merge_streams(&recorder->queue, &recorder->trace.events, end, wire_now(recorder->clock) | WIRE_KIND_MASK);
+}
+
+static void merge_across(struct recorder *recorder, struct gap *gap, uint64_t end)
+{
+    struct events *events = &recorder->trace.events;
+    uint64_t dropped = atomic_load(&recorder->queue.memory->header.dropped_events);
+    gap->start = wire_before(gap->start, end) ? gap->start : end;
+    gap->facts.dropped_events = dropped - recorder->events_in_gaps;
+    recorder->events_in_gaps = dropped;
+    merge_until(recorder, gap->start);
+    gap_begin(gap, events);
+    merge_until(recorder, end);
+    trace_writer_add_gap(&recorder->trace, gap_end(gap, events, end));
 }
 
 static void take_events(struct recorder *recorder)
 {
-    struct wire_header *header = &recorder->intake.memory->header;
-    struct events *events = &recorder->scribe.events;
-    events->scale = read_clocks(recorder);
+    struct wire_header *header = &recorder->queue.memory->header;
+    struct events *events = &recorder->trace.events;
+    struct gap gap = {0};
+    set_horizon(recorder, &gap);
     uint64_t horizon = events->scale.stamp;
-    machine_fence();
-    intake_gather(&recorder->intake);
-    // After the library has given up, some threads' events are there and others' are not.
+    packet_queue_gather(&recorder->queue);
+    recorder->had_gap |= gap.released != NULL;
+    if (recorder->had_gap)
+        gaps_take_kept_texts(events, header, recorder->taken_texts);
+    if (atomic_load_explicit(&header->cannot_probe, memory_order_relaxed))
+        trace_writer_note(&recorder->trace,
+                          "stacks may lack their callers or their scripts: the program's seccomp "
+                          "filter forbids rt_sigprocmask and futex, and reading stacks safely "
+                          "takes one of them");
+    // After the library has failed, only some threads' events arrive, so the recording ends at the failure.
     uint32_t failure = atomic_load_explicit(&header->failure, memory_order_acquire);
     uint64_t failed_at = atomic_load(&header->failed_at), end = horizon;
     if (failure && wire_before(failed_at, horizon))
         end = failed_at;
     machine_fence();
-    merge_streams(&recorder->intake, events, end, wire_now(recorder->clock) | WIRE_KIND_MASK);
+    if (gap.released)
+        merge_across(recorder, &gap, end);
+    else
+        merge_until(recorder, end);
 
     uint64_t unrecorded_us = (uint64_t)((double)(horizon - end) * events->scale.us_per_stamp);
-    recorder->scribe.totals.elapsed_us =
-        events->scale.time_us - MINIMUM(unrecorded_us, events->scale.time_us);
-    recorder->scribe.totals.lost_events = recorder->earlier_lost_events + atomic_load(&header->lost_events);
-    if (events->broken)
+    recorder->trace.totals.elapsed_us = events->scale.time_us - MINIMUM(unrecorded_us, events->scale.time_us);
+    if (recorder->end_us)
+        recorder->trace.totals.elapsed_us =
+            MAXIMUM(events->now_us,
+                    MINIMUM(recorder->trace.totals.elapsed_us, elapsed_us(recorder, recorder->end_us)));
+    recorder->trace.totals.lost_events = recorder->earlier_lost_events + atomic_load(&header->lost_events) +
+                                         atomic_load(&header->dropped_events) + events->stackless_events;
+    if (events->is_stopped)
         return;
-    if (recorder->intake.corrupt)
+    if (recorder->queue.corrupt)
         finish(recorder, END_BAD_EVENTS, 0);
     else if (end != horizon)
         finish_as_failed(recorder, failure);
 }
 
-static void start_survey(struct recorder *recorder)
+static void start_rss_scan(struct recorder *recorder)
 {
-    range_list ours = recorder->intake.memory ? intake_library_memory(&recorder->intake) : (range_list){0};
-    surveyor_start(&recorder->surveyor, recorder->scribe.gauges.pid, &recorder->scribe.events, ours);
-    recorder->awaits_first_survey = false;
+    range_list ours =
+        recorder->queue.memory ? packet_queue_library_memory(&recorder->queue) : (range_list){0};
+    recorder->scanner.scan.knows_mappings =
+        recorder->trace.track & TRACK_HEAP && recorder->trace.track & TRACK_MMAP;
+    rss_scanner_start(&recorder->scanner, recorder->trace.process.pid, &recorder->trace.events, ours);
+    recorder->awaits_first_rss_scan = false;
 }
 
-// Until then, the library's memory is not marked as such, or the process is not yet the program.
+// An RSS scan must wait until the library has reported its memory, or until the process has become the
+// program.
 static bool has_begun(const struct recorder *recorder)
 {
-    if (recorder->intake.memory)
-        return recorder->intake.memory->header.session_start != 0;
+    if (recorder->queue.memory)
+        return recorder->queue.memory->header.session_start != 0;
     return recorder->faults && (recorder->faults->files.extents.tree || recorder->faults->samples);
 }
 
 static void run_round(struct recorder *recorder)
 {
-    if (!recorder->scribe.track || recorder->is_cut)
+    if (!recorder->trace.track || recorder->is_cut)
         return;
     uint64_t now = monotonic_us();
     if (recorder->faults) {
         faults_take(recorder->faults, now);
-        recorder->scribe.totals.lost_faults = recorder->earlier_lost_faults + recorder->faults->lost_samples;
+        recorder->trace.totals.lost_faults = recorder->earlier_lost_faults + recorder->faults->lost_samples;
     }
-    if (recorder->intake.memory)
+    if (recorder->queue.memory)
         take_events(recorder);
     else
-        recorder->scribe.totals.elapsed_us = elapsed_us(recorder, now);
-    if (recorder->scribe.events.broken)
-        finish(recorder, recorder->scribe.events.breakage, 0);
-    if (recorder->awaits_first_survey && has_begun(recorder))
-        start_survey(recorder);
+        recorder->trace.totals.elapsed_us = elapsed_us(recorder, now);
+    if (recorder->trace.events.is_stopped)
+        finish(recorder, recorder->trace.events.stop_reason, 0);
+    if (recorder->awaits_first_rss_scan && has_begun(recorder))
+        start_rss_scan(recorder);
 }
 
-static void take_survey(struct recorder *recorder, bool wait)
+static void take_rss_scan(struct recorder *recorder, bool wait)
 {
-    const uint64_t *account = surveyor_collect(&recorder->surveyor, wait);
-    for (unsigned part = 0; account && part < ACCOUNT_PARTS; part++)
-        readings_set(&recorder->scribe.readings, READING_ACCOUNT + part, account[part]);
+    const uint64_t *breakdown = rss_scanner_collect(&recorder->scanner, wait);
+    if (!breakdown)
+        return;
+    for (unsigned part = 0; part < BREAKDOWN_PARTS; part++)
+        metrics_set(&recorder->trace.metrics, METRIC_BREAKDOWN + part, breakdown[part]);
+    metrics_set(&recorder->trace.metrics, METRIC_MAPPING_BUCKET, recorder->scanner.mappers.leader);
+    recorder->judge.take(recorder->judge.context, breakdown, recorder->trace.totals.elapsed_us);
 }
 
 static void stop_watching_faults(struct recorder *recorder)
@@ -163,29 +237,42 @@ static void stop_watching_faults(struct recorder *recorder)
     if (!recorder->faults)
         return;
     faults_finish(recorder->faults);
-    recorder->scribe.totals.lost_faults = recorder->earlier_lost_faults += recorder->faults->lost_samples;
+    recorder->trace.totals.lost_faults = recorder->earlier_lost_faults += recorder->faults->lost_samples;
     faults_free(recorder->faults);
     recorder->faults = NULL;
 }
 
+static void leave_queue(struct recorder *recorder)
+{
+    heartbeat_serve(NULL);
+    packet_queue_deinit(&recorder->queue);
+    recorder->events_in_gaps = recorder->trace.events.stackless_events = 0;
+    memset(recorder->taken_texts, 0, sizeof recorder->taken_texts);
+}
+
 static void start_image(struct recorder *recorder, const struct control_message *message, const int *fds)
 {
-    if (recorder->scribe.track) {
+    if (recorder->trace.track) {
         run_round(recorder);
         stop_watching_faults(recorder);
-        surveyor_deinit(&recorder->surveyor);
-        scribe_end_chunk(&recorder->scribe);
-        intake_deinit(&recorder->intake);
-        recorder->earlier_lost_events = recorder->scribe.totals.lost_events;
+        rss_scanner_forget_image(&recorder->scanner);
+        trace_writer_end_chunk(&recorder->trace);
+        leave_queue(recorder);
+        recorder->earlier_lost_events = recorder->trace.totals.lost_events;
     } else {
         recorder->start_us = message->start_us;
+        recorder->first_stamp = message->start_count << WIRE_KIND_BITS;
     }
+    recorder->end_us = message->end_us;
     recorder->clock = message->clock;
-    recorder->awaits_first_survey = true;
+    recorder->idle_slowdown = message->is_one_of_many ? CROWDED_SLOWDOWN : 1;
+    recorder->awaits_first_rss_scan = true;
     recorder->chunk_us = monotonic_us();
-    scribe_start_image(&recorder->scribe, message, fds, elapsed_us(recorder, message->start_us));
-    if (fds[IMAGE_MEMORY] >= 0 && !intake_init(&recorder->intake, fds[IMAGE_MEMORY], fds[IMAGE_PIPE]))
+    if (fds[IMAGE_MEMORY] >= 0 && !packet_queue_init(&recorder->queue, fds[IMAGE_MEMORY], fds[IMAGE_PIPE]))
         finish(recorder, END_READER_LIMIT, 0);
+    if (recorder->queue.memory)
+        heartbeat_serve(&recorder->queue.memory->header);
+    trace_writer_start_image(&recorder->trace, message, fds, elapsed_us(recorder, message->start_us));
 }
 
 static void unlink_pipe(struct recorder *recorder)
@@ -200,149 +287,155 @@ static void unlink_pipe(struct recorder *recorder)
 static void begin(struct recorder *recorder, bool from_exec)
 {
     struct error error = {""};
-    if (recorder->scribe.track & TRACK_FAULTS)
-        recorder->faults = faults_new(&recorder->scribe.events, &recorder->scribe.gauges, recorder->start_us,
+    if (recorder->trace.track & TRACK_FAULTS)
+        recorder->faults = faults_new(&recorder->trace.events, &recorder->trace.process, recorder->start_us,
                                       from_exec, &error);
-    control_send_text(recorder->scribe.control, CONTROL_ANSWER, error.text);
+    control_send_text(recorder->trace.control, CONTROL_ANSWER, error.text);
     if (recorder->faults && recorder->faults->rings.attributes.exclude_kernel)
-        scribe_note(&recorder->scribe,
-                    "faults that the kernel takes for the program, as in a read() into new memory, are not "
-                    "seen; that takes root, or kernel.perf_event_paranoid at 1");
+        trace_writer_note(
+            &recorder->trace,
+            "faults that the kernel takes for the program, as in a read() into new memory, are not "
+            "seen; that takes root, or kernel.perf_event_paranoid at 1");
 }
 
 static void scan(struct recorder *recorder, const struct control_message *message, int *fds)
 {
     struct error error = {""};
-    struct lost_blocks_request request = {fds, scribe_note, &recorder->scribe};
-    if (message->kind == CONTROL_SCAN_CUT && recorder->intake.memory) {
+    if (message->kind == CONTROL_SCAN_CUT && recorder->queue.memory) {
         run_round(recorder);
         recorder->is_cut = true;
-        atomic_store(&recorder->intake.memory->header.finished, true);
-    } else if (recorder->is_cut && !recorder->was_scanned) {
-        recorder->was_scanned = lost_blocks_find(&recorder->scribe.events.ledger, &request, &error);
-        readings_set(&recorder->scribe.readings, READING_SCANNED, recorder->was_scanned);
+        atomic_store(&recorder->queue.memory->header.finished, true);
+    } else if (recorder->is_cut && !recorder->final_scan.has_begun) {
+        final_scan_run(&recorder->final_scan, &recorder->trace, fds, message->detail, &error);
     }
     for (size_t i = 0; i < IMAGE_FD_COUNT; i++)
         close_fd_at(&fds[i]);
-    control_send_text(recorder->scribe.control, CONTROL_ANSWER, error.text);
+    control_send_text(recorder->trace.control, CONTROL_ANSWER, error.text);
 }
 
 static void take_command(struct recorder *recorder)
 {
     struct control_message message;
     int fds[IMAGE_FD_COUNT];
-    if (!control_receive(recorder->scribe.control, &message, fds))
+    if (!control_receive(recorder->trace.control, &message, fds))
         message = (struct control_message){CONTROL_FINISH, END_MEMATTACH_GONE};
-    // memattach is done with a name by the time it says anything else.
+    // memattach no longer needs the pipe's name once it sends any other message.
     unlink_pipe(recorder);
     if (message.kind == CONTROL_PIPE_NAME) {
         recorder->pipe_folder = fds[0];
         recorder->pipe_name = must_strndup(message.command, sizeof message.command);
-        return;
-    }
-    if (message.kind == CONTROL_SCAN_CUT || message.kind == CONTROL_SCAN) {
+    } else if (message.kind == CONTROL_SCAN_CUT || message.kind == CONTROL_SCAN) {
         scan(recorder, &message, fds);
-        return;
-    }
-    if (message.kind == CONTROL_BEGIN) {
+    } else if (message.kind == CONTROL_MISSED) {
+        put_missed_record(&recorder->trace.annotations, message.reason, message.detail);
+    } else if (message.kind == CONTROL_BEGIN) {
         begin(recorder, message.detail);
-        return;
-    }
-    if (message.kind == CONTROL_IMAGE) {
+    } else if (message.kind == CONTROL_NOTE) {
+        trace_writer_note(&recorder->trace, message.command);
+    } else if (message.kind == CONTROL_RESERVED) {
+        trace_writer_take_reserved(&recorder->trace, &message);
+    } else if (message.kind == CONTROL_IMAGE) {
         start_image(recorder, &message, fds);
-        return;
+    } else {
+        run_round(recorder);
+        finish(recorder, message.reason, message.detail);
     }
-    run_round(recorder);
-    finish(recorder, message.reason, message.detail);
 }
 
-// While the program is busy we come back by the clock, before a ring is full: a write to the pipe, and a
-// wake-up through it still more, would cost the program time.
+// While the program is busy, the reader wakes on a timer before any ring is full. That spares the program the
+// cost of writing to the pipe and of waking the reader.
 static uint64_t next_busy_wait_us(struct recorder *recorder)
 {
-    size_t fullest = recorder->intake.most_of_one_stream;
+    size_t fullest = recorder->queue.most_of_one_stream;
     uint64_t wait_us = recorder->busy_wait_us;
     wait_us = fullest > WIRE_RING_PACKETS / 3 ? wait_us / 2 : wait_us + wait_us / 8;
     recorder->busy_wait_us = MINIMUM(MAXIMUM(wait_us, SHORTEST_WAIT_US), LONGEST_BUSY_WAIT_US);
     return fullest > WIRE_RING_PACKETS / 2 ? 0 : recorder->busy_wait_us;
 }
 
-static bool wait_for_work(struct recorder *recorder)
+static bool wait_for_work(struct recorder *recorder, bool takes_events)
 {
-    const struct intake *intake = &recorder->intake;
+    const struct packet_queue *queue = &recorder->queue;
     bool lost_pipe =
-        intake->memory && atomic_load_explicit(&intake->memory->header.pipe_lost, memory_order_relaxed);
-    if (intake->most_of_one_stream >= WIRE_RING_PACKETS / 4)
+        queue->memory && atomic_load_explicit(&queue->memory->header.pipe_lost, memory_order_relaxed);
+    if (queue->most_of_one_stream >= WIRE_RING_PACKETS / 4)
         recorder->busy_us = monotonic_us();
-    bool busy = !recorder->is_cut && monotonic_us() - recorder->busy_us < STAYS_BUSY_US;
-    struct timespec timeout = {0, (lost_pipe || recorder->awaits_first_survey ? 1 : IDLE_WAIT_MS) * 1000000L};
+    bool busy = takes_events && monotonic_us() - recorder->busy_us < STAYS_BUSY_US;
+    struct timespec timeout = {
+        0, (lost_pipe || recorder->awaits_first_rss_scan ? 1 : IDLE_WAIT_MS * recorder->idle_slowdown) *
+               1000000L};
     if (busy)
         timeout.tv_nsec = (long)next_busy_wait_us(recorder) * 1000;
     struct pollfd watched[] = {
-        {recorder->scribe.control, POLLIN, 0},
-        {busy || recorder->is_cut ? -1 : intake->pipe, POLLIN, 0},
-        {recorder->faults && !recorder->is_cut ? recorder->faults->rings.ready : -1, POLLIN, 0}};
+        {recorder->trace.control, POLLIN, 0},
+        {busy || !takes_events ? -1 : queue->pipe, POLLIN, 0},
+        {recorder->faults && takes_events ? recorder->faults->rings.ready : -1, POLLIN, 0}};
     return ppoll(watched, LENGTH(watched), &timeout, NULL) > 0 && watched[0].revents;
 }
 
 static void record(struct recorder *recorder)
 {
     while (!recorder->finished) {
-        if (wait_for_work(recorder)) {
+        // A disk that is too slow makes a gap, as a reader that is stopped does.
+        bool takes_events = !recorder->is_cut && !file_writer_is_behind(&recorder->trace.file);
+        heartbeat_suspend(!takes_events);
+        if (wait_for_work(recorder, takes_events)) {
             take_command(recorder);
             continue;
         }
-        if (!recorder->scribe.track || recorder->is_cut)
+        if (!recorder->trace.track || !takes_events)
             continue;
         run_round(recorder);
-        if (monotonic_us() - recorder->chunk_us <
-            (events_are_pending(&recorder->scribe.events) ? CHUNK_US : IDLE_CHUNK_US))
+        if (monotonic_us() - recorder->chunk_us < (events_are_pending(&recorder->trace.events)
+                                                       ? CHUNK_US
+                                                       : IDLE_CHUNK_US * recorder->idle_slowdown))
             continue;
         if (recorder->faults)
             faults_check_some_pages(recorder->faults);
-        take_survey(recorder, false);
-        scribe_end_chunk(&recorder->scribe);
+        take_rss_scan(recorder, false);
+        trace_writer_end_chunk(&recorder->trace);
         recorder->chunk_us = monotonic_us();
-        if (!recorder->awaits_first_survey && surveyor_is_due(&recorder->surveyor))
-            start_survey(recorder);
-        recorder->scribe.cuts_for_marks = 0;
+        if (!recorder->awaits_first_rss_scan && rss_scanner_is_due(&recorder->scanner))
+            start_rss_scan(recorder);
+        recorder->trace.cuts_for_marks = 0;
         tell(recorder, CONTROL_STATUS);
-        if (file_writer_failure(&recorder->scribe.writer))
-            finish(recorder, END_WRITE_FAILED, (uint32_t)file_writer_failure(&recorder->scribe.writer));
-        else if (gauges_reader_is_too_large())
+        if (file_writer_failure(&recorder->trace.file))
+            finish(recorder, END_WRITE_FAILED, (uint32_t)file_writer_failure(&recorder->trace.file));
+        else if (reader_is_too_large())
             finish(recorder, END_READER_LIMIT, 0);
     }
 }
 
 static void complete_trace(struct recorder *recorder)
 {
-    // The program must not wait for us meanwhile.
-    if (recorder->intake.memory)
-        atomic_store(&recorder->intake.memory->header.finished, true);
-    // The first account, if no chunk has it yet, must not be overwritten by the last.
-    take_survey(recorder, true);
-    if (recorder->scribe.readings.table.row_count)
-        scribe_end_chunk(&recorder->scribe);
-    if (recorder->scribe.track && !end_reason_is_failure(recorder->reason) && recorder->reason != END_EXEC)
-        start_survey(recorder);
-    take_survey(recorder, true);
+    // The program must not wait for the reader while the trace is being completed.
+    if (recorder->queue.memory)
+        atomic_store(&recorder->queue.memory->header.finished, true);
+    // A breakdown that is in no chunk yet gets one, so that the final breakdown does not overwrite it.
+    take_rss_scan(recorder, true);
+    if (recorder->trace.metrics.table.row_count)
+        trace_writer_end_chunk(&recorder->trace);
+    if (recorder->trace.track && !end_reason_is_failure(recorder->reason) && recorder->reason != END_EXEC)
+        start_rss_scan(recorder);
+    take_rss_scan(recorder, true);
     stop_watching_faults(recorder);
-    intake_deinit(&recorder->intake);
+    leave_queue(recorder);
     tell(recorder, CONTROL_STOPPED);
-    scribe_end_trace(&recorder->scribe, recorder->reason, recorder->detail);
+    trace_writer_end_events(&recorder->trace);
+    final_scan_finish(&recorder->final_scan, &recorder->trace);
+    trace_writer_end_trace(&recorder->trace, recorder->reason, recorder->detail);
 }
 
-int recorder_main(int control_fd, int output_fd, int lobby_fd)
+int recorder_main(int control_fd, int output_fd, int worker_socket_fd, struct rss_judge judge)
 {
-    static struct recorder recorder = {.intake.pipe = -1, .pipe_folder = -1};
-    recorder.created_us = monotonic_us();
-    recorder.first_stamp = wire_now(WIRE_CLOCK_COUNTER);
-    if (scribe_init(&recorder.scribe, control_fd, output_fd, lobby_fd)) {
+    static struct recorder recorder = {.queue.pipe = -1, .pipe_folder = -1, .idle_slowdown = 1};
+    recorder.judge = judge;
+    if (trace_writer_init(&recorder.trace, control_fd, output_fd, worker_socket_fd)) {
         tell(&recorder, CONTROL_READY);
         record(&recorder);
         complete_trace(&recorder);
     }
-    int failure = file_writer_deinit(&recorder.scribe.writer);
+    int failure = file_writer_deinit(&recorder.trace.file);
     if (failure) {
         recorder.reason = END_WRITE_FAILED;
         recorder.detail = (uint32_t)failure;

@@ -1,7 +1,9 @@
-// What the reader of a report must know before trusting it.
-#include "reader/analysis/estimates.h"
-#include "reader/report/report.h"
+#include "reader/report/caveats.h"
+
+#include "reader/report/findings.h"
 #include "share/protocol/control.h"
+#include "share/protocol/runtimes/lua.h"
+#include "share/util/text.h"
 
 static char *why_incomplete(const struct trace_facts *trace)
 {
@@ -22,72 +24,170 @@ static char *why_incomplete(const struct trace_facts *trace)
     return must_asprintf("incomplete: recording was cut short after %s, because %s", duration.text, reason);
 }
 
-// Among merged traces, the processes that were gone for a noticeable part of the time.
+static char *describe_gaps(const struct trace_facts *trace)
+{
+    uint64_t duration_us = 0, untracked_blocks = 0;
+    vector_for_each(gap, &trace->gaps) {
+        duration_us += gap->end_us - gap->start_us;
+        untracked_blocks += gap->untracked_blocks;
+    }
+    AUTO_FREE char *gaps = gaps_text(trace->gaps.count, duration_us, untracked_blocks);
+    return must_asprintf("incomplete: from %s on it has %s",
+                         human_duration(trace->gaps.items[0].start_us).text, gaps);
+}
+
+// Counts the merged processes that ended noticeably earlier than the last trace did.
 static size_t count_ended_early(const struct profile *profile)
 {
     enum { NOTICEABLE_US = 1000000 };
-    uint64_t last_us = 0;
+    uint64_t last_us = profile_end_us(profile, false);
     size_t count = 0;
-    vector_for_each(trace, &profile->traces)
-        last_us = trace->is_base ? last_us : MAXIMUM(last_us, trace->offset_us + trace->duration_us);
     vector_for_each(trace, &profile->traces) {
-        bool has_ended =
-            trace->has_end && (trace->end_reason == END_EXITED || trace->end_reason == END_SIGNALLED ||
-                               trace->end_reason == END_EXEC);
-        count +=
-            !trace->is_base && has_ended && trace->offset_us + trace->duration_us + NOTICEABLE_US < last_us;
+        count += !trace->is_base && trace_saw_process_end(trace) &&
+                 trace->offset_us + trace->duration_us + NOTICEABLE_US < last_us;
     }
     return count;
 }
 
-caveat_list report_caveats(const struct report *report)
+static const char *name_of(const struct profile *profile, const struct frame *frame)
+{
+    return frame->location_count
+               ? profile_text(profile,
+                              profile->locations.items[*profile_frame_locations(profile, frame)].name)
+               : "";
+}
+
+static bool is_guessed_line(const struct profile *profile, const struct frame *frame)
+{
+    return frame->kind == FRAME_SCRIPT && text_ends_with(name_of(profile, frame), LUA_TRACE_MARK);
+}
+
+static bool is_unnamed_generated_code(const struct profile *profile, const struct frame *frame)
+{
+    return frame->kind == FRAME_NATIVE && frame->module == MODULE_NONE && frame->offset &&
+           text_starts_with(name_of(profile, frame), "[anonymous]+");
+}
+
+// Returns true if more than one part in `parts` of the cost lies under such frames.
+static bool matters(const struct report *report,
+                    bool (*is_such)(const struct profile *, const struct frame *), unsigned parts)
 {
     const struct profile *profile = report->profile;
-    caveat_list caveats = {0};
+    AUTO_FREE bool *frames = must_calloc(profile->frames.count, sizeof *frames);
+    AUTO_FREE bool *stacks = must_calloc(profile->stacks.count, sizeof *stacks);
+    bool has_any = false;
+    for (size_t id = PREDEFINED_FRAMES; id < profile->frames.count; id++)
+        has_any |= frames[id] = is_such(profile, &profile->frames.items[id]);
+    if (!has_any)
+        return false;
+    for (size_t id = PREDEFINED_STACKS; id < profile->stacks.count; id++)
+        stacks[id] = frames[profile->stacks.items[id].frame] || stacks[profile->stacks.items[id].parent];
+    uint64_t cost = 0;
+    vector_for_each(owner, &profile->allocating)
+        cost += stacks[owner->stack] && !owner->is_base ? owner->costs.of[report->cost] : 0;
+    return cost > profile->totals.of[report->cost] / parts;
+}
+
+// Where the collected heap grows, the native stacks are not the next place to look.
+static bool lacks_perf_map(const struct report *report)
+{
+    return matters(report, is_unnamed_generated_code, 10) &&
+           !growth_in_collector(&report->profile->breakdown, report_end_us(report)).is_growing;
+}
+
+static char *perf_map_advice(const struct report *report)
+{
+    const struct collector_words *collector = collector_of(&report->profile->breakdown);
+    AUTO_FREE char *step = collector_advice(
+        collector && collector->perf_map ? collector->perf_map : "have the JIT write /tmp/perf-PID.map",
+        report_running_pid(report));
+    return must_asprintf("frames named [anonymous] are in generated code; to name them, %s", step);
+}
+
+static void add(struct caveats *caveats, char *text)
+{
+    vector_push(&caveats->list, text);
+}
+
+// Merged traces get one line for each kind, since there may be hundreds of them.
+static void add_missed(struct caveats *caveats, const struct profile *profile)
+{
+    const char *subject = profile->traces.count > 1 ? "the traces are" : "the trace is";
+    for (enum missed_kind kind = 0; kind < MISSED_KINDS; kind++) {
+        uint64_t count = profile_missed(profile, kind);
+        AUTO_FREE char *text = missed_text(kind, count);
+        if (count)
+            add(caveats, kind == MISSED_UNFOLLOWED_CHILDREN
+                             ? must_strdup(text)
+                             : must_asprintf("%s incomplete: %s", subject, text));
+    }
+}
+
+struct caveats report_caveats(const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    struct caveats caveats = {0};
+    AUTO(id_map) notes = {0}; // workers often have the same ones
     vector_for_each(trace, &profile->traces) {
         const char *name = profile->traces.count > 1 ? trace->name : "the trace";
         AUTO_FREE char *why = why_incomplete(trace);
-        if (!trace_is_complete(trace))
-            vector_push(&caveats, must_asprintf("%s is %s", name, why));
-        // The event at which a recording was given up is lost too, but lies beyond the trace's end.
+        if (!trace_reaches_its_end(trace))
+            add(&caveats, must_asprintf("%s is %s", name, why));
+        AUTO_FREE char *gaps = trace->gaps.count ? describe_gaps(trace) : NULL;
+        if (gaps)
+            add(&caveats, must_asprintf("%s is %s", name, gaps));
+        // The event at which a recording failed counts as lost, but it lies beyond the trace's end and
+        // affects no figure.
         if (trace->lost_events && trace->end_reason != END_READER_STALLED &&
             trace->end_reason != END_LIBRARY_FAILED && trace->end_reason != END_SANDBOXED &&
             trace->end_reason != END_NEAR_LIMIT)
-            vector_push(&caveats, must_asprintf("%s lacks %s events, so the figures are not exact", name,
-                                                human_count(trace->lost_events).text));
+            add(&caveats, must_asprintf("%s lacks %s events, so the figures are not exact", name,
+                                        human_count(trace->lost_events).text));
         if (trace->lost_faults && report_is_of(report, "faults"))
-            vector_push(
-                &caveats,
+            add(&caveats,
                 must_asprintf("%s lacks %s page faults that came too fast, so the figures are too low", name,
                               human_count(trace->lost_faults).text));
-        vector_for_each(note, &trace->notes)
-            vector_push(&caveats, must_strdup(profile_text(profile, *note)));
+        vector_for_each(note, &trace->notes) {
+            if (id_map_add(&notes, *note))
+                add(&caveats, must_strdup(profile_text(profile, *note)));
+        }
     }
+    add_missed(&caveats, profile);
+    if (profile->has_separate_layers)
+        add(&caveats,
+            must_strdup("an older memattach did not record how the layers overlap, so they are shown "
+                        "apart (see --source), and --fail-over judges the largest"));
+    if (lacks_perf_map(report))
+        add(&caveats, perf_map_advice(report));
+    if (matters(report, is_guessed_line, 50))
+        add(&caveats,
+            must_strdup("in frames marked" LUA_TRACE_MARK ", LuaJIT's compiled code hides which of a few "
+                        "lines allocated; record with --no-jit for the exact one, which slows Lua down"));
     size_t ended_early = count_ended_early(profile);
     if (ended_early)
-        vector_push(&caveats,
-                    must_asprintf("%s of the processes ended before the others; what they left unfreed stays "
-                                  "in the curves and the peak, and can look like growth",
-                                  human_count(ended_early).text));
+        add(&caveats,
+            must_asprintf("%s of the processes ended before the others; what they left unfreed counts "
+                          "as leaked, but has left the curves and the peak",
+                          human_count(ended_early).text));
     if (estimates_interval(profile))
-        vector_push(
-            &caveats,
+        add(&caveats,
             must_asprintf("the figures are estimates, from one sample in %s; small sites may be missing",
                           human_bytes(estimates_interval(profile)).text));
+    if (profile->is_by_holder && report->query->to_us && !profile->traces.items[0].snapshot.count)
+        add(&caveats, must_strdup("holders were found when recording ended, so blocks that were freed after "
+                                  "--to are left out"));
     if (report->cost == COST_PEAK && !profile->peak_is_exact)
-        vector_push(
-            &caveats,
-            must_strdup("in a window or in merged traces, the peak is taken at the highest chunk boundary"));
+        add(&caveats,
+            must_strdup("in a window, under a filter or in merged traces, the peak is a lower bound"));
     if (profile->peak_is_coarse)
-        vector_push(&caveats,
-                    must_strdup("with filters, this long a window's peak is taken from summaries and "
-                                "may be too low; --exact reads every chunk"));
+        add(&caveats, must_strdup("with filters, this long a window's peak is taken from summaries and "
+                                  "may be too low; --exact reads every chunk"));
     return caveats;
 }
 
-void caveats_deinit(caveat_list *caveats)
+void caveats_deinit(struct caveats *caveats)
 {
-    vector_for_each(caveat, caveats)
-        free(*caveat);
-    vector_deinit(caveats);
+    vector_for_each(caveat, &caveats->list)
+        free((char *)*caveat);
+    vector_deinit(&caveats->list);
 }

@@ -1,6 +1,6 @@
-// One line for each stack, "root;...;leaf COST", as flame graph tools read it. Against a base, "BASE COST".
-#include "reader/analysis/call_tree.h"
-#include "reader/report/report.h"
+#include "reader/report/folded.h"
+
+#include "reader/analysis/stacks/call_tree.h"
 #include "share/util/text.h"
 
 #include <inttypes.h>
@@ -10,9 +10,7 @@ struct line {
     uint64_t cost, base;
 };
 
-typedef VECTOR(struct line) line_list;
-
-// `labels` caches them by string id.
+// Returns a function's name with separators replaced. `labels` caches the results by string id.
 static const char *label_of(const struct profile *profile, char **labels, uint32_t function)
 {
     if (!labels[function]) {
@@ -29,34 +27,23 @@ static int compare_lines(const void *first, const void *second)
     return a->cost != b->cost ? COMPARE(b->cost, a->cost) : COMPARE(a->node, b->node);
 }
 
-static line_list collect_lines(const struct report *report, struct call_tree *tree)
-{
-    line_list lines = {0};
-    struct id_map indexes = {0};
-    vector_for_each(allocating, &report->profile->allocating) {
-        if (!allocating->costs.of[report->cost])
-            continue;
-        uint32_t node = call_tree_enter(tree, allocating->stack),
-                 index = id_map_intern(&indexes, node, (uint32_t)lines.count);
-        if (index >= lines.count)
-            vector_push(&lines, (struct line){node});
-        *(allocating->is_base ? &lines.items[index].base : &lines.items[index].cost) +=
-            allocating->costs.of[report->cost];
-    }
-    id_map_deinit(&indexes);
-    vector_sort(&lines, compare_lines);
-    return lines;
-}
-
-void report_folded(const struct report *report)
+// `is_apart` points to whether each stack starts with its source's name.
+static void put_stacks(const struct report *report, void *is_apart)
 {
     const struct profile *profile = report->profile;
-    struct call_tree tree;
-    VECTOR(uint32_t) path = {0};
+    AUTO(call_tree) tree = call_tree_of(profile, MERGE_BY_FUNCTION);
+    AUTO_FREE struct weights *weights = call_tree_weigh(&tree, report->cost, NULL);
+    AUTO_FREE VECTOR(struct line) lines = {0};
+    AUTO_FREE VECTOR(uint32_t) path = {0};
     AUTO_FREE char **labels = must_calloc(profile->strings.strings.count, sizeof *labels);
-    call_tree_init(&tree, profile, MERGE_BY_FUNCTION);
-    line_list lines = collect_lines(report, &tree);
+    for (uint32_t node = 0; node < tree.nodes.count; node++) {
+        if (weights[node].size)
+            vector_push(&lines, (struct line){node, weights[node].cost, weights[node].base});
+    }
+    vector_sort(&lines, compare_lines);
     for (size_t i = 0; i < lines.count && (!report->top || i < report->top); i++) {
+        if (*(bool *)is_apart)
+            fprintf(report->out, "[%s];", label_of(profile, labels, profile->source));
         path.count = 0;
         for (uint32_t node = lines.items[i].node; node != CALL_ROOT; node = tree.nodes.items[node].parent)
             vector_push(&path, call_tree_location(&tree, node)->function);
@@ -72,7 +59,11 @@ void report_folded(const struct report *report)
     }
     for (size_t i = 0; i < profile->strings.strings.count; i++)
         free(labels[i]);
-    vector_deinit(&path);
-    vector_deinit(&lines);
-    call_tree_deinit(&tree);
+}
+
+void report_folded(const struct report *report)
+{
+    bool is_apart = report->profile->has_separate_layers;
+    put_stacks(report, &is_apart);
+    report_each_separate_layer(report, put_stacks, &is_apart);
 }

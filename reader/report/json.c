@@ -1,123 +1,159 @@
-// The report for programs. Keys are added, never changed.
-#include "reader/analysis/call_tree.h"
-#include "reader/analysis/estimates.h"
-#include "reader/analysis/groups.h"
-#include "reader/analysis/sites.h"
-#include "reader/report/snapshot.h"
+#include "reader/report/json.h"
+
+#include "reader/analysis/stacks/aggregates.h"
+#include "reader/analysis/stacks/call_tree.h"
+#include "reader/report/caveats.h"
+#include "reader/report/findings.h"
+#include "reader/report/holder_summary.h"
+#include "reader/report/json_writer.h"
+#include "reader/report/snapshot_summary.h"
 #include "share/protocol/control.h"
-#include "share/util/text.h"
 
-#include <inttypes.h>
+enum { JSON_VERSION = 1 };
 
-enum { JSON_VERSION = 1, REPLACEMENT_CHARACTER = 0xfffd };
+// A site lists this many of its holders, and a holder this many of its sites.
+enum { MOST_SHARES = 10 };
 
-void json_put_string(FILE *out, const char *text)
+// The indents of a top-level key, of an item in its list, of that item's further lines, and of a frame.
+enum { KEY_INDENT = 2, ITEM_INDENT = 4, DETAIL_INDENT = 5, FRAME_INDENT = 7 };
+
+static void open_section(struct json_writer *json, const char *key, char bracket)
 {
-    fputc_unlocked('"', out);
-    while (*text) {
-        uint32_t code_point;
-        size_t length = text_decode(text, &code_point);
-        if (length && (code_point == '"' || code_point == '\\'))
-            fputc_unlocked('\\', out);
-        if (!length || text_is_control(code_point))
-            fprintf(out, "\\u%04x", length ? code_point : REPLACEMENT_CHARACTER);
-        else
-            fwrite_unlocked(text, 1, length, out);
-        text += MAXIMUM(length, 1);
+    json_break(json, KEY_INDENT);
+    json_open(json, key, bracket);
+}
+
+static void open_item(struct json_writer *json)
+{
+    json_break(json, ITEM_INDENT);
+    json_open(json, NULL, '{');
+}
+
+static void put_seconds(struct json_writer *json, const char *key, uint64_t microseconds)
+{
+    json_decimal(json, key, (double)microseconds / 1e6, 6);
+}
+
+static void put_costs(struct json_writer *json, const struct profile *profile, const struct costs *costs)
+{
+    json_unsigned(json, "allocations", costs->of[COST_ALLOCATIONS]);
+    json_unsigned(json, "frees", costs->frees);
+    json_unsigned(json, "allocated_bytes", costs->of[COST_ALLOCATED]);
+    json_unsigned(json, "leaked_bytes", costs->of[COST_LEAKED]);
+    json_unsigned(json, "leaked_blocks", costs->leaked_blocks);
+    json_unsigned(json, "peak_bytes", costs->of[COST_PEAK]);
+    json_unsigned(json, "temporary", costs->of[COST_TEMPORARY]);
+    if (estimates_interval(profile)) {
+        json_unsigned(json, "allocated_bytes_error", estimates_error(profile, costs, COST_ALLOCATED));
+        json_unsigned(json, "leaked_bytes_error", estimates_error(profile, costs, COST_LEAKED));
+        json_unsigned(json, "peak_bytes_error", estimates_error(profile, costs, COST_PEAK));
     }
-    fputc_unlocked('"', out);
+    if (profile->was_scanned) {
+        json_unsigned(json, "unreachable_bytes", costs->of[COST_UNREACHABLE]);
+        json_unsigned(json, "unreachable_blocks", costs->unreachable_blocks);
+        json_unsigned(json, "indirectly_unreachable_bytes", costs->indirectly_unreachable);
+    }
 }
 
-static void put_costs(FILE *out, const struct profile *profile, const struct costs *costs)
-{
-    fprintf(out,
-            "\"allocations\": %" PRIu64 ", \"frees\": %" PRIu64 ", \"allocated_bytes\": %" PRIu64
-            ", \"leaked_bytes\": %" PRIu64 ", \"leaked_blocks\": %" PRIu64 ", \"peak_bytes\": %" PRIu64
-            ", \"temporary\": %" PRIu64,
-            costs->of[COST_ALLOCATIONS], costs->frees, costs->of[COST_ALLOCATED], costs->of[COST_LEAKED],
-            costs->leaked_blocks, costs->of[COST_PEAK], costs->of[COST_TEMPORARY]);
-    if (estimates_interval(profile))
-        fprintf(out,
-                ", \"allocated_bytes_error\": %" PRIu64 ", \"leaked_bytes_error\": %" PRIu64
-                ", \"peak_bytes_error\": %" PRIu64,
-                estimates_error(profile, costs, COST_ALLOCATED), estimates_error(profile, costs, COST_LEAKED),
-                estimates_error(profile, costs, COST_PEAK));
-    if (profile->was_scanned)
-        fprintf(out,
-                ", \"unreachable_bytes\": %" PRIu64 ", \"unreachable_blocks\": %" PRIu64
-                ", \"indirectly_unreachable_bytes\": %" PRIu64,
-                costs->of[COST_UNREACHABLE], costs->unreachable_blocks, costs->indirectly_unreachable);
-}
-
-static void put_location(FILE *out, const struct profile *profile, const struct location *location)
-{
-    fputs("{\"function\": ", out);
-    json_put_string(out, profile_text(profile, location->name));
-    fputs(", \"file\": ", out);
-    json_put_string(out, profile_text(profile, location->file));
-    fprintf(out, ", \"line\": %" PRIu32 ", \"module\": ", location->line);
-    json_put_string(out, profile_text(profile, location->module));
-    if (location->kind != FRAME_NATIVE)
-        fprintf(out, ", \"kind\": \"%s\"", location->kind == FRAME_SCRIPT ? "script" : "group");
-    fputc('}', out);
-}
-
-// Writes `, "key": {costs}`.
-static void put_named_costs(FILE *out, const struct profile *profile, const char *key,
+static void put_named_costs(struct json_writer *json, const char *key, const struct profile *profile,
                             const struct costs *costs)
 {
-    fprintf(out, ",\n  \"%s\": {", key);
-    put_costs(out, profile, costs);
-    fputc('}', out);
+    open_section(json, key, '{');
+    put_costs(json, profile, costs);
+    json_close(json, '}');
 }
 
-static void put_details(FILE *out, const struct profile *profile, const struct tally *tally)
+static void put_location(struct json_writer *json, const char *key, const struct profile *profile,
+                         const struct location *location)
 {
-    const struct costs *costs = &tally->costs;
-    fprintf(out,
-            ",\n     \"trend\": \"%s\", \"growth_bytes_per_s\": %" PRIu64
-            ", \"mean_lifetime_s\": %.6f, \"longest_lifetime_s\": %.6f",
-            trend_names[tally->trend.kind], tally->trend.bytes_per_s,
-            (double)costs->lifetimes_us / 1e6 / (double)MAXIMUM(costs->frees, 1),
-            (double)costs->longest_us / 1e6);
-    fprintf(out, ", \"mean_size\": %" PRIu64 ", \"sizes_from\": %" PRIu64 ", \"sizes_up_to\": %" PRIu64,
-            costs->of[COST_ALLOCATED] / MAXIMUM(costs->of[COST_ALLOCATIONS], 1), costs_smallest_size(costs),
-            costs_largest_size(costs));
-    if (profile->has_collections)
-        fprintf(out, ", \"mean_lifetime_gc_runs\": %.3f, \"longest_lifetime_gc_runs\": %" PRIu64,
-                (double)costs->collections / (double)MAXIMUM(costs->frees, 1), costs->most_collections);
+    json_break(json, key ? DETAIL_INDENT : FRAME_INDENT);
+    json_open(json, key, '{');
+    json_string(json, "function", profile_text(profile, location->name));
+    json_string(json, "file", profile_text(profile, location->file));
+    json_unsigned(json, "line", location->line);
+    json_string(json, "module", profile_text(profile, location->module));
+    if (location->kind != FRAME_NATIVE)
+        json_string(json, "kind", location->kind == FRAME_SCRIPT ? "script" : "group");
+    json_close(json, '}');
 }
 
-static void put_site(const struct report *report, const struct call_tree *tree, const struct tally *tally,
-                     uint32_t site)
+static void put_aggregate(struct json_writer *json, const struct profile *profile,
+                          const struct aggregate *aggregate)
 {
-    const struct profile *profile = report->profile;
-    FILE *out = report->out;
-    fputs("\n    {", out);
-    put_costs(out, profile, &tally->costs);
-    put_details(out, profile, tally);
-    if (profile->has_base)
-        put_named_costs(out, profile, "base", &tally->base);
-    fputs(",\n     \"site\": ", out);
-    put_location(out, profile, &profile->locations.items[site]);
-    fputs(",\n     \"stack\": [\n       ", out);
-    put_location(out, profile,
-                 report->reverse ? &profile->locations.items[site] : call_tree_location(tree, tally->id));
-    for (uint32_t node = tally->id;
-         !report->reverse && (node = tree->nodes.items[node].parent) != CALL_ROOT;) {
-        fputs(",\n       ", out);
-        put_location(out, profile, call_tree_location(tree, node));
+    const struct costs *costs = &aggregate->costs;
+    double frees = (double)MAXIMUM(costs->frees, 1);
+    put_costs(json, profile, costs);
+    json_break(json, DETAIL_INDENT);
+    json_string(json, "trend", trend_names[aggregate_trend_kind(aggregate, profile)]);
+    json_unsigned(json, "growth_bytes_per_s", aggregate->trend.bytes_per_s);
+    json_unsigned(json, "grew_to_bytes", aggregate->trend.grew_to);
+    json_bool(json, "replaces_older_blocks", aggregate->trend.replaces_older);
+    put_seconds(json, "record_for_s", aggregate->trend.record_for_us);
+    json_break(json, DETAIL_INDENT);
+    json_decimal(json, "mean_lifetime_s", (double)costs->lifetimes_us / 1e6 / frees, 6);
+    put_seconds(json, "longest_lifetime_s", costs->longest_us);
+    json_unsigned(json, "mean_size", costs->of[COST_ALLOCATED] / MAXIMUM(costs->of[COST_ALLOCATIONS], 1));
+    json_unsigned(json, "sizes_from", costs_smallest_size(costs));
+    json_unsigned(json, "sizes_up_to", costs_largest_size(costs));
+    if (profile->has_collections) {
+        json_decimal(json, "mean_lifetime_gc_runs", (double)costs->collections / frees, 3);
+        json_unsigned(json, "longest_lifetime_gc_runs", costs->most_collections);
     }
-    fputs("]}", out);
 }
 
-// By whole stack; with --reverse, by the site's function.
-static void tally_stacks(const struct report *report, struct call_tree *tree, const struct sites *sites,
-                         struct tallies *tallies)
+static void put_held_sum(struct json_writer *json, struct held_sum sum)
+{
+    json_unsigned(json, "bytes", sum.bytes);
+    json_unsigned(json, "blocks", sum.blocks);
+}
+
+static void put_held_by(struct json_writer *json, const struct profile *profile,
+                        const struct holder_paths *paths, struct share_run holders)
+{
+    json_break(json, DETAIL_INDENT);
+    json_open(json, "held_by", '[');
+    for (size_t i = 0; i < MINIMUM(holders.count, MOST_SHARES); i++) {
+        AUTO_FREE word_list steps = holder_steps(profile, paths, holders.items[i].other);
+        json_break(json, FRAME_INDENT);
+        json_open(json, NULL, '{');
+        json_strings(json, "path", &steps);
+        put_held_sum(json, holders.items[i].sum);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+// Leaves the site's object open.
+static void open_site(struct json_writer *json, const struct report *report, const struct call_tree *tree,
+                      const struct aggregate *aggregate, const struct sites *sites)
 {
     const struct profile *profile = report->profile;
-    AUTO_FREE uint32_t *ids = must_calloc(profile->allocating.count, sizeof *ids);
-    struct id_map listed = {0};
+    uint32_t stack = profile->allocating.items[aggregate->member].stack;
+    uint32_t site = sites_of_stack(sites, stack), inner = sites_innermost_line(sites, stack);
+    open_item(json);
+    put_aggregate(json, profile, aggregate);
+    if (profile->has_base)
+        put_named_costs(json, "base", profile, &aggregate->base);
+    put_location(json, "site", profile, &profile->locations.items[site]);
+    if (inner != site && !report->reverse)
+        put_location(json, "library", profile, &profile->locations.items[inner]);
+    json_break(json, DETAIL_INDENT);
+    json_open(json, "stack", '[');
+    if (report->reverse)
+        put_location(json, NULL, profile, &profile->locations.items[site]);
+    else
+        for (uint32_t node = aggregate->id; node != CALL_ROOT; node = tree->nodes.items[node].parent)
+            put_location(json, NULL, profile, call_tree_location(tree, node));
+    json_close(json, ']');
+}
+
+// Groups by whole stack, or with --reverse by the site's function. Returns each allocating stack's aggregate.
+static uint32_t *aggregate_stacks(const struct report *report, struct call_tree *tree,
+                                  const struct sites *sites, struct aggregates *aggregates)
+{
+    const struct profile *profile = report->profile;
+    uint32_t *ids = must_calloc(profile->allocating.count, sizeof *ids);
+    AUTO(id_map) listed = {0};
     for (size_t i = 0; i < profile->allocating.count; i++) {
         const struct allocating_stack *stack = &profile->allocating.items[i];
         ids[i] = report->reverse ? profile->locations.items[sites_of_stack(sites, stack->stack)].function
@@ -127,160 +163,372 @@ static void tally_stacks(const struct report *report, struct call_tree *tree, co
     }
     for (size_t i = 0; i < profile->allocating.count; i++) {
         if (id_map_find(&listed, ids[i]) != ID_NONE)
-            tallies_add(tallies, ids[i], profile, &profile->allocating.items[i]);
+            aggregates_add(aggregates, ids[i], profile, &profile->allocating.items[i]);
     }
-    id_map_deinit(&listed);
-    tallies_rank(tallies, profile, report->cost,
-                 report->cost == COST_LEAKED && !profile->has_base && !report->leak_only);
+    aggregates_rank(aggregates, report->cost, report_ranks_by_growth(report));
+    return ids;
 }
 
-static void put_sites(const struct report *report)
+static void put_sites(struct json_writer *json, const struct report *report)
 {
     const struct profile *profile = report->profile;
-    struct call_tree tree;
-    struct sites sites;
-    struct tallies tallies = {0};
-    call_tree_init(&tree, profile, profile->has_base ? MERGE_BY_FUNCTION : MERGE_BY_LINE);
-    sites_init(&sites, profile);
-    tally_stacks(report, &tree, &sites, &tallies);
-    for (size_t i = 0; i < tallies.list.count && (!report->top || i < report->top); i++) {
-        const struct tally *tally = &tallies.list.items[i];
-        fputs(i ? "," : "", report->out);
-        put_site(report, &tree, tally,
-                 sites_of_stack(&sites, profile->allocating.items[tally->member].stack));
+    AUTO(call_tree) tree = call_tree_of(profile, finest_merge(profile));
+    AUTO(sites) sites = sites_find(profile);
+    AUTO(aggregates) aggregates = {0};
+    AUTO_FREE uint32_t *ids = aggregate_stacks(report, &tree, &sites, &aggregates);
+    AUTO(holder_paths) paths = holder_paths_of(profile, report->cost);
+    AUTO(holder_shares) holders = holder_shares_by_owner(&paths, ids);
+    open_section(json, "sites", '[');
+    for (size_t i = 0; i < aggregates.list.count && (!report->top || i < report->top); i++) {
+        open_site(json, report, &tree, &aggregates.list.items[i], &sites);
+        if (holder_paths_are_known(profile) && !profile->is_by_holder)
+            put_held_by(json, profile, &paths, holder_shares_of(&holders, aggregates.list.items[i].id));
+        json_close(json, '}');
     }
-    tallies_deinit(&tallies);
-    sites_deinit(&sites);
-    call_tree_deinit(&tree);
+    json_break(json, KEY_INDENT);
+    json_close(json, ']');
 }
 
-static void put_trace(FILE *out, const struct trace_facts *trace, bool is_complete, uint64_t duration_us)
+static void put_trace(struct json_writer *json, const struct trace_facts *trace, bool is_complete,
+                      uint64_t duration_us)
 {
-    AUTO_FREE char *reason =
-        trace->has_end ? end_reason_text(trace->end_reason, trace->end_detail) : must_strdup("");
-    fputs("\"command\": ", out);
-    json_put_string(out, trace->command);
-    fprintf(out,
-            ", \"pid\": %" PRIu64 ", \"duration_s\": %.6f, \"complete\": %s, \"end_reason\": ", trace->pid,
-            (double)duration_us / 1e6, is_complete ? "true" : "false");
-    json_put_string(out, reason);
+    AUTO_FREE char *reason = end_reason_text(trace->end_reason, trace->end_detail);
+    json_string(json, "command", trace->command);
+    json_unsigned(json, "pid", trace->pid);
+    put_seconds(json, "duration_s", duration_us);
+    json_bool(json, "complete", is_complete);
+    json_string(json, "end_reason", trace->has_end ? reason : "");
 }
 
-static void put_traces(FILE *out, const struct profile *profile)
+static void put_gaps(struct json_writer *json, const struct trace_facts *trace)
+{
+    json_open(json, "gaps", '[');
+    vector_for_each(gap, &trace->gaps) {
+        open_item(json);
+        put_seconds(json, "start_s", gap->start_us);
+        put_seconds(json, "end_s", gap->end_us);
+        json_unsigned(json, "dropped_events", gap->dropped_events);
+        json_unsigned(json, "untracked_blocks", gap->untracked_blocks);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void put_traces(struct json_writer *json, const struct profile *profile)
 {
     bool are_complete = true;
     vector_for_each(trace, &profile->traces)
-        are_complete &= trace_is_complete(trace);
-    put_trace(out, profile->traces.items, are_complete, profile->duration_us);
-    fputs(",\n  \"traces\": [", out);
+        are_complete &= trace_is_complete(trace) && !trace_lacks_events(trace);
+    json_break(json, KEY_INDENT);
+    put_trace(json, profile->traces.items, are_complete, profile->duration_us);
+    open_section(json, "traces", '[');
     vector_for_each(trace, &profile->traces) {
-        fprintf(out, "%s\n    {\"base\": %s, ", trace == profile->traces.items ? "" : ",",
-                trace->is_base ? "true" : "false");
-        put_trace(out, trace, trace_is_complete(trace), trace->duration_us);
-        fputc('}', out);
+        open_item(json);
+        json_bool(json, "base", trace->is_base);
+        put_trace(json, trace, trace_is_complete(trace) && !trace_lacks_events(trace), trace->duration_us);
+        put_gaps(json, trace);
+        json_close(json, '}');
     }
-    fputc(']', out);
+    json_close(json, ']');
 }
 
-static void put_sources(FILE *out, const struct profile *profile)
-{
-    fputs(",\n  \"source\": ", out);
-    json_put_string(out, profile_text(profile, profile->source));
-    fprintf(out, ", \"sample_interval_bytes\": %" PRIu64 ", \"sources\": [", estimates_interval(profile));
-    vector_for_each(source, &profile->sources) {
-        fprintf(out, "%s\n    {\"name\": ", source == profile->sources.items ? "" : ",");
-        json_put_string(out, profile_text(profile, source->name));
-        fprintf(out, ", \"live_bytes\": %" PRIu64 ", \"own_total_bytes\": %" PRIu64 "}", source->live_bytes,
-                source->own_total);
-    }
-    fputc(']', out);
-}
-
-static void put_remarks(const struct report *report)
+static void put_totals(struct json_writer *json, const struct report *report)
 {
     const struct profile *profile = report->profile;
-    FILE *out = report->out;
-    caveat_list caveats = report_caveats(report);
+    json_break(json, KEY_INDENT);
+    put_seconds(json, "start_s", profile->start_us);
+    json_bool(json, "peak_is_exact", profile->peak_is_exact);
+    json_unsigned(json, "lost_events", profile->lost_events);
+    json_unsigned(json, "unrecorded_children",
+                  profile_missed(profile, MISSED_UNFOLLOWED_CHILDREN) +
+                      profile_missed(profile, MISSED_CHILDREN));
+    json_unsigned(json, "older_frees", profile->older_frees);
+    json_break(json, KEY_INDENT);
+    json_unsigned(json, "suppressed_bytes", report->suppressions->bytes);
+    json_unsigned(json, "suppressed_blocks", report->suppressions->blocks);
+    put_named_costs(json, "totals", profile, &profile->totals);
+    if (profile->has_base)
+        put_named_costs(json, "base_totals", profile, &profile->base_totals);
+}
+
+static void put_sources(struct json_writer *json, const struct profile *profile)
+{
+    json_break(json, KEY_INDENT);
+    json_string(json, "source", profile_text(profile, profile->source));
+    json_unsigned(json, "sample_interval_bytes", estimates_interval(profile));
+    json_open(json, "sources", '[');
+    vector_for_each(source, &profile->sources) {
+        open_item(json);
+        json_string(json, "name", profile_text(profile, source->name));
+        json_unsigned(json, "live_bytes", source->live_bytes);
+        json_unsigned(json, "own_total_bytes", source->own_total);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void put_notes_and_marks(struct json_writer *json, const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    AUTO(caveats) caveats = report_caveats(report);
     uint64_t lost_faults = 0;
-    const char *separator = "";
     vector_for_each(trace, &profile->traces)
         lost_faults += trace->lost_faults;
-    fprintf(out, ",\n  \"lost_faults\": %" PRIu64 ", \"notes\": [", lost_faults);
-    vector_for_each(caveat, &caveats) {
-        fputs(caveat == caveats.items ? "" : ", ", out);
-        json_put_string(out, *caveat);
-    }
-    caveats_deinit(&caveats);
-    fputs("],\n  \"marks\": [", out);
+    json_break(json, KEY_INDENT);
+    json_unsigned(json, "lost_faults", lost_faults);
+    json_strings(json, "notes", &caveats.list);
+    open_section(json, "marks", '[');
     vector_for_each(mark, &profile->marks) {
         if (mark->is_base)
             continue;
-        fprintf(out, "%s\n    {\"time_s\": %.6f, \"name\": ", separator, (double)mark->time_us / 1e6);
-        json_put_string(out, profile_text(profile, mark->name));
-        fputc('}', out);
-        separator = ",";
+        open_item(json);
+        put_seconds(json, "time_s", mark->time_us);
+        json_string(json, "name", profile_text(profile, mark->name));
+        json_close(json, '}');
     }
-    fputc(']', out);
+    json_close(json, ']');
 }
 
-static void put_account(const struct report *report)
+static void put_breakdown(struct json_writer *json, const struct report *report)
 {
-    const struct rss_account *account = &report->profile->account;
-    FILE *out = report->out;
-    fprintf(out, ",\n  \"account\": {\"fragmentation\": %s, \"estimated\": %s, \"statements\": [",
-            report_shows_fragmentation(report) ? "true" : "false", account->is_estimated ? "true" : "false");
-    vector_for_each(statement, &account->statements) {
-        fprintf(out, "%s\n    {\"time_s\": %.6f, \"rss\": %" PRId64,
-                statement == account->statements.items ? "" : ",", (double)statement->time_us / 1e6,
-                statement->rss);
-        for (enum rss_holder holder = 0; holder < HOLDERS; holder++)
-            fprintf(out, ", \"%s\": %" PRId64, holder_keys[holder], statement->held[holder]);
-        fputc('}', out);
+    const struct rss_breakdown *breakdown = &report->profile->breakdown;
+    open_section(json, "account", '{');
+    json_bool(json, "fragmentation", report_shows_fragmentation(report));
+    json_bool(json, "estimated", breakdown->is_estimated);
+    json_open(json, "statements", '[');
+    vector_for_each(sample, &breakdown->samples) {
+        open_item(json);
+        put_seconds(json, "time_s", sample->time_us);
+        json_signed(json, rss_part_keys[RSS_TOTAL], sample->held[RSS_TOTAL]);
+        for (enum rss_part part = 0; part < RSS_TOTAL; part++)
+            json_signed(json, rss_part_keys[part], sample->held[part]);
+        json_close(json, '}');
     }
-    fputs("]}", out);
+    json_close(json, ']');
+    json_close(json, '}');
 }
 
-static void put_groups(const struct report *report)
+static void put_findings(struct json_writer *json, const struct report *report)
+{
+    AUTO(findings) findings = report_findings(report);
+    open_section(json, "unseen_growth", '[');
+    vector_for_each(finding, &findings.list) {
+        open_item(json);
+        json_string(json, "kind", finding->runtime ? "collector" : "mappings");
+        if (finding->runtime)
+            json_string(json, "runtime", finding->runtime);
+        json_bool(json, "growing", finding->growth.is_growing);
+        json_unsigned(json, "growth_bytes_per_s", finding->growth.bytes_per_s);
+        json_unsigned(json, "gained_bytes", finding->growth.gained_bytes);
+        put_seconds(json, "record_for_s", finding->growth.record_for_us);
+        json_break(json, DETAIL_INDENT);
+        json_string(json, "message", finding->headline);
+        json_string(json, "advice", finding->advice);
+        if (finding->site != ID_NONE)
+            put_location(json, "site", report->profile, &report->profile->locations.items[finding->site]);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void put_groups(struct json_writer *json, const struct report *report)
 {
     const struct profile *profile = report->profile;
-    FILE *out = report->out;
-    struct tallies groups = groups_of(profile);
-    tallies_rank(&groups, profile, report->cost, false);
-    fputs(",\n  \"groups\": [", out);
+    AUTO(aggregates) groups = aggregates_by_group(profile, report->cost);
+    open_section(json, "groups", '[');
     vector_for_each(group, &groups.list) {
-        fprintf(out, "%s\n    {\"name\": ", group == groups.list.items ? "" : ",");
-        json_put_string(out, profile_text(profile, profile->locations.items[group->id].name));
-        fputs(", ", out);
-        put_costs(out, profile, &group->costs);
-        put_details(out, profile, group);
-        fputc('}', out);
+        open_item(json);
+        json_string(json, "name", profile_text(profile, profile->locations.items[group->id].name));
+        put_aggregate(json, profile, group);
+        json_close(json, '}');
     }
-    fputc(']', out);
-    tallies_deinit(&groups);
+    json_close(json, ']');
+}
+
+static const char *const share_keys[SHARE_COUNT] = {
+    [SHARE_USED] = "used",
+    [SHARE_ANCHORED] = "anchored",
+    [SHARE_STACK_ONLY] = "stack_only",
+    [SHARE_UNDECIDED] = "undecided",
+    [SHARE_UNREACHABLE] = "unreachable",
+    [SHARE_UNREFERENCED] = "unreferenced",
+};
+
+static void put_amount(struct json_writer *json, const char *key, struct amount amount)
+{
+    json_open(json, key, '{');
+    json_unsigned(json, "bytes", amount.bytes);
+    json_unsigned(json, "blocks", amount.blocks);
+    json_close(json, '}');
+}
+
+static void put_snapshot_table(struct json_writer *json, const struct report *report,
+                               const struct summary_table *table, bool are_sizes)
+{
+    open_section(json, are_sizes ? "sizes" : "types", '[');
+    for (size_t i = 0; i < table->rows.count && (!report->top || i < report->top); i++) {
+        const struct summary_row *row = &table->rows.items[i];
+        open_item(json);
+        if (are_sizes)
+            json_unsigned(json, "size", row->key);
+        else
+            json_string(json, "type", row->name);
+        for (enum share share = 0; share < SHARE_COUNT; share++)
+            put_amount(json, share_keys[share], row->of[share]);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void put_free_sizes(struct json_writer *json, const struct snapshot_summary *summary)
+{
+    open_section(json, "free_sizes", '[');
+    for (unsigned size_class = 1; size_class < LENGTH(summary->free_by_class); size_class++) {
+        if (!summary->free_by_class[size_class].blocks)
+            continue;
+        uint64_t smallest = (uint64_t)1 << (size_class - 1);
+        open_item(json);
+        json_unsigned(json, "sizes_from", smallest);
+        json_unsigned(json, "sizes_up_to", 2 * smallest - 1);
+        put_amount(json, "free", summary->free_by_class[size_class]);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void put_arenas(struct json_writer *json, const struct snapshot_summary *summary)
+{
+    static const char *const kinds[] = {[ARENA_MAIN] = "main",
+                                        [ARENA_THREADS] = "threads",
+                                        [ARENA_MAPPED] = "mapped",
+                                        [ARENA_SCRIPT] = "script"};
+    open_section(json, "arenas", '[');
+    vector_for_each(arena, &summary->arenas) {
+        open_item(json);
+        json_unsigned(json, "pid", arena->pid);
+        json_string(json, "kind", kinds[arena->kind]);
+        json_unsigned(json, "system_bytes", arena->of[ARENA_SYSTEM_BYTES]);
+        json_unsigned(json, "used_bytes", arena->of[ARENA_USED_BYTES]);
+        json_unsigned(json, "used_blocks", arena->of[ARENA_USED_BLOCKS]);
+        json_unsigned(json, "free_bytes", arena->of[ARENA_FREE_BYTES]);
+        json_unsigned(json, "cached_bytes", arena->of[ARENA_CACHED_BYTES]);
+        if (arena->knows_resident)
+            json_unsigned(json, "resident_bytes", arena->of[ARENA_RESIDENT_BYTES]);
+        else
+            json_null(json, "resident_bytes");
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void put_allocated_at(struct json_writer *json, const struct profile *profile, struct share_run sites)
+{
+    uint64_t unrecorded_bytes = 0;
+    json_break(json, DETAIL_INDENT);
+    json_open(json, "allocated_at", '[');
+    for (size_t i = 0, listed = 0; i < sites.count; i++) {
+        if (sites.items[i].other == ID_NONE) {
+            unrecorded_bytes = sites.items[i].sum.bytes;
+        } else if (listed++ < MOST_SHARES) {
+            json_break(json, FRAME_INDENT);
+            json_open(json, NULL, '{');
+            put_held_sum(json, sites.items[i].sum);
+            put_location(json, "site", profile, &profile->locations.items[sites.items[i].other]);
+            json_close(json, '}');
+        }
+    }
+    json_close(json, ']');
+    json_unsigned(json, "unrecorded_bytes", unrecorded_bytes);
+}
+
+static void put_holders(struct json_writer *json, const struct report *report)
+{
+    if (!holder_paths_are_known(report->profile))
+        return;
+    AUTO(holder_summary) summary;
+    holder_summary_init(&summary, report, false);
+    bool is_recording = !report->profile->traces.items[0].snapshot.count;
+    AUTO(holder_shares) sites = {0};
+    if (is_recording)
+        sites = holder_shares_by_path(&summary.paths, report->profile, true);
+    open_section(json, "holders", '[');
+    for (size_t i = 0; i < summary.ranked.count && (!report->top || i < report->top); i++) {
+        uint32_t index = summary.ranked.items[i].path;
+        const struct holder_path *path = &summary.paths.list.items[index];
+        AUTO_FREE word_list steps = holder_steps(report->profile, &summary.paths, index);
+        open_item(json);
+        json_strings(json, "path", &steps);
+        put_amount(json, "held", (struct amount){path->held.blocks, path->held.bytes});
+        put_amount(json, "own", (struct amount){path->own.blocks, path->own.bytes});
+        if (report->profile->has_base) {
+            put_amount(json, "base_held", (struct amount){path->base_held.blocks, path->base_held.bytes});
+            put_amount(json, "base_own", (struct amount){path->base.blocks, path->base.bytes});
+        }
+        if (path->type)
+            json_string(json, "type", profile_text(report->profile, path->type));
+        if (is_recording)
+            put_allocated_at(json, report->profile, holder_shares_of(&sites, index));
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void put_snapshot(struct json_writer *json, const struct report *report)
+{
+    struct snapshot_summary summary;
+    snapshot_summary_init(&summary, report);
+    for (enum share share = 0; share < SHARE_COUNT; share++) {
+        json_break(json, KEY_INDENT);
+        put_amount(json, share_keys[share], summary.totals.of[share]);
+    }
+    json_break(json, KEY_INDENT);
+    put_amount(json, "free", summary.free);
+    json_break(json, KEY_INDENT);
+    json_unsigned(json, "outside_heap_bytes", summary.other_bytes);
+    put_holders(json, report);
+    put_snapshot_table(json, report, &summary.types, false);
+    put_snapshot_table(json, report, &summary.sizes, true);
+    put_free_sizes(json, &summary);
+    put_arenas(json, &summary);
+    snapshot_summary_deinit(&summary);
+}
+
+static void put_layer(const struct report *layer, void *json)
+{
+    open_item(json);
+    json_string(json, "source", profile_text(layer->profile, layer->profile->source));
+    put_named_costs(json, "totals", layer->profile, &layer->profile->totals);
+    if (layer->profile->has_base)
+        put_named_costs(json, "base_totals", layer->profile, &layer->profile->base_totals);
+    put_sites(json, layer);
+    json_close(json, '}');
 }
 
 void report_json(const struct report *report)
 {
     const struct profile *profile = report->profile;
-    FILE *out = report->out;
-    fprintf(out, "{\n  \"version\": %d,\n  ", JSON_VERSION);
-    put_traces(out, profile);
-    fprintf(out,
-            ",\n  \"start_s\": %.6f, \"peak_is_exact\": %s, \"lost_events\": %" PRIu64
-            ", \"older_frees\": %" PRIu64 ",\n  \"suppressed_bytes\": %" PRIu64
-            ", \"suppressed_blocks\": %" PRIu64,
-            (double)profile->start_us / 1e6, profile->peak_is_exact ? "true" : "false", profile->lost_events,
-            profile->older_frees, report->suppressions->bytes, report->suppressions->blocks);
-    put_named_costs(out, profile, "totals", &profile->totals);
-    if (profile->has_base)
-        put_named_costs(out, profile, "base_totals", &profile->base_totals);
-    put_sources(out, profile);
-    put_remarks(report);
-    put_account(report);
-    put_groups(report);
+    struct json_writer json = {report->out};
+    json_open(&json, NULL, '{');
+    json_break(&json, KEY_INDENT);
+    json_unsigned(&json, "version", JSON_VERSION);
+    put_traces(&json, profile);
+    put_findings(&json, report);
+    put_totals(&json, report);
+    put_sources(&json, profile);
+    put_notes_and_marks(&json, report);
+    put_breakdown(&json, report);
+    put_groups(&json, report);
     if (profile->traces.items[0].snapshot.count)
-        snapshot_put_json(report);
-    fputs(",\n  \"sites\": [", out);
-    put_sites(report);
-    fputs("\n  ]\n}\n", out);
+        put_snapshot(&json, report);
+    else
+        put_holders(&json, report);
+    put_sites(&json, report);
+    if (profile->has_separate_layers) {
+        open_section(&json, "separate_layers", '[');
+        report_each_separate_layer(report, put_layer, &json);
+        json_close(&json, ']');
+    }
+    json_break(&json, 0);
+    json_close(&json, '}');
+    fputc('\n', report->out);
 }

@@ -1,6 +1,6 @@
-// Valgrind's massif format: the heap over time, with the callers behind the peak and behind the end.
-#include "reader/analysis/outline.h"
-#include "reader/report/report.h"
+#include "reader/report/massif.h"
+
+#include "reader/analysis/stacks/pruned_tree.h"
 #include "share/util/text.h"
 
 #include <inttypes.h>
@@ -21,12 +21,7 @@ static const struct branch *put_branch(const struct report *report, const struct
 {
     const struct profile *profile = report->profile;
     const struct location *location = &profile->locations.items[branch->location];
-    const struct branch *next = branch + 1;
-    uint64_t rest = branch->weights.cost;
-    for (uint32_t seen = 0; seen < branch->child_count; next++) {
-        seen += next->depth == branch->depth + 1;
-        rest -= next->depth == branch->depth + 1 ? next->weights.cost : 0;
-    }
+    uint64_t rest = branch->weights.cost - branch->children_cost;
     bool has_rest = rest && branch->child_count;
     AUTO_FREE char *name =
         location->file ? must_asprintf("0x0: %s (%s:%" PRIu32 ")", profile_text(profile, location->function),
@@ -37,7 +32,7 @@ static const struct branch *put_branch(const struct report *report, const struct
             branch->child_count + has_rest, branch->weights.cost);
     put_text_line(report->out,
                   branch->depth ? name : "(heap allocation functions) malloc/new/new[], --alloc-fns, etc.");
-    next = branch + 1;
+    const struct branch *next = branch + 1;
     for (uint32_t i = 0; i < branch->child_count; i++)
         next = put_branch(report, next);
     if (has_rest)
@@ -56,12 +51,11 @@ static void put_snapshot(FILE *out, size_t *number, uint64_t time_us, uint64_t b
 
 static void put_detailed(const struct report *report, size_t *number, uint64_t time_us, enum cost_kind cost)
 {
-    outline branches =
-        outline_of(report->profile, (struct outline_request){cost, MERGE_BY_LINE, true, false, 0.002});
+    AUTO_FREE pruned_tree branches = pruned_tree_of(
+        report->profile, (struct pruned_tree_request){cost, MERGE_BY_LINE, true, false, 0.002});
     put_snapshot(report->out, number, time_us, branches.items[0].weights.cost,
                  cost == COST_PEAK ? "peak" : "detailed");
     put_branch(report, branches.items);
-    vector_deinit(&branches);
 }
 
 void report_massif(const struct report *report)

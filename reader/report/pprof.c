@@ -1,6 +1,5 @@
-// pprof's gzipped protocol buffer, with the four sample types of a Go heap profile. A base's samples
-// are negative, as pprof's own -diff_base makes them.
-#include "reader/report/report.h"
+#include "reader/report/pprof.h"
+
 #include "share/util/text.h"
 
 #include <zlib.h>
@@ -31,7 +30,7 @@ enum {
     UNIT_COUNT = SAMPLE_TYPES,
     UNIT_BYTES
 };
-// These follow the profile's own strings in the table.
+// These strings follow the profile's own in the string table.
 static const char *const extra_strings[] = {"alloc_objects", "alloc_space", "inuse_objects",
                                             "inuse_space",   "count",       "bytes"};
 
@@ -48,7 +47,7 @@ static void put_number(buffer *out, unsigned field, uint64_t value)
     put_varint(out, value);
 }
 
-// Empties `content`.
+// This empties `content`.
 static void put_nested(buffer *out, unsigned field, buffer *content)
 {
     put_varint(out, field << 3 | WIRE_TYPE_BYTES);
@@ -101,13 +100,12 @@ static void put_sample(struct encoder *encoder, const struct allocating_stack *a
 static void put_locations(struct encoder *encoder)
 {
     const struct profile *profile = encoder->profile;
-    struct id_map mappings = {0};
+    AUTO(id_map) mappings = {0};
     for (size_t i = PREDEFINED_MODULES; i <= profile->modules.count; i++) {
-        uint32_t path = profile->modules.items[i % profile->modules.count].path,
-                 fresh = (uint32_t)mappings.count + 1;
-        if (id_map_intern(&mappings, path, fresh) != fresh)
+        uint32_t path = profile->modules.items[i % profile->modules.count].path;
+        if (!id_map_add(&mappings, path))
             continue;
-        put_number(&encoder->message, ID, fresh);
+        put_number(&encoder->message, ID, mappings.count);
         put_number(&encoder->message, MAPPING_FILE, path);
         for (unsigned field = MAPPING_HAS_FUNCTIONS; field <= MAPPING_HAS_INLINE_FRAMES; field++)
             put_number(&encoder->message, field, true);
@@ -122,11 +120,10 @@ static void put_locations(struct encoder *encoder)
         put_number(&encoder->inner, LINE_FUNCTION, id);
         put_number(&encoder->inner, LINE_NUMBER, location->line);
         put_number(&encoder->message, ID, id);
-        put_number(&encoder->message, LOCATION_MAPPING, id_map_find(&mappings, location->module));
+        put_number(&encoder->message, LOCATION_MAPPING, id_map_find(&mappings, location->module) + 1);
         put_nested(&encoder->message, LOCATION_LINE, &encoder->inner);
         end_message(encoder, PROFILE_LOCATION);
     }
-    id_map_deinit(&mappings);
 }
 
 static void put_string(struct encoder *encoder, const char *text)

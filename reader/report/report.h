@@ -1,7 +1,7 @@
-// The output formats.
+// What every output format is given to write a report from, and the helpers that the formats share.
 #pragma once
 
-#include "reader/analysis/suppressions.h"
+#include "reader/analysis/stacks/suppressions.h"
 #include "share/util/units.h"
 
 #include <stdio.h>
@@ -17,39 +17,46 @@ struct report {
 };
 
 extern const char *const cost_names[COST_KINDS];
-// As in "sites by ...".
+// These titles complete "sites by ...".
 extern const char *const cost_titles[COST_KINDS];
 
-void report_text(const struct report *report);
-void report_json(const struct report *report);
-void report_folded(const struct report *report);
-void report_svg(const struct report *report);
-void report_html(const struct report *report);
-void report_pprof(const struct report *report);
-void report_massif(const struct report *report);
-void report_lines(const struct report *report);
+// Loads another of the profile's sources, with the report's filters and suppressions. Call
+// profile_deinit even after a failure.
+bool report_load_source(const struct report *report, const char *source, struct profile *profile);
+// Does the same without judging trends.
+bool report_load_costs(const struct report *report, const char *source, struct profile *profile);
 
-// In quotes, with whatever is not plain text escaped.
-void json_put_string(FILE *out, const char *text);
+// Returns true for a runtime or a pool, other than the source that is counted.
+bool report_is_layer(const struct profile *profile, const struct profile_source *source);
 
-// The same report on another of the profile's sources, with the same filters and suppressions.
-// `query` is the caller's copy of the report's, and may have been changed. profile_deinit must follow either
-// way.
-bool report_load_source(const struct report *report, const char *source, struct query *query,
-                        struct profile *profile);
+// Where a trace cannot tell how its layers overlap, calls `visit` with a report on each besides the counted
+// one.
+void report_each_separate_layer(const struct report *report,
+                                void (*visit)(const struct report *layer, void *context), void *context);
 
 bool report_is_of(const struct report *report, const char *source);
 bool report_shows_fragmentation(const struct report *report);
 
-// What the reader of a report must know before trusting it.
-typedef VECTOR(char *) caveat_list;
-caveat_list report_caveats(const struct report *report);
-void caveats_deinit(caveat_list *caveats);
+// Returns the mean number of bytes between samples, or 0 if the counted source has every block.
+uint64_t estimates_interval(const struct profile *profile);
 
-// In bytes or as a count, whichever the report's cost is.
+// Returns the error of a cost in bytes, such that 19 in 20 estimates lie within it. That is two standard
+// deviations, and more for a peak.
+uint64_t estimates_error(const struct profile *profile, const struct costs *costs, enum cost_kind kind);
+
+// Formats a cost as bytes or as a count, to suit the report's kind of cost.
 struct human report_amount(const struct report *report, uint64_t cost);
-// The same for a difference, with its sign.
+// Formats the difference from a base likewise, with its sign.
 struct human report_change(const struct report *report, uint64_t cost, uint64_t base);
+
+// Formats a count with its noun, as in "1,024 blocks". The noun may have up to 10 letters.
+struct human counted(uint64_t count, const char *noun);
+
+// Returns whether growing sites are listed even if they have no cost.
+static inline bool report_ranks_by_growth(const struct report *report)
+{
+    return report->cost == COST_LEAKED && !report->profile->has_base && !report->leak_only;
+}
 
 static inline const char *plural(uint64_t count)
 {

@@ -1,51 +1,62 @@
 #include "reader/report/style.h"
 
-#include "share/util/memory.h"
 #include "share/util/text.h"
 
 #include <langinfo.h>
 
 enum { COMFORTABLE_NAME_LENGTH = 60 };
 
+bool style_locale_is_unicode(void)
+{
+    return text_equal(nl_langinfo(CODESET), "UTF-8");
+}
+
+bool style_user_allows_colour(void)
+{
+    const char *no_colour = getenv("NO_COLOR");
+    return !no_colour || !*no_colour;
+}
+
 struct style style_for(FILE *out)
 {
-    const char *no_colour = getenv("NO_COLOR"), *terminal = getenv("TERM");
-    bool has_unicode = text_equal(nl_langinfo(CODESET), "UTF-8");
-    if (!isatty(fileno(out)) || (no_colour && *no_colour) || (terminal && text_equal(terminal, "dumb")))
-        return (struct style){"", "", "", "", "", has_unicode};
-    return (struct style){"\033[1m", "\033[2m", "\033[32m", "\033[1;33m", "\033[0m", has_unicode};
+    const char *terminal = getenv("TERM");
+    bool has_colour =
+        isatty(fileno(out)) && style_user_allows_colour() && !(terminal && text_equal(terminal, "dumb"));
+    return (struct style){has_colour, style_locale_is_unicode()};
 }
 
-void style_put_curve(const struct style *style, FILE *out, const uint64_t *values, size_t count)
+uint64_t *style_curve_heights(const struct timeline *timeline, enum curve curve, size_t count, int highest,
+                              uint64_t scale)
 {
-    style_put_scaled_curve(style, out, values, count, 1);
-}
-
-void style_put_scaled_curve(const struct style *style, FILE *out, const uint64_t *values, size_t count,
-                            uint64_t scale)
-{
-    static const char *const blocks[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-    static const char *const letters[LENGTH(blocks)] = {"_", ".", ":", "-", "=", "+", "*", "#"};
-    const size_t highest_level = LENGTH(blocks) - 1;
-    uint64_t largest = MAXIMUM(scale, 1);
+    uint64_t *values = must_calloc(count, sizeof *values), largest = MAXIMUM(scale, 1);
+    timeline_sample(timeline, curve, values, count);
     for (size_t i = 0; i < count; i++)
         largest = MAXIMUM(largest, values[i]);
-    for (size_t i = 0; i < count; i++) {
-        size_t level = (size_t)((double)values[i] / (double)largest * (double)highest_level + 0.5);
-        fputs(style->has_unicode ? blocks[level] : letters[level], out);
-    }
+    for (size_t i = 0; i < count; i++)
+        values[i] = 1 + (uint64_t)((double)values[i] / (double)largest * (highest - 1) + 0.5);
+    return values;
+}
+
+const char *style_curve_symbol(size_t level, bool has_unicode)
+{
+    static const char *const blocks[CURVE_LEVELS + 1] = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+    static const char *const letters[CURVE_LEVELS + 1] = {" ", "_", ".", ":", "-", "=", "+", "*", "#"};
+    return has_unicode ? blocks[level] : letters[level];
 }
 
 // A bracket that opens the name, as Rust's do, or that spells an operator, is left alone.
+static bool is_kept(const char *before, const char *bracket, char closing)
+{
+    return !*before || text_ends_with(before, "operator") || text_ends_with(before, "operator<") ||
+           bracket[1] == closing || text_starts_with(bracket, "(anonymous");
+}
+
 static char *with_brackets_emptied(const char *name, char opening, char closing)
 {
     char *shorter = must_calloc(strlen(name) + 1, 4), *end = shorter;
     size_t depth = 0;
     for (const char *at = name; *at; at++) {
-        bool is_kept = at == name || text_ends_with(shorter, "operator") ||
-                       text_ends_with(shorter, "operator<") || at[1] == closing ||
-                       text_starts_with(at, "(anonymous");
-        if (*at == opening && (depth || !is_kept)) {
+        if (*at == opening && (depth || !is_kept(shorter, at, closing))) {
             if (depth++ == 0)
                 end += sprintf(end, "%c...", opening);
         } else if (depth == 0 || (*at == closing && --depth == 0)) {

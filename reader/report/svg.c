@@ -1,10 +1,11 @@
-// A flame graph. reader/report/flamegraph.js gives it zoom and search.
-#include "reader/analysis/outline.h"
-#include "reader/report/report.h"
+#include "reader/report/svg.h"
+
+#include "reader/analysis/stacks/pruned_tree.h"
+#include "reader/report/caveats.h"
 #include "share/util/hash.h"
 #include "share/util/text.h"
 
-// The script has the same sizes.
+// flamegraph.js uses the same sizes.
 enum {
     PAGE_WIDTH = 1200,
     MARGIN = 10,
@@ -15,7 +16,7 @@ enum {
     LETTER_WIDTH = 7
 };
 
-// automake does not see this dependency; Makefile.am states it.
+// automake does not see this dependency, so report.am states it.
 __asm__(".pushsection .rodata\n"
         "flamegraph_script:\n"
         ".incbin \"" SOURCEDIR "/reader/report/flamegraph.js\"\n"
@@ -23,7 +24,7 @@ __asm__(".pushsection .rodata\n"
         ".popsection\n");
 extern const char flamegraph_script[] __attribute__((visibility("hidden")));
 
-// At most `limit` characters, the last two of them dots if there were more.
+// Writes at most `limit` characters, ending in two dots if the text is longer.
 static void put_xml(FILE *out, const char *text, size_t limit)
 {
     AUTO_FREE char *printable = text_printable(text);
@@ -44,8 +45,8 @@ static void put_xml(FILE *out, const char *text, size_t limit)
     fputs(count > limit && limit >= 4 ? ".." : "", out);
 }
 
-// Greens, steady for each name; scripts in amber and groups in grey. Against a base: red for more, blue for
-// less.
+// Native frames get a green that depends on their name, scripts amber and groups grey. With a base, red means
+// more and blue less.
 static void put_colour(const struct report *report, const char *name, enum frame_kind kind,
                        struct weights weights)
 {
@@ -96,7 +97,7 @@ static void put_frame(const struct report *report, const struct branch *branch, 
 static void put_head(const struct report *report, int height)
 {
     FILE *out = report->out;
-    caveat_list caveats = report_caveats(report);
+    AUTO(caveats) caveats = report_caveats(report);
     fprintf(out,
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" viewBox=\"0 0 %d %d\">\n"
@@ -108,32 +109,33 @@ static void put_head(const struct report *report, int height)
             "<text id=\"heading\" x=\"%d\" y=\"24\" text-anchor=\"middle\">",
             PAGE_WIDTH, height, PAGE_WIDTH, height, PAGE_WIDTH / 2);
     put_xml(out, report->profile->traces.items[0].command, 60);
-    fputs(report_is_of(report, "heap") ? "" : ", ", out);
-    put_xml(out, report_is_of(report, "heap") ? "" : profile_text(report->profile, report->profile->source),
+    fputs(profile_counts_heap(report->profile) ? "" : ", ", out);
+    put_xml(out,
+            profile_counts_heap(report->profile) ? ""
+                                                 : profile_text(report->profile, report->profile->source),
             SOURCE_NAME_SIZE);
     fprintf(out, ": %s%s</text>\n<text x=\"%d\" y=\"46\" text-anchor=\"middle\" fill=\"rgb(170,60,0)\">",
             report->profile->has_base ? "change in " : "", cost_titles[report->cost], PAGE_WIDTH / 2);
-    put_xml(out, caveats.count ? caveats.items[0] : "", GRAPH_WIDTH / LETTER_WIDTH);
+    put_xml(out, caveats.list.count ? caveats.list.items[0] : "", GRAPH_WIDTH / LETTER_WIDTH);
     fprintf(out,
             "</text>\n<text id=\"reset\" class=\"button hidden\" x=\"%d\" y=\"24\">Reset zoom</text>\n"
             "<text id=\"search\" class=\"button\" x=\"%d\" y=\"24\" text-anchor=\"end\">Search</text>\n"
             "<text id=\"details\" x=\"%d\" y=\"%d\"/>\n<text id=\"matched\" x=\"%d\" y=\"%d\" "
             "text-anchor=\"end\"/>\n",
             MARGIN, PAGE_WIDTH - MARGIN, MARGIN, height - 12, PAGE_WIDTH - MARGIN, height - 12);
-    caveats_deinit(&caveats);
 }
 
 void report_svg(const struct report *report)
 {
-    // A tenth of a pixel: zooming in tenfold still shows everything.
-    outline branches =
-        outline_of(report->profile, (struct outline_request){report->cost, MERGE_BY_FUNCTION, report->reverse,
-                                                             false, 0.1 / GRAPH_WIDTH});
+    // Frames down to a tenth of a pixel are kept, so a tenfold zoom still shows everything.
+    AUTO_FREE pruned_tree branches = pruned_tree_of(
+        report->profile, (struct pruned_tree_request){report->cost, MERGE_BY_FUNCTION, report->reverse, false,
+                                                      0.1 / GRAPH_WIDTH});
     struct weights total = branches.items[0].weights;
     int rows = 1;
     vector_for_each(branch, &branches)
         rows = MAXIMUM(rows, (int)branch->depth + 1);
-    // Where the next frame of each depth starts.
+    // `next` holds where the next frame at each depth starts.
     AUTO_FREE uint64_t *next = must_calloc((size_t)rows + 1, sizeof *next);
     put_head(report, TOP + rows * ROW + BOTTOM);
     vector_for_each(branch, &branches) {
@@ -143,5 +145,4 @@ void report_svg(const struct report *report)
         put_frame(report, branch, total, (double)start / (double)MAXIMUM(total.size, 1), TOP + row * ROW);
     }
     fprintf(report->out, "<script><![CDATA[\n%s]]></script>\n</svg>\n", flamegraph_script);
-    vector_deinit(&branches);
 }

@@ -4,8 +4,8 @@
 #include "reader/heap/live.h"
 #include "reader/snapshot/explain.h"
 #include "reader/snapshot/trace.h"
-#include "share/util/proc.h"
-#include "share/util/text.h"
+#include "share/linux/proc.h"
+#include "share/util/files.h"
 #include "share/util/units.h"
 
 #include <errno.h>
@@ -18,8 +18,8 @@
 
 struct job {
     struct snapshot_request request;
-    struct core core; // of a live program, only its space
-    struct census census;
+    struct core core; // for a live program, only the space in it is used
+    struct heap_profile profile;
     int root;
     const char *stage;
     uint64_t read_bytes, told_us;
@@ -75,27 +75,28 @@ static bool load(struct job *job, struct error *error)
 
 static void note_missing_files(struct core *core)
 {
-    size_t count = core->refused_paths.count;
+    size_t count = core->refused_modules.count;
     AUTO_FREE char *others = count > 1 ? must_asprintf(" (and %zu more)", count - 1) : must_strdup("");
     if (count)
         space_note(&core->space,
-                   "%s%s is missing or has changed, so C++ types may lack names; give the root of the files "
+                   "%s%s is missing or has changed, so C++ types and holders may lack names; give the root "
+                   "of the files "
                    "that the program ran with as --sysroot",
-                   core->refused_paths.items[0], others);
+                   core->refused_modules.items[0], others);
 }
 
 static struct snapshot_reply sum_up(const struct job *job)
 {
-    const struct census *census = &job->census;
-    struct snapshot_reply reply = {SNAPSHOT_DONE, job->request.pid, census->is_partial, census->finds_lost};
-    vector_for_each(use, &census->heap.uses) {
+    const struct heap_profile *profile = &job->profile;
+    struct snapshot_reply reply = {SNAPSHOT_DONE, job->request.pid, profile->is_partial, profile->finds_lost};
+    vector_for_each(use, &profile->heap.arenas) {
         reply.used.blocks += use->used_blocks;
         reply.used.bytes += use->used_bytes;
-        reply.free_bytes += use->free_bytes + use->cached_bytes;
+        reply.free_bytes += use->kind == ARENA_SCRIPT ? 0 : use->free_bytes + use->cached_bytes;
     }
-    vector_for_each(group, &census->groups) {
-        reply.unreachable.blocks += fate_is_lost(group->fate) ? group->count : 0;
-        reply.unreachable.bytes += fate_is_lost(group->fate) ? group->count * group->size : 0;
+    vector_for_each(group, &profile->groups) {
+        reply.unreachable.blocks += reachability_is_lost(group->reachability) ? group->count : 0;
+        reply.unreachable.bytes += reachability_is_lost(group->reachability) ? group->count * group->size : 0;
     }
     return reply;
 }
@@ -103,32 +104,26 @@ static struct snapshot_reply sum_up(const struct job *job)
 static void tell_notes(const struct job *job)
 {
     vector_for_each(note, &job->core.space.notes)
-        tell((struct snapshot_reply){SNAPSHOT_NOTE}, *note);
-    // Not in the trace, which holds no addresses.
+        tell((struct snapshot_reply){SNAPSHOT_NOTE}, note->text);
+    // This note stays out of the trace, which holds no addresses.
     AUTO_FREE char *place =
-        must_asprintf("the heap stops making sense at 0x%" PRIx64, job->census.heap.damage_at);
-    if (job->census.heap.damage_at)
+        must_asprintf("the heap stops making sense at 0x%" PRIx64, job->profile.heap.damage_at);
+    if (job->profile.heap.damage_at)
         tell((struct snapshot_reply){SNAPSHOT_NOTE}, place);
 }
 
-// A pager must not keep the program paused, so the chain waits in memory, and the list needs no more reads.
-static bool explain(struct job *job, struct error *error)
+// `chain` is NULL if --why has failed, with `error` set.
+static bool explain(struct job *job, struct chain *chain, struct error *error)
 {
     const struct snapshot_request *request = &job->request;
-    AUTO_FREE char *chain = NULL;
-    size_t size = 0;
-    FILE *out = open_memstream(&chain, &size);
-    bool explained = !request->why[0] || explain_why(&job->census, request->why, job->root, out, error);
-    fclose(out);
-    if (!space_check_reads(&job->core.space, error))
-        return false;
-    tell((struct snapshot_reply){SNAPSHOT_RELEASE}, "");
     tell_notes(job);
-    // Else what follows could land in the middle of memattach's own lines.
+    // Wait for memattach's answer, or the output could land in the middle of its own lines.
     tell((struct snapshot_reply){SNAPSHOT_MAY_PRINT}, "");
     recv(READER_CONTROL_FD, &(char){0}, 1, 0);
-    explained = explained && (!request->list[0] || explain_list(&job->census, request->list, stdout, error));
-    fputs(explained ? chain : "", stdout);
+    bool explained =
+        chain && (!request->list[0] || explain_list(&job->profile, request->list, stdout, error));
+    if (explained && request->why[0])
+        explain_why(&job->profile, chain, stdout);
     if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE)
         return fail(error, "cannot write to standard output: %s", strerror(errno));
     return explained;
@@ -142,31 +137,40 @@ static bool run(struct job *job, struct snapshot_reply *reply, struct error *err
     space->on_progress = on_progress;
     space->progress_context = job;
     start_stage(job, "walking the heap");
-    if (!census_init(&job->census, space, error))
-        return job->core.cut.text[0] ? fail(error, "its heap cannot be found: %s", job->core.cut.text)
-                                     : false;
-    if (job->census.heap.damage.text[0] && job->request.may_retry) {
+    bool is_walked = heap_profile_init(&job->profile, space, error);
+    if (job->profile.heap.damage.text[0] && job->request.may_retry && !space->failure) {
         reply->kind = SNAPSHOT_RETRY;
         return true;
     }
+    if (!is_walked)
+        return job->core.cut.text[0] ? fail(error, "its heap cannot be found: %s", job->core.cut.text)
+                                     : false;
     start_stage(job, "following pointers");
-    if (!census_scan(&job->census, job->request.why[0], error))
+    if (!heap_profile_scan(&job->profile, job->request.why[0], job->root, error))
         return false;
+    AUTO(chain) chain = {0};
+    bool has_chain = !job->request.why[0] || explain_choose(&chain, &job->profile, job->request.why, error);
+    if (!space_check_reads(space, error))
+        return false;
+    // Neither the search for holders nor a pager may keep the program paused.
+    tell((struct snapshot_reply){SNAPSHOT_RELEASE}, "");
     note_missing_files(&job->core);
-    int failure = snapshot_trace_write(&job->census, &job->request, job->core.time, READER_OUTPUT_FD);
+    heap_profile_find_holders(&job->profile);
+    int failure = snapshot_trace_write(&job->profile, &job->request, job->core.time, READER_OUTPUT_FD);
     if (failure)
         return fail(error, "the trace cannot be made: %s", strerror(failure));
     *reply = sum_up(job);
-    return explain(job, error);
+    return explain(job, has_chain ? &chain : NULL, error);
 }
 
-int snapshot_main(int count, char **arguments)
+int snapshot_main(void)
 {
     static struct job job;
     struct snapshot_reply reply = {SNAPSHOT_FAILED};
     struct error error;
-    (void)count, (void)arguments;
+
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    allow_many_descriptors(); // each module's file stays open
     if (recv(READER_CONTROL_FD, &job.request, sizeof job.request, 0) != sizeof job.request) {
         say("memattach starts this program; see memattach-snapshot(1)");
         return 2;

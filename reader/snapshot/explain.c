@@ -1,5 +1,6 @@
 #include "reader/snapshot/explain.h"
 
+#include "reader/arch/threads.h"
 #include "reader/heap/holders/variables.h"
 #include "share/util/text.h"
 #include "share/util/units.h"
@@ -8,6 +9,13 @@
 #include <inttypes.h>
 
 enum { LINKS_AT_EACH_END = 12 };
+
+static void name_group(const struct heap_profile *profile, const struct group *group,
+                       struct group_frames *frames)
+{
+    group_frames_init(frames, group->reachability, string_pool_get(&profile->types.names, group->type),
+                      group->size);
+}
 
 static bool has_frame(const struct group_frames *frames, const char *wanted)
 {
@@ -27,14 +35,14 @@ static char *trimmed(char *text)
     return text;
 }
 
-// For each group, whether it has all of these frames.
-static bool *choose_groups(const struct census *census, const char *description)
+// Returns a flag for each group, which says whether it has all the frames in the description.
+static bool *choose_groups(const struct heap_profile *profile, const char *description)
 {
-    bool *chosen = must_calloc(census->groups.count, sizeof *chosen);
-    for (size_t i = 0; i < census->groups.count; i++) {
+    bool *chosen = must_calloc(profile->groups.count, sizeof *chosen);
+    for (size_t i = 0; i < profile->groups.count; i++) {
         AUTO_FREE char *copy = must_strdup(description);
         struct group_frames frames;
-        census_frames(census, &census->groups.items[i], &frames);
+        name_group(profile, &profile->groups.items[i], &frames);
         chosen[i] = true;
         for (char *rest = copy; rest && chosen[i];)
             chosen[i] = has_frame(&frames, trimmed(strsep(&rest, ";")));
@@ -42,11 +50,11 @@ static bool *choose_groups(const struct census *census, const char *description)
     return chosen;
 }
 
-static uint32_t next_chosen(const struct census *census, const bool *chosen, uint32_t block)
+static uint32_t next_chosen(const struct heap_profile *profile, const bool *chosen, uint32_t block)
 {
-    while (block < census->heap.block_count && !chosen[census_group_of(census, block)])
+    while (block < profile->heap.block_count && !chosen[heap_profile_group_of(profile, block)])
         block++;
-    return block < census->heap.block_count ? block : ID_NONE;
+    return block < profile->heap.block_count ? block : ID_NONE;
 }
 
 static bool no_such_group(const char *group, struct error *error)
@@ -55,58 +63,58 @@ static bool no_such_group(const char *group, struct error *error)
                 group);
 }
 
-// "ADDRESS GROUP", or without its fate.
-static void put_block(const struct census *census, uint32_t block, bool with_fate, FILE *out)
+// Prints "ADDRESS GROUP", with or without the group's reachability.
+static void put_block(const struct heap_profile *profile, uint32_t block, bool with_reach, FILE *out)
 {
-    const struct group *group = &census->groups.items[census_group_of(census, block)];
+    const struct group *group = &profile->groups.items[heap_profile_group_of(profile, block)];
     struct group_frames frames;
-    census_frames(census, group, &frames);
-    size_t first = with_fate ? 0 : frames.count - 1 - (group->type != 0);
-    fprintf(out, "0x%" PRIx64, census->heap.blocks[block].start);
+    name_group(profile, group, &frames);
+    size_t first = with_reach ? 0 : frames.count - 1 - (group->type != 0);
+    fprintf(out, "0x%" PRIx64, profile->heap.blocks[block].start);
     for (size_t i = first; i < frames.count; i++) {
         AUTO_FREE char *name = text_printable(frames.names[i]);
         fprintf(out, "%c%s", i == first ? ' ' : ';', name);
     }
 }
 
-bool explain_list(const struct census *census, const char *group, FILE *out, struct error *error)
+bool explain_list(const struct heap_profile *profile, const char *group, FILE *out, struct error *error)
 {
-    AUTO_FREE bool *chosen = choose_groups(census, group);
-    uint32_t first = next_chosen(census, chosen, 0);
+    AUTO_FREE bool *chosen = choose_groups(profile, group);
+    uint32_t first = next_chosen(profile, chosen, 0);
     for (uint32_t block = first; block != ID_NONE && !ferror(out);
-         block = next_chosen(census, chosen, block + 1)) {
-        put_block(census, block, true, out);
+         block = next_chosen(profile, chosen, block + 1)) {
+        put_block(profile, block, true, out);
         fputc('\n', out);
     }
     return first != ID_NONE || no_such_group(group, error);
 }
 
-static bool find_subject(const struct census *census, const char *subject, uint32_t *block,
+static bool find_subject(const struct heap_profile *profile, const char *subject, uint32_t *block,
                          struct error *error)
 {
     char *end;
     if (subject[0] != '0' || tolower((unsigned char)subject[1]) != 'x') {
-        AUTO_FREE bool *chosen = choose_groups(census, subject);
-        return (*block = next_chosen(census, chosen, 0)) != ID_NONE || no_such_group(subject, error);
+        AUTO_FREE bool *chosen = choose_groups(profile, subject);
+        return (*block = next_chosen(profile, chosen, 0)) != ID_NONE || no_such_group(subject, error);
     }
     uint64_t address = strtoull(subject, &end, 16);
     if (*end)
         return fail(error, "'%s' is not an address; write it as --list does", subject);
-    *block = block_index_find(&census->reach.index, address);
+    *block = block_index_find(&profile->reach.index, address);
     return *block != ID_NONE ||
            fail(error, "%s is in no block that is in use%s; --list shows those that are", subject,
-                spans_contain(&census->heap.accounted, address) ? ", but in the heap's free memory" : "");
+                ranges_contain(&profile->heap.accounted, address) ? ", but in the heap's free memory" : "");
 }
 
-static char *describe_memory(struct space *space, uint64_t address, int root)
+static char *describe_memory(const struct heap_profile *profile, uint64_t address)
 {
-    enum { THREAD_DATA_REACH = 64 << 10, THREAD_CONTROL_SIZE = 2304 };
-    char *variable = variable_at(space, address, root);
+    const struct space *space = profile->space;
+    char *variable = variable_at(&profile->holders.places, address);
     if (variable)
         return variable;
     vector_for_each(thread, &space->threads) {
-        if (address - (thread->thread_pointer - THREAD_DATA_REACH) <
-                THREAD_DATA_REACH + THREAD_CONTROL_SIZE &&
+        struct range local = thread_local_area(thread), control = thread_control_block(thread);
+        if (address >= MINIMUM(local.start, control.start) && address < MAXIMUM(local.end, control.end) &&
             space_region(space, address) == space_region(space, thread->thread_pointer))
             return must_asprintf("the thread-local data of thread %" PRIu64 ", or memory near it",
                                  thread->tid);
@@ -116,15 +124,18 @@ static char *describe_memory(struct space *space, uint64_t address, int root)
                                    : must_strdup("an anonymous mapping");
 }
 
-static char *describe_root(struct space *space, struct holder holder, int root)
+static char *describe_root(const struct heap_profile *profile, struct holder holder, uint32_t block)
 {
+    const struct space *space = profile->space;
     uint64_t where = holder.where;
     if (holder.kind == ROOT_REGISTER)
         return must_asprintf("a register of thread %" PRIu64, where);
     if (holder.kind == ROOT_KERNEL)
-        return must_strdup("an epoll instance in the kernel");
+        return must_strdup("an epoll instance or a timer in the kernel");
+    if (holder.kind == ROOT_MEMORY && where == profile->heap.blocks[block].start)
+        return must_strdup("its allocator");
     if (holder.kind == ROOT_MEMORY) {
-        AUTO_FREE char *memory = describe_memory(space, where, root);
+        AUTO_FREE char *memory = describe_memory(profile, where);
         return must_asprintf("0x%" PRIx64 " in %s", where, memory);
     }
     const struct thread_registers *nearest = NULL;
@@ -137,54 +148,92 @@ static char *describe_root(struct space *space, struct holder holder, int root)
                    : must_asprintf("0x%" PRIx64 " in a thread's stack", where);
 }
 
-static void put_link(const struct census *census, uint32_t from, uint32_t to, FILE *out)
+static bool is_shown(const struct chain *chain, size_t link)
 {
-    const struct heap_block *holder = &census->heap.blocks[from], *held = &census->heap.blocks[to];
-    uint64_t offset = 0;
-    while (offset < holder->size &&
-           space_word(census->space, holder->start + offset) - held->start >= held->size)
-        offset += WORD_SIZE;
-    fprintf(out, ", whose word at +%" PRIu64 " points to\n", offset);
+    return link < LINKS_AT_EACH_END || chain->links.count - link <= LINKS_AT_EACH_END ||
+           chain->links.count <= 2 * LINKS_AT_EACH_END + 1;
 }
 
-bool explain_why(const struct census *census, const char *subject, int root, FILE *out, struct error *error)
+bool explain_choose(struct chain *chain, const struct heap_profile *profile, const char *subject,
+                    struct error *error)
 {
-    const struct holder *holders = census->reach.holders;
-    const uint8_t *fates = census->reach.fates;
-    VECTOR(uint32_t) chain = {0};
     uint32_t block;
-    if (!find_subject(census, subject, &block, error))
+    *chain = (struct chain){0};
+    if (!find_subject(profile, subject, &block, error))
         return false;
-    put_block(census, block, true, out);
-    vector_push(&chain, block);
-    while (holders[block].kind == ROOT_NONE && holders[block].where) {
-        block = (uint32_t)holders[block].where - 1;
-        vector_push(&chain, block);
+    chain_init(chain, &profile->holders, block);
+    return true;
+}
+
+static char *printable_steps(const struct holders *holders, uint32_t sequence)
+{
+    AUTO_FREE char *text = steps_text(&holders->steps, NO_STEPS, sequence);
+    return text_printable(text);
+}
+
+static void put_link(const struct heap_profile *profile, const struct chain_link *link, FILE *out)
+{
+    const struct holders *holders = &profile->holders;
+    AUTO_FREE char *member = printable_steps(holders, link->label);
+    if (link->offset == OFFSET_UNKNOWN)
+        fputs(", which", out);
+    else
+        fprintf(out, ", whose word at +%" PRIu32, link->offset);
+    if (*member && !text_equal(member, STEP_ELEMENTS) &&
+        holders->graph.shapes.items[holders->graph.shape_of[link->block]].has_members)
+        fprintf(out, " (%s)", member);
+    fputs(" points to", out);
+}
+
+static void put_root(const struct heap_profile *profile, const struct chain *chain, FILE *out)
+{
+    const struct holders *holders = &profile->holders;
+    AUTO_FREE char *label = printable_steps(holders, chain->root_label);
+    if (chain->root.kind == ROOT_NONE) {
+        fprintf(out, "  the root %s points to\n", label);
+        return;
     }
-    if (holders[block].kind != ROOT_NONE) {
-        AUTO_FREE char *described = describe_root(census->space, holders[block], root);
-        AUTO_FREE char *text = text_printable(described);
-        fprintf(out, " is alive because\n  %s points to\n", text);
-    } else if (fates[block] == FATE_UNDECIDED) {
+    const struct step *last = &holders->steps.list.items[chain->root_label];
+    uint32_t block = vector_last(&chain->links)->block;
+    AUTO_FREE char *place = describe_root(profile, chain->root, block);
+    AUTO_FREE char *text = text_printable(place);
+    // A step may be no member, but the class of the block.
+    if (last->depth > 1U + (last->name == holders->graph.shapes.items[holders->graph.shape_of[block]].name))
+        fprintf(out, "  %s, which is %s, points to\n", text, label);
+    else
+        fprintf(out, "  %s points to\n", text);
+}
+
+void explain_why(const struct heap_profile *profile, struct chain *chain, FILE *out)
+{
+    chain_find(chain, &profile->holders, &profile->reach);
+    enum reachability outermost = profile->reach.reachabilities[vector_last(&chain->links)->block];
+    uint32_t subject = chain->links.items->block;
+    put_block(profile, subject, true, out);
+    if (chain->root.kind != ROOT_NONE || chain->root_label != NO_STEPS) {
+        fputs(" is alive because\n", out);
+        put_root(profile, chain, out);
+    } else if (outermost == REACH_UNDECIDED) {
         fputs(" is not held by anything that could be searched\n", out);
-        chain.count = 0;
+        return;
     } else {
         fprintf(out, " is lost:\n  %s points to\n",
-                fates[block] == FATE_UNREFERENCED ? "nothing" : "only a ring of lost blocks");
+                outermost == REACH_UNREFERENCED ? "nothing" : "only a ring of lost blocks");
     }
-    for (size_t i = chain.count; i-- > 0;) {
-        if (i > LINKS_AT_EACH_END && chain.count - 1 - i == LINKS_AT_EACH_END) {
+    for (size_t i = chain->links.count; i-- > 0;) {
+        if (!is_shown(chain, i)) {
             fprintf(out, "  ... %s more blocks, the last of which points to\n",
                     human_count(i - LINKS_AT_EACH_END + 1).text);
             i = LINKS_AT_EACH_END - 1;
         }
         fputs("  ", out);
-        put_block(census, chain.items[i], false, out);
+        put_block(profile, chain->links.items[i].block, false, out);
         if (i)
-            put_link(census, chain.items[i], chain.items[i - 1], out);
-        else
-            fputc('\n', out);
+            put_link(profile, &chain->links.items[i], out);
+        fputc('\n', out);
     }
-    vector_deinit(&chain);
-    return true;
+    AUTO_FREE char *path =
+        printable_steps(&profile->holders, holders_position(&profile->holders, subject)->path);
+    if (*path)
+        fprintf(out, "It is held by %s\n", path);
 }

@@ -1,136 +1,159 @@
 #include "reader/snapshot/trace.h"
 
-#include "reader/trace/snapshot_format.h"
-#include "reader/trace/writer/catalogue.h"
+#include "reader/heap/holders/holder_record.h"
+#include "reader/heap/holders/lost_holders.h"
 #include "reader/trace/writer/file_writer.h"
-#include "reader/trace/writer/origins.h"
-#include "reader/trace/writer/sums.h"
+#include "reader/trace/writer/records.h"
 
 enum { END_US = 1 };
 
-struct writing {
-    buffer records, payload;
-    struct table_writer table, stacks;
-    struct catalogue catalogue;
-    struct id_map stack_ids;
+// The blocks of one group at one position among the holders.
+struct held_group {
+    uint32_t group, position;
+    uint64_t count;
 };
 
-static void put_heading(struct writing *writing, const struct census *census,
-                        const struct snapshot_request *program, time_t time)
+struct snapshot_buckets {
+    const struct heap_profile *profile;
+    VECTOR(struct held_group) list;
+    struct id_map ids;
+};
+
+static uint64_t bucket_key(const struct heap_profile *profile, uint32_t block)
 {
-    buffer *payload = &writing->payload;
-    put_varint(payload, SOURCE_HEAP);
-    put_text(payload, "heap");
-    put_record(&writing->records, RECORD_SOURCE, payload);
-    put_varint(payload, 0);
-    put_varint(payload, (uint64_t)time * 1000000);
-    put_varint(payload, (uint32_t)program->pid);
-    put_varint(payload, true);
-    put_counted(payload, program->command, program->command_size);
-    put_record(&writing->records, RECORD_IMAGE, payload);
-    vector_for_each(note, &census->space->notes) {
-        put_varint(payload, 0);
-        put_text(payload, *note);
-        put_record(&writing->records, RECORD_NOTE, payload);
+    return (uint64_t)heap_profile_group_of(profile, block) << 32 | profile->holders.paths.position_of[block];
+}
+
+static void snapshot_buckets_init(struct snapshot_buckets *buckets, const struct heap_profile *profile)
+{
+    *buckets = (struct snapshot_buckets){profile};
+    for (uint32_t block = 0; block < profile->heap.block_count; block++) {
+        uint64_t key = bucket_key(profile, block);
+        uint32_t id = id_map_intern(&buckets->ids, key, (uint32_t)buckets->list.count);
+        if (id == buckets->list.count)
+            vector_push(&buckets->list, (struct held_group){(uint32_t)(key >> 32), (uint32_t)key});
+        buckets->list.items[id].count++;
     }
 }
 
-static void put_arenas(struct writing *writing, const struct census *census)
+static void snapshot_buckets_deinit(struct snapshot_buckets *buckets)
 {
-    const struct heap *heap = &census->heap;
-    put_varint(&writing->payload, census->space->is_live ? SNAPSHOT_KNOWS_RESIDENT : 0);
-    put_varint(&writing->payload, census->other_bytes);
-    for (size_t i = 0; i < heap->uses.count; i++) {
-        const struct arena_use *use = &heap->uses.items[i];
-        enum arena_kind kind = i == heap->arenas.count         ? ARENA_MAPPED
-                               : heap->arenas.items[i].is_main ? ARENA_MAIN
-                                                               : ARENA_THREADS;
+    vector_deinit(&buckets->list);
+    id_map_deinit(&buckets->ids);
+}
+
+static void put_snapshot_record(buffer *out, const struct heap_profile *profile)
+{
+    const struct heap *heap = &profile->heap;
+    buffer payload = {0};
+    struct table_writer table = {0};
+    put_varint(&payload, profile->space->is_live ? SNAPSHOT_KNOWS_RESIDENT : 0);
+    put_varint(&payload, profile->other_bytes);
+    vector_for_each(arena, &heap->arenas) {
         uint64_t row[] = {
-            [ARENA_KIND] = kind + 1,
-            [ARENA_SYSTEM_BYTES] = use->system_bytes,
-            [ARENA_USED_BLOCKS] = use->used_blocks,
-            [ARENA_USED_BYTES] = use->used_bytes,
-            [ARENA_FREE_BYTES] = use->free_bytes,
-            [ARENA_CACHED_BYTES] = use->cached_bytes,
-            [ARENA_RESIDENT_BYTES] = use->resident_bytes,
+            [ARENA_KIND] = arena->kind + 1,
+            [ARENA_SYSTEM_BYTES] = arena->system_bytes,
+            [ARENA_USED_BLOCKS] = arena->used_blocks,
+            [ARENA_USED_BYTES] = arena->used_bytes,
+            [ARENA_FREE_BYTES] = arena->free_bytes,
+            [ARENA_CACHED_BYTES] = arena->cached_bytes,
+            [ARENA_RESIDENT_BYTES] = arena->resident_bytes,
         };
-        table_add_row(&writing->table, row, LENGTH(row));
+        table_add_row(&table, row, LENGTH(row));
     }
-    put_table(&writing->payload, &writing->table);
+    put_table(&payload, &table);
     for (uint64_t size_class = 1; size_class < SIZE_CLASSES; size_class++) {
         const struct snapshot_sum *sum = &heap->free_by_class[size_class];
         if (sum->blocks)
-            table_add_row(&writing->table, (uint64_t[]){size_class, sum->blocks, sum->bytes}, FREE_COLUMNS);
+            table_add_row(&table, (uint64_t[]){size_class, sum->blocks, sum->bytes}, FREE_CLASS_COLUMNS);
     }
-    put_table(&writing->payload, &writing->table);
-    put_record(&writing->records, RECORD_SNAPSHOT, &writing->payload);
+    put_table(&payload, &table);
+    put_record(out, RECORD_SNAPSHOT, &payload);
 }
 
-static uint32_t stack_for(struct writing *writing, const struct census *census, const struct group *group)
+static void put_groups_record(buffer *out, const struct snapshot_buckets *buckets)
 {
-    struct group_frames frames;
-    uint32_t stack = STACK_EMPTY;
-    census_frames(census, group, &frames);
-    for (size_t i = 0; i < frames.count; i++) {
-        uint32_t frame = catalogue_frame_of_text(&writing->catalogue, FRAME_GROUP, frames.names[i], "", 0);
-        uint32_t parent = stack, fresh = PREDEFINED_STACKS + (uint32_t)writing->stack_ids.count;
-        stack = id_map_intern(&writing->stack_ids, (uint64_t)parent << 32 | frame, fresh);
-        if (stack == fresh)
-            table_add_row(&writing->stacks, (uint64_t[]){stack - parent, frame}, STACK_COLUMNS);
+    const struct heap_profile *profile = buckets->profile;
+    const struct string_pool *types = &profile->types.names;
+    struct table_writer table = {0};
+    vector_for_each(bucket, &buckets->list) {
+        const struct group *group = &profile->groups.items[bucket->group];
+        table_add_row(&table, (uint64_t[]){group->reachability, group->type, group->size, bucket->count},
+                      GROUP_COLUMNS);
     }
-    return stack;
+    put_texts_record(out, RECORD_SNAPSHOT_GROUPS, (const char *const *)types->strings.items + 1,
+                     types->strings.count - 1, &table);
 }
 
-static void put_groups(struct writing *writing, const struct census *census, uint64_t rss)
+static struct traced_block describe(const void *context, uint32_t block)
 {
-    struct origins origins = {0};
+    const struct snapshot_buckets *buckets = context;
+    const struct heap_profile *profile = buckets->profile;
+    return (struct traced_block){id_map_find(&buckets->ids, bucket_key(profile, block)),
+                                 profile->heap.blocks[block].size, END_US};
+}
+
+static void put_lost_holders_record(buffer *out, const struct snapshot_buckets *buckets)
+{
+    buffer payload = {0};
+    lost_holders_put(&payload, &buckets->profile->reach.graph, describe, buckets);
+    put_record(out, RECORD_LOST_HOLDERS, &payload);
+}
+
+static void put_holders_record(buffer *out, const struct snapshot_buckets *buckets)
+{
+    const struct heap_profile *profile = buckets->profile;
+    AUTO(holder_record) record;
+    holder_record_init(&record, &profile->holders);
+    vector_for_each(bucket, &buckets->list)
+        holder_record_add(&record, bucket->position, profile->groups.items[bucket->group].reachability);
+    holder_record_put(&record, out);
+}
+
+// The chunk allocates each bucket's blocks, so that a snapshot is summed like any other trace.
+static void put_chunk(buffer *out, const struct snapshot_buckets *buckets, uint64_t rss)
+{
+    const struct heap_profile *profile = buckets->profile;
+    struct table_writer metrics = {0};
     struct sums sums;
     sums_init(&sums);
-    vector_for_each(group, &census->groups) {
-        struct origin_facts facts = {stack_for(writing, census, group),
-                                     .size_class = size_class_of(group->size)};
-        uint32_t origin = origins_intern(&origins, &facts);
-        sums_add_birth(&sums, origin, group->count, group->count * group->size, 0);
-        for (uint64_t i = 0; i < group->count && fate_is_lost(group->fate); i++)
-            sums_add_lost(&sums, origin, group->size, 0,
-                          group->fate == FATE_LOST_INDIRECTLY ? MANNER_LOST_INDIRECTLY : MANNER_LOST);
+    for (uint32_t bucket = 0; bucket < buckets->list.count; bucket++) {
+        const struct group *group = &profile->groups.items[buckets->list.items[bucket].group];
+        uint64_t count = buckets->list.items[bucket].count;
+        sums_add_alloc(&sums, bucket, count, count * group->size, 0);
+        for (uint64_t i = 0; i < count && reachability_is_lost(group->reachability); i++)
+            sums_add_lost(&sums, bucket, group->size, 0,
+                          group->reachability == REACH_LOST_INDIRECTLY ? REASON_LOST_INDIRECTLY
+                                                                       : REASON_LOST);
     }
-    catalogue_flush(&writing->catalogue, &writing->records);
-    put_table_record(&writing->records, RECORD_STACKS, &writing->stacks);
-    put_table_record(&writing->records, RECORD_ORIGINS, &origins.unwritten);
-    put_varint(&writing->payload, END_US);
-    table_add_row(&writing->table, (uint64_t[]){READING_RSS, rss}, READING_COLUMNS);
-    table_add_row(&writing->table, (uint64_t[]){READING_LIVE_BYTES + SOURCE_HEAP, sums.live_bytes},
-                  READING_COLUMNS);
-    // Not for a partial heap, on which a gate must not pass.
-    if (!census->is_partial)
-        table_add_row(&writing->table, (uint64_t[]){READING_SCANNED, true}, READING_COLUMNS);
-    put_table(&writing->payload, &writing->table);
-    sums_end_chunk(&sums, SOURCE_HEAP, &writing->payload, END_US);
-    put_record(&writing->records, RECORD_CHUNK, &writing->payload);
+    table_add_row(&metrics, (uint64_t[]){METRIC_RSS, rss}, METRIC_COLUMNS);
+    table_add_row(&metrics, (uint64_t[]){METRIC_LIVE_BYTES + SOURCE_HEAP, sums.live_bytes}, METRIC_COLUMNS);
+    // A partial heap does not count as scanned, so that a check for leaks cannot pass on it.
+    if (!profile->is_partial)
+        table_add_row(&metrics, (uint64_t[]){METRIC_SCANNED, true}, METRIC_COLUMNS);
+    put_chunk_record(out, END_US, &metrics, (struct sums *[MAX_SOURCES]){[SOURCE_HEAP] = &sums});
     sums_deinit(&sums);
-    origins_deinit(&origins);
 }
 
-int snapshot_trace_write(const struct census *census, const struct snapshot_request *program, time_t time,
-                         int fd)
+int snapshot_trace_write(const struct heap_profile *profile, const struct snapshot_request *program,
+                         time_t time, int fd)
 {
-    struct writing writing = {0};
+    AUTO_FREE buffer records = {0};
     struct file_writer writer;
-    catalogue_init(&writing.catalogue, (struct catalogue_listener){0});
-    put_heading(&writing, census, program, time);
-    put_arenas(&writing, census);
-    put_groups(&writing, census, program->rss);
-    put_varint(&writing.payload, census->is_partial ? END_SNAPSHOT_PARTIAL : END_SNAPSHOT);
-    put_varint(&writing.payload, 0);
-    put_record(&writing.records, RECORD_END, &writing.payload);
-    if (file_writer_init(&writer, fd) == 0)
-        file_writer_submit(&writer, &writing.records);
-    vector_deinit(&writing.records);
-    vector_deinit(&writing.payload);
-    table_writer_deinit(&writing.table);
-    table_writer_deinit(&writing.stacks);
-    catalogue_deinit(&writing.catalogue);
-    id_map_deinit(&writing.stack_ids);
+    AUTO(snapshot_buckets) buckets;
+    snapshot_buckets_init(&buckets, profile);
+    put_source_record(&records, SOURCE_HEAP, "heap");
+    put_image_record(&records, &(struct image_record){0, (uint64_t)time * 1000000, (uint32_t)program->pid,
+                                                      true, program->command, program->command_size});
+    vector_for_each(note, &profile->space->notes)
+        put_annotation_record(&records, RECORD_NOTE, 0, note->text);
+    put_snapshot_record(&records, profile);
+    put_groups_record(&records, &buckets);
+    put_lost_holders_record(&records, &buckets);
+    put_holders_record(&records, &buckets);
+    put_chunk(&records, &buckets, program->rss);
+    put_end_record(&records, profile->is_partial ? END_SNAPSHOT_PARTIAL : END_SNAPSHOT, 0);
+    if (file_writer_init_version(&writer, fd, SNAPSHOT_VERSION) == 0)
+        file_writer_submit(&writer, &records);
     return file_writer_deinit(&writer);
 }

@@ -1,8 +1,8 @@
-// Writes a census as a trace of one chunk, whose stacks are its groups.
+// Writes a heap profile as a trace with a table of its groups, and one chunk that allocates their blocks.
 #pragma once
 
-#include "reader/snapshot/census.h"
+#include "reader/snapshot/heap_profile.h"
 
-// `time` is when the memory was as counted. 0 or an errno.
-int snapshot_trace_write(const struct census *census, const struct snapshot_request *program, time_t time,
-                         int fd);
+// `time` is when the memory was captured. Returns 0 or an errno.
+int snapshot_trace_write(const struct heap_profile *profile, const struct snapshot_request *program,
+                         time_t time, int fd);

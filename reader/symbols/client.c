@@ -1,24 +1,24 @@
 #include "reader/symbols/client.h"
 
+#include "reader/symbols/resolver.h"
+#include "reader/trace/writer/records.h"
 #include "share/protocol/control.h"
 #include "share/util/files.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 enum { MAX_ANSWER_SIZE = 256 << 20 };
 
-// Tried only once: whatever made it fail might again.
-static bool join_shared_worker(struct symbol_client *client, int socket)
+// The shared worker is tried only once, because whatever made it fail might do so again.
+static bool connect_to_shared_worker(struct symbol_client *client, int socket)
 {
-    AUTO_CLOSE int lobby = take_fd(&client->lobby);
-    return send_with_fds(lobby, &(struct control_message){CONTROL_SYMBOL_SOCKET},
+    AUTO_CLOSE int worker_socket = take_fd(&client->worker_socket);
+    return send_with_fds(worker_socket, &(struct control_message){CONTROL_SYMBOL_SOCKET},
                          sizeof(struct control_message), &socket, 1);
 }
 
@@ -36,12 +36,12 @@ static bool start_own_worker(struct symbol_client *client, int socket)
 
 static void find_worker(struct symbol_client *client)
 {
-    const struct timeval patience = {SYMBOL_WORKER_PATIENCE_S, 0};
+    const struct timeval timeout = {SYMBOL_WORKER_TIMEOUT_S, 0};
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return;
-    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    if (join_shared_worker(client, ends[1]) || start_own_worker(client, ends[1]))
+    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    if (connect_to_shared_worker(client, ends[1]) || start_own_worker(client, ends[1]))
         client->socket = take_fd(&ends[0]);
     close_fd_at(&ends[0]);
     close_fd_at(&ends[1]);
@@ -57,17 +57,15 @@ static void leave_worker(struct symbol_client *client)
     client->own_worker = 0;
 }
 
-static bool ask_worker(struct symbol_client *client, const struct symbol_request *request,
-                       const struct frame_reference *frames, buffer *records)
+static bool ask_worker(struct symbol_client *client, const buffer *request, buffer *records)
 {
     uint64_t size;
-    // One that died between two requests, as by the OOM killer, says nothing against this module.
+    // If the worker died between two requests, for example by the OOM killer, this module is not to blame.
     if (poll(&(struct pollfd){client->socket, POLLIN}, 1, 0) == 1)
         leave_worker(client);
     if (client->socket < 0)
         find_worker(client);
-    if (!write_fully(client->socket, request, sizeof *request) ||
-        !write_fully(client->socket, frames, request->frame_count * sizeof *frames) ||
+    if (!write_fully(client->socket, request->items, request->count) ||
         !read_fully(client->socket, &size, sizeof size) || size > MAX_ANSWER_SIZE)
         return false;
     vector_reserve(records, records->count + size);
@@ -77,91 +75,74 @@ static bool ask_worker(struct symbol_client *client, const struct symbol_request
     return true;
 }
 
-// Opening comes first, since a file may soon be deleted.
-static struct client_module *next_task(const struct symbol_client *client)
+// A file makes the worker crash or time out. SIGKILL comes from outside.
+static bool own_worker_was_killed(const struct symbol_client *client)
 {
-    struct client_module *with_frames = NULL;
-    vector_for_each(entry, &client->modules) {
-        struct client_module *module = *entry;
-        if (module && !module->opened && !client->closing)
-            return module;
-        if (module && !module->failed && module->sent < module->released && !with_frames)
-            with_frames = module;
-    }
-    return with_frames;
+    struct pollfd hangup = {client->socket};
+    siginfo_t end = {0};
+    return poll(&hangup, 1, 0) == 1 &&
+           waitid(P_PID, (id_t)client->own_worker, &end, WEXITED | WNOWAIT) == 0 &&
+           end.si_code == CLD_KILLED && end.si_status == SIGKILL;
 }
 
-static void *serve_modules(void *argument)
+static void serve_request(void *context, const struct job *job)
 {
-    struct symbol_client *client = argument;
-    AUTO_FREE struct frame_reference *frames = must_calloc(SYMBOL_REQUEST_MAX_FRAMES, sizeof *frames);
-    find_worker(client);
-    pthread_mutex_lock(&client->lock);
-    for (struct client_module *module; (module = next_task(client)) || !client->closing;) {
-        if (!module) {
-            pthread_cond_wait(&client->wake, &client->lock);
-            continue;
-        }
-        struct symbol_request request = {module->reference,
-                                         MINIMUM(module->released - module->sent, SYMBOL_REQUEST_MAX_FRAMES)};
-        if (request.frame_count)
-            memcpy(frames, module->frames.items + module->sent, request.frame_count * sizeof *frames);
-        module->sent += request.frame_count;
-        module->opened = true;
-        pthread_mutex_unlock(&client->lock);
-
-        buffer records = {0};
-        bool answered = ask_worker(client, &request, frames, &records);
-        // The shared one may have died of another program's file.
-        if (!answered && !client->own_worker) {
-            leave_worker(client);
-            answered = ask_worker(client, &request, frames, &records);
-        }
-        if (!answered)
-            leave_worker(client);
-        file_writer_submit(client->writer, &records);
-        pthread_mutex_lock(&client->lock);
-        module->failed = !answered;
+    struct symbol_client *client = context;
+    bool only_opens = job->bytes.count == sizeof(struct symbol_request);
+    if (id_map_find(&client->failed_modules, job->number) != ID_NONE ||
+        (only_opens && client->requests.is_closing && job->number != MODULE_NONE))
+        return;
+    buffer records = {0};
+    bool answered = ask_worker(client, &job->bytes, &records);
+    // Another program's file may have killed the shared worker, so try again with a worker of our own.
+    if (!answered && (!client->own_worker || own_worker_was_killed(client))) {
+        leave_worker(client);
+        answered = ask_worker(client, &job->bytes, &records);
     }
-    pthread_mutex_unlock(&client->lock);
+    if (!answered) {
+        leave_worker(client);
+        id_map_add(&client->failed_modules, job->number);
+        const struct symbol_request *request = (const struct symbol_request *)job->bytes.items;
+        AUTO_FREE char *note = unread_debug_data_note(
+            request->module.path, "the process that read it crashed, ran out of memory or took too long");
+        put_annotation_record(&records, RECORD_NOTE, 0, note);
+    }
+    file_writer_submit(client->writer, &records);
+}
+
+// A request without frames opens the module's file. It comes before any lookup, because the file may soon be
+// deleted.
+static void queue_request(struct symbol_client *client, const struct module_reference *module,
+                          const struct frame_reference *frames, size_t count)
+{
+    buffer request = {0};
+    if (!client->requests.is_running)
+        return;
+    put_bytes(&request, &(struct symbol_request){*module, count}, sizeof(struct symbol_request));
+    put_bytes(&request, frames, count * sizeof *frames);
+    work_queue_add(&client->requests, &request, module->id, count == 0);
+}
+
+void symbol_client_init(struct symbol_client *client, struct file_writer *writer, int worker_socket)
+{
+    *client =
+        (struct symbol_client){writer, {serve_request, client}, .worker_socket = worker_socket, .socket = -1};
+    work_queue_start(&client->requests);
+}
+
+void symbol_client_finish(struct symbol_client *client)
+{
+    // A JIT may have written its names only since their frames were looked up.
+    if (client->has_generated_frames)
+        queue_request(client, &client->modules.items[MODULE_NONE].reference, NULL, 0);
+    work_queue_finish(&client->requests);
     leave_worker(client);
-    return NULL;
-}
-
-void symbol_client_init(struct symbol_client *client, struct file_writer *writer, int lobby)
-{
-    *client = (struct symbol_client){writer, .lock = PTHREAD_MUTEX_INITIALIZER,
-                                     .wake = PTHREAD_COND_INITIALIZER, .lobby = lobby, .socket = -1};
-    client->has_thread = pthread_create(&client->thread, NULL, serve_modules, client) == 0;
-}
-
-static void unlock_and_wake(struct symbol_client *client)
-{
-    pthread_cond_signal(&client->wake);
-    pthread_mutex_unlock(&client->lock);
-}
-
-void symbol_client_deinit(struct symbol_client *client)
-{
-    pthread_mutex_lock(&client->lock);
-    client->closing = true;
-    unlock_and_wake(client);
-    if (client->has_thread)
-        pthread_join(client->thread, NULL);
-    vector_for_each(module, &client->modules) {
-        if (*module)
-            vector_deinit(&(*module)->frames);
-        free(*module);
-    }
-    vector_for_each(fd, &client->image_fds)
-        close_fd_at(fd);
-    vector_deinit(&client->modules);
-    vector_deinit(&client->image_fds);
 }
 
 void symbol_client_start_image(struct symbol_client *client, pid_t pid, int root, int program)
 {
-    // Kept for the modules still waiting their turn; a program that execs for ever must not use them up.
+    // Modules of earlier images may still need their descriptors. The limit keeps a program that execs
+    // endlessly from using them all up.
     enum { KEPT_FDS = 128 };
     client->image = (struct module_reference){.pid = pid, .root_fd = root, .program_fd = program};
     vector_push(&client->image_fds, root);
@@ -170,36 +151,37 @@ void symbol_client_start_image(struct symbol_client *client, pid_t pid, int root
         close_fd_at(&client->image_fds.items[i]);
 }
 
-void symbol_client_add_module(struct symbol_client *client, uint32_t id, uint64_t header, bool is_program,
-                              const char *path, const struct build_id *build_id)
+void symbol_client_add_module(void *context, const struct placed_module *module, const char *path,
+                              const struct build_id *build_id)
 {
+    struct symbol_client *client = context;
     const struct module_reference *image = &client->image;
-    pthread_mutex_lock(&client->lock);
-    while (client->modules.count <= id)
-        vector_push(&client->modules, NULL);
-    if (!client->modules.items[id])
-        client->modules.items[id] = must_calloc(1, sizeof(struct client_module));
-    struct module_reference *reference = &client->modules.items[id]->reference;
-    *reference = (struct module_reference){
-        id, image->pid, image->root_fd, is_program ? image->program_fd : -1, header, *build_id};
+    if (module->is_ours)
+        return;
+    while (client->modules.count <= module->id)
+        vector_push(&client->modules, (struct client_module){0});
+    struct module_reference *reference = &client->modules.items[module->id].reference;
+    *reference = (struct module_reference){module->id,     image->pid,
+                                           image->root_fd, module->is_program ? image->program_fd : -1,
+                                           module->header, *build_id};
     snprintf(reference->path, sizeof reference->path, "%s", path);
-    unlock_and_wake(client);
+    queue_request(client, reference, NULL, 0);
 }
 
-void symbol_client_add_frame(struct symbol_client *client, uint32_t module, uint32_t frame, uint64_t offset)
+void symbol_client_add_frame(void *context, uint32_t frame, uint32_t module, uint64_t offset)
 {
-    pthread_mutex_lock(&client->lock);
-    if (module < client->modules.count && client->modules.items[module])
-        vector_push(&client->modules.items[module]->frames, (struct frame_reference){frame, offset});
-    pthread_mutex_unlock(&client->lock);
+    struct symbol_client *client = context;
+    client->has_generated_frames |= module == MODULE_NONE && client->modules.count;
+    if (module < client->modules.count && client->modules.items[module].reference.pid)
+        vector_push(&client->modules.items[module].frames, (struct frame_reference){frame, offset});
 }
 
 void symbol_client_release_frames(struct symbol_client *client)
 {
-    pthread_mutex_lock(&client->lock);
     vector_for_each(module, &client->modules) {
-        if (*module)
-            (*module)->released = (*module)->frames.count;
+        for (size_t sent = 0; sent < module->frames.count; sent += SYMBOL_REQUEST_MAX_FRAMES)
+            queue_request(client, &module->reference, module->frames.items + sent,
+                          MINIMUM(module->frames.count - sent, SYMBOL_REQUEST_MAX_FRAMES));
+        vector_deinit(&module->frames);
     }
-    unlock_and_wake(client);
 }

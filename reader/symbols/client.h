@@ -1,45 +1,47 @@
-// Gets frames their symbols and into the trace, on a thread of its own that never holds up the pipe.
-// The files come from the program, so libdw reads them in a separate process: if one makes it crash
-// or hang, that module goes without names, and nothing else is lost.
+// Looks up the symbols of frames and adds them to the trace, on a thread that never holds up the pipe. The
+// files come from the program, so libdw reads them in a separate worker process. If a file makes the worker
+// crash or hang, only that module goes without names.
 #pragma once
 
 #include "reader/symbols/request.h"
 #include "reader/trace/writer/file_writer.h"
+#include "reader/trace/writer/intern_tables.h"
 
 struct client_module {
     struct module_reference reference;
-    VECTOR(struct frame_reference) frames;
-    size_t released, sent; // how many of `frames`
-    bool opened, failed;
+    VECTOR(struct frame_reference) frames; // those that have not been released yet
 };
 
+// The structure points into itself, so it must not be moved.
 struct symbol_client {
     struct file_writer *writer;
-    pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
-    VECTOR(struct client_module *) modules; // by id; NULL where one needs no symbols
-    bool has_thread, closing;
-    struct module_reference image; // what the current image's modules share
+    struct work_queue
+        requests; // each job is a request with its frames, and has the module's id as its number
+    VECTOR(struct client_module) modules; // by id; zeroed for a module that needs no symbols
+    struct module_reference image; // the fields that all modules of the current image share
     VECTOR(int) image_fds;
+    bool has_generated_frames;
 
-    // The thread's own.
-    pid_t own_worker; // 0 while it uses the shared one
-    int lobby, socket;
+    // Only the queue's thread uses the rest.
+    struct id_map failed_modules;
+    pid_t own_worker; // 0 while the shared worker is in use
+    int worker_socket, socket;
 };
 
-// Takes over `lobby`, the way to the worker that memattach's readers share. Where there is none, or it
-// fails, the client starts its own.
-void symbol_client_init(struct symbol_client *client, struct file_writer *writer, int lobby);
-// Waits until every released frame has been looked up.
-void symbol_client_deinit(struct symbol_client *client);
+// Takes ownership of `worker_socket`, which leads to the worker that memattach's readers share. If there is
+// no such worker, or it fails, the client starts its own.
+void symbol_client_init(struct symbol_client *client, struct file_writer *writer, int worker_socket);
+// Waits until every released frame has been looked up. The memory is left to the end of the process.
+void symbol_client_finish(struct symbol_client *client);
 
-// Takes over both descriptors.
+// Takes ownership of both descriptors.
 void symbol_client_start_image(struct symbol_client *client, pid_t pid, int root, int program);
-// For MODULE_NONE, `path` is the perf map, and may be given anew for each image.
-void symbol_client_add_module(struct symbol_client *client, uint32_t id, uint64_t header, bool is_program,
-                              const char *path, const struct build_id *build_id);
-void symbol_client_add_frame(struct symbol_client *client, uint32_t module, uint32_t frame, uint64_t offset);
+
+// These two serve as a struct intern_tables_listener, whose context is the client. For MODULE_NONE, `path` is
+// the perf map, and may be given again for each image.
+void symbol_client_add_module(void *context, const struct placed_module *module, const char *path,
+                              const struct build_id *build_id);
+void symbol_client_add_frame(void *context, uint32_t frame, uint32_t module, uint64_t offset);
 
 // Lets the frames added so far be looked up.
 void symbol_client_release_frames(struct symbol_client *client);

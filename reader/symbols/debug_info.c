@@ -1,5 +1,7 @@
 #include "reader/symbols/debug_info.h"
 
+#include "reader/symbols/scopes.h"
+
 #include <dwarf.h>
 
 enum { MAX_NESTING = 128 };
@@ -9,7 +11,7 @@ static bool add_ranges(range_list *ranges, Dwarf_Die *die, uint64_t value)
     size_t before = ranges->count;
     Dwarf_Addr base, start, end;
     for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;) {
-        // The linker leaves code that it has dropped at address 0.
+        // The linker gives address 0 to code that it has discarded.
         if (start && start < end)
             vector_push(ranges, (struct range){start, end, value});
     }
@@ -21,10 +23,16 @@ void debug_info_init(struct debug_info *info, Dwarf *dwarf)
 {
     *info = (struct debug_info){dwarf};
     struct debug_unit unit = {0};
-    for (Dwarf_CU *at = NULL; dwarf && dwarf_get_units(dwarf, at, &at, NULL, NULL, &unit.die, NULL) == 0;) {
+    int result = 0;
+    for (Dwarf_CU *at = NULL;
+         dwarf && (result = dwarf_get_units(dwarf, at, &at, NULL, NULL, &unit.die, NULL)) == 0;) {
+        if (!unit.die.addr || dwarf_tag(&unit.die) == 0)
+            info->damage = "a unit is damaged or of an unknown version";
         if (unit.die.addr && add_ranges(&info->unit_ranges, &unit.die, info->units.count))
             vector_push(&info->units, unit);
     }
+    if (result < 0)
+        info->damage = dwarf_errmsg(-1);
     ranges_sort(&info->unit_ranges);
 }
 
@@ -35,6 +43,10 @@ void debug_info_deinit(struct debug_info *info)
     vector_deinit(&info->units);
     vector_deinit(&info->unit_ranges);
     vector_deinit(&info->function_dies);
+    vector_for_each(name, &info->qualified_names)
+        free(*name);
+    vector_deinit(&info->qualified_names);
+    id_map_deinit(&info->qualified_ids);
 }
 
 static bool may_hold_functions(int tag)
@@ -58,10 +70,28 @@ static void index_functions(struct debug_info *info, struct debug_unit *unit, Dw
     } while (dwarf_siblingof(&die, &die) == 0);
 }
 
-static const char *text_attribute(Dwarf_Die *die, unsigned name)
+// Moves to the entry that this one completes. libdw would look for the target of a DW_FORM_ref_sup4 in the
+// wrong file, but follows the older form that has the same bytes.
+static bool go_to_origin(Dwarf_Die *die)
 {
+    Dwarf_Attribute link;
+    if (!dwarf_attr(die, DW_AT_abstract_origin, &link) && !dwarf_attr(die, DW_AT_specification, &link))
+        return false;
+    if (link.form == DW_FORM_ref_sup4)
+        link.form = DW_FORM_GNU_ref_alt;
+    return dwarf_formref_die(&link, die) != NULL;
+}
+
+static const char *text_attribute(const Dwarf_Die *start, unsigned name)
+{
+    enum { MOST_ORIGINS = 16 };
     Dwarf_Attribute attribute;
-    return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
+    Dwarf_Die die = *start;
+    for (int i = 0; !dwarf_attr(&die, name, &attribute); i++) {
+        if (i == MOST_ORIGINS || !go_to_origin(&die))
+            return NULL;
+    }
+    return dwarf_formstring(&attribute);
 }
 
 static Dwarf_Word number_attribute(Dwarf_Die *die, unsigned name)
@@ -82,7 +112,7 @@ static const char *function_name(Dwarf_Die *die)
                                                                         : text_attribute(die, DW_AT_name);
 }
 
-// Moves `scope` to its child that holds the address.
+// Moves `scope` to its child that contains the address. Returns false if there is none.
 static bool enter_scope(Dwarf_Die *scope, uint64_t address)
 {
     Dwarf_Die die;
@@ -100,9 +130,22 @@ static bool enter_scope(Dwarf_Die *scope, uint64_t address)
     return false;
 }
 
-// Each inlined call gives its caller a line, and becomes the next place.
-static void add_inlined_calls(struct debug_unit *unit, Dwarf_Die scope, uint64_t address,
-                              source_places *places)
+static const char *inlined_name(struct debug_info *info, Dwarf_Die *call)
+{
+    Dwarf_Die origin = *call;
+    const char *name = function_name(call);
+    if (name != text_attribute(call, DW_AT_name) || !go_to_origin(&origin))
+        return name;
+    uint32_t id =
+        id_map_intern(&info->qualified_ids, (uintptr_t)origin.addr, (uint32_t)info->qualified_names.count);
+    if (id == info->qualified_names.count)
+        vector_push(&info->qualified_names, scopes_qualified_name(&origin));
+    return info->qualified_names.items[id] ? info->qualified_names.items[id] : name;
+}
+
+// Each inlined call sets the file and line of its caller, and adds a place for the inlined function.
+static void add_inlined_calls(struct debug_info *info, struct debug_unit *unit, Dwarf_Die scope,
+                              uint64_t address, source_places *places)
 {
     Dwarf_Files *files = NULL;
     dwarf_getsrcfiles(&unit->die, &files, NULL);
@@ -113,14 +156,14 @@ static void add_inlined_calls(struct debug_unit *unit, Dwarf_Die scope, uint64_t
         caller->line = number_attribute(&scope, DW_AT_call_line);
         if (files && dwarf_hasattr(&scope, DW_AT_call_file))
             caller->file = dwarf_filesrc(files, number_attribute(&scope, DW_AT_call_file), NULL, NULL);
-        vector_push(places, (struct source_place){function_name(&scope), .directory = caller->directory});
+        vector_push(places,
+                    (struct source_place){inlined_name(info, &scope), .directory = caller->directory});
     }
 }
 
 void debug_info_locate(struct debug_info *info, uint64_t address, source_places *places)
 {
     const struct range *unit_range = ranges_find(&info->unit_ranges, address);
-    places->count = 0;
     vector_push(places, (struct source_place){0});
     if (!unit_range)
         return;
@@ -129,13 +172,16 @@ void debug_info_locate(struct debug_info *info, uint64_t address, source_places 
         index_functions(info, unit, &unit->die, 0);
         ranges_sort(&unit->functions);
         unit->indexed = true;
+        if (dwarf_hasattr(&unit->die, DW_AT_stmt_list) &&
+            dwarf_getsrclines(&unit->die, &(Dwarf_Lines *){NULL}, &(size_t){0}) != 0)
+            info->damage = dwarf_errmsg(-1);
     }
     places->items[0].directory = text_attribute(&unit->die, DW_AT_comp_dir);
     const struct range *function = ranges_find(&unit->functions, address);
     if (function) {
         Dwarf_Die die = info->function_dies.items[function->value];
         places->items[0].function = function_name(&die);
-        add_inlined_calls(unit, die, address, places);
+        add_inlined_calls(info, unit, die, address, places);
     }
     Dwarf_Line *line = dwarf_getsrc_die(&unit->die, address);
     int number = 0;

@@ -1,7 +1,8 @@
-// Source lines and inlined calls, from DWARF.
+// Finds source lines and inlined calls in DWARF debug data.
 #pragma once
 
-#include "reader/symbols/ranges.h"
+#include "share/util/id_map.h"
+#include "share/util/ranges.h"
 
 #include <elfutils/libdw.h>
 #include <stdbool.h>
@@ -17,6 +18,9 @@ struct debug_info {
     VECTOR(struct debug_unit) units;
     range_list unit_ranges;
     VECTOR(Dwarf_Die) function_dies;
+    VECTOR(char *) qualified_names; // of inlined functions; NULL where the plain name serves
+    struct id_map qualified_ids;
+    const char *damage; // what libdw said of a part that it could not read, or NULL
 };
 
 struct source_place {
@@ -29,8 +33,8 @@ typedef VECTOR(struct source_place) source_places;
 
 // `dwarf` may be NULL.
 void debug_info_init(struct debug_info *info, Dwarf *dwarf);
-// Leaves `dwarf` alone.
+// Does not close `dwarf`.
 void debug_info_deinit(struct debug_info *info);
 
-// Replaces `places` by the function at this address and those inlined into it, outermost first.
+// Fills the empty list `places` with the function at this address and those inlined into it, outermost first.
 void debug_info_locate(struct debug_info *info, uint64_t address, source_places *places);

@@ -1,12 +1,10 @@
 #include "reader/symbols/elf_file.h"
 
-#include "share/util/debug_files.h"
 #include "share/util/files.h"
 #include "share/util/memory.h"
 #include "share/util/text.h"
 
 #include <elfutils/libdwelf.h>
-#include <zlib.h>
 
 Elf *elf_file_open(int fd)
 {
@@ -22,7 +20,10 @@ struct build_id elf_file_build_id(Elf *elf)
 {
     const void *bytes = NULL;
     ssize_t size = elf ? dwelf_elf_gnu_build_id(elf, &bytes) : 0;
-    return build_id_from(cursor_over(bytes, size > 0 ? (size_t)size : 0));
+    if (size > 0)
+        return build_id_from(cursor_over(bytes, (size_t)size));
+    struct debug_sup sup = elf_file_debug_sup(elf);
+    return sup.is_supplementary ? sup.checksum : (struct build_id){0};
 }
 
 static bool has_build_id(Elf *elf, const struct build_id *wanted)
@@ -58,70 +59,49 @@ Elf_Scn *elf_file_section(Elf *elf, const char *name, GElf_Shdr *header)
     return NULL;
 }
 
+struct cursor elf_file_content(Elf *elf, const char *section)
+{
+    GElf_Shdr header;
+    const Elf_Data *data = elf_rawdata(elf_file_section(elf, section, &header), NULL);
+    return data && data->d_buf ? cursor_over(data->d_buf, data->d_size) : cursor_over(NULL, 0);
+}
+
+struct debug_sup elf_file_debug_sup(Elf *elf)
+{
+    enum { FLAG_AT = 2, NAME_AT };
+    GElf_Shdr header;
+    Elf_Scn *section = elf_file_section(elf, ".debug_sup", &header);
+    if (section && header.sh_flags & SHF_COMPRESSED)
+        elf_compress(section, 0, 0);
+    struct cursor content = elf_file_content(elf, ".debug_sup");
+    const uint8_t *start = content.at;
+    size_t size = cursor_left(&content);
+    const uint8_t *name_end = size > NAME_AT ? memchr(start + NAME_AT, 0, size - NAME_AT) : NULL;
+    if (!name_end)
+        return (struct debug_sup){0};
+    cursor_take(&content, (size_t)(name_end + 1 - start));
+    uint64_t length = cursor_varint(&content);
+    return (struct debug_sup){(const char *)start + NAME_AT, start[FLAG_AT] != 0,
+                              build_id_from(cursor_take(&content, length))};
+}
+
 bool elf_file_has_dwarf(Elf *elf)
 {
     GElf_Shdr header;
     return elf_file_section(elf, ".debug_info", &header) || elf_file_section(elf, ".zdebug_info", &header);
 }
 
-struct wanted_file {
-    const struct build_id *build_id;
-    GElf_Word checksum; // the debuglink's, which counts only where there is no build-id
-    Elf *found;
-};
-
-static bool take_if_matching(void *context, int fd)
+struct elf_symbols elf_symbols_open(Elf *elf, const char *table)
 {
-    struct wanted_file *wanted = context;
-    Elf *elf = elf_file_open(fd);
-    size_t size = 0;
-    const char *content = elf && !wanted->build_id->size ? elf_rawfile(elf, &size) : NULL;
-    if (elf &&
-        (wanted->build_id->size ? has_build_id(elf, wanted->build_id)
-                                : content && crc32_z(0, (const Bytef *)content, size) == wanted->checksum))
-        wanted->found = elf;
-    else
-        elf_end(elf);
-    return wanted->found != NULL;
+    struct elf_symbols symbols = {elf};
+    symbols.data = elf_getdata(elf_file_section(elf, table, &symbols.header), NULL);
+    return symbols;
 }
 
-Elf *elf_file_find_debug(Elf *elf, int root, const char *path, const struct build_id *build_id)
+const char *elf_symbols_next(struct elf_symbols *symbols, GElf_Sym *symbol)
 {
-    struct wanted_file wanted = {build_id};
-    const char *link = elf ? dwelf_elf_gnu_debuglink(elf, &wanted.checksum) : NULL;
-    if (!debug_file_by_build_id(root, build_id, take_if_matching, &wanted) && link)
-        debug_file_by_link(root, path, link, take_if_matching, &wanted);
-    return wanted.found;
-}
-
-Dwarf *elf_file_open_dwarf(Elf *elf, int root)
-{
-    Dwarf *dwarf = elf ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL;
-    const char *name;
-    const void *bytes;
-    ssize_t size = dwarf ? dwelf_dwarf_gnu_debugaltlink(dwarf, &name, &bytes) : 0;
-    if (size <= 0)
-        return dwarf;
-    struct build_id build_id = build_id_from(cursor_over(bytes, (size_t)size));
-    struct wanted_file wanted = {&build_id};
-    if (!debug_file_by_build_id(root, &build_id, take_if_matching, &wanted) && build_id.size)
-        debug_file_at(root, name, take_if_matching, &wanted);
-    Dwarf *shared = wanted.found ? dwarf_begin_elf(wanted.found, DWARF_C_READ, NULL) : NULL;
-    if (!shared) {
-        // Left to itself, libdw would open that name outside the program's root.
-        dwarf_end(dwarf);
-        elf_end(wanted.found);
+    if (!gelf_getsym(symbols->data, symbols->next++, symbol))
         return NULL;
-    }
-    dwarf_setalt(dwarf, shared);
-    return dwarf;
-}
-
-void elf_file_close_dwarf(Dwarf *dwarf)
-{
-    Dwarf *shared = dwarf_getalt(dwarf);
-    Elf *shared_file = dwarf_getelf(shared);
-    dwarf_end(dwarf);
-    dwarf_end(shared);
-    elf_end(shared_file);
+    const char *name = elf_strptr(symbols->elf, symbols->header.sh_link, symbol->st_name);
+    return name ? name : "";
 }

@@ -1,32 +1,50 @@
-// Opens ELF files, and finds the separate debug files that belong to them.
+// Opens ELF files, and reads their build-ids, sections and symbols.
 #pragma once
 
-#include "share/util/build_id.h"
+#include "share/elf/build_id.h"
 
 #include <elfutils/libdw.h>
 #include <gelf.h>
 
-// Maps the file, so that `fd` may be closed afterwards. NULL if it is not ELF.
+// Maps the file, so that `fd` may be closed afterwards. Returns NULL if it is not ELF.
 Elf *elf_file_open(int fd);
 
-// `elf` may be NULL.
+// A supplementary file of DWARF 5 has its checksum instead. `elf` may be NULL.
 struct build_id elf_file_build_id(Elf *elf);
 
-// True if it is an ELF file with this build-id, or with none where `build_id` is empty.
+// Returns true for an ELF file with this build-id, or with none if `build_id` is empty.
 bool elf_file_matches(int fd, const struct build_id *build_id);
 
-// Opens an O_PATH descriptor, and closes it. -1 unless it is a regular file that matches so.
+// Opens the file behind an O_PATH descriptor, and closes that descriptor. Returns -1 unless the file is
+// regular and matches the build-id.
 int elf_file_if_matching(int located, const struct build_id *build_id);
 
 Elf_Scn *elf_file_section(Elf *elf, const char *name, GElf_Shdr *header);
 
+// The cursor is at NULL if there is no such section.
+struct cursor elf_file_content(Elf *elf, const char *section);
+
+// DWARF 5's link between a file and its supplementary file. Both have one, with the same checksum.
+struct debug_sup {
+    const char *name; // NULL if there is no link
+    bool is_supplementary;
+    struct build_id checksum;
+};
+
+struct debug_sup elf_file_debug_sup(Elf *elf);
+
 bool elf_file_has_dwarf(Elf *elf);
 
-// Looks by build-id and by debuglink, in the program's root and then among our own debug files.
-// `elf` may be NULL, where the module's file is gone. NULL if there is none that matches.
-Elf *elf_file_find_debug(Elf *elf, int root, const char *path, const struct build_id *build_id);
+// A position in one of a file's symbol tables.
+struct elf_symbols {
+    Elf *elf;
+    Elf_Data *data; // NULL if the file has no such table
+    GElf_Shdr header;
+    int next;
+};
 
-// Also attaches the file that dwz has moved shared data to. NULL if there is no usable DWARF.
-Dwarf *elf_file_open_dwarf(Elf *elf, int root);
-// Closes that file too, but not `elf`. `dwarf` may be NULL.
-void elf_file_close_dwarf(Dwarf *dwarf);
+// `table` is ".symtab" or ".dynsym". `elf` may be NULL.
+struct elf_symbols elf_symbols_open(Elf *elf, const char *table);
+
+// Takes the next symbol, and returns its name, which may be empty. Returns NULL after the last.
+const char *elf_symbols_next(struct elf_symbols *symbols, GElf_Sym *symbol);

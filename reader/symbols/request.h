@@ -1,12 +1,10 @@
-// What the reader asks of its symbol worker, over a socket. The answer is a 64-bit size and that
+// The request that a reader sends to its symbol worker over a socket. The answer is a 64-bit size and that
 // many bytes of trace records.
 #pragma once
 
 #include "share/protocol/wire.h"
 
-#include <stdbool.h>
-
-enum { SYMBOL_REQUEST_MAX_FRAMES = 4096, SYMBOL_WORKER_PATIENCE_S = 120 };
+enum { SYMBOL_REQUEST_MAX_FRAMES = 4096, SYMBOL_WORKER_TIMEOUT_S = 120 };
 
 struct module_reference {
     uint32_t id;
@@ -23,7 +21,8 @@ struct frame_reference {
     uint64_t frame, offset;
 };
 
-// Followed by the frames. Without any, it asks only that the file be opened while it is still there.
+// The frames follow the request. A request without frames only asks that the file be opened while it still
+// exists.
 struct symbol_request {
     struct module_reference module;
     uint64_t frame_count;

@@ -2,14 +2,17 @@
 
 #include "reader/symbols/debug_info.h"
 #include "reader/symbols/names.h"
+#include "share/elf/mini_debug_info.h"
 
 #include <string.h>
 
 struct resolver {
-    Elf *elf, *debug; // names point into these; either may be NULL, or both the same
+    struct located_file file, separate; // names point into these and the next two; each may be missing
+    struct mini_debug_info mini;
+    struct dwarf_data dwarf;
+    struct error problem;
     range_list symbols; // the value is the name's address
     struct debug_info debug_info;
-    source_places places;
 };
 
 bool is_function_symbol(const GElf_Sym *symbol)
@@ -28,33 +31,47 @@ struct range symbol_range(const GElf_Sym *symbol, const char *name)
 
 static bool add_symbols(struct resolver *resolver, Elf *elf, const char *table)
 {
-    GElf_Shdr header;
+    enum { OLD_START_SIZE = 44 };
+    struct elf_symbols symbols = elf_symbols_open(elf, table);
     GElf_Sym symbol;
-    Elf_Scn *section = elf_file_section(elf, table, &header);
-    Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
-    for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
-        const char *name =
-            is_function_symbol(&symbol) ? elf_strptr(elf, header.sh_link, symbol.st_name) : NULL;
-        if (name && *name)
+    for (const char *name; (name = elf_symbols_next(&symbols, &symbol));) {
+        // glibc 2.17 gives it no size.
+        if (!symbol.st_size && strcmp(name, "_start") == 0)
+            symbol.st_size = OLD_START_SIZE;
+        if (is_function_symbol(&symbol) && *name)
             vector_push(&resolver->symbols, symbol_range(&symbol, name));
     }
-    return data != NULL;
+    return symbols.data != NULL;
 }
 
-struct resolver *resolver_new(int fd, int root, const char *path, const struct build_id *build_id,
-                              range_list exports)
+// MiniDebugInfo leaves out the functions that are exported.
+static void add_all_symbols(struct resolver *resolver)
+{
+    Elf *elf = resolver->file.elf;
+    if (add_symbols(resolver, elf, ".symtab") || add_symbols(resolver, resolver->separate.elf, ".symtab"))
+        return;
+    add_symbols(resolver, elf, ".dynsym");
+    struct cursor packed = elf_file_content(elf, MINI_DEBUG_INFO_SECTION);
+    if (packed.at && mini_debug_info_init(&resolver->mini, packed, &resolver->problem))
+        add_symbols(resolver, resolver->mini.elf, ".symtab");
+}
+
+struct resolver *resolver_new(struct located_file file, const struct debug_search *search, range_list exports)
 {
     struct resolver *resolver = must_calloc(1, sizeof *resolver);
+    resolver->file = file;
     vector_for_each(symbol, &exports)
         vector_push(&resolver->symbols, *symbol);
-    Elf *elf = elf_file_open(fd);
-    Elf *debug = elf_file_has_dwarf(elf) ? elf : elf_file_find_debug(elf, root, path, build_id);
-    if (!add_symbols(resolver, elf, ".symtab") && !add_symbols(resolver, debug, ".symtab"))
-        add_symbols(resolver, elf, ".dynsym");
-    resolver->elf = elf;
-    resolver->debug = debug;
+    if (!elf_file_has_dwarf(file.elf))
+        resolver->separate = debug_file_find(file.elf, search, &resolver->problem);
+    // The vDSO has no folder, and no file.
+    if (!file.elf && !resolver->separate.elf && !*resolver->problem.text && strchr(search->path, '/'))
+        error_set(&resolver->problem, "the file was deleted or replaced, or may not be read");
+    add_all_symbols(resolver);
     ranges_sort(&resolver->symbols);
-    debug_info_init(&resolver->debug_info, elf_file_open_dwarf(debug, root));
+    dwarf_data_init(&resolver->dwarf, resolver->separate.elf ? &resolver->separate : &file, search,
+                    &resolver->problem);
+    debug_info_init(&resolver->debug_info, resolver->dwarf.dwarf);
     return resolver;
 }
 
@@ -62,28 +79,47 @@ void resolver_free(struct resolver *resolver)
 {
     if (!resolver)
         return;
-    elf_file_close_dwarf(resolver->debug_info.dwarf);
     debug_info_deinit(&resolver->debug_info);
-    if (resolver->debug != resolver->elf)
-        elf_end(resolver->debug);
-    elf_end(resolver->elf);
+    dwarf_data_deinit(&resolver->dwarf);
+    mini_debug_info_deinit(&resolver->mini);
+    located_file_close(&resolver->separate);
+    located_file_close(&resolver->file);
     vector_deinit(&resolver->symbols);
-    vector_deinit(&resolver->places);
     free(resolver);
 }
 
-void resolver_locate(struct resolver *resolver, uint64_t address, location_visitor *visit, void *context)
+bool resolver_has_lines(const struct resolver *resolver)
+{
+    return resolver->debug_info.units.count != 0;
+}
+
+const char *resolver_problem(struct resolver *resolver)
+{
+    if (!*resolver->problem.text && resolver->debug_info.damage)
+        error_set(&resolver->problem, "its DWARF is damaged: %s", resolver->debug_info.damage);
+    return *resolver->problem.text ? resolver->problem.text : NULL;
+}
+
+char *unread_debug_data_note(const char *path, const char *problem)
+{
+    return must_asprintf("names or lines are missing, since the debug data of %s cannot be read: %s", path,
+                         problem);
+}
+
+void resolver_locate(struct resolver *resolver, uint64_t address, location_callback *callback, void *context)
 {
     const struct range *symbol = ranges_find(&resolver->symbols, address);
-    debug_info_locate(&resolver->debug_info, address, &resolver->places);
-    // DWARF has no qualified name for a C++ function that is local to its file; the symbol has.
+    AUTO_FREE source_places places = {0};
+    debug_info_locate(&resolver->debug_info, address, &places);
+    // The symbol is preferred, because DWARF has no qualified name for a C++ function that is local to its
+    // file.
     if (symbol)
-        resolver->places.items[0].function = (const char *)(uintptr_t)symbol->value;
-    vector_for_each(place, &resolver->places) {
+        places.items[0].function = (const char *)(uintptr_t)symbol->value;
+    vector_for_each(place, &places) {
         if (!place->function && !place->file)
             continue;
         AUTO_FREE char *function = readable_function(place->function ? place->function : "");
         AUTO_FREE char *file = readable_file(place->directory, place->file ? place->file : "");
-        visit(context, function, file, place->line);
+        callback(context, function, file, place->line);
     }
 }

@@ -1,8 +1,7 @@
-// The process that reads the programs' files for symbols; see request.h. Both return its exit status.
+// The symbol worker, a process that reads the programs' files; see request.h.
 #pragma once
 
-// Serves the reader that started it, until the socket closes.
-int symbol_worker_serve_one(int socket);
-
-// Serves each reader that sends it a socket through `lobby`, until all have gone.
-int symbol_worker_serve_all(int lobby);
+// Serves readers until all have gone, and returns the exit status. A reader's own worker gets only
+// `client_socket`, and dies with that reader. The shared worker gets only `worker_socket`, through which
+// each reader sends a client socket. The unused descriptor is -1.
+int symbol_worker_main(int client_socket, int worker_socket);

@@ -25,13 +25,14 @@ void put_record(buffer *out, enum record_type type, buffer *payload)
 {
     put_varint(out, type);
     put_counted(out, payload->items, payload->count);
-    payload->count = 0;
+    vector_deinit(payload);
 }
 
 void table_writer_deinit(struct table_writer *table)
 {
     for (unsigned i = 0; i < TABLE_MAX_COLUMNS; i++)
-        vector_deinit(&table->columns[i]);
+        free(table->columns[i].items);
+    *table = (struct table_writer){0};
 }
 
 void put_table(buffer *out, struct table_writer *table)
@@ -41,9 +42,8 @@ void put_table(buffer *out, struct table_writer *table)
     for (unsigned i = 0; i < table->column_count; i++) {
         // A column of zeros is left empty. The first never is, so that it bounds the row count.
         put_counted(out, table->columns[i].items, i == 0 || table->any_bits[i] ? table->columns[i].count : 0);
-        table->columns[i].count = table->any_bits[i] = table->previous[i] = 0;
     }
-    table->row_count = table->column_count = 0;
+    table_writer_deinit(table);
 }
 
 void put_table_record(buffer *out, enum record_type type, struct table_writer *table)
@@ -53,14 +53,4 @@ void put_table_record(buffer *out, enum record_type type, struct table_writer *t
         return;
     put_table(&payload, table);
     put_record(out, type, &payload);
-    vector_deinit(&payload);
-}
-
-void put_source_record(buffer *out, enum source id, const char *name)
-{
-    buffer payload = {0};
-    put_varint(&payload, id);
-    put_text(&payload, name);
-    put_record(out, RECORD_SOURCE, &payload);
-    vector_deinit(&payload);
 }

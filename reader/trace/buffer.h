@@ -22,12 +22,10 @@ void put_bytes(buffer *out, const void *bytes, size_t size);
 void put_counted(buffer *out, const void *bytes, size_t size);
 void put_text(buffer *out, const char *text);
 
-// Appends `payload` as a record, and empties it.
+// Appends `payload` as a record, and frees it.
 void put_record(buffer *out, enum record_type type, buffer *payload);
 
-void put_source_record(buffer *out, enum source id, const char *name);
-
-// Small magnitudes of either sign become small numbers.
+// Zigzag encoding turns small values of either sign into small unsigned numbers.
 static inline uint64_t zigzag(uint64_t value)
 {
     return value << 1 ^ (uint64_t)((int64_t)value >> 63);
@@ -35,7 +33,7 @@ static inline uint64_t zigzag(uint64_t value)
 
 enum { TABLE_MAX_COLUMNS = 12 };
 
-// Starts zeroed.
+// A zeroed structure is ready for use.
 struct table_writer {
     uint64_t row_count;
     unsigned column_count;
@@ -43,6 +41,7 @@ struct table_writer {
     uint64_t any_bits[TABLE_MAX_COLUMNS], previous[TABLE_MAX_COLUMNS];
 };
 
+// Only a table that has unwritten rows needs this.
 void table_writer_deinit(struct table_writer *table);
 
 static inline void table_add_row(struct table_writer *table, const uint64_t *values, unsigned column_count)
@@ -55,7 +54,7 @@ static inline void table_add_row(struct table_writer *table, const uint64_t *val
     }
 }
 
-// For a column that is stored as the signed difference from the row before.
+// Returns the value to store in a column that holds signed differences from the row before.
 static inline uint64_t table_delta(struct table_writer *table, unsigned column, uint64_t value)
 {
     uint64_t difference = value - table->previous[column];
@@ -63,7 +62,7 @@ static inline uint64_t table_delta(struct table_writer *table, unsigned column, 
     return zigzag(difference);
 }
 
-// Appends the table, and empties it.
+// Appends the table, and leaves it zeroed.
 void put_table(buffer *out, struct table_writer *table);
-// The same, as a record of its own. Nothing if the table is empty.
+// Appends the table as a record of its own, and empties it. An empty table gives no record.
 void put_table_record(buffer *out, enum record_type type, struct table_writer *table);

@@ -1,30 +1,45 @@
 #include "reader/trace/chunk_reader.h"
 
-void chunk_part_read(struct chunk_part *part, struct cursor *chunk, uint64_t source)
+// Returns false if the source has no part.
+static bool find_part(struct chunk_part *part, struct cursor *chunk, uint64_t source)
 {
-    part->peak = part->births.count = 0;
-    part->deaths = (struct table_reader){.whole = chunk};
+    part->peak = part->allocs.count = 0;
+    part->frees = (struct table_reader){.whole = chunk};
     while (cursor_left(chunk) && !chunk->failed) {
         uint64_t id = cursor_varint(chunk), peak = cursor_varint(chunk);
-        struct table_reader births = table_read(chunk), deaths = table_read(chunk);
+        struct table_reader allocs = table_read(chunk), frees = table_read(chunk);
         if (id != source)
             continue;
         part->peak = peak;
-        part->deaths = deaths;
-        for (uint64_t row[BIRTH_COLUMNS]; table_next_row(&births, row, BIRTH_COLUMNS);)
-            vector_push(&part->births,
-                        (struct birth_entry){table_undelta(&births, BIRTH_ORIGIN, row), row[BIRTH_COUNT],
-                                             row[BIRTH_BYTES], unzigzag(row[BIRTH_SINCE_PEAK])});
-        return;
+        part->frees = frees;
+        for (uint64_t row[ALLOC_COLUMNS]; table_next_row(&allocs, row, ALLOC_COLUMNS);)
+            vector_push(&part->allocs,
+                        (struct alloc_entry){table_undelta(&allocs, ALLOC_BUCKET, row), row[ALLOC_COUNT],
+                                             row[ALLOC_BYTES], unzigzag(row[ALLOC_SINCE_PEAK])});
+        return true;
+    }
+    return false;
+}
+
+void chunk_part_read(struct chunk_part *part, struct cursor *chunk, uint64_t source)
+{
+    struct cursor start = *chunk;
+    if (!find_part(part, chunk, source) && source == SOURCE_ALL && !chunk->failed) {
+        *chunk = start;
+        find_part(part, chunk, SOURCE_HEAP);
     }
 }
 
-bool chunk_part_read_next(struct chunk_part *part, struct cursor *chunk, uint64_t *source)
+bool chunk_parts_next(struct chunk_parts *parts, struct chunk_part *part, uint64_t *source)
 {
-    struct cursor ahead = *chunk;
+    if (!cursor_left(&parts->rest) && parts->owes_all) {
+        parts->owes_all = false;
+        *source = SOURCE_ALL;
+        return find_part(part, &parts->start, SOURCE_HEAP);
+    }
+    struct cursor ahead = parts->rest;
     *source = cursor_varint(&ahead);
-    if (ahead.failed || *source >= MAX_SOURCES)
-        return false;
-    chunk_part_read(part, chunk, *source);
-    return !chunk->failed;
+    parts->owes_all &= *source != SOURCE_ALL;
+    return !ahead.failed && *source < MAX_SOURCES && find_part(part, &parts->rest, *source) &&
+           !parts->rest.failed;
 }

@@ -1,56 +1,63 @@
-// Decodes one source's part of a chunk. Whatever is damaged fails the chunk's cursor.
+// Decodes one source's part of a chunk. Any damage sets `failed` in the chunk's cursor.
 #pragma once
 
-#include "reader/trace/deaths.h"
+#include "reader/trace/frees.h"
 #include "reader/trace/table_reader.h"
 
-struct birth_entry {
-    uint64_t origin, count, bytes;
+struct alloc_entry {
+    uint64_t bucket, count, bytes;
     uint64_t since_peak; // may be negative
 };
 
-// Starts zeroed, and serves chunk after chunk.
+// A zeroed structure is ready for use, and can be reused for chunk after chunk.
 struct chunk_part {
     uint64_t peak; // 0, or the time + 1 of a new highest total
-    VECTOR(struct birth_entry) births;
-    struct table_reader deaths;
+    VECTOR(struct alloc_entry) allocs;
+    struct table_reader frees;
 };
 
-// `chunk` stands after its end time and its readings. A source that did nothing gives an empty part.
+// `chunk` must be positioned after its end time and its metrics. A source that did nothing gives an empty
+// part.
 void chunk_part_read(struct chunk_part *part, struct cursor *chunk, uint64_t source);
 
-// The next part, whichever source's it is. False after the last.
-bool chunk_part_read_next(struct chunk_part *part, struct cursor *chunk, uint64_t *source);
+// Steps through the parts of a chunk or a summary. Set both cursors to the first part.
+struct chunk_parts {
+    struct cursor start, rest;
+    bool owes_all; // if the source "all" has no part, the heap's is given once more in its name
+};
 
-static inline struct death_entry death_of_row(uint64_t birth, const uint64_t *row)
+// Reads the next part, whichever source it belongs to. Returns false after the last.
+bool chunk_parts_next(struct chunk_parts *parts, struct chunk_part *part, uint64_t *source);
+
+static inline struct free_entry free_of_row(uint64_t alloc, const uint64_t *row)
 {
-    return (struct death_entry){birth,
-                                row[DEATH_AGE],
-                                row[DEATH_MANNER],
-                                row[DEATH_RELEASER],
-                                row[DEATH_COUNT],
-                                row[DEATH_BYTES],
-                                row[DEATH_TEMPORARY],
-                                row[DEATH_LONGEST] + row[DEATH_OTHER_LIFETIMES],
-                                row[DEATH_LONGEST],
-                                row[DEATH_COLLECTIONS],
-                                row[DEATH_MOST_COLLECTIONS]};
+    return (struct free_entry){alloc,
+                               row[FREE_AGE],
+                               row[FREE_REASON],
+                               row[FREE_STACK],
+                               row[FREE_COUNT],
+                               row[FREE_BYTES],
+                               row[FREE_TEMPORARY],
+                               row[FREE_LONGEST] + row[FREE_OTHER_LIFETIMES],
+                               row[FREE_LONGEST],
+                               row[FREE_COLLECTIONS],
+                               row[FREE_MOST_COLLECTIONS]};
 }
 
-ALWAYS_INLINE bool chunk_part_next_death(struct chunk_part *part, struct death_entry *death)
+ALWAYS_INLINE bool chunk_part_next_free(struct chunk_part *part, struct free_entry *freed)
 {
-    uint64_t row[DEATH_COLUMNS];
-    if (!table_next_row(&part->deaths, row, DEATH_COLUMNS))
+    uint64_t row[FREE_COLUMNS];
+    if (!table_next_row(&part->frees, row, FREE_COLUMNS))
         return false;
-    uint64_t index = table_undelta(&part->deaths, DEATH_ROW, row);
-    if (index >= part->births.count) {
-        cursor_fail(part->deaths.whole);
+    uint64_t index = table_undelta(&part->frees, FREE_ROW, row);
+    if (index >= part->allocs.count) {
+        cursor_fail(part->frees.whole);
         return false;
     }
-    *death = death_of_row(index, row);
-    if (!death->age) {
-        death->count = part->births.items[index].count - death->count;
-        death->bytes = part->births.items[index].bytes - death->bytes;
+    *freed = free_of_row(index, row);
+    if (!freed->age) {
+        freed->count = part->allocs.items[index].count - freed->count;
+        freed->bytes = part->allocs.items[index].bytes - freed->bytes;
     }
     return true;
 }

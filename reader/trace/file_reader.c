@@ -10,7 +10,7 @@ static bool refill(struct file_reader *reader)
 {
     ssize_t size = TEMP_FAILURE_RETRY(
         pread(reader->fd, (void *)reader->input.src, reader->read_size, (off_t)reader->offset));
-    // Little at first, since a part of the index may be small.
+    // The first reads are short, because a part of the index may be small.
     reader->read_size = MINIMUM(4 * reader->read_size, INPUT_SIZE);
     reader->read_error = size < 0 ? errno : 0;
     reader->input.size = size > 0 ? (size_t)size : 0;
@@ -18,14 +18,29 @@ static bool refill(struct file_reader *reader)
     return size > 0;
 }
 
+static bool prepare_decompressor(struct file_reader *reader)
+{
+    if (!reader->input.src)
+        reader->input.src = must_reallocarray(NULL, INPUT_SIZE, 1);
+    if (!reader->decompressor)
+        reader->decompressor = ZSTD_createDCtx();
+    if (!reader->decompressor) {
+        reader->read_error = ENOMEM;
+        reader->state = FILE_DAMAGED;
+    }
+    return reader->decompressor != NULL;
+}
+
 static bool read_frame(struct file_reader *reader)
 {
+    if (!prepare_decompressor(reader))
+        return false;
     buffer *frame = &reader->frame;
     bool has_room = true;
     frame->count = 0;
     reader->frame_offset = reader->offset;
     for (size_t wanted = 1; wanted;) {
-        // With its output full, zstd may hold more although the input is used up.
+        // When its output is full, zstd may have more to give even though the input is used up.
         if (has_room && reader->input.pos == reader->input.size && !refill(reader)) {
             if (reader->read_error || reader->offset != reader->frame_offset)
                 reader->state = reader->read_error ? FILE_DAMAGED : FILE_CUT;
@@ -62,12 +77,33 @@ bool file_reader_next(struct file_reader *reader, uint64_t *type, struct cursor 
 
 void file_reader_seek(struct file_reader *reader, uint64_t offset)
 {
-    ZSTD_DCtx_reset(reader->decompressor, ZSTD_reset_session_only);
+    if (reader->decompressor)
+        ZSTD_DCtx_reset(reader->decompressor, ZSTD_reset_session_only);
     reader->offset = offset;
     reader->input.pos = reader->input.size = 0;
     reader->read_size = FIRST_READ_SIZE;
     reader->records = (struct cursor){0};
     reader->state = FILE_SOUND;
+}
+
+void file_reader_shrink(struct file_reader *reader, struct cursor *payload)
+{
+    if (!reader->decompressor)
+        return;
+    buffer rest = {0};
+    size_t payload_size = payload ? cursor_left(payload) : 0,
+           records_size = payload ? cursor_left(&reader->records) : 0;
+    if (payload) {
+        vector_reserve(&rest, payload_size + records_size + 1);
+        put_bytes(&rest, payload->at, payload_size + records_size);
+        *payload = cursor_over(rest.items, payload_size);
+    }
+    file_reader_deinit(reader);
+    reader->decompressor = NULL;
+    reader->input = (ZSTD_inBuffer){0};
+    reader->read_size = FIRST_READ_SIZE;
+    reader->frame = rest;
+    reader->records = payload ? cursor_over(rest.items + payload_size, records_size) : (struct cursor){0};
 }
 
 void file_reader_resume(struct file_reader *reader)
@@ -78,12 +114,9 @@ void file_reader_resume(struct file_reader *reader)
 
 bool file_reader_init(struct file_reader *reader, int fd, struct error *error)
 {
-    *reader = (struct file_reader){
-        fd, ZSTD_createDCtx(), {must_calloc(INPUT_SIZE, 1)}, .read_size = FIRST_READ_SIZE};
+    *reader = (struct file_reader){fd, .read_size = FIRST_READ_SIZE};
     uint64_t type = 0;
     struct cursor header = {0};
-    if (!reader->decompressor)
-        return fail(error, "out of memory");
     bool has_record = file_reader_next(reader, &type, &header);
     struct cursor magic = cursor_counted(&header);
     reader->version = cursor_varint(&header);

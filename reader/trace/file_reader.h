@@ -1,4 +1,5 @@
-// Reads a trace's records in order. A frame is handed on only whole and with its checksum right.
+// Reads a trace's records in order. It passes on a zstd frame's records only if the frame is whole and its
+// checksum is right.
 #pragma once
 
 #include "reader/trace/buffer.h"
@@ -9,7 +10,7 @@
 
 enum file_state {
     FILE_SOUND,
-    FILE_CUT, // it ends within a frame, as a copy taken during a write may
+    FILE_CUT, // the file ends within a frame, as a copy taken during a write may
     FILE_DAMAGED,
 };
 
@@ -19,23 +20,27 @@ struct file_reader {
     ZSTD_inBuffer input;
     buffer frame;
     struct cursor records;
-    uint64_t offset, frame_offset; // in the file: of the unread input, and of the current frame
+    uint64_t offset, frame_offset; // the file offsets of the unread input and of the current frame
     enum file_state state;
     int read_error;
     uint64_t version, index_key; // the key is 0 in a trace that can have no index
     size_t read_size;
 };
 
-// Reads the header, from the start of a seekable file. The error does not name the file. deinit must follow
-// either way.
+// Reads the header from the start of a seekable file. The error does not name the file. Call
+// file_reader_deinit() even after a failure.
 bool file_reader_init(struct file_reader *reader, int fd, struct error *error);
 void file_reader_deinit(struct file_reader *reader);
 
-// False at the end of what is sound. `payload` lasts until the next call.
+// Returns false at the end of the file or at damage. `payload` is valid until the next call.
 bool file_reader_next(struct file_reader *reader, uint64_t *type, struct cursor *payload);
 
-// Goes on with the frame at `offset`, whatever came before.
+// Continues with the frame at `offset`, and forgets any earlier damage.
 void file_reader_seek(struct file_reader *reader, uint64_t offset);
 
-// For a file that may have grown: goes back to the start of a frame that was cut off.
+// Frees the decompressor, and all of the frame that lies before `payload`, which is moved. `payload` is the
+// rest of the last record, or NULL if no more of the frame is needed. Reading can go on, at some cost.
+void file_reader_shrink(struct file_reader *reader, struct cursor *payload);
+
+// Goes back to the start of a frame that was cut off, in case the file has grown since.
 void file_reader_resume(struct file_reader *reader);

@@ -4,19 +4,19 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { MOST_FRAME_BYTES = 2 * MOST_LEAF_RECORD_BYTES, SEARCH_STEP = 256 << 10 };
+enum { MOST_FRAME_BYTES = 2 * MOST_SEGMENT_RECORD_BYTES, SEARCH_STEP = 256 << 10 };
 
 struct search {
     const struct file_reader *file;
     ZSTD_DCtx *decompressor;
-    struct leaf leaf;
+    struct index_segment segment;
 };
 
-// `bytes` are those of the file from `offset` on.
-static bool take_leaf(struct search *search, const uint8_t *bytes, size_t available, uint64_t offset)
+// Tries to decode a segment's record from `bytes`, which are the file's content from `offset` on.
+static bool take_segment(struct search *search, const uint8_t *bytes, size_t available, uint64_t offset)
 {
-    uint8_t content[MOST_LEAF_RECORD_BYTES] = {0};
-    struct leaf *leaf = &search->leaf;
+    uint8_t content[MOST_SEGMENT_RECORD_BYTES] = {0};
+    struct index_segment *segment = &search->segment;
     size_t size = ZSTD_findFrameCompressedSize(bytes, MINIMUM(available, MOST_FRAME_BYTES));
     if (!ZSTD_isError(size))
         size = ZSTD_decompressDCtx(search->decompressor, content, sizeof content, bytes, size);
@@ -25,13 +25,13 @@ static bool take_leaf(struct search *search, const uint8_t *bytes, size_t availa
     struct cursor record = cursor_over(content, size);
     uint64_t type = cursor_varint(&record);
     struct cursor payload = cursor_counted(&record);
-    if (type != RECORD_LEAF || !leaf_read(leaf, &payload) || leaf->key != search->file->index_key)
+    if (type != RECORD_SEGMENT || !segment_read(segment, &payload) || segment->key != search->file->index_key)
         return false;
-    leaf->definitions_place = offset - leaf->definitions_place;
-    leaf->course_place = offset - leaf->course_place;
+    segment->definitions_place = offset - segment->definitions_place;
+    segment->series_place = offset - segment->series_place;
     for (unsigned level = 0; level < INDEX_LEVELS; level++)
-        leaf->summaries[level].place = offset - leaf->summaries[level].place;
-    return leaf->previous_offset < offset && leaf->end_offset < offset;
+        segment->summaries[level].place = offset - segment->summaries[level].place;
+    return segment->previous_offset < offset && segment->end_offset < offset;
 }
 
 static size_t read_at(const struct search *search, uint8_t *bytes, size_t size, uint64_t offset)
@@ -40,8 +40,9 @@ static size_t read_at(const struct search *search, uint8_t *bytes, size_t size, 
     return count > 0 ? (size_t)count : 0;
 }
 
-// A trace may end anywhere, so nothing at its end can point to the index.
-static bool find_last_leaf(struct search *search)
+// A trace may be cut off anywhere, so it has no trailer that points to the index. The search goes back from
+// its end.
+static bool find_last_segment(struct search *search)
 {
     static const uint8_t magic[] = {0x28, 0xb5, 0x2f, 0xfd};
     struct stat status;
@@ -54,42 +55,42 @@ static bool find_last_leaf(struct search *search)
         for (const uint8_t *at = bytes + step; (at = memrchr(bytes, *magic, (size_t)(at - bytes)));) {
             size_t available = (size_t)(bytes + size - at);
             if (available > sizeof magic && memcmp(at, magic, sizeof magic) == 0 &&
-                take_leaf(search, at, available, start + (uint64_t)(at - bytes)))
+                take_segment(search, at, available, start + (uint64_t)(at - bytes)))
                 return true;
         }
     }
     return false;
 }
 
-static bool find_previous_leaf(struct search *search)
+static bool find_previous_segment(struct search *search)
 {
     uint8_t bytes[MOST_FRAME_BYTES];
-    const struct leaf later = search->leaf, *leaf = &search->leaf;
-    return take_leaf(search, bytes, read_at(search, bytes, sizeof bytes, later.previous_offset),
-                     later.previous_offset) &&
-           leaf->number + 1 == later.number && leaf->end_us <= later.end_us &&
-           leaf->end_offset < later.end_offset;
+    const struct index_segment later = search->segment, *segment = &search->segment;
+    return take_segment(search, bytes, read_at(search, bytes, sizeof bytes, later.previous_offset),
+                        later.previous_offset) &&
+           segment->number + 1 == later.number && segment->end_us <= later.end_us &&
+           segment->end_offset < later.end_offset;
 }
 
-leaf_list index_find(const struct file_reader *file)
+segment_list index_find(const struct file_reader *file)
 {
-    leaf_list leaves = {0};
+    segment_list segments = {0};
     struct search search = {file, ZSTD_createDCtx()};
-    bool is_sound = file->index_key && search.decompressor && find_last_leaf(&search);
-    for (; is_sound; is_sound = find_previous_leaf(&search)) {
-        vector_push(&leaves, search.leaf);
-        if (search.leaf.number == 0)
+    bool is_sound = file->index_key && search.decompressor && find_last_segment(&search);
+    for (; is_sound; is_sound = find_previous_segment(&search)) {
+        vector_push(&segments, search.segment);
+        if (search.segment.number == 0)
             break;
     }
     if (!is_sound)
-        vector_deinit(&leaves);
-    for (size_t i = 0; i < leaves.count / 2; i++) {
-        struct leaf later = leaves.items[i];
-        leaves.items[i] = leaves.items[leaves.count - 1 - i];
-        leaves.items[leaves.count - 1 - i] = later;
+        vector_deinit(&segments);
+    for (size_t i = 0; i < segments.count / 2; i++) {
+        struct index_segment later = segments.items[i];
+        segments.items[i] = segments.items[segments.count - 1 - i];
+        segments.items[segments.count - 1 - i] = later;
     }
     ZSTD_freeDCtx(search.decompressor);
-    return leaves;
+    return segments;
 }
 
 bool index_read_part(struct file_reader *file, uint64_t offset, enum record_type type, struct cursor *payload)

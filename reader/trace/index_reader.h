@@ -4,12 +4,13 @@
 #include "reader/trace/file_reader.h"
 #include "reader/trace/index.h"
 
-// Their places have been turned into offsets.
-typedef VECTOR(struct leaf) leaf_list;
+// In this list, the segments' places have been turned into file offsets.
+typedef VECTOR(struct index_segment) segment_list;
 
-// Empty where the trace has no index, or one whose leaves do not fit together.
-leaf_list index_find(const struct file_reader *file);
+// Returns an empty list if the trace has no index, or if its segments are inconsistent.
+segment_list index_find(const struct file_reader *file);
 
-// False unless a sound record of this type is there. `payload` lasts until `file` reads on.
+// Returns false unless a valid record of this type is at `offset`. `payload` is valid until `file` is next
+// read.
 bool index_read_part(struct file_reader *file, uint64_t offset, enum record_type type,
                      struct cursor *payload);

@@ -1,4 +1,4 @@
-// Reads a table row by row. Columns that it lacks read as zeros; those beyond ours are skipped.
+// Reads a table row by row. Missing columns read as zeros, and unknown ones are skipped.
 #pragma once
 
 #include "reader/trace/buffer.h"
@@ -10,9 +10,9 @@
 struct table_reader {
     uint64_t rows_left;
     struct cursor columns[TABLE_MAX_COLUMNS];
-    uint16_t present; // a bit for each column
+    uint16_t present; // a bit for each column that is not empty
     uint64_t previous[TABLE_MAX_COLUMNS];
-    struct cursor *whole; // fails if the table does
+    struct cursor *whole; // the enclosing cursor, which fails if the table is damaged
 };
 
 static inline struct table_reader table_read(struct cursor *cursor)
@@ -33,7 +33,8 @@ static inline struct table_reader table_read(struct cursor *cursor)
     return table;
 }
 
-// The lengths of numbers vary at random, so that a loop over their bytes would mostly be mispredicted.
+// Decodes a varint without branching on its length. Lengths vary at random, so a loop would mostly be
+// mispredicted.
 ALWAYS_INLINE uint64_t table_next_value(struct table_reader *table, struct cursor *column)
 {
     uint64_t word, ends = 0;
@@ -55,7 +56,7 @@ ALWAYS_INLINE uint64_t table_next_value(struct table_reader *table, struct curso
     return (word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4;
 }
 
-// False after the last row, or at a damaged one.
+// Returns false after the last row, or at a damaged one.
 ALWAYS_INLINE bool table_next_row(struct table_reader *table, uint64_t *values, unsigned column_count)
 {
     if (!table->rows_left || table->whole->failed)

@@ -1,4 +1,4 @@
-// The macros of memattach.h as functions, for a foreign function interface to call.
+// Provides the macros of memattach.h as functions, so that a foreign function interface can call them.
 #include "share/include/memattach.h"
 
 void(memattach_alloc)(const char *source, const void *pool, const void *block, size_t size)

@@ -1,6 +1,7 @@
-// memattach_start and memattach_stop. Neither allocates while the recording runs.
+// Implements memattach_start and memattach_stop. Neither allocates while the recording runs.
 #include "share/api/spawn.h"
 #include "share/include/memattach.h"
+#include "share/protocol/api_status.h"
 #include "share/util/compiler.h"
 #include "share/util/text.h"
 
@@ -9,6 +10,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -21,9 +23,9 @@ static char message[1200];
 
 static struct {
     pid_t owner; // a child that skipped the fork handlers must not stop its parent's recording
-    pid_t pid; // 0 unless memattach_start has succeeded, and memattach_stop not come since
+    pid_t pid; // not 0 between a successful memattach_start and memattach_stop
     int socket;
-    ino_t inode; // of the socket, whose number the program may close and reuse
+    ino_t inode; // identifies the socket, whose number the program may close and reuse
 } profiler;
 
 PRINTF_LIKE(2, 3) static int failure(int result, const char *format, ...)
@@ -59,39 +61,42 @@ static void forget_profiler(void)
     profiler.pid = 0;
 }
 
-// memattach's next line without its prefix, or NULL at the end. It lasts until the next call.
-static const char *next_line(void)
+// Waits for memattach's next packet, and returns its size, or 0 at the end of the stream.
+static size_t receive(char *packet, size_t room)
 {
-    static char line[sizeof message];
-    size_t length = 0;
-    for (char letter; true;) {
-        // errno cannot tell of a signal here: until its exec, the new process shares ours.
-        while (poll(&(struct pollfd){profiler.socket, POLLIN}, 1, -1) != 1)
-            continue;
-        if (recv(profiler.socket, &letter, 1, MSG_DONTWAIT) != 1)
-            return NULL;
-        if (letter == '\n')
-            break;
-        line[length] = letter;
-        length += length < sizeof line - 1;
-    }
-    line[length] = '\0';
-    return line + (text_starts_with(line, PREFIX) ? strlen(PREFIX) : 0);
+    // errno cannot be tested for EINTR here, because the new process shares our errno until its exec.
+    while (poll(&(struct pollfd){profiler.socket, POLLIN}, 1, -1) != 1)
+        continue;
+    ssize_t size = recv(profiler.socket, packet, room, MSG_DONTWAIT);
+    return (size_t)MAXIMUM(size, 0);
 }
 
-static int await_attach(void)
+// Waits for memattach's next status, and returns false if memattach ends first. In both cases `message` gets
+// its last message.
+static bool await_status(int *result)
 {
-    int result = failure(MEMATTACH_FAILED, "memattach ended without a word");
-    for (const char *line; (line = next_line());) {
-        if (text_starts_with(line, "attached to "))
-            return failure(MEMATTACH_OK, "%s", "");
-        result = text_starts_with(line, "cannot write the trace") ? MEMATTACH_CANNOT_WRITE
-                 : strstr(line, "another memattach is recording") ? MEMATTACH_ALREADY_RUNNING
-                                                                  : MEMATTACH_FAILED;
-        failure(result, "%s", line);
+    static const int results[API_STATUSES] = {[API_FAILED] = MEMATTACH_FAILED,
+                                              [API_OK] = MEMATTACH_OK,
+                                              [API_ALREADY_RECORDED] = MEMATTACH_ALREADY_RUNNING,
+                                              [API_CANNOT_WRITE] = MEMATTACH_CANNOT_WRITE};
+    static char packet[sizeof message];
+    for (size_t size; (size = receive(packet, sizeof packet - 1));) {
+        if (!packet[0]) {
+            *result = packet[1] == API_OK ? failure(MEMATTACH_OK, "%s", "")
+                                          : results[(uint8_t)packet[1] % API_STATUSES];
+            return true;
+        }
+        packet[size - (packet[size - 1] == '\n')] = '\0';
+        failure(MEMATTACH_FAILED, "%s", packet + (text_starts_with(packet, PREFIX) ? strlen(PREFIX) : 0));
     }
-    forget_profiler();
-    return result;
+    return false;
+}
+
+// The stream ends when both memattach and its reader have exited.
+static void await_exit(void)
+{
+    while (receive(&(char){0}, 1))
+        continue;
 }
 
 static int start(const char *path)
@@ -110,18 +115,20 @@ static int start(const char *path)
     profiler.owner = getpid();
     profiler.pid = pid;
     profiler.inode = socket_inode(profiler.socket);
-    return await_attach();
+    int result = failure(MEMATTACH_FAILED, "memattach ended without a word");
+    if (!await_status(&result) || result != MEMATTACH_OK) {
+        await_exit();
+        forget_profiler();
+    }
+    return result;
 }
 
 static int await_end(void)
 {
-    int result = failure(MEMATTACH_FAILED, "memattach was killed; the trace holds what came before");
-    for (const char *line; (line = next_line());) {
-        if (!text_starts_with(line, "recording of "))
-            continue;
-        bool is_whole = !strstr(line, ") was cut short because ");
-        result = failure(is_whole ? MEMATTACH_OK : MEMATTACH_FAILED, "%s", is_whole ? "" : line);
-    }
+    int result;
+    if (!await_status(&result))
+        result = failure(MEMATTACH_FAILED, "memattach was killed; the trace holds what came before");
+    await_exit();
     return result;
 }
 
@@ -130,7 +137,7 @@ static int stop(void)
     if (!profiler.pid || profiler.owner != getpid())
         return failure(MEMATTACH_NOT_RUNNING, "no recording is running; call memattach_start first");
     bool can_listen = has_socket();
-    // The pid of a memattach that has ended may be another process's by now.
+    // If memattach has ended, its pid may belong to another process by now.
     if (can_listen ? poll(&(struct pollfd){profiler.socket, POLLRDHUP}, 1, 0) != 1 : is_being_recorded()) {
         if (kill(profiler.pid, SIGINT) != 0 && errno == EPERM)
             return failure(MEMATTACH_FAILED, "the program has changed its user, and may no longer signal "
@@ -172,7 +179,7 @@ const char *memattach_error(void)
     return message;
 }
 
-// The recording is the parent's.
+// A forked child forgets the recording, which belongs to its parent.
 static void in_child(void)
 {
     pthread_mutex_init(&lock, NULL);
@@ -184,7 +191,8 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(NULL, NULL, in_child);
 }
 
-// So that the trace is complete once the program has ended. A signal handler may have called exit.
+// Stops the recording, so that the trace is complete once the program has ended. The lock is only tried,
+// because a signal handler may have called exit while it was held.
 __attribute__((destructor)) static void stop_at_exit(void)
 {
     if (pthread_mutex_trylock(&lock) != 0)

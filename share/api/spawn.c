@@ -1,5 +1,6 @@
 #include "share/api/spawn.h"
 
+#include "share/protocol/api_status.h"
 #include "share/util/compiler.h"
 #include "share/util/text.h"
 
@@ -20,7 +21,7 @@
 
 enum { STACK_SIZE = 32 << 10, MAX_VARIABLES = 4096 };
 
-// The two new processes run in our memory, since a fork of a large program is slow and may fail.
+// The two new processes run in our memory, because a fork of a large program is slow and may fail.
 static struct {
     char program[PATH_MAX], pid[16], complaint[PATH_MAX + 64];
     char *arguments[6], *environment[MAX_VARIABLES + 1];
@@ -29,7 +30,7 @@ static struct {
     _Alignas(16) char stacks[2][STACK_SIZE];
 } launch;
 
-// The way may lead through a folder that anyone can write to, such as /tmp.
+// The owners must match, because the path may lead through a folder that anyone can write to, such as /tmp.
 static bool has_same_owner(const char *program, const char *library)
 {
     struct stat first, second;
@@ -37,18 +38,19 @@ static bool has_same_owner(const char *program, const char *library)
            first.st_uid == second.st_uid;
 }
 
-// Beside this library, as in a build folder; or in an installation, which may have been moved. Looked for
-// as the library is loaded, since its path may be relative to a folder that the program leaves.
+// Looks for memattach beside this library, as in a build folder, and then in the same installation, which may
+// have been moved. This runs when the library is loaded, because its path may be relative to a folder that
+// the program later leaves.
 __attribute__((constructor)) static void find_program(void)
 {
-    static const char *const routes[] = {"", "../bin/", "../../bin/"};
+    static const char *const folders[] = {"", "../bin/", "../../bin/"};
     int program_errno = errno;
     Dl_info self;
     char *library = dladdr(&launch, &self) && self.dli_fname ? realpath(self.dli_fname, NULL) : NULL;
     bool found = false;
-    for (size_t i = 0; library && !found && i < LENGTH(routes); i++) {
+    for (size_t i = 0; library && !found && i < LENGTH(folders); i++) {
         snprintf(launch.program, sizeof launch.program, "%.*s%smemattach",
-                 (int)(path_file_name(library) - library), library, routes[i]);
+                 (int)(path_file_name(library) - library), library, folders[i]);
         found = has_same_owner(launch.program, library);
     }
     if (!found)
@@ -65,6 +67,7 @@ static void prepare(const char *trace, int socket)
     snprintf(launch.complaint, sizeof launch.complaint,
              "memattach: cannot start %s; install memattach again\n", launch.program);
     memcpy(launch.arguments, arguments, sizeof arguments);
+    launch.environment[count++] = API_STATUS_VARIABLE "=1";
     for (char **entry = environ; entry && *entry && count < MAX_VARIABLES; entry++) {
         if (!text_starts_with(*entry, "LD_PRELOAD="))
             launch.environment[count++] = *entry;
@@ -83,8 +86,8 @@ static void close_from(int first)
         syscall(SYS_close, fd);
 }
 
-// In a session of its own, so that Ctrl-C stays the program's. libc's read would change the state of
-// the calling thread, which runs on meanwhile.
+// memattach gets its own session, so that Ctrl-C reaches only the program. The read is a raw system call,
+// because libc's would change the state of the calling thread, which keeps running.
 static int become_memattach(void *unused)
 {
     (void)unused;
@@ -106,7 +109,7 @@ static int become_memattach(void *unused)
     return (int)write(STDERR_FILENO, launch.complaint, strlen(launch.complaint));
 }
 
-// Its end sends no signal, and makes memattach an orphan.
+// This intermediate process ends without sending a signal, and leaves memattach an orphan.
 static int go_between(void *unused)
 {
     pid_t pid = clone(become_memattach, launch.stacks[1] + STACK_SIZE, CLONE_VM | SIGCHLD, unused);
@@ -132,7 +135,7 @@ static pid_t start_orphan(void)
 pid_t spawn_memattach(const char *trace, int *socket)
 {
     int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return -errno;
     prepare(trace, ends[1]);
     pid_t pid = start_orphan();
@@ -141,7 +144,7 @@ pid_t spawn_memattach(const char *trace, int *socket)
         close(ends[0]);
         return pid;
     }
-    // Yama lets only an ancestor trace us otherwise. Without Yama this fails, and is not needed.
+    // Without this, Yama lets only an ancestor trace us. Without Yama the call fails, and is not needed.
     prctl(PR_SET_PTRACER, pid, 0, 0, 0);
     send(ends[0], "", 1, MSG_NOSIGNAL);
     *socket = ends[0];

@@ -1,8 +1,9 @@
-// Starts `memattach -p` on the calling process, which gets neither a child nor a SIGCHLD by it.
+// Starts `memattach -p` on the calling process, without giving that process a child or a SIGCHLD.
 #pragma once
 
 #include <sys/types.h>
 
-// Returns its pid, or a negative errno. What it says comes out of `*socket`, which ends when it and its
-// reader have ended. Not to be called again before something has come. `trace` may be NULL.
+// Returns memattach's pid, or a negative errno. Its messages arrive on `*socket`, which reaches its end when
+// memattach and its reader have exited. Do not call this again until something has arrived. `trace` may be
+// NULL.
 pid_t spawn_memattach(const char *trace, int *socket);

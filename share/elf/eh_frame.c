@@ -52,7 +52,7 @@ enum instruction {
 
 enum { OP_DEREF = 0x06, OP_BP_PLUS = 0x70 + DWARF_BP };
 
-// What a CIE says for all of its functions.
+// Holds what a CIE says for all of its functions.
 struct common_entry {
     uint64_t code_unit, data_unit;
     uint8_t pointer_encoding;
@@ -75,7 +75,7 @@ struct row {
     struct saved_register bp, return_address;
 };
 
-struct machine {
+struct cfi_state {
     const struct common_entry *common;
     uintptr_t location;
     struct row row, initial, remembered[4];
@@ -113,25 +113,22 @@ static struct index read_index(struct cursor cursor)
     struct index index = {0};
     uint64_t version = cursor_fixed(&cursor, 1), start_encoding = cursor_fixed(&cursor, 1);
     uint64_t count_encoding = cursor_fixed(&cursor, 1), table_encoding = cursor_fixed(&cursor, 1);
-    index.entries_start = read_encoded(&cursor, start_encoding);
+    uintptr_t start = read_encoded(&cursor, start_encoding);
+    index.entries_start = cursor.failed ? 0 : start;
     index.count = read_encoded(&cursor, count_encoding);
     index.table = cursor;
     // No linker writes the table in another encoding.
     bool usable = !cursor.failed && version == 1 && table_encoding == (PE_DATA_RELATIVE | PE_SDATA4) &&
                   index.count <= cursor_left(&cursor) / 8;
-    return usable ? index : (struct index){0};
+    return usable ? index : (struct index){index.entries_start};
 }
 
 uintptr_t eh_frame_start(struct cursor index)
 {
-    cursor_take(&index, 1); // the version
-    uint64_t encoding = cursor_fixed(&index, 1);
-    cursor_take(&index, 2);
-    uintptr_t start = read_encoded(&index, encoding);
-    return index.failed ? 0 : start;
+    return read_index(index).entries_start;
 }
 
-// The address of the last FDE that starts at or before pc, or 0.
+// Returns the address of the last FDE that starts at or before `pc`, or 0.
 static uintptr_t search_index(struct cursor bytes, uintptr_t pc)
 {
     struct index index = read_index(bytes);
@@ -150,7 +147,7 @@ static uintptr_t search_index(struct cursor bytes, uintptr_t pc)
     return found;
 }
 
-// The content of the CIE or FDE at an address.
+// Returns the content of the CIE or FDE at an address.
 static struct cursor entry_at(struct cursor entries, uintptr_t address)
 {
     cursor_take(&entries, address - (uintptr_t)entries.at);
@@ -196,29 +193,24 @@ static int32_t narrowed(uint64_t value)
     return (int64_t)value == (int32_t)value ? (int32_t)value : INT32_MAX;
 }
 
-static void set_register(struct machine *machine, uint64_t number, enum place place, uint64_t offset)
+static void set_register(struct cfi_state *state, uint64_t number, enum place place, uint64_t offset)
 {
     struct saved_register saved = {place, narrowed(offset)};
     if (number == DWARF_BP)
-        machine->row.bp = saved;
+        state->row.bp = saved;
     else if (number == DWARF_RETURN_ADDRESS)
-        machine->row.return_address = saved;
+        state->row.return_address = saved;
 }
 
-static void restore_register(struct machine *machine, uint64_t number)
+static void restore_register(struct cfi_state *state, uint64_t number)
 {
     if (number == DWARF_BP)
-        machine->row.bp = machine->initial.bp;
+        state->row.bp = state->initial.bp;
     else if (number == DWARF_RETURN_ADDRESS)
-        machine->row.return_address = machine->initial.return_address;
+        state->row.return_address = state->initial.return_address;
 }
 
-static enum cfa_base base_of_register(uint64_t number)
-{
-    return number == DWARF_SP ? CFA_FROM_SP : number == DWARF_BP ? CFA_FROM_BP : CFA_OTHER;
-}
-
-// Only the expression that gcc writes for a function that realigns its stack: *(bp + offset).
+// Understands only the expression that gcc writes for a function that realigns its stack: *(bp + offset).
 static void define_cfa_by_expression(struct row *row, struct cursor expression)
 {
     bool from_bp = cursor_fixed(&expression, 1) == OP_BP_PLUS;
@@ -233,107 +225,107 @@ static enum place place_of_expression(struct cursor expression)
     return at_bp ? AT_BP : ELSEWHERE;
 }
 
-// The instructions whose first operand is a register. False for any other.
-static bool run_register_instruction(struct machine *machine, unsigned instruction, struct cursor *code)
+// Runs an instruction whose first operand is a register. Returns false for any other.
+static bool run_register_instruction(struct cfi_state *state, unsigned instruction, struct cursor *code)
 {
-    uint64_t number = cursor_varint(code), unit = machine->common->data_unit;
+    uint64_t number = cursor_varint(code), unit = state->common->data_unit;
     switch (instruction) {
     case CFA_OFFSET_EXTENDED:
-        set_register(machine, number, BELOW_CFA, cursor_varint(code) * unit);
+        set_register(state, number, BELOW_CFA, cursor_varint(code) * unit);
         return true;
     case CFA_OFFSET_EXTENDED_SF:
-        set_register(machine, number, BELOW_CFA, (uint64_t)cursor_signed_varint(code) * unit);
+        set_register(state, number, BELOW_CFA, (uint64_t)cursor_signed_varint(code) * unit);
         return true;
     case CFA_RESTORE_EXTENDED:
-        restore_register(machine, number);
+        restore_register(state, number);
         return true;
     case CFA_UNDEFINED:
     case CFA_SAME_VALUE:
-        set_register(machine, number, instruction == CFA_UNDEFINED ? UNDEFINED : SAME, 0);
+        set_register(state, number, instruction == CFA_UNDEFINED ? UNDEFINED : SAME, 0);
         return true;
     case CFA_REGISTER:
     case CFA_VAL_OFFSET:
     case CFA_VAL_OFFSET_SF:
-        set_register(machine, number, ELSEWHERE, cursor_varint(code));
+        set_register(state, number, ELSEWHERE, cursor_varint(code));
         return true;
     case CFA_EXPRESSION:
-        set_register(machine, number, place_of_expression(cursor_counted(code)), 0);
+        set_register(state, number, place_of_expression(cursor_counted(code)), 0);
         return true;
     case CFA_VAL_EXPRESSION:
         cursor_counted(code);
-        set_register(machine, number, ELSEWHERE, 0);
+        set_register(state, number, ELSEWHERE, 0);
         return true;
     case CFA_DEF_CFA:
-        machine->row.cfa_offset = narrowed(cursor_varint(code));
+        state->row.cfa_offset = narrowed(cursor_varint(code));
         break;
     case CFA_DEF_CFA_SF:
-        machine->row.cfa_offset = narrowed((uint64_t)cursor_signed_varint(code) * unit);
+        state->row.cfa_offset = narrowed((uint64_t)cursor_signed_varint(code) * unit);
         break;
     case CFA_DEF_CFA_REGISTER:
         break;
     default:
         return false;
     }
-    machine->row.cfa_base = base_of_register(number);
+    state->row.cfa_base = number == DWARF_SP ? CFA_FROM_SP : number == DWARF_BP ? CFA_FROM_BP : CFA_OTHER;
     return true;
 }
 
-static bool run_instruction(struct machine *machine, struct cursor *code)
+static bool run_instruction(struct cfi_state *state, struct cursor *code)
 {
-    const struct common_entry *common = machine->common;
+    const struct common_entry *common = state->common;
     unsigned byte = (unsigned)cursor_fixed(code, 1), operand = byte & 0x3f;
     unsigned instruction = byte & 0xc0 ? byte & 0xc0 : byte;
     switch (instruction) {
     case CFA_NOP:
         return true;
     case CFA_ADVANCE_LOC:
-        machine->location += operand * common->code_unit;
+        state->location += operand * common->code_unit;
         return true;
     case CFA_ADVANCE_LOC1:
     case CFA_ADVANCE_LOC2:
     case CFA_ADVANCE_LOC4:
-        machine->location += cursor_fixed(code, 1 << (instruction - CFA_ADVANCE_LOC1)) * common->code_unit;
+        state->location += cursor_fixed(code, 1 << (instruction - CFA_ADVANCE_LOC1)) * common->code_unit;
         return true;
     case CFA_SET_LOC:
-        machine->location = read_encoded(code, common->pointer_encoding);
+        state->location = read_encoded(code, common->pointer_encoding);
         return true;
     case CFA_OFFSET:
-        set_register(machine, operand, BELOW_CFA, cursor_varint(code) * common->data_unit);
+        set_register(state, operand, BELOW_CFA, cursor_varint(code) * common->data_unit);
         return true;
     case CFA_RESTORE:
-        restore_register(machine, operand);
+        restore_register(state, operand);
         return true;
     case CFA_REMEMBER_STATE:
-        if (machine->remembered_count == LENGTH(machine->remembered))
+        if (state->remembered_count == LENGTH(state->remembered))
             return false;
-        machine->remembered[machine->remembered_count++] = machine->row;
+        state->remembered[state->remembered_count++] = state->row;
         return true;
     case CFA_RESTORE_STATE:
-        if (machine->remembered_count == 0)
+        if (state->remembered_count == 0)
             return false;
-        machine->row = machine->remembered[--machine->remembered_count];
+        state->row = state->remembered[--state->remembered_count];
         return true;
     case CFA_DEF_CFA_OFFSET:
-        machine->row.cfa_offset = narrowed(cursor_varint(code));
+        state->row.cfa_offset = narrowed(cursor_varint(code));
         return true;
     case CFA_DEF_CFA_OFFSET_SF:
-        machine->row.cfa_offset = narrowed((uint64_t)cursor_signed_varint(code) * common->data_unit);
+        state->row.cfa_offset = narrowed((uint64_t)cursor_signed_varint(code) * common->data_unit);
         return true;
     case CFA_DEF_CFA_EXPRESSION:
-        define_cfa_by_expression(&machine->row, cursor_counted(code));
+        define_cfa_by_expression(&state->row, cursor_counted(code));
         return true;
     case CFA_GNU_ARGS_SIZE:
         cursor_varint(code);
         return true;
     default:
-        return run_register_instruction(machine, instruction, code);
+        return run_register_instruction(state, instruction, code);
     }
 }
 
-static bool run_until(struct machine *machine, struct cursor code, uintptr_t pc)
+static bool run_until(struct cfi_state *state, struct cursor code, uintptr_t pc)
 {
-    while (cursor_left(&code) && machine->location <= pc) {
-        if (!run_instruction(machine, &code))
+    while (cursor_left(&code) && state->location <= pc) {
+        if (!run_instruction(state, &code))
             return false;
     }
     return !code.failed;
@@ -345,7 +337,7 @@ static unwind_rule rule_of_row(const struct row *row)
     int64_t offset = row->cfa_offset, bp_depth = -(int64_t)row->bp.offset;
     if (row->return_address.place == UNDEFINED)
         return rule_make(RULE_OUTERMOST, 0, 0);
-    if (row->return_address.place != BELOW_CFA || row->return_address.offset != -8)
+    if (row->return_address.place != BELOW_CFA || row->return_address.offset != -RETURN_ADDRESS_DEPTH)
         return unsupported;
     if (row->cfa_base == CFA_STORED_NEAR_BP && row->bp.place == AT_BP && offset < 0 &&
         -offset <= RULE_MAX_OFFSET)
@@ -354,36 +346,56 @@ static unwind_rule rule_of_row(const struct row *row)
         return unsupported;
     if (row->bp.place == SAME || row->bp.place == UNDEFINED)
         bp_depth = 0;
-    else if (row->bp.place != BELOW_CFA || bp_depth < 16 || bp_depth > RULE_MAX_BP_DEPTH || bp_depth % 8)
+    else if (row->bp.place != BELOW_CFA || bp_depth <= RETURN_ADDRESS_DEPTH || bp_depth > RULE_MAX_BP_DEPTH ||
+             bp_depth % 8)
         return unsupported;
     return rule_make(row->cfa_base == CFA_FROM_SP ? RULE_FROM_SP : RULE_FROM_BP, (uint64_t)offset,
                      (uint64_t)bp_depth);
 }
 
+// Moves `entry` from the start of an FDE's content to its instructions. Returns the function's size, or 0.
+static uint64_t read_function(struct cursor entries, struct cursor *entry, struct common_entry *common,
+                              uintptr_t *start)
+{
+    uintptr_t common_address = (uintptr_t)entry->at;
+    common_address -= cursor_fixed(entry, 4);
+    if (entry->failed || !read_common_entry(entry_at(entries, common_address), common))
+        return 0;
+    *start = read_encoded(entry, common->pointer_encoding);
+    uint64_t size = read_encoded(entry, common->pointer_encoding & PE_FORMAT_MASK);
+    if (common->has_augmentation_data)
+        cursor_counted(entry);
+    return entry->failed ? 0 : size;
+}
+
+uint64_t eh_frame_entry_function(struct cursor entries, uintptr_t address, uintptr_t *start)
+{
+    struct cursor entry = entry_at(entries, address);
+    return read_function(entries, &entry, &(struct common_entry){0}, start);
+}
+
 unwind_rule eh_frame_rule(const struct eh_frame_tables *tables, uintptr_t pc)
 {
-    struct cursor entry = entry_at(tables->entries, search_index(tables->index, pc));
-    uintptr_t common_address = (uintptr_t)entry.at;
-    common_address -= cursor_fixed(&entry, 4);
-    struct common_entry common = {0};
-    if (entry.failed || !read_common_entry(entry_at(tables->entries, common_address), &common))
-        return rule_guessed();
+    return eh_frame_entry_rule(tables->entries, search_index(tables->index, pc), pc);
+}
 
-    uintptr_t start = read_encoded(&entry, common.pointer_encoding);
-    uint64_t size = read_encoded(&entry, common.pointer_encoding & PE_FORMAT_MASK);
-    if (common.has_augmentation_data)
-        cursor_counted(&entry);
-    if (entry.failed || pc - start >= size)
+unwind_rule eh_frame_entry_rule(struct cursor entries, uintptr_t address, uintptr_t pc)
+{
+    struct cursor entry = entry_at(entries, address);
+    struct common_entry common = {0};
+    uintptr_t start = 0;
+    uint64_t size = read_function(entries, &entry, &common, &start);
+    if (pc - start >= size)
         return rule_guessed();
     if (common.is_signal_frame)
         return rule_make(RULE_SIGNAL, 0, 0);
 
-    struct machine machine = {.common = &common, .location = start, .row.cfa_base = CFA_OTHER};
-    bool understood = run_until(&machine, common.instructions, pc);
-    machine.initial = machine.row;
-    if (!understood || !run_until(&machine, entry, pc))
+    struct cfi_state state = {.common = &common, .location = start, .row.cfa_base = CFA_OTHER};
+    bool understood = run_until(&state, common.instructions, pc);
+    state.initial = state.row;
+    if (!understood || !run_until(&state, entry, pc))
         return rule_make(RULE_UNSUPPORTED, 0, 0);
-    return rule_of_row(&machine.row);
+    return rule_of_row(&state.row);
 }
 
 void eh_frame_make_index(struct cursor entries, struct eh_frame_index *index, size_t room)

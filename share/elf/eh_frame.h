@@ -1,5 +1,5 @@
-// Reads the unwind rule for one instruction out of a module's .eh_frame.
-// Safe anywhere: no locks, no allocation, no read outside the two spans.
+// Reads the unwind rule for one instruction from a module's .eh_frame. It is safe anywhere: it takes no lock,
+// allocates nothing, and reads nothing outside the two tables.
 #pragma once
 
 #include "share/elf/unwind_rule.h"
@@ -10,12 +10,17 @@ struct eh_frame_tables {
     struct cursor entries; // from the start of .eh_frame to the end of its segment
 };
 
-// Where the index says that .eh_frame starts, or 0.
+// Returns the address at which the index says that .eh_frame starts, or 0.
 uintptr_t eh_frame_start(struct cursor index);
 
 unwind_rule eh_frame_rule(const struct eh_frame_tables *tables, uintptr_t pc);
 
-// .eh_frame_hdr as linkers write it. Addresses count from its start.
+// These two take the address of one FDE, which must lie in `entries` with its CIE. The first returns the size
+// of its function, or 0.
+uint64_t eh_frame_entry_function(struct cursor entries, uintptr_t address, uintptr_t *start);
+unwind_rule eh_frame_entry_rule(struct cursor entries, uintptr_t address, uintptr_t pc);
+
+// This is .eh_frame_hdr as linkers write it. Addresses are relative to its start.
 struct eh_frame_index {
     uint8_t format[4];
     int32_t entries_start;
@@ -25,5 +30,6 @@ struct eh_frame_index {
     } entries[];
 };
 
-// For a module that has none. `index` lies near `entries`; the caller then sorts it by function.
+// Builds an index for a module that has none. `index` must lie near `entries`, and the caller must then sort
+// it by function.
 void eh_frame_make_index(struct cursor entries, struct eh_frame_index *index, size_t room);

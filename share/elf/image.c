@@ -5,9 +5,31 @@
 
 #include <string.h>
 
-enum { MAX_SEGMENTS = 64, MAX_DYNAMIC_ENTRIES = 4096, MAX_CHAIN_LENGTH = 4096, MAX_NAME_SIZE = 128 };
+// Program headers may fill a page, which is what most kernels allow an executable.
+enum { MAX_SEGMENTS = MACHINE_MIN_PAGE_SIZE / sizeof(Elf64_Phdr) };
+enum { MAX_DYNAMIC_ENTRIES = 4096, MAX_CHAIN_LENGTH = 4096, MAX_NAME_SIZE = 128 };
 
 #define READ(source, address, into) (source)->read((source)->context, address, into, sizeof *(into))
+
+const Elf64_Phdr *elf_next_segment(const struct elf_segments *segments, const Elf64_Phdr *previous,
+                                   uint32_t type, uint32_t flags)
+{
+    for (const Elf64_Phdr *segment = previous ? previous + 1 : segments->first; segment < segments->end;
+         segment++) {
+        if (segment->p_type == type && (segment->p_flags & flags) == flags)
+            return segment;
+    }
+    return NULL;
+}
+
+struct elf_segments elf_segments_of(const Elf64_Phdr *first, size_t count, uint64_t header)
+{
+    struct elf_segments segments = {first, first + count};
+    // Loadable segments are sorted by address, and the first one's mapping starts with the ELF header.
+    const Elf64_Phdr *lowest = elf_next_segment(&segments, NULL, PT_LOAD, 0);
+    segments.bias = lowest ? header - (lowest->p_vaddr - lowest->p_offset) : header;
+    return segments;
+}
 
 static void read_dynamic(struct elf_image *image, const struct byte_source *source, uint64_t address)
 {
@@ -15,7 +37,7 @@ static void read_dynamic(struct elf_image *image, const struct byte_source *sour
     for (uint64_t i = 0; i < MAX_DYNAMIC_ENTRIES; i++) {
         if (!READ(source, address + i * sizeof entry, &entry) || entry.d_tag == DT_NULL)
             return;
-        // glibc relocates these in place, but not in the vDSO, and files have them plain.
+        // glibc relocates these entries in place, except in the vDSO. In a file they are not relocated.
         uint64_t pointer = entry.d_un.d_ptr + (entry.d_un.d_ptr < image->start ? image->bias : 0);
         if (entry.d_tag == DT_SYMTAB)
             image->symbols = pointer;
@@ -31,39 +53,30 @@ static void read_dynamic(struct elf_image *image, const struct byte_source *sour
 bool elf_image_init(struct elf_image *image, const struct byte_source *source, uint64_t header)
 {
     Elf64_Ehdr file;
-    Elf64_Phdr segments[MAX_SEGMENTS];
+    Elf64_Phdr headers[MAX_SEGMENTS];
     if (!READ(source, header, &file) || memcmp(file.e_ident, ELFMAG, SELFMAG) != 0 ||
         file.e_ident[EI_CLASS] != ELFCLASS64 || file.e_machine != MACHINE_ELF ||
         file.e_phnum > MAX_SEGMENTS ||
-        !source->read(source->context, header + file.e_phoff, segments, file.e_phnum * sizeof *segments))
+        !source->read(source->context, header + file.e_phoff, headers, file.e_phnum * sizeof *headers))
         return false;
 
-    uint64_t lowest = UINT64_MAX, highest = 0, code_start = UINT64_MAX, code_end = 0, dynamic = 0,
-             eh_frame_index = 0;
-    for (const Elf64_Phdr *segment = segments; segment < segments + file.e_phnum; segment++) {
+    struct elf_segments segments = elf_segments_of(headers, file.e_phnum, header);
+    *image = (struct elf_image){header, .bias = segments.bias, .code_start = UINT64_MAX};
+    for (const Elf64_Phdr *segment = segments.first; segment < segments.end; segment++) {
+        uint64_t start = segments.bias + segment->p_vaddr, end = start + segment->p_memsz;
         if (segment->p_type == PT_LOAD && segment->p_flags & PF_X) {
-            code_start = MINIMUM(code_start, segment->p_vaddr);
-            code_end = MAXIMUM(code_end, segment->p_vaddr + segment->p_memsz);
+            image->code_start = MINIMUM(image->code_start, start);
+            image->code_end = MAXIMUM(image->code_end, end);
         }
-        if (segment->p_type == PT_LOAD) {
-            lowest = MINIMUM(lowest, ROUND_DOWN(segment->p_vaddr, MACHINE_PAGE_SIZE));
-            highest = MAXIMUM(highest, segment->p_vaddr + segment->p_memsz);
-        } else if (segment->p_type == PT_DYNAMIC) {
-            dynamic = segment->p_vaddr;
-        } else if (segment->p_type == PT_GNU_EH_FRAME) {
-            eh_frame_index = segment->p_vaddr;
-        }
+        if (segment->p_type == PT_LOAD)
+            image->end = MAXIMUM(image->end, end);
+        else if (segment->p_type == PT_GNU_EH_FRAME && segment->p_vaddr)
+            image->eh_frame_index = start;
     }
-    uint64_t bias = header - lowest;
-    *image = (struct elf_image){header,
-                                bias + highest,
-                                bias,
-                                bias + code_start,
-                                bias + code_end,
-                                eh_frame_index ? bias + eh_frame_index : 0};
+    const Elf64_Phdr *dynamic = elf_next_segment(&segments, NULL, PT_DYNAMIC, 0);
     if (dynamic)
-        read_dynamic(image, source, bias + dynamic);
-    return code_start < code_end && image->start < image->end;
+        read_dynamic(image, source, segments.bias + dynamic->p_vaddr);
+    return image->code_start < image->code_end && image->start < image->end;
 }
 
 static struct symbol symbol_if_named(const struct elf_image *image, const struct byte_source *source,

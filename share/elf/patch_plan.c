@@ -1,11 +1,14 @@
 #include "share/elf/patch_plan.h"
 
+#include "share/elf/overwritten.h"
 #include "share/util/text.h"
+
+#include <unistd.h>
 
 enum {
     LOWEST_PAGE = 1 << 20,
     // The kernel hands out the top of a gap next. This far below it, our page is seldom taken first.
-    ELBOW_ROOM = 64 << 20,
+    TOP_MARGIN = 64 << 20,
 };
 
 static bool is_near(uint64_t a, uint64_t b)
@@ -16,7 +19,7 @@ static bool is_near(uint64_t a, uint64_t b)
 static bool has_page(const struct patch_plan *plan, uint64_t address)
 {
     for (uint32_t i = 0; i < plan->page_count; i++) {
-        if (address - plan->pages[i] < MACHINE_PAGE_SIZE)
+        if (address - plan->pages[i] < (uint64_t)getpagesize())
             return true;
     }
     return false;
@@ -34,19 +37,20 @@ void plan_reset(struct patch_plan *plan, uint32_t mapped_page_count)
     }
 }
 
-// A free page in the largest gap within reach, or 0. It keeps out of the way of the heap, which
-// grows up from the bottom of its gap, and of the stack, which grows down.
+// Returns a free page in the largest gap within reach, or 0. It keeps out of the way of the heap, which grows
+// up from the bottom of its gap, and of the stack, which grows down.
 static uint64_t find_free_page(const struct patch_plan *plan, const struct memory_map *map, uint64_t site)
 {
     uint64_t best = 0, best_room = 0, gap_start = LOWEST_PAGE;
     vector_for_each(above, &map->mappings) {
         uint64_t room = above->start > gap_start ? above->start - gap_start : 0;
-        uint64_t page = above->start - (room > 2L * ELBOW_ROOM ? ELBOW_ROOM : MACHINE_PAGE_SIZE);
+        uint64_t page = above->start - (room > 2L * TOP_MARGIN ? TOP_MARGIN : (uint64_t)getpagesize());
         while (has_page(plan, page) && page > gap_start)
-            page -= MACHINE_PAGE_SIZE;
+            page -= (uint64_t)getpagesize();
         if (room && (!is_near(page, site) || text_equal(above->path, "[stack]"))) {
-            // The last resort, for a library with a gigabyte of mappings below it.
-            bool above_site = gap_start > site && gap_start > (uint64_t)1 << 46 && above->start >> 47 == 0;
+            // This is the last resort, for a library with a gigabyte of mappings below it.
+            bool above_site = gap_start > site && gap_start > (uint64_t)1 << (MACHINE_ADDRESS_BITS - 1) &&
+                              above->start >> MACHINE_ADDRESS_BITS == 0;
             page = above_site && !text_equal(above[-1].path, "[heap]") ? gap_start : 0;
             room = 1;
         }
@@ -64,10 +68,10 @@ static uint64_t find_free_thunk(struct patch_plan *plan, const struct memory_map
     for (uint32_t i = 0; i < plan->page_count; i++) {
         uint64_t page = plan->pages[i], next = page;
         for (uint32_t j = 0; j < plan->patch_count; j++) {
-            if (plan->patches[j].thunk - page < MACHINE_PAGE_SIZE)
+            if (plan->patches[j].thunk - page < (uint64_t)getpagesize())
                 next = MAXIMUM(next, plan->patches[j].thunk + THUNK_SIZE);
         }
-        if (is_near(page, site) && next + THUNK_SIZE <= page + MACHINE_PAGE_SIZE)
+        if (is_near(page, site) && next + THUNK_SIZE <= page + (uint64_t)getpagesize())
             return next;
     }
     uint64_t page = plan->page_count < PLAN_MAX_PAGES ? find_free_page(plan, map, site) : 0;
@@ -85,9 +89,14 @@ bool plan_add(struct patch_plan *plan, const struct memory_map *map, const struc
             continue;
         if (old->wanted)
             return true; // another name of the same function
-        if (thunk_build(&fresh, function, old->thunk, hook, error) &&
-            memcmp(&fresh, old, sizeof fresh) == 0) {
-            old->wanted = true;
+        if (old->is_in_use && patch_is_in(old, function->bytes + (old->site - function->address)))
+            return true;
+        if (!thunk_build(&fresh, function, old->thunk, hook, error))
+            continue;
+        fresh.is_in_use = old->is_in_use;
+        fresh.is_jemallocs = hook.is_jemallocs;
+        if (memcmp(&fresh, old, sizeof fresh) == 0) {
+            old->wanted = old->is_in_use = true;
             return true;
         }
     }
@@ -98,7 +107,8 @@ bool plan_add(struct patch_plan *plan, const struct memory_map *map, const struc
         return fail(error, "no free page is near enough to it");
     if (!thunk_build(&fresh, function, thunk, hook, error))
         return false;
-    fresh.wanted = true;
+    fresh.wanted = fresh.is_in_use = true;
+    fresh.is_jemallocs = hook.is_jemallocs;
     plan->patches[plan->patch_count++] = fresh;
     return true;
 }

@@ -1,5 +1,5 @@
-/* Lets a program tell memattach about its pools, pause the recording, and mark moments in it.
- * See memattach(3). For C89 and later, and C++. */
+/* This header lets a program report its memory pools to memattach, pause the recording, and set marks.
+ * It works in C89 and later, and in C++. See memattach(3). */
 #ifndef MEMATTACH_H
 #define MEMATTACH_H
 
@@ -14,9 +14,9 @@
 extern "C" {
 #endif
 
-/* These seven are also macros, which need no linking and do nothing until memattach is there.
- * `source` is the name that memreport's --source takes. `pool` is any address that tells one pool
- * from another, or NULL. */
+/* These seven functions are also defined as macros, which need no library and do nothing unless the
+ * program is being recorded. `source` is the name to give to memreport's --source. `pool` is any address
+ * that distinguishes one pool from the others, or NULL. */
 void memattach_alloc(const char *source, const void *pool, const void *block, size_t size);
 void memattach_realloc(const char *source, const void *pool, const void *old_block, const void *block,
                        size_t size);
@@ -34,13 +34,13 @@ enum memattach_result {
     MEMATTACH_FAILED = 4
 };
 
-/* These three need -lmemattach. The first two return a memattach_result. */
+/* These three functions need -lmemattach. The first two return an enum memattach_result. */
 int memattach_start(const char *path);
 int memattach_stop(void);
 const char *memattach_error(void);
 
-/* Names that end in an underscore are not for programs to use. Programs that are already built
- * depend on the note, the structure and these numbers, so they only ever grow. */
+/* Names that end in an underscore are private. Compiled programs depend on these numbers and on the
+ * structure and ELF note below, so all three may be extended but never changed. */
 enum memattach_request_ {
     MEMATTACH_ALLOC_ = 1,
     MEMATTACH_REALLOC_ = 2,
@@ -56,14 +56,14 @@ typedef int memattach_entry_(int request, const char *name, const void *pool, co
                              const void *block, size_t size);
 
 struct memattach_link_ {
-    memattach_entry_ *entry; /* NULL until the tracking library is there */
-    size_t pauses_below_thread; /* how far below pthread_self() memattach_pauses_ was first seen */
+    memattach_entry_ *entry; /* NULL until memattach's tracking library stores its entry point here */
+    size_t pauses_below_thread; /* pthread_self() minus the address of memattach_pauses_, at its first use */
 };
 
 #if defined(MEMATTACH_ENABLED_) && !defined(MEMATTACH_TYPES_ONLY_)
 
-/* Each program and shared library gets one link, and an ELF note that holds the distance to it.
- * strip leaves notes alone. */
+/* Each executable and shared library gets one struct memattach_link_, and an ELF note that holds the offset
+ * to it. The tracking library finds the structure through the note, because strip does not remove notes. */
 __asm__(".ifndef memattach_this_module_\n"
         ".pushsection .bss.memattach_this_module_,\"awG\",%nobits,memattach_this_module_,comdat\n"
         ".balign 8\n"
@@ -83,7 +83,7 @@ __asm__(".ifndef memattach_this_module_\n"
         ".endif\n");
 extern struct memattach_link_ memattach_this_module_ __attribute__((__visibility__("hidden")));
 
-/* Counted here too, so that a pause which began before an attach holds after it. */
+/* The program counts its own pauses, so that a pause that began before an attach stays in effect. */
 extern __thread int memattach_pauses_ __attribute__((__visibility__("hidden")));
 __attribute__((__weak__)) __thread int memattach_pauses_; /* NOLINT(misc-definitions-in-headers) */
 
@@ -99,7 +99,7 @@ static __inline__ __attribute__((__unused__)) void memattach_count_pause_(int re
         entry(request, NULL, NULL, NULL, NULL, distance);
 }
 
-/* A macro, so that a stack ends at the line that made the call. */
+/* This is a macro so that the innermost frame of the recorded stack is the caller's line. */
 #define MEMATTACH_SEND_(request, name, pool, old_block, block, size) \
     __extension__({ \
         const char *memattach_name_ = (name); \
@@ -109,7 +109,7 @@ static __inline__ __attribute__((__unused__)) void memattach_count_pause_(int re
         if (__builtin_expect(!!memattach_to_, 0)) { \
             memattach_to_(request, memattach_name_, memattach_pool_, memattach_old_, memattach_block_, \
                           memattach_size_); \
-            __asm__ __volatile__(""); /* no tail call, which would drop the caller's frame */ \
+            __asm__ __volatile__(""); /* prevents a tail call, which would drop the caller's frame */ \
         } \
         (void)0; \
     })

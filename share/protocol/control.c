@@ -1,6 +1,7 @@
 #include "share/protocol/control.h"
 
 #include "share/util/memory.h"
+#include "share/util/units.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -18,67 +19,86 @@ const char *program_limit_text(uint64_t limit)
 
 static const char *sandbox_loss_text(uint64_t loss)
 {
-    switch (loss) {
-    case LOSS_OF_ALL_CALLS:
-        return "the program entered strict seccomp mode, which leaves the tracking library no system call";
-    case LOSS_OF_MAPPING:
-        return "the program's seccomp filter forbids mmap or mremap, which a new thread's buffers take";
-    case LOSS_OF_PROBING:
-        return "the program's seccomp filter forbids rt_sigprocmask and futex, and reading stacks safely "
-               "takes "
-               "one of them";
-    case LOSS_OF_CLOCK:
-        return "the program's sandbox forbids reading the clock";
-    default:
-        return "the program's sandbox forbids what the tracking library needs";
-    }
+    static const char *const texts[] = {
+        [LOSS_OF_ALL_CALLS] =
+            "the program entered strict seccomp mode, which leaves the tracking library no system call",
+        [LOSS_OF_MAPPING] =
+            "the program's seccomp filter forbids mmap or mremap, which a new thread's buffers take",
+        [LOSS_OF_PROBING] =
+            "the program's seccomp filter forbids rt_sigprocmask and futex, and reading stacks "
+            "safely takes one of them",
+        [LOSS_OF_CLOCK] = "the program's sandbox forbids reading the clock",
+    };
+    return loss < LENGTH(texts) ? texts[loss]
+                                : "the program's sandbox forbids what the tracking library needs";
 }
 
 char *end_reason_text(uint64_t reason, uint64_t detail)
 {
-    switch (reason) {
-    case END_DETACHED:
-        return must_strdup("memattach was told to detach");
-    case END_DURATION:
-        return must_strdup("its duration was over");
-    case END_EXITED:
-        return detail ? must_asprintf("the program exited with status %d", (int)(detail - 1))
-                      : must_strdup("the program ended");
-    case END_SIGNALLED:
+    static const char *const texts[] = {
+        [END_DETACHED] = "memattach was told to detach",
+        [END_DURATION] = "its duration was over",
+        [END_EXITED] = "the program ended",
+        [END_OOM_KILLED] = "the kernel's OOM killer ended the program",
+        [END_EXEC] = "the program replaced itself with another (exec)",
+        [END_MEMATTACH_GONE] = "memattach was killed",
+        [END_READER_STALLED] = "the reader stalled, and the program was not kept waiting for it",
+        [END_LIBRARY_FAILED] = "the tracking library ran out of memory, or met more than 16384 threads",
+        [END_BAD_EVENTS] = "the program overwrote its event buffers or wrote into the pipe",
+        [END_READER_LIMIT] = "the reader reached its limit of memory or of distinct stacks",
+        [END_SNAPSHOT_PARTIAL] = "only part of the heap could be examined",
+        [END_SNAPSHOT] = "the whole heap had been examined",
+    };
+    if (reason == END_EXITED && detail)
+        return must_asprintf("the program exited with status %d", (int)(detail - 1));
+    if (reason == END_SIGNALLED)
         return must_asprintf("the program was ended by signal %d (%s)", (int)detail, strsignal((int)detail));
-    case END_EXEC:
-        return must_strdup("the program replaced itself with another (exec)");
-    case END_MEMATTACH_GONE:
-        return must_strdup("memattach was killed");
-    case END_READER_STALLED:
-        return must_strdup("the reader stalled, and the program was not kept waiting for it");
-    case END_LIBRARY_FAILED:
-        return must_strdup(
-            "the tracking library ran out of memory, or met more than 16384 threads or 4096 modules");
-    case END_BAD_EVENTS:
-        return must_strdup("the program overwrote its event buffers or wrote into the pipe");
-    case END_READER_LIMIT:
-        return must_strdup("the reader reached its limit of memory, of distinct stacks or of modules");
-    case END_WRITE_FAILED:
+    if (reason == END_WRITE_FAILED)
         return must_asprintf("the trace could not be written (%s)", strerror((int)detail));
-    case END_SNAPSHOT_PARTIAL:
-        return must_strdup("only part of the heap could be examined");
-    case END_SNAPSHOT:
-        return must_strdup("the whole heap had been examined");
-    case END_NEAR_LIMIT:
+    if (reason == END_NEAR_LIMIT)
         return must_asprintf(
             "the program came near its limit on %s, and was given the tracking library's memory",
             program_limit_text(detail));
-    case END_SANDBOXED:
+    if (reason == END_SANDBOXED)
         return must_strdup(sandbox_loss_text(detail));
-    default:
-        return must_strdup("of a reason that this version does not know");
-    }
+    bool is_known = reason < LENGTH(texts) && texts[reason];
+    return must_strdup(is_known ? texts[reason] : "of a reason that this version does not know");
 }
 
 bool end_reason_is_failure(uint64_t reason)
 {
     return reason >= END_MEMATTACH_GONE && reason <= END_NEAR_LIMIT && reason != END_SNAPSHOT;
+}
+
+char *gaps_text(uint64_t count, uint64_t duration_us, uint64_t untracked_blocks)
+{
+    return must_asprintf(
+        "%s gap%s of %s%s, in which the reader was stopped or held up and events were dropped; "
+        "%s block%s that may have been freed then %s not counted as leaked",
+        human_count(count).text, count == 1 ? "" : "s", human_duration(duration_us).text,
+        count == 1 ? "" : " in all", human_count(untracked_blocks).text, untracked_blocks == 1 ? "" : "s",
+        untracked_blocks == 1 ? "is" : "are");
+}
+
+char *missed_text(enum missed_kind kind, uint64_t count)
+{
+    const char *plural = count == 1 ? "" : "es";
+    struct human number = human_count(count);
+    switch (kind) {
+    case MISSED_UNFOLLOWED_CHILDREN:
+        return must_asprintf(
+            "%s child process%s ran unrecorded; record with -f (--follow-forks) to include %s", number.text,
+            plural, count == 1 ? "it" : "them");
+    case MISSED_CHILDREN:
+        return must_asprintf("%s child process%s could not be recorded, nor what %s started", number.text,
+                             plural, count == 1 ? "it" : "they");
+    case MISSED_STARTS:
+        return must_asprintf(
+            "after %s exec%s, the new program ran unrecorded until memattach had attached to it", number.text,
+            count == 1 ? "" : "s");
+    default:
+        return must_strdup("after an exec, the new program could not be recorded");
+    }
 }
 
 union fd_space {
@@ -127,7 +147,7 @@ bool control_receive(int socket, struct control_message *message, int *fds)
         memset(fds, -1, IMAGE_FD_COUNT * sizeof(int));
     }
     ssize_t size;
-    // A peer that closed with messages unread is reported first, ahead of those that it sent.
+    // If the peer closed with messages unread, ECONNRESET comes before the messages that it had sent.
     do
         size = recvmsg(socket, &header, MSG_CMSG_CLOEXEC);
     while (size < 0 && (errno == EINTR || errno == ECONNRESET));

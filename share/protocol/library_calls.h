@@ -1,4 +1,5 @@
-// The system calls that the tracking library adds to a program's own, for judging a seccomp filter ahead.
+// Lists the system calls that the tracking library adds to a program's own, so that a seccomp filter can be
+// checked before they are made.
 #pragma once
 
 #include <stdbool.h>
@@ -7,21 +8,28 @@
 
 enum call_purpose {
     TO_RECORD = 1 << 0,
-    TO_LOAD = 1 << 1, // the loader's, as it maps the library
-    TO_ASK = 1 << 2, // memattach, over its socket
+    TO_LOAD = 1 << 1, // the loader makes these as it maps the library
+    TO_ASK = 1 << 2, // to send a request over memattach's socket
     TO_PATCH = 1 << 3,
-    TO_LEARN_LUA = 1 << 4, // those of the private state from which a Lua's layout is learnt
+    TO_LEARN_LUA = 1 << 4, // the private state from which Lua's layout is learnt makes these
     TO_SEARCH_LUA = 1 << 5,
     TO_SPARE_LIMITS = 1 << 6,
-    TO_MAP = 1 << 7, // a new thread's buffers
-    ANY_PURPOSE = (1 << 8) - 1,
+    TO_MAP = 1 << 7, // to map a new thread's buffers
+    TO_RESUME_WAIT = 1 << 8, // the kernel makes this after the program was stopped and continued
+    TO_NAME_THREADS = 1 << 9,
+    ANY_PURPOSE = (1 << 10) - 1,
+    // memattach makes a borrowed thread issue the calls for these purposes. See attach/inject/seccomp.c.
+    TO_ATTACH = 1 << 10,
+    TO_RELEASE = 1 << 11,
+    TO_COPY = 1 << 12,
 };
 
 struct library_call {
     const char *name;
     int number;
-    unsigned required_for, used_for; // purposes; for the second an error is harmless, but a signal is not
-    uint64_t arguments[6]; // typical of those that filters look at
+    // Both are sets of purposes. For those in `used_for`, the call may fail, but must not raise a signal.
+    unsigned required_for, used_for;
+    uint64_t arguments[6]; // typical values of the arguments that filters test
 };
 
 extern const struct library_call library_calls[];

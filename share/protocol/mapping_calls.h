@@ -1,4 +1,4 @@
-// The functions of libc that change the address space, which the mmap and brk sources hook.
+// Lists the functions of libc that change the address space. They are hooked for the mmap and brk sources.
 #pragma once
 
 #include "share/protocol/sources.h"
@@ -20,7 +20,7 @@ enum mapping_call {
 static const char *const mapping_call_names[MAPPING_CALLS] = {"mmap",     "munmap",  "mremap",
                                                               "mprotect", "madvise", "brk"};
 
-// A thread's arena is a mapping, so brk needs most of what mmap does.
+// The brk source needs most of the mapping calls too, because malloc maps the arenas of further threads.
 static inline bool mapping_call_is_wanted(size_t call, uint32_t track)
 {
     return track & (call == CALL_BRK || call == CALL_MADVISE ? TRACK_BRK : TRACK_MMAP | TRACK_BRK);

@@ -1,7 +1,7 @@
-// The layers of memory that can be recorded, and the runtimes that we know.
+// Lists the sources of memory that can be recorded, and the supported runtimes.
 #pragma once
 
-// Traces store these numbers. Pools take theirs as they appear.
+// Traces store these numbers. Pools are numbered from FIRST_POOL_SOURCE, in the order in which they appear.
 enum source {
     SOURCE_HEAP,
     SOURCE_MMAP,
@@ -19,7 +19,7 @@ enum source {
 
 enum { SOURCE_NAME_SIZE = 32 };
 
-// What --track chooses among, as bits.
+// --track selects sources by these bits.
 enum {
     TRACK_HEAP = 1 << SOURCE_HEAP,
     TRACK_MMAP = 1 << SOURCE_MMAP,
@@ -36,10 +36,10 @@ enum runtime_kind { RUNTIME_LUA, RUNTIME_RUBY, RUNTIME_PYTHON, RUNTIME_POSTGRES,
 enum frame_kind {
     FRAME_NATIVE,
     FRAME_SCRIPT,
-    FRAME_GROUP, // no code, but what its blocks have in common, such as the name of their pool
-    FRAME_INTERPRETER, // native, in the interpreter of the stack's script frames
+    FRAME_GROUP, // not code, but a name that its blocks share, such as that of their pool
+    FRAME_INTERPRETER, // native code of the interpreter that runs the script frames in the stack
     FRAME_KINDS,
 };
 
-// Hooks on pools are numbered, so that the hits of each can be counted.
+// The hooks on pool functions are numbered, so that the calls of each can be counted.
 enum { MAX_COUNTED_HOOKS = 128 };

@@ -13,5 +13,5 @@
 #define MAXIMUM(a, b) ((a) > (b) ? (a) : (b))
 #define ROUND_DOWN(value, unit) ((value) / (unit) * (unit))
 #define ROUND_UP(value, unit) ROUND_DOWN((value) + (unit)-1, unit)
-// -1, 0 or 1, as qsort wants it.
+// Gives -1, 0 or 1, as qsort expects.
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))

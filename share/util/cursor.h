@@ -1,5 +1,5 @@
-// The one way to parse bytes that we did not write. A read past the end yields zeros and sets
-// `failed`, so a parser checks once, at its end. Needs no library, so preload/ may use it.
+// A bounds-checked cursor, for parsing all bytes that we did not write. A read past the end yields zeros and
+// sets `failed`, so a parser checks only once, at its end. Needs no library, so preload/ may use it.
 #pragma once
 
 #include <stdbool.h>
@@ -39,7 +39,7 @@ static inline struct cursor cursor_take(struct cursor *cursor, uint64_t size)
     return part;
 }
 
-// A little-endian integer of 1 to 8 bytes.
+// Reads a little-endian integer of 1 to 8 bytes.
 static inline uint64_t cursor_fixed(struct cursor *cursor, unsigned size)
 {
     struct cursor part = cursor_take(cursor, size);
@@ -62,7 +62,7 @@ static inline uint64_t cursor_leb128(struct cursor *cursor, unsigned *bits)
     return 0;
 }
 
-// Unsigned LEB128.
+// Reads an unsigned LEB128 number.
 static inline uint64_t cursor_varint(struct cursor *cursor)
 {
     unsigned bits;
@@ -74,7 +74,7 @@ static inline int64_t sign_extend(uint64_t value, unsigned bits)
     return bits >= 64 ? (int64_t)value : (int64_t)(value << (64 - bits)) >> (64 - bits);
 }
 
-// Signed LEB128.
+// Reads a signed LEB128 number.
 static inline int64_t cursor_signed_varint(struct cursor *cursor)
 {
     unsigned bits;
@@ -82,7 +82,7 @@ static inline int64_t cursor_signed_varint(struct cursor *cursor)
     return sign_extend(value, bits);
 }
 
-// A varint length and that many bytes.
+// Reads a varint length, and returns a cursor on that many bytes.
 static inline struct cursor cursor_counted(struct cursor *cursor)
 {
     uint64_t size = cursor_varint(cursor);

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 void error_set(struct error *error, const char *format, ...)
 {
@@ -14,7 +15,7 @@ void error_set(struct error *error, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(formatted.text, sizeof formatted.text, format, arguments);
     va_end(arguments);
-    *error = formatted;
+    memcpy(error->text, formatted.text, sizeof error->text);
 }
 
 void say(const char *format, ...)

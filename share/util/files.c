@@ -36,6 +36,18 @@ bool read_fully(int fd, void *bytes, size_t size)
     return true;
 }
 
+bool pread_fully(int fd, void *bytes, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got =
+            TEMP_FAILURE_RETRY(pread(fd, (char *)bytes + done, size - done, (off_t)(offset + done)));
+        if (got <= 0)
+            return false;
+        done += (size_t)got;
+    }
+    return true;
+}
+
 char *read_file_at(int directory, const char *path, size_t *size)
 {
     AUTO_CLOSE int fd = openat(directory, path, O_RDONLY | O_CLOEXEC);
@@ -59,7 +71,7 @@ char *read_file_at(int directory, const char *path, size_t *size)
     return content.items;
 }
 
-// What RESOLVE_IN_ROOT does, for kernels before 5.6: follows links by name, never through the kernel.
+// Emulates RESOLVE_IN_ROOT for kernels before 5.6, by resolving each symlink here and never in the kernel.
 static int locate_by_steps(int root, const char *path)
 {
     enum { MAX_LINKS = 40, MAX_DEPTH = 128 };
@@ -141,4 +153,13 @@ void allow_many_descriptors(void)
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+char *path_of_fd(int fd)
+{
+    char path[PATH_MAX] = "";
+    AUTO_FREE char *link = must_asprintf("/proc/self/fd/%d", fd);
+    if (readlink(link, path, sizeof path - 1) > 0)
+        path_strip_deleted(path);
+    return must_strdup(path);
 }

@@ -1,4 +1,4 @@
-// Words for what getopt_long rejects, when its option string starts with ':'.
+// Makes the error message for an option that getopt_long rejects. The option string must start with ':'.
 #pragma once
 
 #include "share/util/error.h"

@@ -15,7 +15,7 @@ void id_map_deinit(struct id_map *map)
 
 void id_map_clear(struct id_map *map)
 {
-    // A map that one burst has blown up should not be wiped at that size for ever.
+    // A map that grew in one burst is freed, so that it is not cleared at that size ever after.
     if (map->parts || map->count * 8 < map->capacity)
         id_map_deinit(map);
     else if (map->count)
@@ -23,7 +23,7 @@ void id_map_clear(struct id_map *map)
     map->count = 0;
 }
 
-// At most half full once it has that many keys.
+// Returns a table that is at most half full with `count` keys.
 static struct id_map table_for(size_t count)
 {
     unsigned bits = SMALLEST_BITS;
@@ -34,7 +34,8 @@ static struct id_map table_for(size_t count)
                            .capacity = capacity, .shift = 64 - bits};
 }
 
-// Parts are sized beforehand: keys move in the order of their homes, and would pile up in one too small.
+// The parts are sized beforehand. Keys move in the order of their slots, and would pile up in a part that is
+// too small.
 static void split(struct id_map *map, struct id_map *full, const struct id_map *old)
 {
     *full = (struct id_map){.parts = must_calloc(PARTS, sizeof *full), .count = old->count};

@@ -1,4 +1,4 @@
-// A hash map from 64-bit keys to 32-bit ids, which only grows.
+// A hash map from 64-bit keys to 32-bit ids. Single keys cannot be removed.
 #pragma once
 
 #include "machine.h"
@@ -12,13 +12,13 @@ struct id_map_entry {
     uint32_t id; // + 1, so that 0 is empty
 } __attribute__((packed, aligned(4)));
 
-// A large map splits into parts that each grow by themselves, so that no growth pauses the reader for long.
+// A large map splits into parts that grow separately, so that growing never pauses the reader for long.
 enum { ID_MAP_PART_BITS = 4 };
 
-// Starts zeroed.
+// A zeroed structure is ready for use.
 struct id_map {
     struct id_map_entry *entries;
-    struct id_map *parts; // in place of the entries, once it has split
+    struct id_map *parts; // replace the entries once the map has split
     size_t count, capacity;
     unsigned shift;
 };
@@ -27,10 +27,11 @@ enum { ID_NONE = -1U };
 
 void id_map_deinit(struct id_map *map);
 void id_map_clear(struct id_map *map);
-// Makes room in the part that the key belongs to, and returns that.
+// Makes room in the part that the key belongs to, and returns that part.
 struct id_map *id_map_grow(struct id_map *map, uint64_t key);
 
-// The map itself, unless it has split. Home places come from another hash, so a part fills evenly.
+// Returns the key's part, which is the map itself unless it has split. Slots are chosen by a different hash,
+// so that a part fills evenly.
 static inline struct id_map *id_map_part(const struct id_map *map, uint64_t key)
 {
     for (uint64_t path = key * 0xff51afd7ed558ccd; unlikely(map->parts); path <<= ID_MAP_PART_BITS)
@@ -70,6 +71,13 @@ static inline uint32_t id_map_intern(struct id_map *map, uint64_t key, uint32_t 
         map->count += part != map;
     }
     return entry->id - 1;
+}
+
+// Uses the map as a set. Returns true if the key is new.
+static inline bool id_map_add(struct id_map *map, uint64_t key)
+{
+    uint32_t fresh_id = (uint32_t)map->count;
+    return id_map_intern(map, key, fresh_id) == fresh_id;
 }
 
 static inline void id_map_prefetch(const struct id_map *map, uint64_t key)

@@ -2,6 +2,7 @@
 
 #include "machine.h"
 #include <errno.h>
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -67,6 +68,15 @@ void table_memory_free(void *memory, size_t size)
         free(memory);
     else
         munmap(memory, ROUND_UP(size, MACHINE_HUGE_PAGE_SIZE));
+}
+
+// The advice covers the block's whole mapping, since realloc could not move one that has been split.
+void *with_huge_pages(void *block)
+{
+    size_t size = malloc_usable_size(block), before = (uintptr_t)block % (size_t)getpagesize();
+    if (size >= WORTH_HUGE_PAGES)
+        madvise((char *)block - before, before + size, MADV_HUGEPAGE);
+    return block;
 }
 
 void *vector_grown(void *items, size_t *capacity, size_t wanted, size_t item_size)

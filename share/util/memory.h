@@ -16,9 +16,12 @@ __attribute__((returns_nonnull)) char *must_strndup(const char *text, size_t lim
 __attribute__((returns_nonnull)) char *must_strdup(const char *text);
 __attribute__((returns_nonnull)) char *must_asprintf(const char *format, ...) PRINTF_LIKE(1, 2);
 
-// Zeroed memory for a hash table. A large one gets huge pages, since it is read all over.
+// Returns zeroed memory for a hash table. A large table gets huge pages, because it is accessed at random.
 __attribute__((returns_nonnull)) void *table_memory_new(size_t size);
 void table_memory_free(void *memory, size_t size);
+
+// Asks for huge pages for a large block of malloc that is yet to be filled, and returns it.
+void *with_huge_pages(void *block);
 
 static inline void free_pointer_at(void *pointer)
 {
@@ -32,8 +35,11 @@ static inline void close_fd_at(int *fd)
     *fd = -1;
 }
 
+// AUTO_FREE also frees a VECTOR, whose first member is its items.
 #define AUTO_FREE __attribute__((cleanup(free_pointer_at)))
 #define AUTO_CLOSE __attribute__((cleanup(close_fd_at)))
+// Declares a `struct type` on which type_deinit runs when its scope ends.
+#define AUTO(type) __attribute__((cleanup(type##_deinit))) struct type
 
 // Moves a descriptor out of an AUTO_CLOSE variable.
 static inline int take_fd(int *fd)

@@ -18,7 +18,23 @@ static inline size_t count_keys_up_to(const void *items, size_t count, size_t it
     return low;
 }
 
-// How many items have a `field` of at most `value`, and so the index of the first that has a greater.
+// Counts the items whose `field` is at most `value`. That is also the index of the first item with a greater
+// one.
 #define vector_count_up_to(vector, field, value) \
     count_keys_up_to((vector)->items, (vector)->count, sizeof(*(vector)->items), \
                      offsetof(__typeof__(*(vector)->items), field), value)
+
+// The next two search items that have a `start` and an `end`, are sorted, and do not overlap.
+// This one gives the first item that ends after `address`, or NULL.
+#define vector_range_from(vector, address) \
+    ({ \
+        size_t index_ = vector_count_up_to(vector, end, address); \
+        index_ < (vector)->count ? &(vector)->items[index_] : NULL; \
+    })
+
+// This one gives the item that contains `address`, or NULL.
+#define vector_range_at(vector, address) \
+    ({ \
+        __auto_type item_ = vector_range_from(vector, address); \
+        item_ != NULL && item_->start <= (address) ? item_ : NULL; \
+    })

@@ -23,12 +23,22 @@ uint32_t string_pool_add(struct string_pool *pool, const char *text, size_t limi
     size_t length = limit ? strnlen(text, limit) : 0;
     if (length == 0)
         return 0;
-    // Strings with one hash take the keys that follow it.
+    // When hashes collide, a string takes the next free key.
     for (uint64_t key = hash_bytes(0, text, length);; key++) {
         uint32_t id = id_map_intern(&pool->ids, key, (uint32_t)pool->strings.count);
         if (id == pool->strings.count)
             vector_push(&pool->strings, must_strndup(text, length));
         if (strncmp(pool->strings.items[id], text, length) == 0 && !pool->strings.items[id][length])
+            return id;
+    }
+}
+
+uint32_t string_pool_find(const struct string_pool *pool, const char *text, size_t length)
+{
+    for (uint64_t key = hash_bytes(0, text, length);; key++) {
+        uint32_t id = id_map_find(&pool->ids, key);
+        if (id == ID_NONE ||
+            (strncmp(pool->strings.items[id], text, length) == 0 && !pool->strings.items[id][length]))
             return id;
     }
 }

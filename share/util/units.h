@@ -1,10 +1,10 @@
-// Sizes, counts and times as people read and type them.
+// Formats and parses sizes, counts and durations for people, and reads the clock.
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-// Returned by value, so that several can stand in one printf: human_bytes(n).text
+// The text is returned by value, so that one printf can use several, as in human_bytes(n).text.
 struct human {
     char text[40];
 };

@@ -57,7 +57,7 @@ def busy_server(options, folder, hours):
     truth = json.loads(facts.read_text())
     check(memreport, trace, truth)
     print(f"{hours:g} h: {truth['allocations'] + truth['frees']:,} events, "
-          f"{truth['active_origins'] / hours / 14400:,.0f} active origins a chunk, "
+          f"{truth['active_buckets'] / hours / 14400:,.0f} active buckets a chunk, "
           f"{trace.stat().st_size / hours / 2**20:.0f} MiB an hour\n{'median s':>9} {'most s':>7} {'MiB':>5}")
     for window in windows(hours):
         times, sizes = zip(*(measure([memreport, *window], trace, options.cold) for _ in range(options.repeat)))

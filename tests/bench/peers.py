@@ -4,7 +4,7 @@
 Each figure is a time over that of the same allocator without any profiling; "sampled" and "exact" are memattach
 on that allocator, until its trace is complete. jemalloc and memattach both sample once in 512 KiB; gperftools
 records every block. Runs are interleaved and the best counts, but gperftools runs once, and ">" says that it
-was stopped at --patience.
+was stopped at --timeout.
 """
 import argparse
 import re
@@ -36,10 +36,10 @@ def time_jemalloc_profiler(argv, folder):
     return seconds
 
 
-def time_gperftools(argv, folder, patience):
+def time_gperftools(argv, folder, timeout):
     """None if it took too long."""
     try:
-        seconds, _ = timed([*TCMALLOC, f"HEAPPROFILE={folder}/peer", *argv], patience)
+        seconds, _ = timed([*TCMALLOC, f"HEAPPROFILE={folder}/peer", *argv], timeout)
     except subprocess.TimeoutExpired as stopped:
         if b"Starting tracking the heap" not in (stopped.stderr or b""):
             sys.exit("gperftools did not start to profile")
@@ -86,7 +86,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help="workloads to run; all by default")
     parser.add_argument("--seconds", type=float, default=14, help="for each workload's rounds")
-    parser.add_argument("--patience", type=float, default=10, help="seconds after which gperftools is stopped")
+    parser.add_argument("--timeout", type=float, default=10, help="seconds after which gperftools is stopped")
     args = parser.parse_args()
     rows, any_stopped = [], False
     show("", "runs", COLUMNS)
@@ -96,9 +96,9 @@ def main():
         for workload in args.names or available:
             best, runs = best_within(args.seconds, available[workload], folder)
             jemalloc, on_jemalloc, tcmalloc, on_tcmalloc = best[0], best[1:4], best[4], best[5:]
-            gperftools = time_gperftools(available[workload], folder, args.patience)
+            gperftools = time_gperftools(available[workload], folder, args.timeout)
             rows.append([seconds / jemalloc for seconds in on_jemalloc] +
-                        [seconds / tcmalloc for seconds in (gperftools or args.patience, *on_tcmalloc)])
+                        [seconds / tcmalloc for seconds in (gperftools or args.timeout, *on_tcmalloc)])
             any_stopped |= not gperftools
             show_ratios(workload, runs, (f"{jemalloc:.2f} s", f"{tcmalloc:.2f} s"), rows[-1], not gperftools)
     show_ratios("geometric mean", "", ("", ""), map(statistics.geometric_mean, zip(*rows)), any_stopped)

@@ -16,7 +16,6 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-BLOCKS, LOST = 10_000_000, 1_000_000
 
 
 def longest_pause_ms(target):
@@ -36,10 +35,14 @@ def measure(target, argv):
     return longest_pause_ms(target), seconds, usage.ru_maxrss / 1024
 
 
-def check(trace):
+def check(trace, blocks):
     found = json.loads(subprocess.check_output(["memreport", "--format=json", trace]))
-    if found["used"]["blocks"] < BLOCKS or found["unreachable"]["blocks"] != LOST:
+    lost = blocks // 10
+    if found["used"]["blocks"] < blocks or found["unreachable"]["blocks"] != lost:
         raise SystemExit(f"snapshot.py: wrong result: {found['used']} used, {found['unreachable']} unreachable")
+    first = found["holders"][0]
+    if first["path"] != ["list"] or first["held"]["blocks"] != blocks - lost:
+        raise SystemExit(f"snapshot.py: wrong holder: {first}")
 
 
 def show(name, runs):
@@ -48,20 +51,20 @@ def show(name, runs):
           flush=True)
 
 
-def compare(folder, order, repeat):
+def compare(folder, order, options):
     trace = folder / "trace.zst"
     with subprocess.Popen([folder / "heap", order], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
                           bufsize=1) as target:
         try:
             target.stdout.readline()
             show(f"{order}, live", [measure(target, ["memattach", "snapshot", "-o", trace, "-p", str(target.pid)])
-                                    for _ in range(repeat)])
-            check(trace)
-            if shutil.which("gcore"):
+                                    for _ in range(options.repeat)])
+            check(trace, options.blocks)
+            if shutil.which("gcore") and not options.no_core:
                 show(f"{order}, gcore alone", [measure(target, ["gcore", "-o", folder / "core", str(target.pid)])])
                 core = folder / f"core.{target.pid}"
                 show(f"{order}, its core", [measure(target, ["memattach", "snapshot", "-o", trace, core])])
-                check(trace)
+                check(trace, options.blocks)
                 core.unlink()
         finally:
             target.kill()
@@ -71,13 +74,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--order", choices=["ordered", "shuffled"], action="append", help="how the blocks are linked")
+    parser.add_argument("--blocks", type=int, default=10_000_000)
+    parser.add_argument("--no-core", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        subprocess.run(["gcc", "-O2", f"-I{HERE.parent}/cases", HERE / "snapshot_heap.c", "-o", folder / "heap"], check=True)
+        subprocess.run(["gcc", "-O2", f"-I{HERE.parent}/cases", f"-DBLOCKS={options.blocks}L", HERE / "snapshot_heap.c",
+                        "-o", folder / "heap"], check=True)
         print(f"{'':22} {'pause ms':>8} {'longest':>8} {'time s':>8} {'memory MiB':>10}")
         for order in options.order or ["ordered", "shuffled"]:
-            compare(folder, order, options.repeat)
+            compare(folder, order, options)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,11 @@
 #include "scrub.h"
 #include <sys/mman.h>
 
-enum { BLOCKS = 10000000, LOST = BLOCKS / 10, SIZE = 100 };
+#ifndef BLOCKS
+#define BLOCKS 10000000
+#endif
+
+enum { LOST = BLOCKS / 10, SIZE = 100 };
 
 static void *volatile list;
 

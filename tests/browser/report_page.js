@@ -1,4 +1,4 @@
-// A report in chromium, as its reader sees it, beside what memreport says of the same traces.
+// A report in a browser, as its reader sees it, beside what memreport says of the same traces.
 'use strict';
 
 const assert = require('node:assert/strict');
@@ -43,6 +43,23 @@ class ReportPage {
   /** The exact figure behind a rounded one. */
   async figure(selector) {
     return Number(await this.page.getAttribute(`${selector} data >> nth=0`, 'value'));
+  }
+
+  /** The error that is shown beside a figure, or 0. */
+  async error(selector) {
+    return (await this.page.locator(`${selector} .error`).evaluateAll((all) => all.map(({value}) => Number(value))))[0] || 0;
+  }
+
+  /** Waits until the page has handled the step back. */
+  back() {
+    return this.page.evaluate(() => new Promise((resolve) => {
+      addEventListener('popstate', () => resolve(), {once: true});
+      history.back();
+    }));
+  }
+
+  async json(...options) {
+    return JSON.parse(await this.memreport('--format=json', ...options));
   }
 
   /** The page's range and source, as options. */
@@ -98,13 +115,19 @@ class ReportPage {
 
   /**
    * The totals and each site that is shown have the JSON's figures, and the rows add up to the totals.
-   * @param {string[]} leftOut columns that are not compared
+   * @param {string[]} ignored columns that are not compared
    */
-  async assertEqualsJson(leftOut = []) {
+  async assertEqualsJson(ignored = []) {
+    const leftOut = [...ignored];
     const json = JSON.parse(await this.memreport('--format=json', '--reverse', '--cost=allocated'));
     const [[total], rest, rows] = [await this.rows('#total'), await this.rows('#rest'), await this.rows()];
     const columns = Object.keys(JSON_KEYS).filter((column) => column !== 'unreachable' || JSON_KEYS[column] in json.totals);
     assert.ok(rows.length > 0);
+    // memreport may find a spike within a chunk, which a range on the page cannot. The page must then say so.
+    if (!leftOut.includes('peak') && total.peak < json.totals.peak_bytes) {
+      assert.match(await this.text('#cost-peak'), /≥/);
+      leftOut.push('peak');
+    }
     for (const column of columns) {
       assert.equal([...rows, ...rest].reduce((sum, row) => sum + row[column], 0), total[column], `the sum of ${column}`);
       if (!leftOut.includes(column)) assert.equal(total[column], json.totals[JSON_KEYS[column]], `the total of ${column}`);
@@ -121,13 +144,26 @@ class ReportPage {
   }
 }
 
+const pathOf = (command) => execFileSync('sh', ['-c', `command -v ${command}`], {encoding: 'utf8'}).trim();
+
 /** With no connection of its own making. */
 function launchChromium() {
   return require('playwright-core').chromium.launch({
-    executablePath: execFileSync('sh', ['-c', 'command -v chromium'], {encoding: 'utf8'}).trim(),
+    executablePath: pathOf('chromium'),
     args: ['--disable-gpu', '--disable-quic', '--no-first-run', '--disable-background-networking',
       '--disable-component-update', '--disable-sync'],
   });
 }
 
-module.exports = {ReportPage, launchChromium};
+/**
+ * This channel drives an ordinary Firefox over WebDriver BiDi. From 1.65 on, playwright-core sends it a command that
+ * Firefox ESR 153 lacks. The preferences keep it off the network.
+ */
+function launchFirefox() {
+  return require('playwright-core').firefox.launch({
+    channel: 'moz-firefox', executablePath: pathOf('firefox-esr'),
+    firefoxUserPrefs: {'network.dns.disabled': true, 'network.connectivity-service.enabled': false},
+  });
+}
+
+module.exports = {ReportPage, launchChromium, launchFirefox};

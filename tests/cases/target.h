@@ -14,6 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "old_glibc.h"
+
 // A function that keeps its own name and its own frame.
 #ifdef __cplusplus
 #define FRAME extern "C" __attribute__((noinline, noipa))

@@ -1,5 +1,6 @@
 """Starts real programs and the two commands, and waits on conditions with a deadline."""
 import atexit
+import contextlib
 import ctypes
 import functools
 import json
@@ -15,10 +16,14 @@ import time
 import unittest
 from pathlib import Path
 
+import systems
+
 TESTS = Path(__file__).resolve().parent.parent
 TOP = TESTS.parent
-PATIENCE_S = 60
+WAIT_TIMEOUT_S = 60
 REFUSED = 125
+# Begins the reason of a skip that no installation could cure. Such a test is not counted.
+NOT_APPLICABLE = "not on this system: "
 NAMELESS_UID = 54321
 AS_NAMELESS_USER = ["setpriv", f"--reuid={NAMELESS_UID}", f"--regid={NAMELESS_UID}", "--clear-groups"]
 
@@ -34,6 +39,9 @@ os.environ["UBSAN_OPTIONS"] = f"log_path={SANITIZER_LOGS}/ubsan:print_stacktrace
 # The check attaches to its own process: that fails under a tracer, and hangs if a SIGCONT arrives meanwhile.
 WITHOUT_LEAK_CHECK = ["env", f"ASAN_OPTIONS={os.environ['ASAN_OPTIONS']}:detect_leaks=0"]
 
+GLIBC = systems.CURRENT.glibc if systems.CURRENT else systems.host_glibc()  # the minor version
+# The start of the name of libc's file.
+LIBC_FILE = "libc.so" if GLIBC >= 34 else "libc-2."
 LIBC = ctypes.CDLL(None)
 ORIGINAL_PATH = os.environ["PATH"]
 BUILD = Path()
@@ -56,13 +64,28 @@ def need(*programs):
             raise unittest.SkipTest(f"{program} is not installed")
 
 
+def is_sanitized():
+    return "--enable-sanitizers" in (BUILD / "config.log").read_text()
+
+
 def need_root():
     if os.geteuid() != 0:
         raise unittest.SkipTest("needs root")
 
 
+def need_glibc(minor):
+    if GLIBC < minor:
+        raise unittest.SkipTest(f"{NOT_APPLICABLE}needs glibc 2.{minor}")
+
+
+def need_host_libraries(what):
+    """For a program that loads something which was built for the host's glibc."""
+    if systems.OLDER:
+        raise unittest.SkipTest(f"{NOT_APPLICABLE}{what} needs the host's glibc")
+
+
 def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + WAIT_TIMEOUT_S
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"waited in vain until {what}")
@@ -71,7 +94,7 @@ def wait_until(condition, what):
 
 
 def run(*argv, **options):
-    options = {"timeout": PATIENCE_S, "input": "", **options}
+    options = {"timeout": WAIT_TIMEOUT_S, "input": "", **options}
     return subprocess.run(list(map(str, argv)), capture_output=True, text=True, errors="surrogateescape", **options)
 
 
@@ -84,10 +107,17 @@ def output_of(*argv, **options):
 def compile_to(output, source, recipe):
     compiler, *flags = recipe.split()
     need(compiler)
+    need(*(f"ld.{linker}" for linker in re.findall(r"-fuse-ld=(\w+)", recipe)))
+    if compiler not in ("gcc", "g++", "clang", "clang++") or re.search(r"-fsanitize|/libmemattach\.so", recipe):
+        need_host_libraries(output.name)
     for library in (flag[2:] for flag in flags if flag.startswith("-l")):
         name = library[1:] if library.startswith(":") else f"lib{library}.so"
         if output_of(compiler, f"-print-file-name={name}").strip() == name:
             raise unittest.SkipTest(f"{name} is not installed")
+        if systems.OLDER and not systems.OLDER.find_library(name):
+            need_host_libraries(name)
+    if systems.OLDER and "-nostdlib" not in flags:
+        flags += systems.OLDER.compiler_flags(compiler, flags)
     output.parent.mkdir(parents=True, exist_ok=True)
     output_of(compiler, source, *([] if compiler == "rustc" else [f"-I{TESTS}/cases"]), *flags, "-o", output)
     return output
@@ -101,14 +131,14 @@ def program(source, recipe="gcc -O2 -g -pthread"):
     return compile_to(folder / Path(source).stem, TESTS / source, recipe)
 
 
-def for_each_sysroot(case):
-    """Gives a class a test for each old libc in MEMATTACH_SYSROOTS. Its `check` gets the folder, and gcc's flags for it."""
-    for number, folder in enumerate(filter(None, os.environ.get("MEMATTACH_SYSROOTS", "").split(":"))):
-        root = Path(folder).resolve()
-        flags = (f"--sysroot={root} -B{root}/usr/lib64 -L{root}/lib64 -L{root}/usr/lib64 "
-                 f"-Wl,--dynamic-linker={root}/lib64/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath,{root}/lib64")
-        setattr(case, f"test_sysroot_{number}", lambda self, arguments=(root, flags): self.check(*arguments))
-    return case
+def copy_with_libraries(binary, root):
+    """Makes a root in which /program runs, given LD_LIBRARY_PATH=/lib64."""
+    loader, usual = re.search(r"interpreter: (.*)\]", output_of("readelf", "-l", binary))[1], f"/lib64/{systems.LOADER}"
+    (root / "lib64").mkdir(parents=True, exist_ok=True)
+    for library in (loader, *re.findall(r"=> (/\S+)", output_of(loader, "--list", binary))):
+        shutil.copy(library, root / "lib64")
+    shutil.copy(binary, root / "program")
+    (root / "program").write_bytes(binary.read_bytes().replace(loader.encode(), usual.ljust(len(loader), "\0").encode(), 1))
 
 
 @functools.cache
@@ -132,15 +162,31 @@ def allow_any_tracer():
 
 
 def children_of(pid):
-    return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
+    children = []
+    for path in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # the thread has ended
+            children += map(int, path.read_text().split())
+    return children
+
+
+def mapped_files(pid):
+    return set(re.findall(r" (/.*)", Path(f"/proc/{pid}/maps").read_text()))
 
 
 def status_field(pid, name):
     return re.search(rf"^{name}:\s*(\S+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1]
 
 
+def command_line(pid):
+    """Empty for a process that has ended."""
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
 def helpers_of(memattach, job):
-    return [pid for pid in children_of(memattach.pid) if Path(f"/proc/{pid}/cmdline").read_text().endswith(f"\0{job}\0")]
+    return [pid for pid in children_of(memattach.pid) if command_line(pid).endswith(f"\0{job}\0")]
 
 
 def reader_of(memattach):
@@ -199,7 +245,7 @@ class Process:
 
     def find(self, pattern):
         """The next match in the output, or None once that has ended."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + WAIT_TIMEOUT_S
         while not (match := re.compile(pattern).search(self.output, self.searched)):
             more = self.read_more(max(0, deadline - time.monotonic()))
             assert more is not None, f"no {pattern!r} came; so far:\n{self.output}"
@@ -221,7 +267,7 @@ class Process:
 
     def status(self):
         """The exit status, or minus the signal."""
-        status = self.child.wait(PATIENCE_S)
+        status = self.child.wait(WAIT_TIMEOUT_S)
         while self.read_more(0):
             pass
         return status

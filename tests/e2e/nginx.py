@@ -1,5 +1,7 @@
 """An nginx of our own, in a test's folder."""
 import socket
+import unittest
+from pathlib import Path
 
 import harness
 
@@ -18,3 +20,11 @@ def start(test, server, http="", main="", workers=1):
         http {{ access_log off; keepalive_requests 100000000; {temporary} {http} server {{ {server} }} }}""")
     master = test.spawn("nginx", "-e", "stderr", "-p", test.folder, "-c", "nginx.conf")
     return master, [int(master.expect(r"start worker process (\d+)\n")[1]) for _ in range(workers)]
+
+
+def load_lua():
+    """The directives that load the Lua module."""
+    modules = Path("/usr/lib/nginx/modules")
+    if not (modules / "ngx_http_lua_module.so").exists():
+        raise unittest.SkipTest("nginx's Lua module is not installed")
+    return f"load_module {modules}/ndk_http_module.so; load_module {modules}/ngx_http_lua_module.so;"

@@ -15,7 +15,8 @@ AS_SERVER_USER = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 def installations():
     """The bin folders in MEMATTACH_POSTGRES, or else Debian's 15."""
-    return [Path(folder) for folder in os.environ.get("MEMATTACH_POSTGRES", "/usr/lib/postgresql/15/bin").split(":")]
+    debians = max(Path("/usr/lib/postgresql").glob("*/bin"), default="/usr/lib/postgresql/bin")
+    return [Path(folder) for folder in os.environ.get("MEMATTACH_POSTGRES", str(debians)).split(":")]
 
 
 class Cluster:

@@ -73,6 +73,7 @@ BLOCKING = [
 
     *blocking("ipc", ("accept", "connect"), STREAMS, ANY_TIMEOUT),
     *blocking("ipc", ("accept4 tcp", "open_fifo", "wait4", "waitid", "flock", "fcntl", "fcntl ofd", "msgrcv", "msgsnd")),
+    *blocking("ipc", "ioctl"),
     *blocking("ipc", ("mq_receive", "mq_send", "semop", "futex"), ANY_TIMEOUT),
     *blocking("ipc", ("sem_wait", "cond_wait"), ANY_TIMEOUT, arrangements=THROUGH_LIBC),
     *blocking("ipc", "vfork", arrangements=THROUGH_LIBC),
@@ -90,7 +91,7 @@ BLOCKING = [
     *blocking("transfers", "write pipe half sigchld"),
 
     *blocking("sequels", ("write_then_reset", "recv_then_reset"), "tcp half"),
-    *blocking("sequels", "recvmsg_descriptor unix half"),
+    *(Row("sequels", words) for words in combinations("recvmsg_descriptor unix", PROGRESS)),
 ]
 # A sample also meets a busy main thread, and a memattach that may not use perf events.
 for row in BLOCKING[::4]:
@@ -108,6 +109,7 @@ RUNNING = [
     *running("loops", ("malloc", "often_in_handler"), arrangements=(*THROUGH_LIBC, "alone no_perf")),
     *running("loops", "in_handler", arrangements=("beside_idle", "alone"), refusal_if_alone="signal handler"),
     *running("sequels", "cancelled_wait", ("", "recv"), arrangements=("alone",)),
+    *running("sequels", "recvmsg_loop", (*STREAMS, f"unix many {HOUR}", "unix descriptors"), arrangements=("alone",)),
     *running("sequels", "datagrams", arrangements=("alone no_getfd",)),
     *running("loader", "dlopen_loop", arrangements=THROUGH_LIBC),
     *running("loader", "fork_loop", arrangements=("beside_idle", "alone"), processes=24),
@@ -115,4 +117,5 @@ RUNNING = [
     *running("loader", "dlerror", ("", "fetched"), arrangements=("alone",)),
     *(Row("near_limit", [limit], blocks=False, refusal_if_alone=limit, arrangements=("alone",), ends_while_recorded=True)
       for limit in ("RLIMIT_AS", "RLIMIT_MEMLOCK", "RLIMIT_NOFILE")),
+    *running("near_limit", "RLIMIT_NOFILE usual", arrangements=THROUGH_LIBC, ends_while_recorded=True),
 ]

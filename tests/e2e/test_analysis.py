@@ -47,7 +47,8 @@ class Shapes(harness.Test):
         self.assertRegex(text, r"(?s)Growing\n\n  1\. 2.34 KiB .* growing by \d+ B/s.* at leak_in_worker"
                                r".*Other sites.* 2\. 14.3 MiB .* levelled.*from large_cache")
         self.assertRegex(output_of("memreport", "--focus=freed_at_shutdown", self.trace),
-                         r"(?s)Growing\n\n  1\. 0 B .*48 allocations of 9.77 KiB.*48 freed.*from freed_at_shutdown")
+                         r"(?s)Growing\n\n  1\. grew to 4[46]9 KiB, then freed "
+                         r".*48 allocations of 9.77 KiB.*48 freed.*from freed_at_shutdown")
         self.assertIn("No site is growing", output_of("memreport", "--focus=collected_garbage", self.trace))
         self.assertNotRegex(output_of("memreport", "--leak-only", self.trace), "Growing|peak|RSS|allocations of")
 
@@ -111,6 +112,8 @@ class Paths(harness.Test):
         base = self.record_rebuilt()
         self.assertRegex(output_of("memreport", "--diff", base, self.trace),
                          r"(?s)\(\+46.9 KiB\).* 1\. \+62.5 KiB \(from 62.5 KiB to 125 KiB\).*many_paths.c:1\d\d.* 2\. -15.6 KiB")
+        self.assertRegex(output_of("memreport", "--diff", base, "--tree", self.trace),
+                         r"(?s)\n +\+46.9 KiB +125 KiB +main\n.*\n +-15.6 KiB +0 B +\+ ")
         lines = output_of("memreport", "--diff", base, "--format=folded", self.trace).splitlines()
         self.assertEqual(sorted(line.split(" ", 1)[1] for line in lines), ["1000 2000"] * 64 + ["16000 0"])
         summary = report(self.trace, "--diff", base)
@@ -170,7 +173,8 @@ class Totals(harness.Test):
         self.assertEqual(summary()["sites"], [])
         self.assertEqual(summary("--no-default-suppressions")["totals"]["leaked_bytes"], summary()["suppressed_bytes"])
         self.assertGreater(summary()["suppressed_bytes"], 72704)
-        self.assertEqual(self.record_all(binary, 100)()["totals"]["leaked_blocks"], 200)
+        # An old glibc maps a file's buffer.
+        self.assertEqual(self.record_all(binary, 100)()["totals"]["leaked_blocks"], 200 if harness.GLIBC >= 23 else 100)
 
     PROGRAMS = (["sqlite3", ":memory:", "SELECT count(DISTINCT hex(value)) FROM generate_series(1, 20000)"],
                 ["sed", "-E", "s/(a|e)+[a-z]*/x/g", harness.TOP / "HACKING.md"])

@@ -30,8 +30,9 @@ class Header(harness.Test):
         self.assertNotIn("memattach", output_of("readelf", "-n", program))
 
     def test_marks_bound_a_window_and_stacks_end_at_the_call(self):
-        self.record(harness.program(SOURCE, f"gcc -g {STRICT}")).work()
-        wait_until(lambda: harness.run("memreport", "--source=pool", self.trace).returncode == 0, "all is in the trace")
+        target = self.record(harness.program(SOURCE, f"gcc -g {STRICT}"))
+        target.work()
+        target.finish()
         self.assertEqual(self.leaked("region", "--from=warm", "--to=cold"), 30)
         self.assertEqual(self.leaked("region", "--to=warm"), 101)
         self.assertEqual({stack[-1] for stack in folded(self.trace, "leaked", "--source=region")}, {"work"})
@@ -130,7 +131,7 @@ class Library(harness.Test):
         target = self.start(self.program())
         self.ask(target, f"start {self.trace}")
         ours = f"{harness.BUILD}/memattach\0-p\0{target.pid}\0-o\0{self.trace}\0"
-        (pid,) = [int(path.name) for path in Path("/proc").glob("[0-9]*") if command_line(path) == ours]
+        (pid,) = [int(path.name) for path in Path("/proc").glob("[0-9]*") if harness.command_line(path.name) == ours]
         os.kill(pid, signal.SIGKILL)
         self.ask(target, "stop", FAILED, "killed")
         self.ask(target, f"start {self.trace}")
@@ -171,10 +172,3 @@ class Library(harness.Test):
             output_of("gcc", source, f"-I{harness.TESTS}/cases", *flags, "-o", self.folder / package)
             self.assertEqual("libmemattach.so.0" in output_of("readelf", "-d", self.folder / package),
                              package == "libmemattach")
-
-
-def command_line(process_folder):
-    try:
-        return (process_folder / "cmdline").read_text(errors="replace")
-    except OSError:
-        return ""

@@ -18,7 +18,7 @@ def code_of(pid):
     code = b""
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for extent, permissions, *rest in mappings(pid):
-            if "x" in permissions and re.search("libc.so|ld-linux", rest[-1]):
+            if "x" in permissions and re.search(r"/(libc|ld)[-.]", rest[-1]):
                 start, end = (int(address, 16) for address in extent.split("-"))
                 code += os.pread(memory.fileno(), end - start, start)
     assert code
@@ -81,20 +81,40 @@ class Attach(harness.Test):
         memattach = self.attach(target.pid)
         target.work()
         self.assertEqual(memattach.status(), 0)
-        self.assertIn("the program ended", memattach.output)
+        for said in (memattach.output, report(self.trace)["end_reason"]):
+            self.assertIn("the program was ended by signal 9", said)
         self.assert_leaked("leak_last_moment", 100000)
 
-    def test_exec_ends_the_recording_and_says_so(self):
-        target = self.start(program("programs/exec.c"), "execvp", program("cases/heap/plain_leak.c"))
-        memattach = self.attach(target.pid)
-        target.send()
+    def test_an_oom_kill_is_told(self):
+        harness.need_root()
+        counters = self.folder / "vmstat"
+        counters.write_text("pgfault 1\noom_kill 7\n")
+        target = self.start(program("cases/heap/die_sigkill.c"))
+        memattach = self.spawn("unshare", "--mount", "sh", "-c", 'mount --bind "$0" /proc/vmstat && exec "$@"', counters,
+                               "memattach", "-p", target.pid, "-o", self.trace)
+        memattach.expect("memattach: attached")
+        counters.write_text("pgfault 1\noom_kill 8\n")
+        target.work()
         self.assertEqual(memattach.status(), 0)
-        self.assertIn("(exec)", report(self.trace)["end_reason"])
-        self.assert_leaked("after_failed_exec", 555)
-        target.expect("ready\n")
-        self.assertNotIn("memattach-preload", Path(f"/proc/{target.pid}/maps").read_text())
-        self.attach_for_its_work(target)
-        self.assert_leaked("leak_plain", 123456)
+        for said in (memattach.output, output_of("memreport", self.trace)):
+            self.assertIn("the kernel's OOM killer ended the program", said)
+        self.assertTrue(report(self.trace)["complete"])
+
+    def test_the_programs_exit_status_is_told(self):
+        for status in (0, 3):
+            target = self.start("sh", "-c", f"echo ready; read line; exit {status}")
+            memattach = self.attach(target.pid)
+            target.send()
+            memattach.expect(f"because the program exited with status {status}\n")
+
+    def test_a_status_is_told_or_left_open_after_the_parent_has_reaped_it(self):
+        target = self.start("sh", "-c", "echo ready; read line; exit 3")
+        memattach = self.attach(target.pid)
+        memattach.child.send_signal(signal.SIGSTOP)
+        target.finish(3)
+        memattach.child.send_signal(signal.SIGCONT)
+        kernel_keeps_it = [int(part) for part in os.uname().release.split(".")[:2]] >= [6, 15]
+        memattach.expect("because the program " + ("exited with status 3" if kernel_keeps_it else "ended\n"))
 
     def test_frees_of_older_blocks_are_counted_apart(self):
         self.attach_for_its_work(self.start(program("cases/heap/older_blocks.c")))
@@ -157,7 +177,7 @@ class Attach(harness.Test):
     def test_without_a_safe_point_it_gives_up_and_says_why(self):
         places = {"handler": "inside a signal handler", "callback": "in a function that libc called",
                   "coroutine": "coroutine", "write": "in the system call write", "arena": "inside libc or the allocator",
-                  "loader": "holding the dynamic loader's lock"}
+                  "loader": "holding the dynamic loader's lock", "alternate": "inside a signal handler"}
         targets = {place: self.start(program("programs/unsafe_place.c"), place) for place in places}
         for target in targets.values():
             wait_until(lambda: status_field(target.pid, "State") == "S", "it waits")
@@ -169,6 +189,10 @@ class Attach(harness.Test):
             self.assertNotIn("memattach-preload", Path(f"/proc/{targets[place].pid}/maps").read_text())
             targets[place].work()
             targets[place].finish()
+
+    def test_a_handler_that_interrupted_a_wait_is_a_safe_point(self):
+        self.attach_for_its_work(self.start(program("programs/unsafe_place.c"), "interrupted"))
+        self.assertTrue(report(self.trace)["complete"])
 
     def test_an_exec_during_the_attach_is_followed(self):
         target = self.start(program("programs/unsafe_place.c"), "handler", program("cases/heap/plain_leak.c"))
@@ -223,14 +247,13 @@ class Attach(harness.Test):
         self.assert_refused(["setpriv", "--bounding-set=-sys_ptrace", memattach, "-p", others.pid], "--cap-add=SYS_PTRACE")
 
 
-@harness.for_each_sysroot
 class LoaderLock(harness.Test):
     """A constructor that waits for the borrowed thread, and begins after that thread was found safe."""
 
-    def check(self, _sysroot=None, flags=""):
+    def test_it_is_waited_for(self):
         source = "programs/awaiting_plugin.c"
-        plugin = program(source, f"gcc -O2 -shared -fPIC -DPLUGIN {flags}")
-        target = self.start(program(source, f"gcc -O2 -g -pthread -rdynamic {flags} -Wl,-ldl"), plugin)
+        plugin = program(source, "gcc -O2 -shared -fPIC -DPLUGIN")
+        target = self.start(program(source, "gcc -O2 -g -pthread -rdynamic"), plugin)
         wait_until(lambda: status_field(target.pid, "State") == "S", "its main thread waits")
         stopper = program("programs/stop_at_borrowing.c", "gcc -O2 -shared -fPIC -D_GNU_SOURCE")
         memattach = self.spawn("env", f"LD_PRELOAD={stopper}", "memattach", "-p", target.pid, "-o", self.trace)
@@ -245,6 +268,3 @@ class LoaderLock(harness.Test):
         memattach.detach()
         target.finish()
         self.assert_leaked("leak_after_loading", 2468)
-
-    def test_this_libc(self):
-        self.check()

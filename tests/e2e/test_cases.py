@@ -67,6 +67,14 @@ class Cases(harness.Test):
             self.assertTrue(int(low) <= found <= int(high or low), f"{function}: {found}, not {wanted}\n{stacks}")
 
 
+class Headers(harness.Test):
+    def test_every_case_says_how_it_is_built_and_what_is_expected(self):
+        sources = [path for path in harness.TESTS.glob("cases/*/*") if path.suffix != ".h"]
+        self.assertTrue(sources)
+        self.assertEqual([path.name for path in sources if not header(path, "build")], [])
+        self.assertEqual([path.name for path in sources if not header(path, "expect") + header(path, "refused")], [])
+
+
 for path in sorted(harness.TESTS.glob("cases/*/*")):
     for number, line in enumerate(header(path, "build")):
         for how in ("run", "attach"):

@@ -1,14 +1,22 @@
 """Children are left alone, unless -f follows them; and -p takes several processes."""
+import json
 import os
 import re
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import harness
-from harness import children_of, cost_under, folded, helpers_of, program, report, wait_until
+from harness import AS_NAMELESS_USER, children_of, cost_under, folded, helpers_of, output_of, program, report, wait_until
 
 KINDS = ("fork", "raw", "vfork", "spawn", "system")
+NEW_MOUNT, NEW_USER, NEW_PID, NEW_NET = 0x20000, 0x10000000, 0x20000000, 0x40000000
+FUTEX_OWNER_DIED = 0x40000000
+
+
+def merged(folder, *options):
+    return json.loads(output_of("memreport", "--format=json", *options, *sorted(folder.glob("trace.*.zst"))))
 
 
 class Children(harness.Test):
@@ -18,17 +26,51 @@ class Children(harness.Test):
     def leaks_by_trace(self, function):
         return sorted(filter(None, (cost_under(folded(path), function) for path in self.folder.glob("trace.*.zst"))))
 
+    def assert_told_of_children(self, count, output):
+        for text in (output, output_of("memreport", self.trace)):
+            self.assertRegex(text, rf"\b{count} child process(es)? ran unrecorded; record with -f")
+        summary = report(self.trace)
+        self.assertEqual((summary["unrecorded_children"], summary["complete"]), (count, True))
+
+    def check_left_alone(self, output):
+        self.assert_leaked("leak_in_parent", 1000 * len(KINDS))
+        self.assert_leaked("leak_in_child", 0)
+        self.assert_told_of_children(len(KINDS), output)
+
     def test_children_get_nothing_of_ours_under_run(self):
         target = self.record(self.family(), "alone", *KINDS)
         target.work()
         target.finish()
-        self.assert_leaked("leak_in_parent", 1000 * len(KINDS))
-        self.assert_leaked("leak_in_child", 0)
+        self.check_left_alone(target.output)
 
     def test_children_get_nothing_of_ours_under_attach(self):
-        self.attach_for_its_work(self.start(self.family(), "alone", *KINDS))
-        self.assert_leaked("leak_in_parent", 1000 * len(KINDS))
-        self.assert_leaked("leak_in_child", 0)
+        self.check_left_alone(self.attach_for_its_work(self.start(self.family(), "alone", *KINDS)).output)
+
+    def test_workers_from_before_the_attach_are_counted_unless_they_are_named(self):
+        target = self.start("sh", "-c", "for i in 1 2 3; do sleep 600 & done; echo ready; read x")
+        wait_until(lambda: [harness.status_field(pid, "Name") for pid in children_of(target.pid)] == ["sleep"] * 3, "they sleep")
+        memattach = self.attach(f"{target.pid},{children_of(target.pid)[0]}")
+        self.trace = self.folder / f"trace.{target.pid}.zst"
+        wait_until(lambda: report(self.trace)["unrecorded_children"], "the open trace tells of them")
+        memattach.detach()
+        self.assert_told_of_children(2, memattach.output)
+
+    def test_children_are_counted_once_and_through_an_exec(self):
+        (self.folder / "Makefile").write_text("all:\n\ttrue\n")
+        done = harness.run("memattach", "run", "-o", self.trace, "bash", "-c", "(exit); exec make -s", cwd=self.folder)
+        self.assert_told_of_children(2, done.stderr)
+
+    def test_threads_and_forks_that_fail_are_no_children(self):
+        harness.need_root()
+        script = ("import os, resource, threading\nthreading.Thread().start()\n"
+                  "resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))\n"
+                  f"os.setuid({harness.NAMELESS_UID})\ntry: os.fork()\nexcept BlockingIOError: print('failed')")
+        # From 3.12 on, Python warns of "the child" if the thread has not ended yet.
+        done = harness.run("memattach", "run", "-o", self.trace, sys.executable, "-Wignore", "-c", script)
+        self.assertEqual(done.stdout, "failed\n")
+        # Before 2.34, glibc does not show that a fork has failed.
+        if hasattr(harness.LIBC, "_Fork"):
+            self.assertNotIn("child", done.stderr + output_of("memreport", self.trace).partition("leaked")[0])
 
     def check_followed(self, output):
         self.assertEqual(self.leaks_by_trace("leak_in_parent"), [4000])
@@ -46,6 +88,92 @@ class Children(harness.Test):
         target = self.start(self.family(), "followed", "fork", "vfork", "spawn", "system")
         self.check_followed(self.attach_for_its_work(target, options=["-f"]).output)
 
+    def test_follow_takes_the_descendants_that_exist_already(self):
+        leaker, static = (program("cases/heap/plain_leak.c", f"gcc -O2 -g {flag}") for flag in ("", "-static"))
+        os.mkfifo(self.folder / "idle")
+        target = self.spawn("sh", "-c", f"exec 3<&0; {static} <>idle & sh -c '{leaker}; exit' <&3; exit")
+        for _ in range(2):
+            target.expect("ready\n")
+        memattach = self.attach(target.pid, "-f")
+        self.assertRegex(memattach.output, rf"^memattach: cannot attach .* statically.*\nmemattach: attached to {target.pid} ")
+        target.work()
+        memattach.detach()
+        self.assertEqual(len(list(self.folder.glob("trace.*.zst"))), 3)
+        self.assertEqual(self.leaks_by_trace("leak_plain"), [123456])
+        self.assert_missed(1, memattach.output)
+        first_rss = [report(trace)["account"]["statements"][0]["rss"] for trace in self.folder.glob("trace.*.zst")]
+        self.assertAlmostEqual(merged(self.folder)["account"]["statements"][0]["rss"] / sum(first_rss), 1, delta=0.25)
+
+    def assert_missed(self, count, output):
+        summary = merged(self.folder)
+        self.assertEqual((summary["unrecorded_children"], summary["complete"]), (count, False), output)
+        for text in (output, output_of("memreport", *self.folder.glob("trace.*.zst"))):
+            self.assertRegex(text, rf"incomplete: {count} child process(es)? could not be recorded")
+
+    def test_a_static_child_is_counted(self):
+        (self.folder / "Makefile").write_text(f"all:\n\t{program('programs/new_namespaces.c', 'gcc -static')}\n\ttrue\n")
+        done = harness.run("memattach", "run", "-f", "-o", self.trace, "make", "-s", cwd=self.folder)
+        self.assertRegex(done.stderr, "cannot follow .*statically")
+        self.assert_missed(1, done.stderr)
+
+    def record_unseen(self, way, *options, attaches=False):
+        for path in self.folder.iterdir():
+            path.unlink()
+        if attaches:
+            return self.attach_for_its_work(self.start(program("programs/unseen_children.c"), way), options=options).output
+        target = self.record(program("programs/unseen_children.c"), way, options=options)
+        target.work()
+        if way == "stays":
+            wait_until(lambda: merged(self.folder)["unrecorded_children"], "the open trace tells of it")
+        target.finish()
+        return target.output
+
+    def test_the_child_of_an_instruction_is_followed_from_its_first_hook(self):
+        for way in ("allocates", "execs"):
+            for attaches in (False, True):
+                with self.subTest(way, attaches=attaches):
+                    self.record_unseen(way, "-f", attaches=attaches)
+                    self.assertEqual((self.leaks_by_trace("leak_in_child"), merged(self.folder)["complete"]), ([777], True))
+
+    def test_the_child_of_an_instruction_is_counted_once(self):
+        for way in ("allocates", "execs", "hidden"):
+            with self.subTest(way):
+                self.assert_told_of_children(1, self.record_unseen(way))
+
+    def test_a_child_that_passes_no_hook_is_noticed(self):
+        for way in ("hidden", "stays"):
+            for attaches in (False, True):
+                with self.subTest(way, attaches=attaches):
+                    self.assert_missed(1, self.record_unseen(way, "-f", attaches=attaches))
+
+    def test_failed_spawns_and_a_snapshots_copy_are_no_missed_children(self):
+        self.record_unseen("idle", "-f")
+        self.assertTrue(merged(self.folder)["complete"])
+        target = self.start(program("cases/heap/plain_leak.c"))
+        memattach = self.attach(target.pid, "-f")
+        output_of("memattach", "snapshot", "-o", self.folder / "snapshot.zst", "-p", target.pid)
+        memattach.detach()
+        self.assertTrue(merged(self.folder)["complete"])
+
+    def test_follow_misses_no_child_of_a_parent_that_keeps_forking(self):
+        os.mkfifo(self.folder / "idle")
+        target = self.start("bash", "-c", "exec 3<>idle; echo ready; for i in {1..30}; do (read <&3) & read -t 0.02; done;"
+                            " echo forked; read")
+        memattach = self.attach(target.pid, "-f")
+        target.expect("forked\n")
+        while len(recorded := re.findall(r"attached to (\d+)", memattach.output)) <= 30:
+            memattach.expect("\n")
+            self.assertNotIn("cannot", memattach.output)
+        self.assertEqual(sorted(map(int, recorded)), sorted([target.pid, *children_of(target.pid)]))
+
+    def test_follow_leaves_a_vfork_child_alone(self):
+        target = self.start(program("cases/safety/waits_in_vfork.c"))
+        child = wait_until(lambda: children_of(target.pid), "it has called vfork")[0]
+        memattach = self.attach(target.pid, "-f")
+        target.work()
+        memattach.detach()
+        self.assertNotIn(f" {child} ", memattach.output)
+
     def test_follow_outlasts_a_parent_that_leaves_a_daemon(self):
         target = self.record("sh", "-c", f"exec 3<&0; {program('cases/heap/plain_leak.c')} <&3 & exit 3", options=["-f"])
         target.work()
@@ -59,12 +187,82 @@ class Children(harness.Test):
         target.child.send_signal(signal.SIGCONT)
         target.expect(r"cannot record \d+: we did not answer it in time")
         target.finish(harness.REFUSED)
+        self.assert_missed(1, target.output)
 
-    def test_a_burst_of_children_is_followed(self):
-        target = self.record(program("programs/fork_burst.c"), 24, options=["-f"])
-        target.work()
+    @property
+    def burst(self):
+        """The sanitizers make each reader take many times the processor time and the memory."""
+        return 100 if harness.is_sanitized() else 500
+
+    def check_burst(self, output):
+        summary = merged(self.folder, "--focus", "leak_in_child")
+        self.assertNotIn("cannot", output)
+        self.assertEqual((summary["totals"]["leaked_blocks"], len(summary["traces"]), summary["complete"]),
+                         (self.burst, self.burst + 1, True))
+
+    def test_a_burst_of_children_under_run(self):
+        target = self.record(program("programs/fork_burst.c"), self.burst, options=["-f"])
+        target.send("\n\n")
+        self.check_burst(self.read_until_end(target))
+
+    def test_a_burst_of_children_under_attach(self):
+        target = self.start(program("programs/fork_burst.c"), self.burst)
+        memattach = self.attach(target.pid, "-f")
+        target.send("\n\n")
+        self.check_burst(self.read_until_end(memattach))
+        self.assertEqual(target.status(), 0)
+
+    def read_until_end(self, memattach, status=0):
+        """So many closing lines do not fit into a pipe."""
+        while memattach.find("\n"):
+            pass
+        self.assertEqual(memattach.status(), status, memattach.output[-2000:])
+        return memattach.output
+
+    def test_children_beyond_our_descriptors_are_counted(self):
+        target = self.start("bash", "-c", "echo ready; read; for i in {1..30}; do (echo up; read <&3) & done 3<&0; read")
+        memattach = self.spawn("prlimit", "--nofile=128", "memattach", "-f", "-p", target.pid, "-o", self.trace)
+        memattach.expect("attached")
+        target.send()
+        for _ in range(30):
+            target.expect("up\n")
+        memattach.child.send_signal(signal.SIGINT)
+        output = self.read_until_end(memattach, harness.REFUSED)
+        self.assertIn("too few descriptors", output)
+        self.assertNotIn("cannot take the hooks out", output)
+        self.assert_missed(31 - len(list(self.folder.glob("trace.*.zst"))), output)
+
+    def test_readers_leave_the_program_processes_to_start(self):
+        limit = self.in_seeming_cgroup({"pids.max": 110, "pids.current": 100})
+        script = "for i in 1 2 3; do (echo up; read <&3) & done 3<&0; echo ready; wait"
+        target = self.spawn(*limit, "memattach", "run", "-f", "-o", self.trace, "bash", "-c", script)
+        for _ in range(3):
+            target.expect("up\n")
+        target.send("\n\n\n")
+        output = self.read_until_end(target, harness.REFUSED)
+        self.assertIn("too few processes", output)
+        self.assert_missed(2, output)
+
+    def test_a_detach_in_the_middle_of_a_burst_harms_no_child(self):
+        target = self.start(program("programs/fork_burst.c"), 100)
+        memattach = self.attach(target.pid, "-f")
+        target.send()
+        memattach.expect("attached")
+        memattach.child.send_signal(signal.SIGINT)
+        self.read_until_end(memattach)
+        target.expect("done\n")
         target.finish()
-        self.assertEqual(self.leaks_by_trace("leak_in_child"), [777] * 24)
+        self.assertTrue(merged(self.folder)["complete"])
+
+    def test_a_reused_pid_overwrites_no_trace(self):
+        harness.need_root()
+        for _ in range(3):
+            output_of("unshare", "--pid", "--fork", "--mount-proc", "memattach", "run", "-f", "-o", self.trace,
+                      program("programs/reuses_pid.c"))
+        for older in ("", ".old", ".old.1"):
+            traces = [self.folder / f"trace.5000{number}.zst{older}" for number in ("", ".2", ".3", ".4")]
+            self.assertEqual([cost_under(folded(path), "leak_in_child") for path in traces], [1000, 2000, 3000, 4000])
+            self.assertEqual({report(path)["complete"] for path in traces}, {True})
 
     def test_children_that_are_killed_at_once_are_no_failure(self):
         script = "for i in $(seq 30); do sleep 100 & kill -9 $!; wait; done 2>/dev/null"
@@ -109,6 +307,122 @@ class Children(harness.Test):
         self.assertEqual(self.leaks_by_trace("leak_plain"), [123456])
 
 
+class EarlyChildren(harness.Test):
+    """A forked child goes on before its reader has started."""
+
+    def start_child(self, allocations):
+        """memattach finds its reader beside itself. This one starts only once the file `go` exists."""
+        prefix = shutil.copytree(harness.installed_copy(harness.BUILD).parent, self.folder / "prefix", symlinks=True)
+        (reader,) = prefix.rglob("memattach-reader")
+        real, self.go = reader.rename(reader.with_name("real-reader")), self.folder / "go"
+        reader.write_text(f'#!/bin/sh\nwhile [ $1 = record -a ! -e {self.go} -a -d {self.folder} ]; do sleep 0.02; done\n'
+                          f'exec {real} "$@"\n')
+        reader.chmod(0o755)
+        self.go.touch()
+        self.target = self.start(program("programs/early_child.c"), allocations)
+        self.memattach = self.spawn(prefix / "bin/memattach", "-f", "-p", self.target.pid, "-o", self.trace)
+        self.memattach.expect("attached")
+        self.go.unlink()
+        self.target.send()
+        self.child = int(self.target.expect(r"child (\d+)\n")[1])
+        self.trace = self.folder / f"trace.{self.child}.zst"
+
+    def finish(self):
+        self.go.touch()
+        self.target.finish()
+        self.assertEqual(self.memattach.status(), 0)
+        self.assertRegex(self.memattach.output, f"recording of {self.child} .* ended because the program exited")
+        self.assert_leaked("leak_in_child", 777)
+        self.assertTrue(report(self.trace)["complete"])
+
+    def test_it_may_end_before_its_reader_starts(self):
+        self.start_child(10)
+        self.target.work()
+        self.assertFalse(self.trace.exists())
+        self.finish()
+        self.assertEqual(cost_under(folded(self.trace, "allocated", "--source=mmap"), "use_reserve"), 4096)
+
+    def test_with_a_full_ring_it_waits_and_loses_nothing(self):
+        self.start_child(200000)
+        self.target.send()
+        wait_until(lambda: int(harness.status_field(self.child, "voluntary_ctxt_switches")) > 1000, "it has waited long")
+        self.go.touch()
+        self.target.expect("done\n")
+        self.finish()
+        self.assertGreater(report(self.trace)["totals"]["allocations"], 200000)
+
+    def test_it_is_let_go_when_memattach_is_killed(self):
+        self.start_child(200000)
+        self.memattach.child.kill()
+        self.memattach.child.wait()
+        with open(f"/proc/{self.child}/mem", "rb", buffering=0) as memory:
+            maps = Path(f"/proc/{self.child}/maps").read_text()
+            memory.seek(int(re.search(r"^(\w+)-\S+ rw-s 00000000 .*memfd:memattach", maps, re.M)[1], 16))
+            self.assertTrue(int.from_bytes(memory.read(16)[12:], "little") & FUTEX_OWNER_DIED)
+        self.target.work()
+        self.target.finish()
+        self.go.touch()
+
+
+class Namespaces(harness.Test):
+    WAYS = ("clone", "syscall", "clone3", "_Fork", "unshare")
+
+    def setUp(self):
+        super().setUp()
+        harness.need_root()
+        os.chown(self.folder, harness.NAMELESS_UID, -1)
+
+    def record_child(self, way, flags, memattach=("memattach",), attaches=False):
+        for path in self.folder.iterdir():
+            path.unlink()
+        argv = [program("programs/new_namespaces.c"), way, flags]
+        if attaches:
+            self.attach_for_its_work(self.start(*argv), options=["-f"])
+        else:
+            target = self.start(*memattach, "run", "-f", "-o", self.trace, *argv)
+            target.work()
+            target.finish()
+        summary = merged(self.folder, "--focus=leak_in_child", "--focus=leak_in_grandchild", "--focus=leak_after_exec")
+        return summary["totals"]["allocated_bytes"], summary["unrecorded_children"], summary["complete"]
+
+    def test_each_way_into_all_of_them(self):
+        for number, way in enumerate(self.WAYS):
+            with self.subTest(way):
+                flags = NEW_MOUNT | NEW_USER | NEW_PID | NEW_NET
+                self.assertEqual(self.record_child(way, flags, attaches=number % 2), (321, 0, True))
+
+    def test_each_alone(self):
+        for flags in (NEW_MOUNT, NEW_USER, NEW_PID, NEW_NET):
+            with self.subTest(hex(flags)):
+                self.assertEqual(self.record_child("clone", flags), (321, 0, True))
+
+    def test_as_an_ordinary_user(self):
+        memattach = [*AS_NAMELESS_USER, harness.installed_copy(harness.BUILD) / "memattach"]
+        for way in ("clone", "unshare"):
+            with self.subTest(way):
+                self.assertEqual(self.record_child(way, NEW_USER | NEW_PID | NEW_NET, memattach), (321, 0, True))
+
+    def test_a_child_in_its_parents_memory_is_followed_from_its_exec(self):
+        self.assertEqual(self.record_child("vfork-clone", NEW_NET | NEW_PID), (300, 0, True))
+
+    def test_a_child_that_shares_the_descriptors_is_counted(self):
+        self.assertEqual(self.record_child("shared-files", NEW_NET), (0, 1, False))
+
+    def test_setns_is_followed_and_a_network_is_not_kept_alive(self):
+        def listens():
+            return "@memattach-" in Path(f"/proc/{owner.pid}/net/unix").read_text()
+
+        owner = self.start("unshare", "--net", "sh", "-c", "echo ready; read x")
+        script = f"nsenter --net -t {owner.pid} {program('cases/heap/plain_leak.c')}; read x"
+        target = self.record("sh", "-c", script, options=["-f"])
+        self.assertTrue(listens())
+        target.work()
+        target.send()
+        wait_until(lambda: not listens(), "memattach has left the namespace")
+        target.finish()
+        self.assertEqual(merged(self.folder, "--focus=leak_plain")["totals"]["leaked_bytes"], 123456)
+
+
 class SharedSymbols(harness.Test):
     """The processes of one memattach share a symbol worker."""
 
@@ -123,6 +437,11 @@ class SharedSymbols(harness.Test):
 
     def times_open(self, name):
         return harness.run("ls", "-l", f"/proc/{self.worker}/fd").stdout.count(name)
+
+    def times_mapped(self, name):
+        """Leaves out a library that the worker itself runs on."""
+        lines = [line for line in Path(f"/proc/{self.worker}/maps").read_text().splitlines() if name in line]
+        return sum((" 00000000 " in line) - (" r-xp " in line) for line in lines)
 
     def trace_of(self, target):
         return self.folder / f"trace.{target.pid}.zst"
@@ -142,7 +461,7 @@ class SharedSymbols(harness.Test):
         for target in self.targets:
             self.work_and_await_name(target)
         self.assertEqual([children_of(reader) for reader in helpers_of(self.memattach, "record")], [[]] * 3)
-        wait_until(lambda: self.times_open("libc.so") == self.times_open("/other") == 1, "each is open once")
+        wait_until(lambda: self.times_mapped(harness.LIBC_FILE) == self.times_mapped("/other") == 1, "each is held once")
         other.finish()
         maps = Path(f"/proc/{self.worker}/maps")
         wait_until(lambda: not self.times_open("/other") and "/other" not in maps.read_text(), "its file is let go")

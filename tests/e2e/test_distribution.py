@@ -14,4 +14,8 @@ class Distribution(harness.Test):
         self.assertEqual([name for name in tracked if name not in packed and not name.startswith((".git", ".ci"))], [])
 
     def test_quickstart(self):
-        self.assertRegex(output_of(harness.TOP / "quickstart", timeout=600), r"at open_session +\S*leaky.c:\d+")
+        # It finds the build under test, which saves compiling everything once more.
+        for name in ("quickstart", "configure"):
+            (self.folder / name).symlink_to(harness.TOP / name)
+        (self.folder / "build").symlink_to(harness.BUILD)
+        self.assertRegex(output_of(self.folder / "quickstart", timeout=600), r"at open_session +\S*leaky.c:\d+")

@@ -50,6 +50,16 @@ class Failures(harness.Test):
                 self.assert_leaked(function, size)
         wait_until(lambda: named_pipes() <= pipes_before, "no named pipe is left behind")
 
+    def test_a_lock_that_outlives_its_owner_is_waited_for(self):
+        """A killed memattach leaves its lock to its tracer in the same way. That may be slow on a busy machine."""
+        target = self.start(program("cases/heap/plain_leak.c"))
+        heir = self.start("sh", "-c", f"exec 3</proc/{target.pid}; flock 3; echo ready; read line")
+        memattach = self.spawn("memattach", "-p", target.pid, "-o", self.trace)
+        self.assertIsNone(memattach.read_more(2), memattach.output)
+        heir.finish()
+        memattach.expect("memattach: attached")
+        self.assert_refused(["memattach", "-p", target.pid], "another memattach is recording it")
+
     def test_kills_while_threads_allocate(self):
         self.kill_at_random_moments("cases/heap/busy_malloc.c", "gcc -O2 -pthread", "leak_after_storm", 77777)
 
@@ -128,13 +138,13 @@ class Failures(harness.Test):
         target.work()
         target.work()
         os.kill(reader, signal.SIGCONT)
-        self.assertEqual(memattach.status(), harness.REFUSED)
+        wait_until(lambda: report(self.trace)["traces"][0]["gaps"], "the reader is back")
+        target.work()
+        memattach.detach()
         summary = report(self.trace)
-        self.assertIn("the reader stalled", summary["end_reason"])
         self.assertTrue(summary["lost_events"] and not summary["complete"])
-        # What it has is exact: each thread holds at most one block.
-        self.assertGreater(summary["totals"]["allocations"], 1000)
-        self.assertLessEqual(summary["totals"]["leaked_blocks"], 2)
+        self.assert_leaked("leak_after_churn", 9999)
+        self.assert_leaked("allocate_below", 0)
         self.check_later_attach(target)
 
     def test_ctrl_c_while_the_reader_is_stopped(self):
@@ -152,19 +162,34 @@ class Failures(harness.Test):
         self.assertRegex((self.folder / "calls").read_text(), r"exit_group\(0\)")
         self.assertNotIn("SIGCONT", (self.folder / "calls").read_text())
 
+    def symbol_worker_of(self, memattach):
+        """Until it has started up, it still has the reader's descriptors or the loader's."""
+        (worker,) = wait_until(lambda: children_of(reader_of(memattach)), "the worker runs")
+        wait_until(lambda: Path(f"/proc/{worker}/oom_score_adj").read_text() == "1000\n", "the OOM killer would pick it first")
+        wait_until(lambda: "plain_leak" in Path(f"/proc/{worker}/maps").read_text(), "it has mapped the program")
+        return worker
+
     def test_symbol_worker_killed(self):
         target = self.start(program("cases/heap/plain_leak.c"))
         memattach = self.attach(target.pid)
-        (worker,) = wait_until(lambda: children_of(reader_of(memattach)), "the worker runs")
-        # The program's own file comes first.
-        wait_until(lambda: "libc.so" in harness.run("ls", "-l", f"/proc/{worker}/fd").stdout, "it has opened libc")
-        self.assertEqual(Path(f"/proc/{worker}/oom_score_adj").read_text(), "1000\n")
+        worker = self.symbol_worker_of(memattach)
         os.kill(worker, signal.SIGKILL)
         wait_until(lambda: harness.has_ended(worker), "it has ended")
         target.work()
         memattach.detach()
         self.assert_leaked("leak_plain", 123456)
         self.assertTrue(report(self.trace)["complete"])
+
+    def test_symbol_worker_killed_during_a_request(self):
+        target = self.start(program("cases/heap/plain_leak.c"))
+        memattach = self.attach(target.pid)
+        worker = self.symbol_worker_of(memattach)
+        os.kill(worker, signal.SIGSTOP)
+        target.work()
+        wait_until(lambda: report(self.trace)["totals"]["allocations"], "the frames are due to be looked up")
+        os.kill(worker, signal.SIGKILL)
+        memattach.detach()
+        self.assert_leaked("leak_plain", 123456)
 
     def test_disk_full(self):
         harness.need_root()

@@ -1,6 +1,6 @@
 """A program cannot tell from its own results that memattach was there. The states are in states.py.
 
-A sample of them runs by default, and all of them under --all or -k.
+A sample of them runs by default, and all of them under -k, and under --all on the host's own libraries.
 """
 import contextlib
 import os
@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import harness
 import states
+import systems
 import trial
 from disturbances import Disturber, is_traced
 from harness import children_of, program, status_field, wait_until
@@ -76,7 +77,7 @@ class KilledWithItsChildren(harness.Test):
         """Whether the moment was caught. A borrowed thread has another signal mask."""
         mask = status_field(subject.pid, "SigBlk")
         with Disturber(subject.pid, random.Random(0)).memattach("-d", "1ms") as memattach:
-            deadline = time.monotonic() + harness.PATIENCE_S
+            deadline = time.monotonic() + harness.WAIT_TIMEOUT_S
             while status_field(subject.pid, "SigBlk") == mask:
                 if memattach.child.poll() is not None:
                     Disturber.check_status(memattach)
@@ -124,6 +125,6 @@ class SignalsUnderRun(harness.Test):
 
 
 def load_tests(loader, _tests, _pattern):
-    complete = "--all" in sys.argv or bool(loader.testNamePatterns)
+    complete = "--all" in sys.argv and not systems.CURRENT or bool(loader.testNamePatterns)
     return unittest.TestSuite([ConcurrentStates(loader.loadTestsFromTestCase(States), complete),
                                *map(loader.loadTestsFromTestCase, (KilledWithItsChildren, SignalsUnderRun))])

@@ -34,7 +34,7 @@ class Kernel(harness.Test):
 class Mappings(Kernel):
     def test_without_heap_malloc_keeps_its_code(self):
         target = self.start(program("programs/resident.c"), "none")
-        line = next(line for line in Path(f"/proc/{target.pid}/maps").read_text().splitlines() if "/libc.so" in line)
+        line = next(line for line in Path(f"/proc/{target.pid}/maps").read_text().splitlines() if harness.LIBC_FILE in line)
         exports = output_of("nm", "-D", line.split()[-1])
 
         def code(name):
@@ -182,6 +182,12 @@ class Account(Kernel):
         self.assertAlmostEqual(grown["live_blocks"], 54e6, delta=1e5)
         self.assertGreater(grown["allocator"], 0.85 * grown["rss"])
         self.assertRegex(output_of("memreport", self.trace), r"fragmentation, not a leak.\n.*MALLOC_ARENA_MAX.*malloc_trim")
+
+    def test_arenas_older_than_the_attach_are_mallocs(self):
+        self.attach_for_its_work(self.start(harness.program("programs/old_arena.c")))
+        last = report(self.trace)["account"]["statements"][-1]
+        self.assertAlmostEqual(last["allocator"], 100000 * 2016, delta=2 * MIB)
+        self.assertAlmostEqual(last["anonymous"], 64 * MIB, delta=2 * MIB)
 
     def check_every_part(self, *options, **building):
         self.attach_for("everything", *options, **building)

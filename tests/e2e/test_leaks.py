@@ -7,6 +7,7 @@ import unittest
 from pathlib import Path
 
 import harness
+import systems
 from harness import children_of, cost_under, folded, output_of, program, report, run, status_field, wait_until
 
 STALE = "cases/reachability/stale_pointers.c"
@@ -78,9 +79,11 @@ class Leaks(harness.Test):
         self.assertEqual(sorted(lost), [0, 96000, 96000])
 
     def test_a_child_that_is_not_followed_does_not_end_the_recording(self):
-        script = ("import ctypes, os, subprocess\nsubprocess.run('true')\n"
+        # A thread leaks, because Debian's Python has its main heap so low that many integers point into it.
+        script = ("import ctypes, os, subprocess, threading\nsubprocess.run('true')\n"
                   "try: subprocess.run('/no/such/program')\nexcept OSError: pass\n"
-                  "os.fork() or os._exit(0)\nos.wait()\nfor _ in range(100): ctypes.CDLL(None).calloc(1, 12345)")
+                  "os.fork() or os._exit(0)\nos.wait()\n"
+                  "threading.Thread(target=lambda: [ctypes.CDLL(None).calloc(1, 12345) for _ in range(100)]).start()")
         output_of("memattach", "run", "--find-leaks", "-o", self.trace, "python3", "-c", script)
         self.assertGreaterEqual(self.totals()["unreachable_bytes"], 90 * 12345)
 
@@ -162,6 +165,11 @@ class Leaks(harness.Test):
 
 class Memcheck(harness.Test):
     """valgrind's memcheck on real programs that leak."""
+
+    def setUp(self):
+        if systems.CURRENT:
+            self.skipTest(f"{harness.NOT_APPLICABLE}valgrind needs the debug symbols of the host's loader")
+        super().setUp()
 
     def check(self, *argv):
         harness.need("valgrind", argv[0])

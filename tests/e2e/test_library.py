@@ -1,4 +1,4 @@
-"""The tracking library is a guest: what it may import and export, however it is built, and what it takes from threads."""
+"""Checks what the tracking library imports and exports, however it is built, and what it takes from each thread."""
 import bisect
 import functools
 import re
@@ -7,15 +7,16 @@ import unittest
 from pathlib import Path
 
 import harness
+import systems
 from harness import output_of, program
 
 # None of these allocates, waits for the loader, prints, aborts, starts a thread or sets errno.
 ALLOWED_IMPORTS = {
-    "__register_atfork", "clock_gettime", "getauxval", "makecontext",
+    "__register_atfork", "getauxval", "makecontext",
     "memcmp", "memcpy", "memset", "stpcpy", "strchr", "strchrnul", "strcpy", "strlen", "strncmp", "strnlen",
 }
 LIBRARY = "libmemattach-preload.so"
-# What Ubuntu and Fedora add to Debian's.
+# Ubuntu and Fedora add these flags to Debian's.
 FURTHER_FLAGS = ("-flto=auto -ffat-lto-objects -fexceptions -fstack-clash-protection -fcf-protection -fno-omit-frame-pointer "
                  "-Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE=3")
 
@@ -23,6 +24,8 @@ FURTHER_FLAGS = ("-flto=auto -ffat-lto-objects -fexceptions -fstack-clash-protec
 @functools.cache
 def built_as_by_a_distribution():
     harness.need("dpkg-buildflags")
+    if systems.CURRENT:
+        raise unittest.SkipTest(f"{harness.NOT_APPLICABLE}the build would be the same as on the host")
     if (harness.TOP / "config.status").exists():
         raise unittest.SkipTest("a source tree that is configured in place allows no second build")
     environment = harness.small_environment(DEB_BUILD_MAINT_OPTIONS="hardening=+all")
@@ -52,9 +55,9 @@ class Library(harness.Test):
             self.assertIn(name, ALLOWED_IMPORTS)
             self.assertLessEqual(int(re.search(r"GLIBC_2\.(\d+)", version)[1]), 17, name)
 
-    def test_it_exports_one_symbol(self):
-        (export,) = self.symbols("--defined-only")
-        self.assertRegex(export[0], r"^memattach_library_\d+$")
+    def test_it_exports_its_interface_and_its_early_start_alone(self):
+        names = sorted(name for name, _, _ in self.symbols("--defined-only"))
+        self.assertRegex(" ".join(names), r"^__gmon_start__ memattach_library_\d+$")
 
     def test_it_has_no_thread_local_storage(self):
         segments = output_of("readelf", "-lW", self.library())
@@ -83,7 +86,21 @@ class DistributionsLibrary(Library):
         self.assert_leaked("leak_plain", 123456)
 
 
-@harness.for_each_sysroot
+class PatchPlans(harness.Test):
+    def test_a_child_records_lua_that_an_earlier_plan_hooked(self):
+        harness.need("luajit")
+        harness.need_host_libraries("LuaJIT")
+        allocator = program("programs/lua/late_allocator.c", "gcc -O0 -shared -fPIC")
+        target = self.record(program("programs/lua/forks_late.c"), allocator, options=["-f"])
+        target.finish()
+        self.assertNotIn("Lua is not recorded", target.output)
+        parent = re.search(r"attached to (\d+)", target.output)[1]
+        costs = [harness.cost_under(harness.folded(trace, "leaked", "--source=lua"), "child.lua")
+                 for trace in self.folder.glob("*.zst") if trace.name != f"trace.{parent}.zst"]
+        self.assertEqual(len(costs), 1)
+        self.assertGreater(costs[0], 800000)
+
+
 class ThreadState(harness.Test):
     def test_the_largest_plugin_that_loads_bare_loads_during_and_after_a_recording(self):
         def plugin(size):
@@ -102,10 +119,7 @@ class ThreadState(harness.Test):
         target.finish()
 
     def test_threads_that_share_buckets_and_stacks_keep_their_own_state(self):
-        self.check(None, "")
-
-    def check(self, _root, flags):
-        crowd = program("programs/thread_states.c", f"gcc -O2 -g -pthread -I{harness.TOP}/share/include {flags}")
+        crowd = program("programs/thread_states.c", f"gcc -O2 -g -pthread -I{harness.TOP}/share/include")
         for options in ([], ["--sample=1"]):
             self.attach_for_its_work(self.start(crowd), options=options)
             self.assert_leaked("leak_while_paused", 0)

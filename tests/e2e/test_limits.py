@@ -125,16 +125,21 @@ class Threads(LimitTest):
 
 
 class Modules(LimitTest):
-    def test_one_module_too_many_ends_the_recording_and_refuses_the_next(self):
+    def test_further_modules_go_without_names(self):
         library = program("programs/limits/modules.c", "gcc -O2 -DMODULE -shared -fPIC")
         copies = [shutil.copy(library, self.folder / f"{number}.so") for number in range(MOST_MODULES)]
         target = self.start(program("programs/limits/modules.c"), *copies)
         memattach = self.attach(target.pid)
         target.work()
-        self.assert_cut_short(memattach, f"{MOST_MODULES} modules")
+        memattach.detach()
+        self.assertIn(f"more than {MOST_MODULES} modules", memattach.output)
+        self.assert_whole()
         # The rest are the program's own and the tracking library.
-        self.assertIn(cost_under(folded(self.trace), "leak_in_module") / 100, range(MOST_MODULES - 8, MOST_MODULES))
-        self.assert_refused(["memattach", "-p", target.pid, "-o", self.trace], f"cannot attach .*{MOST_MODULES} modules")
+        named = cost_under(folded(self.trace), "leak_in_module")
+        self.assertIn(named / 100, range(8, 16))
+        unnamed = sum(cost for stack, cost in folded(self.trace).items() if stack[-1].startswith("[anonymous]"))
+        self.assertEqual(named + unnamed, 100 * 16)
+        self.attach(target.pid).detach()
         target.finish()
 
 
@@ -351,6 +356,18 @@ class ProgramsLimits(LimitTest):
         memattach.finish()
         self.assert_worked_whole()
 
+    def test_threads_are_recorded_exactly_without_the_pipe(self):
+        target = self.start("prlimit", "--nofile=1024", program("cases/heap/handed_over.c"))
+        memattach = self.attach(target.pid)
+        target.work()
+        self.assertEqual(self.pipes_of(target.pid), {})
+        memattach.detach()
+        target.finish()
+        source = (harness.TESTS / "cases/heap/handed_over.c").read_text()
+        for function, size in re.findall(r"^// expect: (\w+) (\d+)$", source, re.M):
+            self.assert_leaked(function, int(size))
+        self.assertEqual((report(self.trace)["complete"], report(self.trace)["lost_events"]), (True, 0))
+
     def test_the_pipe_goes_above_a_soft_limit(self):
         target = self.start(*self.near("before", "nofile-soft", 1021, "descriptors"))
         memattach = self.attach(target.pid)
@@ -362,12 +379,12 @@ class ProgramsLimits(LimitTest):
         self.assert_worked_whole()
 
     def test_the_pipe_is_closed_as_descriptors_run_out(self):
-        target = self.start(*self.near("before", "nofile", 1021, "descriptors-by-steps"))
+        target = self.start(*self.near("before", "nofile", 8189, "descriptors-by-steps"))
         memattach = self.attach(target.pid)
         self.assertEqual(len(self.pipes_of(target.pid)), 1)
         target.send()
         target.expect("crowded")
-        harness.wait_until(lambda: len(os.listdir(f"/proc/{target.pid}/fd")) == 1024 - 100, "the pipe is closed")
+        harness.wait_until(lambda: len(os.listdir(f"/proc/{target.pid}/fd")) == 8192 - 100, "the pipe is closed")
         target.work()
         memattach.detach()
         target.finish()
@@ -377,7 +394,7 @@ class ProgramsLimits(LimitTest):
 class Chunks(LimitTest):
     def test_a_chunk_of_over_a_gibibyte_is_not_unpacked(self):
         trace = trace_writer.TraceWriter(self.trace)
-        trace.allocate(trace.origin(["main"], 100), 7)
+        trace.allocate(trace.bucket(["main"], 100), 7)
         trace.end_chunk()
         trace.append()
         # Zeros are empty records of an unknown type, so only their number is wrong.

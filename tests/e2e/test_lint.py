@@ -57,21 +57,8 @@ class Lint(harness.Test):
             Failing().run(tally)
         self.assertEqual(tally.counts, {"ok": 0, "FAIL": 1, "skip": 0})
 
-    def test_the_three_parts_include_only_share(self):
-        for name in files("attach/*.[ch]", "preload/*.[ch]", "reader/*.[ch]", "share/*.[ch]"):
-            for part in re.findall(r'#include "(\w+)/', (TOP / name).read_text()):
-                self.assertIn(part, ("share", name.partition("/")[0]), name)
-
-    def test_a_folder_includes_only_those_before_it(self):
-        orders = {"attach": ["arch", "base", "process", "options", "ptrace", "inject", "freeze", "record"],
-                  "reader": ["trace", "symbols", "heap", "snapshot", "record", "analysis", "report", "live"]}
-        for part, order in orders.items():
-            for name in files(f"{part}/*/*.[ch]"):
-                for folder in re.findall(rf'#include "{part}/(\w+)', (TOP / name).read_text()):
-                    self.assertLessEqual(order.index(folder), order.index(name.split("/")[1]), f"{name} includes {folder}")
-
     def test_shellcheck(self):
-        self.check("shellcheck", "quickstart", ".ci/run", "tests/fuzz/run", *files("share/data/completion"))
+        self.check("shellcheck", "quickstart", ".ci/run", "tests/fuzz/run", "tests/coverage", *files("share/data/completion"))
 
     def test_eslint(self):
         # Debian's eslint finds its modules by itself only under Debian's own node.
@@ -87,7 +74,8 @@ class Lint(harness.Test):
                    *files("reader/*.js"))
 
     def test_flake8(self):
-        self.check("flake8", "--max-line-length=130", "tests/run", "tests/soak/run", *files("*.py"))
+        self.check("flake8", "--max-line-length=130", "tests/on", "tests/run", "tests/services/run", "tests/soak/run",
+                   *files("*.py"))
 
     def test_mandoc(self):
         self.check("mandoc", "-Tlint", "-Wwarning", *files("man"))

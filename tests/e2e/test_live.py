@@ -7,7 +7,7 @@ from pathlib import Path
 
 import harness
 from harness import children_of, output_of, program, report, run, wait_until
-from trace_writer import CHUNK, LOST, POOL, SCRIPT, TraceWriter, number
+from trace_writer import CHUNK, EXEC, LOST, POOL, SCRIPT, TraceWriter, number
 
 STEPS = "programs/leaks_by_steps.c"
 
@@ -62,17 +62,17 @@ class Follow(InTmux):
     def setUp(self):
         super().setUp()
         self.writer = writer = TraceWriter(self.trace)
-        self.leak = writer.origin(["main", "serve", "remember", "xmalloc"], 1024)
-        self.cache = writer.origin(["main", "warm_up", "fill_cache"], 1 << 20)
-        self.scratch = writer.origin(["main", "serve", "parse"], 16)
-        self.cache_born = writer.allocate(self.cache, 8)
+        self.leak = writer.bucket(["main", "serve", "remember", "xmalloc"], 1024)
+        self.cache = writer.bucket(["main", "warm_up", "fill_cache"], 1 << 20)
+        self.scratch = writer.bucket(["main", "serve", "parse"], 16)
+        self.cache_chunk = writer.allocate(self.cache, 8)
         self.work(400)
 
     def work(self, chunk_count):
         """Each chunk, a quarter of a second, leaks 1 KiB."""
         for _ in range(chunk_count):
             self.writer.allocate(self.leak, 1)
-            self.writer.release(self.scratch, self.writer.allocate(self.scratch, 50), 50)
+            self.writer.free(self.scratch, self.writer.allocate(self.scratch, 50), 50)
             self.writer.end_chunk()
         self.writer.append()
 
@@ -115,16 +115,32 @@ class Follow(InTmux):
         self.see(r"PAUSED  1 min 40 s.*▼LIVE.* 400 KiB")
         self.press("b")
         self.see(r"heap 0 B.*allocated after 2 min 5 s.*Nothing has been allocated")
-        self.writer.release(self.cache, self.cache_born, 3)
-        self.writer.release(self.leak, self.writer.chunk_count - 1, 1)
-        self.writer.release(self.leak, self.writer.chunk_count - 2, 1, LOST)
+        self.writer.free(self.cache, self.cache_chunk, 3)
+        self.writer.free(self.leak, self.writer.chunk_count - 1, 1)
+        self.writer.free(self.leak, self.writer.chunk_count - 2, 1, LOST)
         self.work(7)
         self.see(r"heap 7\.00 KiB.* 7\.00 KiB +7 +7 .*remember", without="fill_cache")
         self.press("B")
         self.see(r"5\.00 MiB +5 +8 .*fill_cache.* 506 KiB +506 +507 ", without="allocated after")
 
+    def test_nothing_is_suppressed(self):
+        self.writer.allocate(self.writer.bucket(["main", "setlocale"], 3072), 1)
+        self.work(1)
+        self.assertEqual(report(self.trace)["suppressed_bytes"], 3072)
+        self.follow()
+        self.see(r" 3\.00 KiB +1 +1 .*setlocale")
+
+    def test_the_stacks_of_a_site_are_listed_by_group(self):
+        self.writer.add_source(POOL, "pool")
+        for group, count in (("requests", 3), ("sessions", 2)):
+            self.writer.allocate(self.writer.bucket(["main", "remember"], 1024, POOL, group), count)
+        self.work(1)
+        self.follow("--source=pool")
+        self.press("Enter")
+        self.see(r"3\.00 KiB in 3 blocks[^\n]*, in requests.*2\.00 KiB in 2 blocks[^\n]*, in sessions")
+
     def test_it_reads_only_what_is_new_and_waits_for_whole_frames(self):
-        late = self.writer.origin(["main", "named_late"], 3000)
+        late = self.writer.bucket(["main", "named_late"], 3000)
         self.writer.allocate(late, 1)
         self.writer.end_chunk(with_symbols=False)
         frame = self.writer.take_frame()
@@ -145,6 +161,21 @@ class Follow(InTmux):
         self.follow()
         self.see(r"damaged after byte.* 400 KiB")
 
+    def test_blocks_that_an_exec_discards_are_not_freed(self):
+        self.writer.free(self.cache, self.cache_chunk, 8, EXEC)
+        self.work(400)
+        self.follow()
+        sites = report(self.trace, "--cost=allocated")["sites"]
+        self.assertEqual([site["trend"] for site in sites if site["site"]["function"] == "fill_cache"], ["levelled"])
+        self.see(r"levelled +fill_cache")
+
+    def test_a_free_from_before_the_start_is_damage(self):
+        self.writer.free(self.leak, -5, 1)
+        self.work(1)
+        self.follow()
+        self.assertFalse(report(self.trace)["complete"])
+        self.see("damaged after byte")
+
     def test_resizing(self):
         self.follow()
         for width, height, pattern in ((60, 12, r"\A server +pid 100[^\n]* s\n.*LIVE  SITE.*remember.*q quit[^\n]*\n\Z"),
@@ -157,7 +188,7 @@ class Follow(InTmux):
         name = os.fsdecode(b"a\x1b[2J\n\xff%s\xe6\xbc\xa2")
         other = TraceWriter(self.folder / "other.zst", name, pid=200)
         other.add_source(POOL, "arena")
-        other.allocate(other.origin(["main", (name, "app.lua", 7, SCRIPT)], 500, POOL, "request"), 1)
+        other.allocate(other.bucket(["main", (name, "app.lua", 7, SCRIPT)], 500, POOL, "request"), 1)
         other.end_chunk()
         other.finish()
         for locale, last in (("C.UTF-8", "漢"), ("C", r"\?")):

@@ -6,7 +6,7 @@ from harness import TESTS, TOP, cost_under, folded, output_of, report, wait_unti
 
 KEPT = TESTS / "traces/version-1-indexed.zst"
 FRAME, INDEX = b"\x28\xb5\x2f\xfd", b"\x5a\x2a\x4d\x18"
-# So small that any trace of six leaves is read through its summaries.
+# So small that any trace of six segments is read through its summaries.
 HASTY = "--budget=1"
 
 
@@ -23,7 +23,7 @@ def with_a_damaged_chunk(content):
 class LongTraces(harness.Test):
     def test_a_real_recording(self):
         target = self.record(harness.program("programs/marks_time.c", f"gcc -O2 -g -I{TOP}/share/include"))
-        wait_until(lambda: self.trace.read_bytes().count(INDEX) >= 7, "the index has seven leaves")
+        wait_until(lambda: self.trace.read_bytes().count(INDEX) >= 7, "the index has seven segments")
         self.assertFalse(report(self.trace, HASTY)["complete"])
         target.finish()
         leaked = int(target.expect(r"leaked (\d+)\n")[1])

@@ -27,6 +27,11 @@ def is_luajit(interpreter):
     return output_of(interpreter, "-e", "print(jit ~= nil) os.exit(0)").strip() == "true"
 
 
+def has_snapshots(interpreter):
+    """Whether its JIT traces can be read for lines. Tarantool 2.6 is too old, and lacks GC64."""
+    return is_luajit(interpreter) and Path(interpreter).name != "tarantool"
+
+
 def runs_on_the_main_stack(interpreter):
     """Tarantool runs scripts on fibers, where its only thread cannot be borrowed."""
     return Path(interpreter).name != "tarantool"
@@ -85,7 +90,7 @@ class LuaTest(harness.Test):
     def record_script(self, interpreter, script, *arguments, options=(), jit=False):
         target = self.start_script(interpreter, script, *arguments, jit=jit)
         self.attach_for_its_work(target, options=options)
-        self.assertNotIn("Lua", str(report(self.trace)["notes"]))
+        self.assertNotIn("Lua is not", str(report(self.trace)["notes"]))
         return target
 
     def objects(self, cost="leaked", *options):
@@ -200,30 +205,57 @@ class Compiler(LuaTest):
     at = staticmethod(functools.partial(line, "compiled.lua"))
 
     @for_each(is_luajit)
-    def test_a_trace_is_charged_to_its_first_line_and_marked(self, interpreter):
+    def test_a_trace_that_is_older_than_the_attach_has_its_line(self, interpreter):
         target = self.record_script(interpreter, "compiled.lua", jit=True)
         self.assertRegex(target.output, r"while recording:\s+true")
         stacks = self.objects()
         largest = max(stacks, key=stacks.get)
-        self.assertEqual([place_of(frame) for frame in largest[-2:]], [self.at("fill"), self.at("loop")])
-        self.assertRegex(largest[-1], r"^fill \[trace\] ")
+        self.assertEqual([place_of(frame) for frame in largest[-2:]],
+                         [self.at("fill"), self.at("keep" if has_snapshots(interpreter) else "loop")])
+        self.assertRegex(largest[-1], r"^fill \(" if has_snapshots(interpreter) else r"^fill \[trace\] ")
         self.assertGreater(stacks[largest], 4_000_000)
-        self.assertRegex(output_of("memreport", "--source=lua", "--format=lines", "--leak-only", self.trace),
-                         rf"^HEAP SUMMARY:\n\S*{self.at('loop')} \[trace\] holds")
+        self.assertEqual("--no-jit" in output_of("memreport", "--source=lua", self.trace), not has_snapshots(interpreter))
+
+    @for_each(has_snapshots)
+    def test_inlined_calls_have_their_lines_and_a_guess_is_marked(self, interpreter):
+        at, rounds = functools.partial(line, "inlined.lua"), 20000
+        output_of("memattach", "run", "-o", self.trace, interpreter, SCRIPTS / "inlined.lua")
+        stacks = {stack: count for stack, count in folded(self.trace, "allocations", "--source=all").items() if count > 1000}
+        expected = {(remark,): rounds for remark in ("first string", "second string", "first table", "second table", "outer",
+                                                     "built-in", "malloc", "or")}
+        expected |= {("tail", "tail called"): rounds, ("with varargs", "varargs"): rounds, ("index", "metamethod"): rounds,
+                     ("protected", "innermost"): rounds, ("every other",): rounds / 2, ("the others",): rounds / 2}
+        counts = by_places(stacks)
+        self.assertEqual(set(counts) - {()}, {tuple(map(at, ("loop", *remarks))) for remarks in expected})
+        for remarks, count in expected.items():
+            self.assertAlmostEqual(counts[tuple(map(at, ("loop", *remarks)))] / count, 1, delta=0.02)
+        self.assertEqual({place_of(frame) for stack in stacks for frame in stack if "[trace]" in frame}, {at("or")})
+        self.assertIn("--no-jit", output_of("memreport", self.trace))
+        self.assertIn(f"{at('or')} [trace] holds", output_of("memreport", "--format=lines", "--leak-only", self.trace))
+
+    @for_each(has_snapshots)
+    def test_code_that_replaces_flushed_code_has_its_own_lines_and_names(self, interpreter):
+        output_of("memattach", "run", "-o", self.trace, interpreter, SCRIPTS / "flushes.lua")
+        stacks = self.objects("allocations")
+        for name in ("by_upvalue", "by_field", "by_global"):
+            self.assertAlmostEqual(sum(count for stack, count in stacks.items() if stack[-1].startswith(f"{name} (") and
+                                       place_of(stack[-1]) == line("flushes.lua", name)) / 10000, 1, delta=0.01)
 
     @for_each(is_luajit)
     def test_nothing_else_passes_for_the_table_of_traces(self, interpreter):
         loops = {line("decoys.lua", remark) for remark in ("first", "second", "third")}
         for first_number in range(17, 22):
             output_of("memattach", "run", "-o", self.trace, interpreter, SCRIPTS / "decoys.lua", first_number)
-            self.assertEqual({place_of(stack[-1]) for stack in self.objects("allocations") if "[trace]" in stack[-1]}, loops)
+            counts = by_places(self.objects("allocations"))
+            self.assertEqual({places[-1] for places, count in counts.items() if places and count >= 990}, loops)
 
     @for_each(is_luajit)
     def test_the_ffi_takes_heap_with_its_lua_stack_also_in_a_trace(self, interpreter):
         self.record_script(interpreter, "compiled.lua", jit=True)
         stacks = {stack: cost for stack, cost in folded(self.trace).items() if self.at("take") in map(place_of, stack)}
         self.assertEqual(sum(stacks.values()), 5000 * 110)
-        self.assertGreater(cost_under(stacks, "[trace]"), 4000 * 110)
+        lines = {self.at(remark) for remark in (("malloc", "strdup") if has_snapshots(interpreter) else ("foreign loop",))}
+        self.assertGreater(sum(cost for places, cost in by_places(stacks).items() if places[-1] in lines), 4000 * 110)
         self.assertEqual(sum(cost for stack, cost in stacks.items() if "strdup" in stack[-1]), 5000 * 10)
         self.assertEqual(len({stack[0] for stack in stacks}), 1)
         self.assertNotIn("[", next(iter(stacks))[0])
@@ -266,6 +298,15 @@ class Hosts(LuaTest):
             self.assertGreater(cost_under(self.objects(), "late.lua:2"), 100000)
             self.assertIn(("run", "[C API]"), [stack[-2:] for stack, cost in self.objects().items() if cost > 50000])
 
+    def test_a_second_lua_is_left_alone_with_one_message(self):
+        harness.need("luajit")
+        copy = shutil.copy(output_of("gcc", "-print-file-name=libluajit-5.1.so.2").strip(), self.folder / "libcopy.so")
+        target = self.start(harness.program("programs/lua/two_copies.c", "gcc -O0 -g"), copy)
+        output = self.attach_for_its_work(target).output
+        self.assertEqual(output.count("a second copy of Lua, whose states are not recorded"), 1, output)
+        self.assertGreater(cost_under(self.objects(), "first.lua"), 100000)
+        self.assertEqual(cost_under(self.objects(), "second.lua"), 0)
+
     def test_an_unknown_lua_is_left_alone_with_a_message(self):
         for flags, message in (("", "failed our self-check"), ("-DPARTIAL", "does not export lua_getinfo")):
             target = self.start(harness.program("programs/lua/impostor.c", f"gcc -O1 -g -rdynamic {flags}"))
@@ -297,21 +338,17 @@ class Hosts(LuaTest):
 
 
 class Nginx(LuaTest):
-    MODULES = Path("/usr/lib/nginx/modules")
-
     def start_nginx(self):
-        if not (self.MODULES / "ngx_http_lua_module.so").exists():
-            raise unittest.SkipTest("nginx's Lua module is not installed")
         shutil.copy(SCRIPTS / "sessions.lua", self.folder)
         return nginx.start(
             self, f'listen unix:{self.folder}/http; location / {{ content_by_lua_block {{ require("sessions")() }} }}',
             http=f'lua_package_path "{self.folder}/?.lua;;";',
-            main=f"load_module {self.MODULES}/ndk_http_module.so; load_module {self.MODULES}/ngx_http_lua_module.so;")
+            main=nginx.load_lua())
 
     def send_requests(self, is_over):
         """Fifty at a time, each of which must get its own reply."""
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(harness.PATIENCE_S)
+            connection.settimeout(harness.WAIT_TIMEOUT_S)
             connection.connect(str(self.folder / "http"))
             while not is_over.is_set():
                 connection.sendall(b"GET / HTTP/1.1\r\nHost: test\r\n\r\n" * 50)
@@ -339,10 +376,10 @@ class Nginx(LuaTest):
     def test_a_growing_table_leads_the_report_and_every_request_is_served(self):
         server, (worker,) = self.start_nginx()
         self.served = 0
-        for options, name, remark in (([], r"\[trace\]", "handler"), (["--no-jit"], r"\d", "leak")):
+        for options in ([], ["--no-jit"]):
             self.record_requests(worker, max(10000, self.served), *options)
             self.assertRegex(output_of("memreport", self.trace),
-                             rf"(?s)^[^=]*== lua ==((?!  at ).)*  at [^\n]*{name} +\S*{line('sessions.lua', remark)}\n")
+                             rf"(?s)^((?!  at ).)*  at [^\n]*\d +\S*{line('sessions.lua', 'leak')}\n")
         for number in range(18):
             self.assertGreater(self.record_requests(worker, 100, *["--no-jit"] * (number % 2))["totals"]["allocations"], 20)
         self.assertEqual(children_of(server.pid), [worker])

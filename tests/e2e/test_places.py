@@ -20,10 +20,7 @@ class Containers(harness.Test):
         self.root = self.folder / "root"
 
     def make_root(self, binary):
-        for source in ("/lib64/ld-linux-x86-64.so.2", harness.output_of("gcc", "-print-file-name=libc.so.6").strip()):
-            (self.root / "lib64").mkdir(parents=True, exist_ok=True)
-            shutil.copy(source, self.root / "lib64")
-        shutil.copy(binary, self.root / "program")
+        harness.copy_with_libraries(binary, self.root)
 
     def start_inside(self, *arguments, read_only=False, user_namespace=False):
         remount = f"mount --bind -o ro {self.root} {self.root} && " if read_only else ""
@@ -117,8 +114,7 @@ class Users(harness.Test):
         target.work()
         target.finish()
         self.assertNotIn("ld.so", target.output)
-        readable = harness.run(*AS_NAMELESS_USER, "test", "-r", harness.BUILD / "libmemattach-preload.so").returncode == 0
-        self.assert_leaked("leak_plain", 123456 if readable else 0)
+        self.assert_leaked("leak_plain", 123456)
 
     def test_a_library_that_was_upgraded_since_keeps_its_symbols(self):
         library = self.folder / "libfirst.so"
@@ -159,8 +155,19 @@ class Seccomp(harness.Test):
 
     def test_each_threads_own_filter_is_read(self):
         harness.need_root()
-        target = self.start(program("programs/two_filters.c"))
-        self.assert_refused(["memattach", "-p", target.pid, "-d", "10ms"], "may kill it for writev")
+        for timeout_ms in (-1, 3600000):
+            target = self.start(program("programs/two_filters.c"), timeout_ms)
+            self.assert_refused(["memattach", "-p", target.pid, "-d", "10ms"], "may kill it for writev")
+            target.work()
+            target.finish()
+
+    def test_as_many_filters_in_another_cgroup_are_not_taken_for_ours(self):
+        harness.need_root()
+        target = self.start(*self.confined("no-memfd"), program(LEAKER))
+        (self.folder / "cgroup").write_text("0::/another.service\n")
+        elsewhere = ["unshare", "--mount", "sh", "-c", f'mount --bind cgroup /proc/{target.pid}/cgroup && exec "$@"', "-"]
+        self.assert_refused([*elsewhere, *self.confined("container"), "memattach", "-p", target.pid],
+                            "seccomp filter that we cannot read.*--force")
         target.work()
         target.finish()
 
@@ -243,23 +250,3 @@ class ForeignPrograms(harness.Test):
         (self.folder / "start.s").write_text(".globl _start\n_start: hlt\n")
         binary = harness.compile_to(self.folder / "small", self.folder / "start.s", "gcc -m32 -nostdlib -static")
         self.assert_refused(["memattach", "run", binary], "32-bit")
-
-
-@harness.for_each_sysroot
-class OldLibc(harness.Test):
-    def check(self, sysroot, flags):
-        recipe = f"gcc -O2 -g -pthread {flags}"
-        for source, function, size in ((LEAKER, "leak_plain", 123456),
-                                       ("cases/heap/busy_malloc.c", "leak_after_storm", 77777),
-                                       ("cases/heap/older_blocks.c", "leak_grown_old_block", 500000),
-                                       ("cases/safety/fork_no_exec.c", "leak_after_fork", 40000),
-                                       ("programs/loader_loop.c", "leak_after_loop", 1357)):
-            recipe += " -Wl,-ldl" if "loader" in source else ""
-            target = self.start(program(source, recipe))
-            self.assertIn(f"{sysroot}/lib64/libc", Path(f"/proc/{target.pid}/maps").read_text())
-            self.attach_for_its_work(target)
-            self.assert_leaked(function, size)
-            target = self.record(program(source, recipe))
-            target.work()
-            target.finish()
-            self.assert_leaked(function, size)

@@ -36,7 +36,7 @@ class Pools(harness.Test):
     def test_the_end_shows_each_hooks_hits_and_the_heap_stays_apart(self):
         said = self.record_with("odd: alloc=take(size)", "odd: alloc=absent?(size) free=never_called(ptr)")
         self.assertRegex(said, r"pool odd: 1,234 calls of take\n.*0 calls of absent\n.*0 calls of never_called\n.*inlined")
-        self.assertEqual(report(self.trace)["totals"]["allocations"], 0)
+        self.assertEqual(report(self.trace, "--source=heap")["totals"]["allocations"], 0)
 
     def test_sampling_estimates_bytes_and_shows_no_partial_counts(self):
         done = harness.run("memattach", "run", "-o", self.trace, "--sample=64", "--pool", SPEC, self.program)

@@ -77,9 +77,19 @@ class Contexts:
             self.assertGreater(leaked[name] + 512 * contexts + 64 * blocks[name], used)
             self.assertGreater(leaked[name], 0.85 * used)
         before, first_site, *_ = re.split(r"\n +\d+\. ", output_of("memreport", self.trace))
-        self.assertRegex(before, r"(?s)== postgres ==.*CachedPlanSource")
-        self.assertNotIn("== heap ==", before)
+        self.assertRegex(before, r"Groups by leaked bytes\n.*CachedPlanSource")
         self.assertIn("PrepareQuery", first_site)
+
+    def test_a_context_is_charged_to_the_call_that_made_it_and_not_to_an_earlier_one(self):
+        session = self.serve()
+        memattach = self.attach(session.backend)
+        # A plan's context is of the size that the server reuses, as are many that a query makes and deletes.
+        session.query("select format('prepare p%s as select 1', g), 'do $$ begin perform 1; end $$' "
+                      "from generate_series(1, 300) g \\gexec")
+        memattach.detach()
+        contexts = {stack: cost for stack, cost in folded(self.trace, "leaked", "--source=heap").items()
+                    if "AllocSetContextCreateInternal" in stack[-1]}
+        self.assertGreaterEqual(cost_under(contexts, "PrepareQuery"), 300 * 2 * 1024)
 
     def test_a_large_query_leaves_nothing_behind_and_a_detach_restores_the_tables(self):
         session = self.serve()

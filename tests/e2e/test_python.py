@@ -76,7 +76,7 @@ class Python(scripts.ScriptTest):
         for number, stack in enumerate(json.loads(truth.read_text())):
             expected[tuple(stack)] = expected.get(tuple(stack), 0) + 10000 + BYTES_HEADER + number
         found = {}
-        for stack, cost in folded(self.trace, "allocated").items():
+        for stack, cost in folded(self.trace, "allocated", "--source=heap").items():
             if stack[-1] == self.frame("trace", "keep"):
                 frames = tuple(frame for frame in stack[:-1] if re.search(r":\d+\)$", frame))
                 found[frames] = found.get(frames, 0) + cost
@@ -94,9 +94,18 @@ class Python(scripts.ScriptTest):
             self.check_objects()
         self.run_through("objects.py")
         self.check_objects()
-        self.assertLess(self.cost_at("small"), 200000)
+        self.assertLess(self.cost_at("small", "--source=heap"), 200000)
+        self.assertEqual(self.cost_at("small"), self.cost_at("small", OBJECTS))
         self.assertEqual(self.cost_at("large"), 1000 * (2000 + BYTES_HEADER))
         self.assertIn(f"{self.script}:{self.line('small')}", output_of("memreport", self.trace))
+
+    def test_an_object_with_a_free_list_is_charged_to_the_line_that_keeps_it(self):
+        for record, arguments in (self.attach_to, ["nest"]), (self.run_through, []):
+            record("reused.py", *arguments)
+            # The free lists are not empty when the recording begins.
+            for mark, size in {"dict": 184, "list": 56, "tuple": 56, "float": 24, "int": 28}.items():
+                self.assertGreater(self.cost_at(mark), 4000 * size, mark)
+            self.assertLess(self.cost_at("dropped"), 2000)
 
     def test_sampled_objects_add_up(self):
         self.run_through("objects.py", options=["--sample=4K"])
@@ -153,7 +162,7 @@ class Python(scripts.ScriptTest):
     def test_it_ends_while_daemon_threads_allocate(self):
         library = harness.program(self.programs / "forever.c", "gcc -O2 -shared -fPIC")
         # Freed memory is overwritten, so that reading a thread's freed state would crash.
-        for _ in range(3):
+        for _ in range(40):
             output_of("memattach", "run", "-o", self.trace, "--", *self.command("daemons.py", library),
                       env=with_allocator("debug"))
         self.assertTrue(any(in_order(stack, "allocate ", "allocate_forever") for stack in folded(self.trace, "allocations")))
@@ -163,10 +172,28 @@ class Python(scripts.ScriptTest):
         functions = "".join(f"def {name}(): kept.append(bytes({size} * 10**6))\n" for name, size in sizes.items())
         self.check_marks_and_pauses("memattach-python.7", f"import os\nkept = []\n{functions}", "os._exit(0)", OBJECTS)
 
+    def library(self):
+        return output_of(self.interpreter, "-c", "from sysconfig import get_config_var as get\n"
+                         "print(f'{get(\"LIBDIR\")}/libpython{get(\"LDVERSION\")}.so.1.0', end='')")
+
     def test_a_python_that_is_loaded_later_and_started_twice(self):
-        library = output_of(self.interpreter, "-c", "from sysconfig import get_config_var as get\n"
-                            "print(f'{get(\"LIBDIR\")}/libpython{get(\"LDVERSION\")}.so.1.0', end='')")
-        self.check_embedded(library, [OBJECTS], "make (<string>:1)", 2 * 3000000)
+        self.check_embedded(self.library(), [OBJECTS], "make (<string>:1)", 2 * 3000000)
+
+    def test_a_python_that_is_loaded_anew_between_two_recordings(self):
+        library = self.library()
+        if not os.path.exists(library):
+            self.skipTest(f"{library} is not installed")
+        target = self.start(harness.program(self.programs / "reloader.c"), library)
+        for is_last in False, True:
+            memattach = self.attach(target.pid)
+            target.work()
+            memattach.detach()
+            kept = harness.cost_under(folded(self.trace, "leaked", OBJECTS), "make (<string>:1)")
+            self.assertGreaterEqual(kept, 1000 * (100 + BYTES_HEADER))
+            if not is_last:
+                target.send()
+                target.expect("ready\n")
+        target.finish()
 
     def test_other_versions_and_layouts_are_left_alone(self):
         own = int(output_of(self.interpreter, "-c", "import sys; print(sys.version_info.minor)"))

@@ -42,7 +42,9 @@ class Ruby(scripts.ScriptTest):
         self.assertTrue(in_order(self.stack_of(1400000), outer, "qsort", inner), self.stack_of(1400000))
         stack = self.stack_of(1100000, "--interpreter-frames")
         outer, inner = frames(("through_a_block", "each"), ("block in through_a_block", "block"))
-        self.assertTrue(in_order(stack, "ruby_run_node", outer, "rb_vm_exec", inner, "rb_str_times"), stack)
+        # Debian 13's library is stripped of that name.
+        vm_exec = r"rb_vm_exec|^libruby-3\.[3-9]\S+\+0x"
+        self.assertTrue(in_order(stack, "ruby_run_node", outer, vm_exec, inner, "rb_str_times"), stack)
         self.assertNotIn("rb_str_times", self.stack_of(1100000))
         (stack,) = (stack for stack, cost in self.stacks("leaked").items() if cost > 10**6 and stack[-1].startswith("push "))
         self.assertNotRegex(stack[-2], r":\d+\)")

@@ -67,7 +67,7 @@ class Run(harness.Test):
         reading, writing = os.pipe()
         target = self.record("bash", "-c", f"exec {writing}>&-; echo ready; read", pass_fds=[writing])
         os.close(writing)
-        self.assertTrue(select.select([reading], [], [], harness.PATIENCE_S)[0])
+        self.assertTrue(select.select([reading], [], [], harness.WAIT_TIMEOUT_S)[0])
         self.assertEqual(os.read(reading, 1), b"")
         os.close(reading)
         target.finish()
@@ -75,8 +75,9 @@ class Run(harness.Test):
     def test_a_stranger_on_the_socket_is_not_served_and_holds_nothing_up(self):
         target = self.record("sh", "-c", f"echo ready; read x; exec {program('cases/heap/plain_leak.c')}", options=["-f"])
         pid = re.search(r"attached to (\d+)", target.output)[1]
-        with open(f"/proc/{pid}/environ") as environment:
-            name = re.search(r"MEMATTACH_JOIN=\d+:([\w-]+):", environment.read())[1]
+        own = "|".join(re.findall(r"socket:\[(\d+)", output_of("ls", "-l", f"/proc/{target.pid}/fd")))
+        with open("/proc/net/unix") as sockets:
+            name = re.search(rf" (?:{own}) @(memattach-\w+)", sockets.read())[1]
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as silent:
             silent.connect("\0" + name)
             with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as talking:
@@ -113,7 +114,7 @@ class Run(harness.Test):
 
     def test_constructors_of_libraries_are_recorded(self):
         library = program("programs/constructor.c", "gcc -O2 -g -shared -fPIC")
-        target = self.record(program("cases/heap/plain_leak.c", f"gcc -O2 -Wl,--no-as-needed {library}"))
+        target = self.record(program("cases/heap/plain_leak.c", f"gcc -O2 -Wl,--no-as-needed {library} -l:libpthread.so.0"))
         target.work()
         target.finish()
         self.assert_leaked("leak_in_constructor", 4321)
@@ -142,7 +143,7 @@ class Run(harness.Test):
         self.assertTrue(summary["command"].endswith("plain_leak"))
 
     def test_every_kind_of_exec_is_followed_and_a_failed_one_is_harmless(self):
-        for kind in ("execvp", "fexecve", "execveat", "thread"):
+        for kind in ("execvp", "fexecve", "thread", "syscall", "proc", *["execveat"] * (harness.GLIBC >= 34)):
             target = self.record(program("programs/exec.c"), kind, program("cases/heap/plain_leak.c"))
             target.send()
             target.expect("ready\n")
@@ -158,6 +159,7 @@ class Run(harness.Test):
             target.work()
             target.finish()
             self.assertRegex(target.output, "cannot follow .*(statically|musl)")
+            self.assertFalse(report(self.trace)["complete"])
 
     def test_the_default_name_mode_and_an_older_trace(self):
         pid = output_of("memattach", "run", "sh", "-c", "echo $$", cwd=self.folder).strip()
@@ -218,6 +220,12 @@ class Run(harness.Test):
                               (["-p"], "-p needs a value"), (["-p", "nginx"], "not a process id"), (["-p", ""], "no process id"),
                               (["-p", "1", "-d", "soon"], "not a duration"), (["./server"], "memattach run PROGRAM")):
             self.assert_refused(["memattach", *argv], message)
+        for argv, message in ((["--live=yes"], "no option --live=yes; see memattach --help"), (["-o", ""], "needs a file name"),
+                              (["snapshot", "--pause=yes"], "no option --pause=yes; see memattach snapshot --help"),
+                              (["snapshot", "-o", ""], "needs a file name"), (["snapshot", "-p", "0"], "not a process id"),
+                              (["snapshot", "--force", "core"], "are for a running process")):
+            self.assert_refused(["memattach", *argv], message)
+        self.assertIn("Usage: memattach snapshot", output_of("memattach", "snapshot", "--help"))
         for command in ("memattach", "memreport"):
             self.assertIn(f"Usage: {command}", output_of(command, "--help"))
             self.assertRegex(output_of(command, "--version"), rf"^{command} \d+\.\d+")

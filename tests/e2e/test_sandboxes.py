@@ -10,7 +10,8 @@ from harness import REFUSED, TOP, cost_under, folded, output_of, program, report
 
 LEAKER = "cases/heap/plain_leak.c"
 BAREST = ["read", "write", "exit_group"]
-LIBRARY_CALLS = sorted(set(re.findall(r"\{CALL\((\w+)\)", (TOP / "share/protocol/library_calls.c").read_text())))
+CALL_TABLE = (TOP / "share/protocol/library_calls.c").read_text().replace("MACHINE_POLL_CALL", "CALL(poll)")
+LIBRARY_CALLS = sorted(set(re.findall(r"\{CALL\((\w+)\)", CALL_TABLE)))
 THREADS, ROUNDS = 20, 300000
 
 
@@ -19,8 +20,8 @@ def call_numbers():
     return dict(re.findall(r"#define __NR_(\w+) (\d+)", output_of("gcc", "-E", "-dM", "-", input="#include <sys/syscall.h>")))
 
 
-def sandboxed(way, policy, calls, *work, flags=""):
-    binary = program("programs/sandboxed.c", f"gcc -O2 -g -pthread -l:libdl.so.2 {flags}")
+def sandboxed(way, policy, calls, *work):
+    binary = program("programs/sandboxed.c", "gcc -O2 -g -pthread -l:libdl.so.2")
     return [binary, way, policy, ",".join(call_numbers()[call] for call in calls), *work]
 
 
@@ -66,6 +67,18 @@ class Recording(SandboxTest):
         sources = "".join(path.read_text() for path in (TOP / "preload").rglob("*.c"))
         # This one is made before the hooks are in, when a filter is memattach's to judge.
         self.assertEqual(set(re.findall(r"SYSCALL\((\w+)", sources)) - set(LIBRARY_CALLS), {"memfd_create"})
+
+    def test_the_calls_of_a_borrowed_thread_are_listed_too(self):
+        sources = "".join(path.read_text() for path in (TOP / "attach").rglob("*.c"))
+        made = set(re.findall(r"(?:remote_syscall\([^,]*,|struct syscall\)?(?: \w+ =)? ?\{)\s*SYS_(\w+)", sources))
+        listed = set(re.findall(r"\{CALL\((\w+)\)", (TOP / "attach/inject/seccomp.c").read_text()))
+        # The filters are asked about these just before each is made.
+        self.assertEqual(made - listed - set(LIBRARY_CALLS), {"close_range", "ppoll", "recvfrom", "sendmsg"})
+
+    def test_the_manual_names_the_calls_that_a_recording_makes(self):
+        rows = re.findall(r"\{CALL\((\w+)\).*TO_RECORD", CALL_TABLE)
+        named = " ".join(re.findall(r"^\.Sy .*", (TOP / "man/memattach.1").read_text(), re.M)).split()
+        self.assertEqual(set(rows) - set(named), set())
 
     def test_any_one_call_may_be_fatal(self):
         for call in set(LIBRARY_CALLS) - {*BAREST, "mmap", "mremap"}:
@@ -113,23 +126,34 @@ class Recording(SandboxTest):
         self.attach_for_its_work(target)
         self.assert_leaked("leak_before", 1000)
 
-    def test_a_stalled_reader_is_given_up_without_a_call(self):
+    def test_a_gap_needs_no_call(self):
         target = self.start(*sandboxed("prctl", "allow", [*BAREST, "rt_sigprocmask"], "churn"))
         memattach = self.attach(target.pid)
         os.kill(harness.reader_of(memattach), signal.SIGSTOP)
         target.work()
         target.finish()
-        self.assertEqual(memattach.status(), REFUSED)
-        self.assertIn("the reader stalled", memattach.output)
+        self.assertEqual(memattach.status(), 0)
+        self.assertIn("1 gap", memattach.output)
+
+    def test_without_probing_the_totals_stay_exact(self):
+        for mode in ("run", "attach"):
+            self.assert_noted(self.record_to_its_end(mode, sandboxed("prctl", "allow", BAREST, "churn")),
+                              "forbids rt_sigprocmask and futex")
+            self.assert_leaked("leak_inside", 100)
+
+    def test_an_earlier_filter_may_forbid_asking_for_a_threads_name(self):
+        harness.need_root()
+        target = self.start(*sandboxed("prctl", "kill", ["prctl"], "exec", program("cases/heap/plain_leak.c")))
+        target.send()
+        target.expect("ready")
+        self.attach_for_its_work(target)
+        self.assertEqual(cost_under(folded(self.trace, "leaked", "--thread=plain_leak"), "leak_plain"), 123456)
 
 
 class Endings(SandboxTest):
     def test_no_mapping(self):
         for call in ("mmap", "mremap"):
             self.check_ends(sandboxed("tsync", "kill", [call], "threads"), "forbids mmap or mremap")
-
-    def test_no_probing(self):
-        self.check_ends(sandboxed("prctl", "allow", BAREST, "churn"), "forbids rt_sigprocmask and futex")
 
     def test_strict_mode(self):
         if harness.status_field("self", "Seccomp") != "0":
@@ -140,12 +164,21 @@ class Endings(SandboxTest):
     def test_no_counter(self):
         self.check_ends(sandboxed("no-counter", "allow", BAREST, "churn"), "forbids reading the clock")
 
-    def test_no_clock_where_the_counter_is_not_trusted(self):
+    def record_without_counter(self, *argv):
         harness.need_root()
         folder = "/sys/devices/system/clocksource/clocksource0"
         mount = f'mount -t tmpfs none {folder} && echo hpet >{folder}/current_clocksource && exec "$@"'
-        target = self.start("unshare", "--mount", "sh", "-c", mount, "-", "memattach", "run", "-o", self.trace,
-                            *sandboxed("tsync", "kill", ["clock_gettime"], "busy-threads"))
+        return self.start("unshare", "--mount", "sh", "-c", mount, "-", "memattach", "run", "-o", self.trace, *argv)
+
+    def test_the_clock_is_read_before_libc_has_started(self):
+        """Before glibc 2.31, libc's own clock_gettime crashes until its constructor has run."""
+        target = self.record_without_counter(harness.program("cases/heap/plain_leak.c", "gcc -O2 -g"))
+        target.work()
+        target.finish()
+        self.assert_leaked("leak_plain", 123456)
+
+    def test_no_clock_where_the_counter_is_not_trusted(self):
+        target = self.record_without_counter(*sandboxed("tsync", "kill", ["clock_gettime"], "busy-threads"))
         target.work()
         target.finish(REFUSED)
         self.assertIn("forbids reading the clock", target.output)
@@ -201,7 +234,8 @@ class Following(SandboxTest):
                              traces == 1)
 
     def test_a_late_allocator_is_named(self):
-        argv = sandboxed("prctl", "kill", ["connect"], "dlopen", "libmimalloc.so.2")
+        harness.need_host_libraries("mimalloc")
+        argv = sandboxed("prctl", "kill", ["connect"], "dlopen", "libmimalloc.so")
         if harness.run(*argv).returncode:
             raise unittest.SkipTest("mimalloc is not installed")
         self.assert_noted(self.record_to_its_end("run", argv), "is not hooked: the program's seccomp filter forbids connect")
@@ -226,11 +260,3 @@ class Following(SandboxTest):
         done = harness.run("memattach", "run", "-f", "luajit", "-e", script % call_numbers()["getrandom"], cwd=self.folder)
         self.assertEqual(done.returncode, 0, done.stderr)
         self.assertIn("Lua is not recorded: the program's seccomp filter forbids getrandom", done.stderr)
-
-
-@harness.for_each_sysroot
-class OldLibcs(SandboxTest):
-    def check(self, _root, flags):
-        for way in ("prctl", "tsync"):
-            self.check_goes_on(sandboxed(way, "allow", [*BAREST, "futex"], "churn", flags=flags))
-        self.check_goes_on(sandboxed("tsync", "kill", ["gettid"], "threads", flags=flags), THREADS + 1)

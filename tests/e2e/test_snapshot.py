@@ -8,16 +8,16 @@ from pathlib import Path
 
 import harness
 from harness import children_of, has_ended, output_of, program, report, run, status_field, wait_until
-from snapshots import KNOWN, PAGE, PLACES, SnapshotTest, amount
+from snapshots import KNOWN, PAGE, PLACES, STATIC, SnapshotTest, amount
 
 
 class Live(SnapshotTest):
-    def test_fates_and_figures_with_one_arena_and_several(self):
+    def test_reachability_and_figures_with_one_arena_and_several(self):
         self.check_with_mallinfo()
 
     def test_a_main_heap_that_is_not_contiguous(self):
         for quirk in ("sbrk", "no-brk"):
-            self.assert_known_fates(self.snapshot("-p", self.known(quirk).pid))
+            self.assert_known_reachability(self.snapshot("-p", self.known(quirk).pid))
 
     def test_pointers_in_odd_places_hold_their_blocks(self):
         target = self.start(program(PLACES))
@@ -35,15 +35,15 @@ class Live(SnapshotTest):
         for _ in range(25):
             found = self.snapshot("-p", target.pid)
             # A busy thread's stale words may hide a lost block or two, with all that they lead to.
-            self.assertEqual({row["size"] for row in found["sizes"] if row["unreachable"]["blocks"]},
-                             {328, 344, 360, 3000, 501 * PAGE - 16})
+            self.assertEqual({min(row["size"], 500 * PAGE) for row in found["sizes"] if row["unreachable"]["blocks"]},
+                             {328, 344, 360, 3000, 500 * PAGE})
             self.assertTrue(4 * 740 - 50 < found["unreachable"]["blocks"] <= 4 * 740 + 1, found["unreachable"])
         self.assert_unharmed(target)
 
     def test_a_program_that_is_being_recorded(self):
         recorder = self.start("memattach", "run", "-o", "recording.zst", program(KNOWN), "threads")
         pid = next(pid for pid in children_of(recorder.pid) if status_field(pid, "Name") == "known_heap")
-        self.assert_known_fates(self.snapshot("-p", pid), 4)
+        self.assert_known_reachability(self.snapshot("-p", pid), 4)
 
     def test_resident_memory_shows_what_was_given_back(self):
         script = ("import ctypes, sys; libc = ctypes.CDLL(None); blocks = [bytearray(b'x' * 60000) for _ in range(1000)]\n"
@@ -59,7 +59,7 @@ class Live(SnapshotTest):
         target = self.known("threads")
         os.kill(target.pid, signal.SIGSTOP)
         wait_until(lambda: status_field(target.pid, "State") == "T", "it stops")
-        self.assert_known_fates(self.snapshot("-p", target.pid), 4)
+        self.assert_known_reachability(self.snapshot("-p", target.pid), 4)
         wait_until(lambda: status_field(target.pid, "State") == "T", "it stops again")
         os.kill(target.pid, signal.SIGCONT)
         self.assert_unharmed(target)
@@ -81,7 +81,7 @@ class Live(SnapshotTest):
         harness.need_root()
         target = self.start("unshare", "--pid", "--fork", "--kill-child", program(KNOWN))
         pid, = children_of(target.pid)
-        self.assert_known_fates(self.snapshot("-p", pid))
+        self.assert_known_reachability(self.snapshot("-p", pid))
         self.assertEqual(children_of(pid), [])
         target.work()
 
@@ -165,7 +165,7 @@ class Live(SnapshotTest):
         (self.folder / "meminfo").write_text("MemTotal: 9000 kB\nMemAvailable: 1000 kB\n")
         target = self.known()
         wrapper = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /proc/meminfo && exec "$@"', self.folder / "meminfo"]
-        self.assert_known_fates(self.assert_offers_pause(target, "too tight.* the machine has 1000 KiB left", wrapper))
+        self.assert_known_reachability(self.assert_offers_pause(target, "too tight.* the machine has 1000 KiB left", wrapper))
         self.assert_unharmed(target)
 
     def test_a_tight_cgroup(self):
@@ -175,41 +175,47 @@ class Live(SnapshotTest):
 
     def test_a_limit_on_processes(self):
         harness.need_root()
-        target = self.start(*harness.AS_NAMELESS_USER, "prlimit", "--nproc=1", program(KNOWN))
-        self.assert_known_fates(self.assert_offers_pause(target, "the kernel refuses it a copy"))
-        self.assert_unharmed(target)
+        for limit in (1, 10):
+            target = self.start(*harness.AS_NAMELESS_USER, "prlimit", f"--nproc={limit}", program(KNOWN))
+            self.assert_known_reachability(self.assert_offers_pause(target, "too near its limit on processes"))
+            self.assert_unharmed(target)
+            self.trace.unlink()
+        self.assert_offers_pause(self.known(), "too near its limit on processes",
+                                 self.in_seeming_cgroup({"pids.max": 100, "pids.current": 95}))
+
+    def test_strict_overcommit(self):
+        harness.need_root()
+        (self.folder / "meminfo").write_text("MemTotal: 9000000 kB\nCommitLimit: 5100 kB\nCommitted_AS: 5000 kB\n")
+        (self.folder / "mode").write_text("2\n")
+        mounts = 'mount --bind "$0/meminfo" /proc/meminfo && mount --bind "$0/mode" /proc/sys/vm/overcommit_memory'
+        wrapper = ["unshare", "--mount", "sh", "-c", f'{mounts} && exec "$@"', self.folder]
+        self.assert_offers_pause(self.known(), "does not overcommit.* 100 KiB that may still be mapped", wrapper)
 
     def test_a_seccomp_filter_against_clone(self):
         harness.need_root()
         target = self.known("no-clone")
-        self.assert_known_fates(self.assert_offers_pause(target, "may kill it for clone"))
+        self.assert_known_reachability(self.assert_offers_pause(target, "may kill it for clone"))
         self.assert_unharmed(target)
 
     def test_a_static_program(self):
-        target = self.known(recipe="gcc -O2 -s -pthread -static")
-        self.assert_known_fates(self.assert_offers_pause(target, "shared library"))
+        target = self.known(recipe=f"gcc -O2 -s -pthread {STATIC}")
+        self.assert_known_reachability(self.assert_offers_pause(target, "shared library"))
         self.assert_unharmed(target)
 
     def test_a_corrupt_heap_gives_what_is_sound(self):
         for quirk, message in (("overflow", "a chunk's header is overwritten"),
-                               ("stale-write-cache", "a thread's list of freed blocks is broken"),
-                               ("stale-write-fastbin", "an arena's list of freed blocks is broken")):
+                               ("stale-write-cache", "list of freed blocks is broken"),
+                               ("stale-write-fastbin", "list of freed blocks is broken")):
             found = self.snapshot("-p", self.known(quirk).pid, "--fail-over=1G", status=harness.REFUSED)
             sizes = {row["size"]: row for row in found["sizes"]}
-            self.assertRegex(self.words, f"the heap is corrupt: {message}(.*\n)*.*part of the heap of")
+            self.assertRegex(self.words, f"the heap is corrupt: .*{message}(.*\n)*.*part of the heap of")
             self.assertIn(message, output_of("memreport", self.trace))
             self.assertEqual((found["complete"], found["unreachable"]["blocks"]), (False, 0))
             self.assertEqual((sizes[1000]["anchored"], sizes[3000]["undecided"]), (amount(1000, 1000), amount(500, 3000)))
             self.assertEqual(run("memreport", "--cost=unreachable", "--fail-over=1G", self.trace).returncode, 2)
 
     def test_another_allocator(self):
-        target = self.start(program("cases/reachability/other_allocators.c", "gcc -O2 -l:libjemalloc.so.2"))
-        self.assert_refused(["memattach", "snapshot", "-p", target.pid], "malloc is that of libjemalloc.*--find-leaks")
+        target = self.start(program("cases/reachability/other_allocators.c", "gcc -O2 -l:libmimalloc.so.2"))
+        self.assert_refused(["memattach", "snapshot", "-p", target.pid], "malloc is that of libmimalloc.*--find-leaks")
         self.assertEqual(list(self.folder.iterdir()), [])
         self.assert_unharmed(target)
-
-
-@harness.for_each_sysroot
-class OldLibc(SnapshotTest):
-    def check(self, _sysroot, flags):
-        self.check_with_mallinfo(recipe=f"gcc -O2 -s -pthread {flags}")

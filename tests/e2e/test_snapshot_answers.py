@@ -50,8 +50,9 @@ class Answers(SnapshotTest):
         chain = self.ask(target, "--why", "ui::Widget<int>")
         self.assertRegex(chain[1], r"in the variable scene \(typed_heap\+0x\w+\) points to")
         self.assertEqual(chain[2:14], [f"  {shape} Shape;24 bytes, whose word at +8 points to" for shape in shapes[:-13:-1]])
-        self.assertEqual((chain[14], len(chain)), ("  ... 76 more blocks, the last of which points to", 27))
-        self.assertEqual(len(self.ask(target, "--why", hex(int(shapes[-3], 16) + 5))), 5)
+        self.assertEqual((chain[14], len(chain)), ("  ... 76 more blocks, the last of which points to", 28))
+        self.assertEqual(chain[-1], "It is held by scene.Shape[*].ui::Widget<int>")
+        self.assertEqual(len(self.ask(target, "--why", hex(int(shapes[-3], 16) + 5))), 6)
         self.assertEqual(list(self.folder.iterdir()), [])
         for option, value, message in (("--why", "0x10", "in no block"), ("--why", "0x1g", "not an address"),
                                        ("--list", "unreachable;Shape", "no block is in the group")):

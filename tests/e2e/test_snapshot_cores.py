@@ -1,39 +1,20 @@
 """memattach snapshot on core files."""
 import os
-import re
-import resource
 import shutil
-import signal
 import struct
 from pathlib import Path
 
 import harness
-from harness import output_of, program, report
+from harness import program, report
 from snapshots import CXX, HIDDEN, KNOWN, PAGE, TYPED, SnapshotTest, amount
 
 
 class Cores(SnapshotTest):
-    def gcore(self, target):
-        harness.need("gcore")
-        output_of("gcore", "-o", self.folder / "core", target.pid)
-        return self.folder / f"core.{target.pid}"
-
-    def kernel_core(self, target):
-        if not re.fullmatch(r"core[^/]*\n", Path("/proc/sys/kernel/core_pattern").read_text()):
-            self.skipTest("kernel.core_pattern sends cores elsewhere")
-        limit = resource.prlimit(target.pid, resource.RLIMIT_CORE)[1]
-        if limit != resource.RLIM_INFINITY:
-            self.skipTest("the size of cores is limited")
-        resource.prlimit(target.pid, resource.RLIMIT_CORE, (limit, limit))
-        os.kill(target.pid, signal.SIGABRT)
-        target.status()
-        return next(self.folder.glob("core*"))
-
     def check_like_live(self, dump):
         target = self.known("threads")
         core = dump(target)
         found = self.snapshot(core)
-        self.assert_known_fates(found, 4)
+        self.assert_known_reachability(found, 4)
         self.assert_agrees_with_mallinfo(found, target, 4)
         self.assertEqual((found["pid"], found["arenas"][0]["resident_bytes"]), (target.pid, None))
         core.unlink()
@@ -44,6 +25,12 @@ class Cores(SnapshotTest):
 
     def test_from_the_kernel(self):
         self.check_like_live(self.kernel_core)
+
+    def test_it_says_that_the_data_of_epoll_is_missing(self):
+        target = self.start("python3", "-c", "import select; print('ready', flush=True); select.epoll().poll()")
+        harness.wait_until(lambda: harness.status_field(target.pid, "State") == "S", "it waits")
+        self.snapshot(self.kernel_core(target))
+        self.assertIn("the program uses epoll, whose data is in no core", self.words)
 
     def check_cuts(self, core):
         whole, partial = self.snapshot(core), 0
@@ -68,6 +55,7 @@ class Cores(SnapshotTest):
         binary = Path(shutil.copy(program(TYPED, CXX), self.folder))
         target = self.start(binary)
         core = self.gcore(target)
+        (library,) = (Path(path) for path in harness.mapped_files(target.pid) if "/libstdc++" in path)
         target.close()
         sysroot = self.folder / "root"
         (sysroot / self.folder.relative_to("/")).mkdir(parents=True)
@@ -76,10 +64,21 @@ class Cores(SnapshotTest):
         found = self.snapshot(core)
         self.assertRegex(self.words, "typed_heap is missing or has changed.*--sysroot")
         self.assertEqual((found["unreachable"], HIDDEN in str(found)), (amount(30, 88), False))
-        library = Path(output_of("g++", "-print-file-name=libstdc++.so.6").strip()).resolve()
         (sysroot / library.parent.relative_to("/")).mkdir(parents=True)
         shutil.copy(library, sysroot / library.relative_to("/"))
         self.assertIn(HIDDEN, str(self.snapshot(core, "--sysroot", sysroot)))
+
+    def test_mapped_data_is_no_missing_file(self):
+        (self.folder / "data").write_bytes(bytes(PAGE))
+        target = self.start("python3", "-c", """if True:
+            import mmap
+            with open("/proc/self/coredump_filter", "w") as kinds, open("data") as file:
+                kinds.write("0x11")
+                kept = mmap.mmap(-1, 4096), mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
+            print("ready", flush=True)
+            input()""")
+        self.snapshot(self.gcore(target))
+        self.assertNotIn("is missing", self.words)
 
     def test_what_is_no_core(self):
         header = bytearray(program(KNOWN).read_bytes()[:PAGE])

@@ -1,11 +1,13 @@
-"""Writes traces as memattach-trace(5) describes them, for courses that would take a real program hours."""
+"""Writes traces as memattach-trace(5) describes them, for recordings that would take a real program hours."""
 import random
 
 HEAP, POOL = 0, 16
 NATIVE, SCRIPT, GROUP = range(3)
 FREE, EXEC, LOST = 0, 2, 5
-RSS, LOST_EVENTS, SCANNED = 1, 2, 4
-HEADER, IMAGE, SOURCE, MODULE, FRAMES, SYMBOLS, STACKS, THREAD, ORIGINS, CHUNK, END, MARK, NOTE = range(1, 14)
+RSS, LOST_EVENTS, SCANNED, MAPPING_BUCKET = 1, 2, 4, 7
+SCANNED_RSS, ALLOCATOR, ANONYMOUS, OWN_MAPPINGS, SURVIVING, V8, JVM = 32, 34, 35, 43, 44, 45, 46
+HEADER, IMAGE, SOURCE, MODULE, FRAMES, SYMBOLS, STACKS, THREAD, BUCKETS, CHUNK, END, MARK, NOTE = range(1, 14)
+HOLDERS = 28
 DETACHED, EXITED = 0, 2
 
 
@@ -42,14 +44,14 @@ def zstd_frame(content):
 class TraceWriter:
     """A frame is a function's name, or (name, file, line, kind)."""
 
-    def __init__(self, path, command="server", pid=100, start_us=10 ** 15):
+    def __init__(self, path, command="server", pid=100, start_us=10 ** 15, sample_interval=0, module="/opt/server"):
         self.path, self.pending = path, []
-        self.frames, self.stacks, self.origins, self.unnamed = {}, {}, [], []
-        self.new = {FRAMES: [], STACKS: [], ORIGINS: []}
+        self.frames, self.stacks, self.buckets, self.unnamed = {}, {}, [], []
+        self.new = {FRAMES: [], STACKS: [], BUCKETS: []}
         self.chunk_count, self.time_us, self.rows = 0, 0, {}
         self.add(HEADER, text("memattach trace") + number(1))
-        self.add(IMAGE, number(0) + number(start_us) + number(pid) + number(1) + text(command + "\0"))
-        self.add(MODULE, text("/opt/server") + text(""))
+        self.add(IMAGE, number(0) + number(start_us) + number(pid) + number(1) + text(command + "\0") + number(sample_interval))
+        self.add(MODULE, text(module) + text(""))
         self.add_source(HEAP, "heap")
         self.end_chunk(0)
         path.write_bytes(self.take_frame())
@@ -71,7 +73,7 @@ class TraceWriter:
             self.unnamed.append((self.frames[frame], name, file, line))
         return self.frames[frame]
 
-    def origin(self, stack, size, source=HEAP, group=None):
+    def bucket(self, stack, size, source=HEAP, group=None):
         """`stack` starts with the outermost frame."""
         parent = 0
         for frame in map(self.frame_id, stack):
@@ -79,21 +81,21 @@ class TraceWriter:
                 self.stacks[parent, frame] = 3 + len(self.stacks)
                 self.new[STACKS].append((self.stacks[parent, frame] - parent, frame))
             parent = self.stacks[parent, frame]
-        self.new[ORIGINS].append((parent, 0, size.bit_length(), source, 0, self.frame_id((group, "", 0, GROUP)) if group else 0))
-        self.origins.append((source, size))
-        return len(self.origins) - 1
+        self.new[BUCKETS].append((parent, 0, size.bit_length(), source, 0, self.frame_id((group, "", 0, GROUP)) if group else 0))
+        self.buckets.append((source, size))
+        return len(self.buckets) - 1
 
-    def row(self, origin):
-        return self.rows.setdefault(self.origins[origin][0], {}).setdefault(origin, {"count": 0, "deaths": {}})
+    def row(self, bucket):
+        return self.rows.setdefault(self.buckets[bucket][0], {}).setdefault(bucket, {"count": 0, "frees": {}})
 
-    def allocate(self, origin, count):
-        """Returns the chunk of their birth."""
-        self.row(origin)["count"] += count
+    def allocate(self, bucket, count):
+        """Returns the chunk of their allocation."""
+        self.row(bucket)["count"] += count
         return self.chunk_count
 
-    def release(self, origin, born, count, manner=FREE):
-        deaths, key = self.row(origin)["deaths"], (self.chunk_count - born, manner)
-        deaths[key] = deaths.get(key, 0) + count
+    def free(self, bucket, allocated_in, count, reason=FREE):
+        frees, key = self.row(bucket)["frees"], (self.chunk_count - allocated_in, reason)
+        frees[key] = frees.get(key, 0) + count
 
     def add_symbols(self):
         texts = [words for _, name, file, _ in self.unnamed for words in (name, file)]
@@ -101,42 +103,56 @@ class TraceWriter:
         self.add(SYMBOLS, number(len(texts)) + b"".join(map(text, texts)) + table(rows, 0))
         self.unnamed = []
 
-    def end_chunk(self, length_us=250000, readings=(), with_symbols=True):
-        for kind, delta_column in ((FRAMES, 1), (STACKS, None), (ORIGINS, 0)):
+    def end_chunk(self, length_us=250000, metrics=(), with_symbols=True):
+        for kind, delta_column in ((FRAMES, 1), (STACKS, None), (BUCKETS, 0)):
             if self.new[kind]:
                 self.add(kind, table(self.new[kind], delta_column))
                 self.new[kind] = []
         if with_symbols and self.unnamed:
             self.add_symbols()
         self.time_us += length_us
-        payload = number(self.time_us) + table([(RSS, 8 << 20), *readings])
+        payload = number(self.time_us) + table([(RSS, 8 << 20), *metrics])
         for source, rows in self.rows.items():
-            births, deaths = [], []
-            for origin, row in rows.items():
-                size = self.origins[origin][1]
-                for (age, manner), count in row["deaths"].items():
-                    stored, lifetime = count if age else row["count"] - count, age * length_us + origin % 97
-                    temporary = count // 2 if (age, manner) == (0, FREE) else 0
-                    deaths.append((len(births), age, manner, 0, stored, stored * size, temporary,
-                                   lifetime, (count - 1) * lifetime))
-                births.append((origin, row["count"], row["count"] * size))
-            payload += number(source) + number(0) + table(births, 0) + table(deaths, 0)
+            allocs, frees = [], []
+            for bucket, row in rows.items():
+                size = self.buckets[bucket][1]
+                for (age, reason), count in row["frees"].items():
+                    stored, lifetime = count if age else row["count"] - count, age * length_us + bucket % 97
+                    temporary = count // 2 if (age, reason) == (0, FREE) else 0
+                    frees.append((len(allocs), age, reason, 0, stored, stored * size, temporary,
+                                  lifetime, (count - 1) * lifetime))
+                allocs.append((bucket, row["count"], row["count"] * size))
+            payload += number(source) + number(0) + table(allocs, 0) + table(frees, 0)
         self.add(CHUNK, payload)
         self.chunk_count, self.rows = self.chunk_count + 1, {}
 
-    def churn(self, origins, chunk_count, rows_per_chunk, seed):
-        """Allocates at random, and frees blocks of any age. Returns what is left, as (origin, birth, count)."""
+    def churn(self, buckets, chunk_count, rows_per_chunk, seed):
+        """Allocates at random, and frees blocks of any age. Returns the rest as (bucket, chunk, count)."""
         chance, held = random.Random(seed), []
         for _ in range(chunk_count):
-            for origin in chance.sample(origins, rows_per_chunk):
+            for bucket in chance.sample(buckets, rows_per_chunk):
                 count = chance.randint(1, 20)
-                held.append((origin, self.allocate(origin, count), count))
+                held.append((bucket, self.allocate(bucket, count), count))
             for _ in range(min(chance.randint(0, rows_per_chunk * 7 // 4), len(held))):
                 at = chance.randrange(len(held))
                 held[at], held[-1] = held[-1], held[at]
-                self.release(*held.pop(), EXEC if chance.random() < 0.02 else FREE)
+                self.free(*held.pop(), EXEC if chance.random() < 0.02 else FREE)
             self.end_chunk(chance.randint(200000, 300000))
         return held
+
+    def add_holders(self, rows, size):
+        """A row is (path, bucket or None, the end of the chunk that allocated its blocks, their number)."""
+        texts, paths, holders = {}, {(): 0}, {}
+        for path, *_ in rows:
+            for length, step in enumerate(path, 1):
+                texts.setdefault(step, len(texts) + 1)
+                paths.setdefault(path[:length], len(paths))
+            holders.setdefault(path, len(holders) + 1)
+        self.add(HOLDERS, number(len(texts)) + b"".join(map(text, texts)) +
+                 table([(paths[path[:-1]], texts[path[-1]]) for path in paths if path]) +
+                 table([(paths[path], 0) for path in holders]) +
+                 table(sorted((holders[path], 0 if bucket is None else bucket + 1, end_us, 0, count, count * size)
+                              for path, bucket, end_us, count in rows), 2))
 
     def take_frame(self):
         content, self.pending = b"".join(self.pending), []

@@ -24,7 +24,7 @@ HEAP_IN_MID_CHANGE = "the heap is corrupt"
 
 
 def build(row):
-    return program(f"programs/harmless/{row.program}.c", "gcc -O2 -g -pthread -fexceptions -Wl,-ldl,-lrt")
+    return program(f"programs/harmless/{row.program}.c", "gcc -O2 -g -pthread -fexceptions")
 
 
 def deny_call():

@@ -1,4 +1,5 @@
-// The core reader. The input flips bits in a sound core's headers and notes, and its start cuts that short.
+// Fuzzes the core reader. The input's first two bytes truncate a valid core, and the rest flip bits in its
+// headers and notes.
 #include "share/util/cursor.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/small_core.h"

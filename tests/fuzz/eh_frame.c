@@ -1,4 +1,5 @@
-// The library's .eh_frame parser. The input is one CIE and one FDE, or else a whole index and section.
+// Fuzzes the .eh_frame parser. The input is read both as one CIE and one FDE, and as a whole index and
+// section.
 #include "share/elf/eh_frame.h"
 
 #include "tests/fuzz/fuzz.h"

@@ -1,7 +1,7 @@
-// The ELF parsing that we wrote: memattach's of a module in memory, notes, and a function's code.
+// Fuzzes our own ELF parsing: a module in memory, its notes, and a function's code.
+#include "share/elf/build_id.h"
 #include "share/elf/image.h"
 #include "share/elf/thunk.h"
-#include "share/util/build_id.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
-// The event decoder, fed as a hostile program would: through the pipe and the rings. Whatever it
-// makes of that must be a sound trace.
-#include "reader/record/merge.h"
+// Fuzzes the event decoder through the pipe and the rings, as a hostile program would. The result must always
+// be a valid trace.
+#include "reader/record/events/merge.h"
 #include "reader/trace/writer/file_writer.h"
 #include "share/util/files.h"
 #include "tests/fuzz/fuzz.h"
@@ -24,31 +24,32 @@ static void fill_packet(struct wire_packet *packet, struct cursor *input, uint64
                               : sequence << WIRE_SEQUENCE_SHIFT | (flags & 1 ? WIRE_SEALED : 0) | used;
 }
 
-static void take_step(struct intake *intake, struct events *events, struct cursor *input, buffer *records)
+static void take_step(struct packet_queue *queue, struct events *events, struct cursor *input,
+                      buffer *records)
 {
     static struct wire_packet packet;
-    struct table_writer readings = {0};
+    struct table_writer metrics = {0};
     uint64_t byte = cursor_fixed(input, 1), stream = byte % STREAMS;
     enum step step = byte / STREAMS % STEPS;
     if (step == TO_RING) {
-        fill_packet(&intake->memory->rings[stream].packets[cursor_fixed(input, 1) % WIRE_RING_PACKETS], input,
+        fill_packet(&queue->memory->rings[stream].packets[cursor_fixed(input, 1) % WIRE_RING_PACKETS], input,
                     stream);
     } else if (step == TO_PIPE || step == GARBAGE_TO_PIPE) {
         fill_packet(&packet, input, stream);
-        write_fully(intake->pipe, &packet, step == TO_PIPE ? sizeof packet : 100);
+        write_fully(queue->pipe, &packet, step == TO_PIPE ? sizeof packet : 100);
     } else if (step == ROUND) {
-        intake->memory->header.stream_count = (uint32_t)stream + 1;
+        queue->memory->header.stream_count = (uint32_t)stream + 1;
         events->scale = (struct time_scale){HORIZON, events->scale.time_us + 1000, 1.0 / 4096};
-        intake_gather(intake);
-        merge_streams(intake, events, HORIZON, 2L * HORIZON);
+        packet_queue_gather(queue);
+        merge_streams(queue, events, HORIZON, 2L * HORIZON);
     } else if (step == CHUNK) {
-        events_end_chunk(events, records, events->scale.time_us, &readings);
+        events_end_chunk(events, records, events->scale.time_us, &metrics);
     } else {
         events_start_image(events, must_strdup("/next"), events->scale.time_us);
     }
 }
 
-static void check_trace(buffer *records, const struct ledger *ledger)
+static void check_trace(buffer *records, const struct tracker *tracker)
 {
     AUTO_CLOSE int file = memfd_create("trace", 0);
     struct file_writer writer;
@@ -58,8 +59,8 @@ static void check_trace(buffer *records, const struct ledger *ledger)
     file_writer_deinit(&writer);
     if (!load_profile(&profile, &(struct query){0}, file) ||
         profile.traces.items[0].file_state != FILE_SOUND ||
-        profile.totals.of[COST_LEAKED] != ledger->sums.live_bytes ||
-        profile.totals.of[COST_PEAK] != ledger->sums.peak_bytes)
+        profile.totals.of[COST_LEAKED] != tracker->sums.live_bytes ||
+        profile.totals.of[COST_PEAK] != tracker->sums.peak_bytes)
         abort();
     profile_deinit(&profile);
 }
@@ -67,22 +68,22 @@ static void check_trace(buffer *records, const struct ledger *ledger)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct cursor input = cursor_over(data, size);
-    struct intake intake;
+    struct packet_queue queue;
     struct events events;
-    struct table_writer readings = {0};
+    struct table_writer metrics = {0};
     buffer records = {0};
     int memory = memfd_create("rings", 0), ends[2];
     if (ftruncate(memory, sizeof(struct wire_memory)) != 0 || pipe(ends) != 0 ||
-        !intake_init(&intake, memory, reopen(ends[0], O_RDWR | O_NONBLOCK)))
+        !packet_queue_init(&queue, memory, reopen(ends[0], O_RDWR | O_NONBLOCK)))
         abort();
     close(ends[0]);
     close(ends[1]);
     events_init(&events, silent_listener());
-    while (cursor_left(&input) && !intake.corrupt && !events.broken)
-        take_step(&intake, &events, &input, &records);
-    events_end_chunk(&events, &records, 0, &readings);
-    check_trace(&records, &events.ledger);
+    while (cursor_left(&input) && !queue.corrupt && !events.is_stopped)
+        take_step(&queue, &events, &input, &records);
+    events_end_chunk(&events, &records, 0, &metrics);
+    check_trace(&records, &events.tracker);
     events_deinit(&events);
-    intake_deinit(&intake);
+    packet_queue_deinit(&queue);
     return 0;
 }

@@ -1,4 +1,5 @@
-// The heap reader and the scan. The input overwrites words of a sound heap with what a heap might hold.
+// Fuzzes the heap walk and the pointer scan. The input overwrites words of a valid heap with plausible
+// values.
 #include "share/util/cursor.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/small_core.h"

@@ -1,4 +1,5 @@
-// Reading through an index that lies. The input is a query, and then changes to the index of a sound trace.
+// Fuzzes reading through a corrupt index. The input is a query, followed by changes to the index of an intact
+// trace.
 #include "share/util/files.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/load_profile.h"
@@ -21,7 +22,7 @@ static uint64_t time_from(struct cursor *input)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static buffer sound;
-    static range_list ranges;
+    static byte_range_list ranges;
     if (!sound.count) {
         AUTO_CLOSE int file = write_long_trace(1, CHUNKS, true);
         vector_reserve(&sound, (size_t)lseek(file, 0, SEEK_END));

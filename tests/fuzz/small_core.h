@@ -1,5 +1,5 @@
-// A sound core of a few pages with all that the heap reader knows, for the fuzzers to damage; and the
-// whole of a snapshot, to run on what they make of it.
+// A valid core of a few pages, with one of each structure that the heap walk knows, for tests to damage.
+// examine() runs a whole snapshot on the result.
 #pragma once
 
 #include "reader/heap/core.h"
@@ -9,7 +9,7 @@
 
 #include <sys/mman.h>
 
-enum { PAGE = MACHINE_PAGE_SIZE, PAGE_WORDS = PAGE / WORD_SIZE, SMALL_CORE_BLOCKS = 7, SMALL_CORE_LOST = 3 };
+enum { PAGE = SMALLEST_PAGE, PAGE_WORDS = PAGE / WORD_SIZE, SMALL_CORE_BLOCKS = 7, SMALL_CORE_LOST = 3 };
 enum { CONSTANTS = 0x400000, DATA = 0x401000, MAIN_HEAP = 0x500000, THREAD_HEAP = 0x4000000 };
 enum { MAPPED = 0x8000000, STACK = 0x9000000, CONTROL = STACK + 1024 };
 
@@ -34,6 +34,7 @@ struct small_core {
     Elf64_Phdr segments[1 + LENGTH(page_addresses)];
     NOTE(struct elf_prstatus, thread);
     NOTE(struct elf_prpsinfo, process);
+    NOTE(Elf64_auxv_t, page_size);
     NOTE(struct file_note, files);
     uint64_t pages[LENGTH(page_addresses)][PAGE_WORDS];
 };
@@ -78,8 +79,10 @@ static inline void put_heaps(struct small_core *core)
         (THREAD_HEAP + PAGE - RING - 80) | 1);
     PUT(core, MAPPED, 0, PAGE | 2);
     PUT(core, STACK + 512, RING + 64);
-    PUT(core, CONTROL - 8, CACHE, CONTROL, 0, CONTROL, STACK, PAGE, 0);
-    // A vtable, its type_info, the same for that one's own class, and the two names.
+    // These are glibc's thread-local data, the control block, and the table that leads to the former.
+    PUT(core, CONTROL - 16, CACHE, DATA, CONTROL, CONTROL + 3024, CONTROL, STACK, PAGE, 0);
+    PUT(core, CONTROL + 3008, 1, 0, 0, 0, CONTROL - 16);
+    // These are a vtable, its type_info, the same two for the type_info's own class, and the two names.
     PUT(core, CONSTANTS, 0, CONSTANTS + 24, 0, CONSTANTS + 56, CONSTANTS + 80, 0, CONSTANTS + 64, 0, 0,
         CONSTANTS + 96);
     stpcpy((char *)word_at(core, CONSTANTS + 80), "N2ui6WidgetIiEE");
@@ -96,9 +99,11 @@ static inline void small_core_init(struct small_core *core)
                    .e_phentsize = sizeof(Elf64_Phdr),
                    .e_phnum = LENGTH(core->segments)},
         .segments = {{PT_NOTE, .p_offset = offsetof(struct small_core, thread),
-                      .p_filesz = sizeof core->thread + sizeof core->process + sizeof core->files}},
+                      .p_filesz = sizeof core->thread + sizeof core->process + sizeof core->page_size +
+                                  sizeof core->files}},
         .thread = {{5, sizeof(struct elf_prstatus), NT_PRSTATUS}, "CORE"},
         .process = {{5, sizeof(struct elf_prpsinfo), NT_PRPSINFO}, "CORE", {.pr_fname = "small"}},
+        .page_size = {{5, sizeof(Elf64_auxv_t), NT_AUXV}, "CORE", {AT_PAGESZ, {PAGE}}},
         .files = {{5, sizeof(struct file_note), NT_FILE},
                   "CORE",
                   {2, PAGE, {{CONSTANTS, DATA, 0}, {DATA, DATA + PAGE, 1}}, "/lib.so\0/lib.so"}},
@@ -117,26 +122,37 @@ static inline void small_core_init(struct small_core *core)
     put_heaps(core);
 }
 
-// Aborts where the result contradicts itself; or, for an `intact` core, what was built.
-static inline void check_census(const struct census *census, bool intact)
+// Aborts unless exactly the reachable blocks have a path.
+static inline void check_holders(const struct heap_profile *profile)
 {
-    const struct heap *heap = &census->heap;
+    for (uint32_t block = 0; block < profile->heap.block_count; block++) {
+        enum reachability reachability = profile->reach.reachabilities[block];
+        bool is_held = reachability == REACH_ANCHORED || reachability == REACH_STACK_ONLY;
+        if (is_held != (holders_position(&profile->holders, block)->path != NO_STEPS))
+            abort();
+    }
+}
+
+// Aborts if the result contradicts itself or, for an `intact` core, differs from what was built.
+static inline void check_heap_profile(const struct heap_profile *profile, bool intact)
+{
+    const struct heap *heap = &profile->heap;
     uint64_t blocks = 0, lost = 0;
     for (size_t i = 1; i < heap->block_count; i++) {
         if (heap->blocks[i - 1].start + heap->blocks[i - 1].size > heap->blocks[i].start)
             abort();
     }
-    vector_for_each(use, &heap->uses) {
+    vector_for_each(use, &heap->arenas) {
         if (use->used_bytes + use->free_bytes + use->cached_bytes > use->system_bytes)
             abort();
     }
-    vector_for_each(group, &census->groups) {
+    vector_for_each(group, &profile->groups) {
         blocks += group->count;
-        lost += fate_is_lost(group->fate) ? group->count : 0;
+        lost += reachability_is_lost(group->reachability) ? group->count : 0;
     }
     if (blocks != heap->block_count || (lost && heap->damage.text[0]) ||
         (intact &&
-         (blocks != SMALL_CORE_BLOCKS || lost != SMALL_CORE_LOST || census->types.names.strings.count != 2)))
+         (blocks != SMALL_CORE_BLOCKS || lost != SMALL_CORE_LOST || profile->types.names.strings.count != 2)))
         abort();
 }
 
@@ -146,23 +162,27 @@ static inline void examine(const void *bytes, size_t size, bool intact)
     static const struct snapshot_request request;
     AUTO_CLOSE int file = memfd_create("core", 0);
     struct core core;
-    struct census census = {0};
+    struct heap_profile profile = {0};
     struct error error;
     nowhere = nowhere ? nowhere : fopen("/dev/null", "w");
     if (!write_fully(file, bytes, size))
         abort();
-    if (core_init(&core, file, -1, &error) && census_init(&census, &core.space, &error) &&
-        census_scan(&census, true, &error)) {
-        check_census(&census, intact);
-        explain_list(&census, "used", nowhere, &error);
-        explain_why(&census,
-                    (const char *[]){"anchored", "stack only", "unreachable", "24"}[census.groups.count % 4],
-                    -1, nowhere, &error);
-        if (intact || census.groups.count % 8 == 0)
-            snapshot_trace_write(&census, &request, 0, fileno(nowhere));
+    if (core_init(&core, file, -1, &error) && heap_profile_init(&profile, &core.space, &error) &&
+        heap_profile_scan(&profile, true, -1, &error)) {
+        check_heap_profile(&profile, intact);
+        explain_list(&profile, "used", nowhere, &error);
+        AUTO(chain) chain;
+        const char *subjects[] = {"anchored", "stack only", "unreachable", "24"};
+        bool is_chosen = explain_choose(&chain, &profile, subjects[profile.groups.count % 4], &error);
+        heap_profile_find_holders(&profile);
+        check_holders(&profile);
+        if (is_chosen)
+            explain_why(&profile, &chain, nowhere);
+        if (intact || profile.groups.count % 8 == 0)
+            snapshot_trace_write(&profile, &request, 0, fileno(nowhere));
     } else if (intact) {
         abort();
     }
-    census_deinit(&census);
+    heap_profile_deinit(&profile);
     core_deinit(&core);
 }

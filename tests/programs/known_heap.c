@@ -1,6 +1,6 @@
-// Builds a heap in which each size has one fate, prints malloc's own figures, and waits. Each argument
-// is a quirk: threads, big (a thread's arena of several heaps), sbrk, no-brk, no-clone, tuned, imitation,
-// busy, or a kind of damage.
+// Builds a heap in which each size has one reachability, prints malloc's own figures, and waits. Each
+// argument is a quirk: threads, big (a thread's arena of several heaps), sbrk, no-brk, no-clone, tuned,
+// imitation, busy, or a kind of damage.
 #include "scrub.h"
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -166,6 +166,7 @@ static void on_child(int number)
 int main(int argc, char **argv)
 {
     pthread_t thread;
+    pthread_attr_t attributes;
     quirks = argv + (argc > 0);
     signal(SIGCHLD, on_child);
     void *volatile on_stack = chain(NULL, 7, 2008);
@@ -180,8 +181,11 @@ int main(int argc, char **argv)
         imitate_mapping();
     build_mappings();
     pthread_barrier_init(&built, NULL, has("threads") ? THREADS + 1 : 1);
+    // Since glibc 2.42, gcore cannot read a stack that has a guard.
+    pthread_attr_init(&attributes);
+    pthread_attr_setguardsize(&attributes, 0);
     for (intptr_t i = 1; i <= THREADS && has("threads"); i++)
-        CHECK(pthread_create(&thread, NULL, work, (void *)i) == 0);
+        CHECK(pthread_create(&thread, &attributes, work, (void *)i) == 0);
     build(0);
     pthread_barrier_wait(&built);
     if (has("overflow") || has("stale-write-cache") || has("stale-write-fastbin"))

@@ -18,11 +18,11 @@ int main(void)
 {
     void *libc = dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW);
     CHECK(libc);
-    struct mallinfo2 (*its_mallinfo)(void) = dlsym(libc, "mallinfo2");
+    struct mallinfo (*its_mallinfo)(void) = dlsym(libc, "mallinfo");
     its_realloc = dlsym(libc, "realloc");
     CHECK(its_mallinfo && its_realloc);
     begin();
     leak_in_second_libc();
-    CHECK(its_mallinfo().uordblks >= (size_t)BLOCKS * SIZE);
+    CHECK(its_mallinfo().uordblks >= BLOCKS * SIZE);
     return finish();
 }

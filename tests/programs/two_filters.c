@@ -1,14 +1,18 @@
 // Each thread has one seccomp filter: the main thread's allows all, and the other's kills for writev.
+// The argument is the timeout with which the other thread waits, in milliseconds.
 #include "target.h"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <stddef.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
 static pthread_barrier_t meeting;
+static int events, timeout_ms;
 
 static void confine_this_thread(uint32_t for_writev)
 {
@@ -26,21 +30,24 @@ static void *work(void *unused)
 {
     confine_this_thread(SECCOMP_RET_KILL_PROCESS);
     pthread_barrier_wait(&meeting);
-    pthread_barrier_wait(&meeting);
+    CHECK(epoll_wait(events, &(struct epoll_event){0}, 1, timeout_ms) == 1);
     for (int i = 0; i < 100000; i++)
         free(keep(malloc(100)));
     return unused;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     pthread_t worker;
+    CHECK(argc == 2);
+    timeout_ms = atoi(argv[1]);
+    events = epoll_create1(0);
     CHECK(pthread_barrier_init(&meeting, NULL, 2) == 0);
     CHECK(pthread_create(&worker, NULL, work, NULL) == 0);
     confine_this_thread(SECCOMP_RET_ALLOW);
     pthread_barrier_wait(&meeting);
     begin();
-    pthread_barrier_wait(&meeting);
+    CHECK(epoll_ctl(events, EPOLL_CTL_ADD, eventfd(1, 0), &(struct epoll_event){EPOLLIN}) == 0);
     CHECK(pthread_join(worker, NULL) == 0);
     return finish();
 }

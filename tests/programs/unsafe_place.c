@@ -1,8 +1,9 @@
-// usage: unsafe_place handler|callback|coroutine|write|arena|loader [PROGRAM]
-// Until the first line, it has no thread that may be borrowed.
-// With PROGRAM, it becomes that from within the handler.
+// usage: unsafe_place handler|alternate|interrupted|callback|coroutine|write|arena|loader [PROGRAM]
+// Until the first line, it has no thread that may be borrowed, except in a handler that has interrupted a
+// wait. With PROGRAM, it becomes that from within the handler.
 #include "target.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <link.h>
 #include <malloc.h>
@@ -19,6 +20,17 @@ static void wait_in_handler(int number)
     begin();
     if (*next_program)
         execv(*next_program, next_program);
+}
+
+static void interrupt_a_wait(int flags)
+{
+    static char stack[65536];
+    sigset_t all, none;
+    CHECK(sigfillset(&all) == 0 && sigemptyset(&none) == 0 && sigprocmask(SIG_BLOCK, &all, NULL) == 0);
+    CHECK(sigaltstack(&(stack_t){stack, 0, sizeof stack}, NULL) == 0);
+    CHECK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = wait_in_handler, .sa_flags = flags}, NULL) ==
+          0);
+    CHECK(raise(SIGUSR1) == 0 && sigsuspend(&none) == -1 && errno == EINTR);
 }
 
 static int wait_in_callback(struct dl_phdr_info *module, size_t size, void *unused)
@@ -118,6 +130,10 @@ int main(int argc, char **argv)
     signal(SIGUSR1, wait_in_handler);
     if (strcmp(argv[1], "handler") == 0)
         raise(SIGUSR1);
+    else if (strcmp(argv[1], "alternate") == 0)
+        interrupt_a_wait(SA_ONSTACK);
+    else if (strcmp(argv[1], "interrupted") == 0)
+        interrupt_a_wait(0);
     else if (strcmp(argv[1], "callback") == 0)
         dl_iterate_phdr(wait_in_callback, NULL);
     else if (strcmp(argv[1], "coroutine") == 0)

@@ -76,14 +76,14 @@ class Dd(Workload):
     def request(self):
         wanted = self.received + self.BLOCK
         while self.received < wanted:
-            assert select.select([self.process.reading], [], [], harness.PATIENCE_S)[0], "it hangs"
+            assert select.select([self.process.reading], [], [], harness.WAIT_TIMEOUT_S)[0], "it hangs"
             count = len(os.read(self.process.reading, min(wanted - self.received, 1 << 16)))
             assert count, f"it ended with {self.process.status()}"
             self.received += count
 
     def finish(self):
         self.process.child.stdout.close()
-        self.assertEqual(self.process.child.wait(harness.PATIENCE_S), 1)
+        self.assertEqual(self.process.child.wait(harness.WAIT_TIMEOUT_S), 1)
         blocks = self.received // self.BLOCK
         self.assertRegex((self.folder / "summary").read_text(),
                          rf"Broken pipe\n{blocks + 1}\+0 records in\n{blocks}\+[01] records out")
@@ -100,7 +100,7 @@ class Gzip(Workload):
         text = self.random.randbytes(40000).hex().encode()
         self.sent.update(text)
         while text:
-            assert select.select([], [self.process.writing], [], harness.PATIENCE_S)[1], "it hangs"
+            assert select.select([], [self.process.writing], [], harness.WAIT_TIMEOUT_S)[1], "it hangs"
             text = text[os.write(self.process.writing, text):]
 
     def finish(self):
@@ -118,7 +118,7 @@ class Nginx(Workload):
         (self.folder / "page").write_bytes(self.page)
         (self.folder / "page").chmod(0o644)
         self.process, self.workers = nginx.start(self, f"listen 127.0.0.1:{port}; root {self.folder}; sendfile on;")
-        self.client = http.client.HTTPConnection("127.0.0.1", port, timeout=harness.PATIENCE_S)
+        self.client = http.client.HTTPConnection("127.0.0.1", port, timeout=harness.WAIT_TIMEOUT_S)
         self.addCleanup(self.client.close)
 
     def processes(self):
@@ -148,7 +148,7 @@ class Redis(Workload):
         self.process.expect("(?i)ready to accept connections")
         self.client = socket.socket(socket.AF_UNIX)
         self.addCleanup(self.client.close)
-        self.client.settimeout(harness.PATIENCE_S)
+        self.client.settimeout(harness.WAIT_TIMEOUT_S)
         self.client.connect(str(self.folder / "socket"))
         self.replies, self.values, self.requests = self.client.makefile("rb"), {}, 0
         self.addCleanup(self.replies.close)

@@ -1,7 +1,7 @@
 // Loads one trace, with no filter.
 #pragma once
 
-#include "reader/analysis/profile.h"
+#include "reader/analysis/load/load.h"
 
 static inline bool load_profile(struct profile *profile, struct query *query, int fd)
 {

@@ -1,7 +1,7 @@
-// For a decoder that runs without a program: no symbols are looked up, and no thread has a name.
+// Callbacks for a decoder that runs without a program. No symbols are looked up, and no thread has a name.
 #pragma once
 
-#include "reader/record/events.h"
+#include "reader/record/events/events.h"
 
 static void ignore_module(void *context, const struct placed_module *module, const char *path,
                           const struct build_id *build_id)

@@ -21,7 +21,7 @@ static const uint64_t latest_us = 1000000000;
 
 struct model_block {
     bool live;
-    uint64_t stack, size, born_us;
+    uint64_t stack, size, allocated_us;
 };
 
 struct model {
@@ -47,7 +47,7 @@ static void feed(struct run *run, uint32_t thread, enum wire_kind kind, const ui
     memcpy(record + 1, words, count * sizeof *words);
     assert_int_equal(wire_record_length(record, 1 + count), 1 + count);
     events_take(&run->events, &(struct due_record){record, thread}, 1);
-    assert_false(run->events.broken);
+    assert_false(run->events.is_stopped);
 }
 
 static uint64_t hash_of(uint64_t stack)
@@ -74,7 +74,7 @@ static void define_program(struct run *run)
              4);
 }
 
-static void model_release(struct model *model, uint32_t thread, uint64_t place)
+static void model_free(struct model *model, uint32_t thread, uint64_t place)
 {
     struct model_block *block = &model->blocks[place];
     struct costs *costs = &model->costs[block->stack];
@@ -83,8 +83,8 @@ static void model_release(struct model *model, uint32_t thread, uint64_t place)
         costs->leaked_blocks--;
         costs->of[COST_LEAKED] -= block->size;
         costs->of[COST_TEMPORARY] += model->just_allocated[thread] == place + 1;
-        costs->lifetimes_us += model->now_us - block->born_us;
-        costs->longest_us = MAXIMUM(costs->longest_us, model->now_us - block->born_us);
+        costs->lifetimes_us += model->now_us - block->allocated_us;
+        costs->longest_us = MAXIMUM(costs->longest_us, model->now_us - block->allocated_us);
     } else {
         model->older_frees++;
     }
@@ -133,7 +133,7 @@ static void random_event(struct run *run)
         feed(run, thread, WIRE_RESIZE_FAILED, &(uint64_t){address_of(place)}, 1);
         return;
     }
-    model_release(model, thread, place);
+    model_free(model, thread, place);
     if (choice == 4) {
         feed(run, thread, WIRE_RESIZE_FREED, &(uint64_t){address_of(place)}, 1);
     } else if (choice % 2 == 0) {
@@ -146,11 +146,11 @@ static void random_event(struct run *run)
 static void end_chunk(struct run *run)
 {
     buffer records = {0};
-    struct table_writer readings = {0};
-    table_add_row(&readings, (uint64_t[]){READING_OLDER_FREES, run->events.ledger.older_frees},
-                  READING_COLUMNS);
-    events_end_chunk(&run->events, &records, run->model.now_us++, &readings);
-    table_writer_deinit(&readings);
+    struct table_writer metrics = {0};
+    table_add_row(&metrics, (uint64_t[]){METRIC_OLDER_FREES, run->events.tracker.older_frees},
+                  METRIC_COLUMNS);
+    events_end_chunk(&run->events, &records, run->model.now_us++, &metrics);
+    table_writer_deinit(&metrics);
     file_writer_submit(&run->writer, &records);
     vector_push(&run->history, run->model);
 }
@@ -261,9 +261,9 @@ UNIT_TEST(a_window_holds_what_was_allocated_in_it_and_not_freed_by_its_end)
                  older_than_us = end->now_us - run.history.items[first + 1].now_us, older = 0;
         for (size_t i = 0; i < ADDRESSES; i++) {
             uint64_t size =
-                end->blocks[i].live && end->blocks[i].born_us >= start->now_us ? end->blocks[i].size : 0;
+                end->blocks[i].live && end->blocks[i].allocated_us >= start->now_us ? end->blocks[i].size : 0;
             leaked += size;
-            older += end->blocks[i].born_us < end->now_us - older_than_us ? size : 0;
+            older += end->blocks[i].allocated_us < end->now_us - older_than_us ? size : 0;
         }
         for (size_t i = 0; i < STACKS; i++)
             allocations += end->costs[i].of[COST_ALLOCATIONS] - start->costs[i].of[COST_ALLOCATIONS];

@@ -1,6 +1,7 @@
-// What stands between a root memattach and a less trusted program, each against the kernel's own answer.
+// Tests the checks that protect a root memattach from a less trusted program, each against the kernel's own
+// answer.
 #include "attach/inject/channel.h"
-#include "share/util/bpf.h"
+#include "share/linux/bpf.h"
 #include "share/util/files.h"
 #include "tests/unit/unit.h"
 

@@ -1,4 +1,4 @@
-// Pools and mappings against naive models, from the library's records to the trace's totals.
+// Checks pools and mappings against naive models, from the library's records to the trace's totals.
 #include "reader/trace/writer/file_writer.h"
 #include "share/protocol/mapping_calls.h"
 #include "tests/unit/load_profile.h"
@@ -8,18 +8,12 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum {
-    PLACES = 96,
-    POOLS = 5,
-    STACKS = 4,
-    SEEDS = 60,
-    EVENTS = 600,
-    BASE = 1 << 30,
-    PAGE = MACHINE_PAGE_SIZE
-};
+enum { PLACES = 96, POOLS = 5, STACKS = 4, SEEDS = 60, EVENTS = 600, BASE = 1 << 30 };
+
+#define PAGE ((uint64_t)getpagesize())
 
 struct place {
-    uint64_t size, stack, pool, born_runs; // size 0 where it is empty
+    uint64_t size, stack, pool, allocated_runs; // size 0 where it is empty
     bool is_reserved;
 };
 
@@ -37,7 +31,7 @@ static void feed(struct run *run, enum wire_kind kind, const uint64_t *words, si
     uint64_t record[16] = {++run->stamp << WIRE_KIND_BITS | kind};
     memcpy(record + 1, words, count * sizeof *words);
     events_take(&run->events, &(struct due_record){record}, 1);
-    assert_false(run->events.broken);
+    assert_false(run->events.is_stopped);
 }
 
 static uint64_t hash_of(uint64_t stack)
@@ -61,7 +55,7 @@ static void end_chunk(struct run *run)
     events_end_chunk(&run->events, &run->records, 0, &(struct table_writer){0});
 }
 
-// Holds each stack's leaked bytes against the model, and returns the totals.
+// Compares each stack's leaked bytes with the model, and returns the totals.
 static struct costs check_and_deinit(struct run *run, const char *source)
 {
     AUTO_CLOSE int file = memfd_create("trace", 0);
@@ -99,7 +93,7 @@ static uint64_t block_at(uint64_t place)
 static void vacate(struct run *run, struct place *place)
 {
     run->frees += place->size != 0;
-    run->lived_runs += place->size ? run->runs - place->born_runs : 0;
+    run->lived_runs += place->size ? run->runs - place->allocated_runs : 0;
     *place = (struct place){0};
 }
 
@@ -136,7 +130,7 @@ static void random_pool_event(struct run *run)
     }
 }
 
-UNIT_TEST(a_reset_releases_its_own_pools_blocks_and_lifetimes_count_collections)
+UNIT_TEST(a_reset_frees_its_own_pools_blocks_and_lifetimes_count_collections)
 {
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         struct run run;
@@ -234,7 +228,7 @@ UNIT_TEST(an_unmapping_spares_what_was_mapped_into_its_gap_meanwhile)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_reset_releases_its_own_pools_blocks_and_lifetimes_count_collections),
+        cmocka_unit_test(a_reset_frees_its_own_pools_blocks_and_lifetimes_count_collections),
         cmocka_unit_test(a_resize_spares_the_block_that_took_its_old_address),
         cmocka_unit_test(what_is_left_of_mappings_is_what_was_never_unmapped),
         cmocka_unit_test(an_unmapping_spares_what_was_mapped_into_its_gap_meanwhile),

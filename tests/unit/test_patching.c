@@ -7,7 +7,9 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-enum { PAGE = MACHINE_PAGE_SIZE, DATA_AT = 0x100, HELPER_AT = 0x80 };
+#define PAGE getpagesize()
+
+enum { DATA_AT = 0x100, HELPER_AT = 0x80 };
 
 typedef long function(long, long, long, long);
 
@@ -53,6 +55,8 @@ static void apply_plan(void)
     memcpy((void *)patch->thunk, patch->code, sizeof patch->code);
     assert_memory_equal((void *)patch->site, patch->original, sizeof patch->original);
     memcpy((void *)patch->site, patch->jump, sizeof patch->jump);
+    machine_flush_code(patch->thunk, sizeof patch->code);
+    machine_flush_code(patch->site, sizeof patch->jump);
     hook_calls = 0;
 }
 
@@ -138,7 +142,7 @@ UNIT_TEST(many_functions_get_distinct_thunks_which_a_later_plan_reuses)
     memory_map_deinit(&map);
 }
 
-// Of a function that returns its first argument less its second.
+// Patches a function that returns its first argument minus its second.
 static function *with_bypass(enum bypass bypass, uint64_t datum)
 {
     struct error error;
@@ -194,11 +198,14 @@ UNIT_TEST(a_realloc_of_nothing_goes_to_malloc)
     assert_int_equal(entry(9, 7, 0, 0), 2 + 1000);
 }
 
-UNIT_TEST(only_calls_that_can_enter_a_sandbox_reach_the_hook_on_syscall)
+UNIT_TEST(only_calls_that_the_library_watches_reach_the_hook_on_syscall)
 {
     function *entry = with_bypass(BYPASS_SYSCALL, 0);
     for (long number = 0; number < 1000; number++) {
-        bool is_hooked = number == SYS_seccomp || number == SYS_prctl;
+        bool is_hooked = number == SYS_seccomp || number == SYS_prctl || number == SYS_unshare ||
+                         number == SYS_clone3 || number == SYS_mprotect ||
+                         (number >= SYS_clone && number <= SYS_execve) ||
+                         (number >= SYS_setns && number <= SYS_execveat);
         assert_int_equal(entry(number, 0, 0, 0), number + (is_hooked ? 1000 : 0));
     }
 }
@@ -213,7 +220,7 @@ int main(void)
         cmocka_unit_test(a_size_within_the_countdown_bypasses_the_hook),
         cmocka_unit_test(a_free_reaches_the_hook_only_if_its_bucket_has_samples),
         cmocka_unit_test(a_realloc_of_nothing_goes_to_malloc),
-        cmocka_unit_test(only_calls_that_can_enter_a_sandbox_reach_the_hook_on_syscall),
+        cmocka_unit_test(only_calls_that_the_library_watches_reach_the_hook_on_syscall),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

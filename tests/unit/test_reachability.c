@@ -1,5 +1,10 @@
-// The scan's index and graph against naive models, on seeded random input.
-#include "reader/heap/scan/graph.h"
+// Checks the block index, the search for pointers and their graph against naive models on seeded random
+// input, and a core's page size.
+#include "reader/heap/holders/dominators.h"
+#include "reader/heap/holders/lost_holders.h"
+#include "reader/heap/scan/pointers.h"
+#include "reader/trace/table_reader.h"
+#include "tests/fuzz/small_core.h"
 #include "tests/unit/unit.h"
 
 UNIT_TEST(an_address_is_found_in_the_block_that_has_it)
@@ -32,6 +37,52 @@ UNIT_TEST(an_address_is_found_in_the_block_that_has_it)
         assert_int_equal(block_index_find(&index, UINT64_MAX), ID_NONE);
         block_index_deinit(&index);
     }
+}
+
+UNIT_TEST(the_quick_search_finds_a_pointer_at_any_byte)
+{
+    enum { BLOCKS = 40, BYTES = 1024, PIECE = 256, AT = 1 << 20 };
+    static const uint64_t starts[] = {0x55fffffff800, 0x56ffffffff00, 0x7f1234560000, 0x100000000};
+    static _Alignas(MACHINE_COMPARED_BYTES) uint8_t room[MACHINE_COMPARED_BYTES + BYTES];
+    uint8_t *bytes = room + MACHINE_COMPARED_BYTES;
+    struct random random = {3};
+    size_t total = 0;
+    for (int round = 0; round < 400; round++) {
+        struct heap_block blocks[BLOCKS];
+        struct block_index index;
+        for (uint64_t i = 0; i < BLOCKS; i++)
+            blocks[i] = (struct heap_block){starts[round % 4] + 400 * i, random_below(&random, 400)};
+        block_index_init(&index, blocks, BLOCKS);
+        for (size_t i = 0; i < BYTES; i++)
+            bytes[i] = (uint8_t)random_below(&random, round % 3 ? 256 : 1);
+        for (int i = 0; i < 40; i++) {
+            uint64_t word =
+                blocks[random_below(&random, BLOCKS)].start + random_below(&random, i % 2 ? 400 : 20);
+            word |= random_below(&random, i % 3 ? 1 : 1 << 16) << 48;
+            memcpy(bytes + random_below(&random, BYTES - 7), &word, sizeof word);
+        }
+        struct pointer_finder *finder = pointer_finder_new(&index);
+        for (size_t start = 0, place = 0; start < BYTES; start += PIECE) {
+            size_t count, next = 0;
+            const struct pointer *found = pointer_finder_search(
+                finder, &(struct piece){AT + start, AT + start + PIECE, (uint64_t *)(bytes + start)}, &count);
+            for (uint64_t word; place + sizeof word <= start + PIECE; place++) {
+                memcpy(&word, bytes + place, sizeof word);
+                uint32_t target = pointer_target(&index, word, AT + place);
+                // Only an aligned pointer may have a tag in the byte that its address ends in.
+                if (target == ID_NONE || (place % WORD_SIZE && word >> 47 & 1))
+                    continue;
+                assert_true(next < count);
+                assert_int_equal(found[next].place, AT + place);
+                assert_int_equal(found[next++].target, target);
+            }
+            assert_int_equal(next, count);
+            total += count;
+        }
+        pointer_finder_free(finder);
+        block_index_deinit(&index);
+    }
+    assert_true(total > 4000);
 }
 
 enum { NODES = 24, FAR = 1000 };
@@ -74,8 +125,8 @@ static unsigned distance_from(const struct model *model, enum root_kind kind, ui
     return nearest;
 }
 
-// Of a ring that no other block leads to, exactly one stands for all.
-static void check_lost(const struct model *model, const uint8_t *fates, uint32_t block)
+// In a cycle that no other block reaches, exactly one block represents the cycle.
+static void check_lost(const struct model *model, const uint8_t *reachabilities, uint32_t block)
 {
     unsigned in_ring = 0, from_outside = 0, leaders = 0;
     for (uint32_t other = 0; other < NODES; other++) {
@@ -83,22 +134,22 @@ static void check_lost(const struct model *model, const uint8_t *fates, uint32_t
              is_led_to = model->distance[block][other] < FAR;
         in_ring += leads_here && is_led_to;
         from_outside += leads_here && !is_led_to;
-        leaders += leads_here && is_led_to && fates[other] == FATE_LOST_IN_CYCLE;
+        leaders += leads_here && is_led_to && reachabilities[other] == REACH_LOST_IN_CYCLE;
     }
-    assert_true(fate_is_lost(fates[block]));
-    assert_int_equal(fates[block] == FATE_UNREFERENCED, in_ring == 1 && !from_outside);
+    assert_true(reachability_is_lost(reachabilities[block]));
+    assert_int_equal(reachabilities[block] == REACH_UNREFERENCED, in_ring == 1 && !from_outside);
     assert_int_equal(leaders, in_ring > 1 && !from_outside);
 }
 
-UNIT_TEST(fates_and_chains_follow_from_the_pointers)
+UNIT_TEST(reachability_and_chains_follow_from_the_pointers)
 {
     struct random random = {2};
     for (int round = 0; round < 3000; round++) {
         struct model model;
         struct graph graph;
-        uint8_t fates[NODES] = {0};
+        uint8_t reachabilities[NODES] = {0};
         struct holder holders[NODES] = {0};
-        graph_init(&graph, NODES, fates, holders);
+        graph_init(&graph, NODES, reachabilities, holders);
         make_graph(&model, &graph, &random);
         graph_decide(&graph, true);
         for (uint32_t block = 0; block < NODES; block++) {
@@ -111,11 +162,66 @@ UNIT_TEST(fates_and_chains_follow_from_the_pointers)
                 assert_true(++steps < NODES);
             }
             if (anchor < FAR || stack < FAR) {
-                assert_int_equal(fates[block], anchor < FAR ? FATE_ANCHORED : FATE_STACK_ONLY);
+                assert_int_equal(reachabilities[block], anchor < FAR ? REACH_ANCHORED : REACH_STACK_ONLY);
                 assert_int_equal(steps, anchor < FAR ? anchor : stack);
             } else {
-                check_lost(&model, fates, block);
+                check_lost(&model, reachabilities, block);
             }
+        }
+        graph_deinit(&graph);
+    }
+}
+
+enum { BUCKETS = 6 };
+
+// Each block has a bit of its own as its size, so that a sum of sizes tells its blocks.
+static struct traced_block describe(const void *context, uint32_t block)
+{
+    return (struct traced_block){((const uint32_t *)context)[block], (uint64_t)1 << block};
+}
+
+// Gives each block a bit for each bucket that the record says leads to it.
+static void read_holders(const buffer *record, unsigned holders[NODES])
+{
+    AUTO_FREE VECTOR(unsigned) sets = {0};
+    struct cursor cursor = cursor_over(record->items, record->count);
+    struct table_reader table = table_read(&cursor);
+    vector_push(&sets, 0);
+    for (uint64_t row[SET_COLUMNS]; table_next_row(&table, row, SET_COLUMNS);) {
+        unsigned set =
+            sets.items[sets.count - row[SET_BASE]] | sets.items[row[SET_OTHER]] | 1U << row[SET_BUCKET] >> 1;
+        vector_push(&sets, set);
+    }
+    table = table_read(&cursor);
+    for (uint64_t row[HELD_COLUMNS]; table_next_row(&table, row, HELD_COLUMNS);) {
+        for (uint32_t block = 0; block < NODES; block++)
+            holders[block] |= row[HELD_BYTES] >> block & 1 ? sets.items[row[HELD_SET]] : 0;
+    }
+    assert_false(cursor.failed);
+}
+
+UNIT_TEST(the_trace_tells_which_buckets_lead_to_each_lost_block)
+{
+    struct random random = {4};
+    for (int round = 0; round < 2000; round++) {
+        struct model model;
+        struct graph graph;
+        uint8_t reachabilities[NODES] = {0};
+        uint32_t buckets[NODES];
+        unsigned holders[NODES] = {0};
+        AUTO_FREE buffer record = {0};
+        graph_init(&graph, NODES, reachabilities, NULL);
+        make_graph(&model, &graph, &random);
+        graph_decide(&graph, true);
+        for (uint32_t block = 0; block < NODES; block++)
+            buckets[block] = (uint32_t)random_below(&random, BUCKETS);
+        lost_holders_put(&record, &graph, describe, buckets);
+        read_holders(&record, holders);
+        for (uint32_t block = 0; block < NODES; block++) {
+            unsigned own = 1U << buckets[block], wanted = own;
+            for (uint32_t other = 0; other < NODES && reachability_is_lost(reachabilities[block]); other++)
+                wanted |= model.distance[other][block] < FAR ? 1U << buckets[other] : 0;
+            assert_int_equal(holders[block] | own, wanted);
         }
         graph_deinit(&graph);
     }
@@ -124,9 +230,9 @@ UNIT_TEST(fates_and_chains_follow_from_the_pointers)
 UNIT_TEST(a_long_scattered_list_is_followed_to_its_end)
 {
     enum { COUNT = 100003, STRIDE = 30011, CUT = 70000 };
-    AUTO_FREE uint8_t *fates = must_calloc(COUNT, 1);
+    AUTO_FREE uint8_t *reachabilities = must_calloc(COUNT, 1);
     struct graph graph;
-    graph_init(&graph, COUNT, fates, NULL);
+    graph_init(&graph, COUNT, reachabilities, NULL);
     for (uint64_t step = 0; step + 1 < COUNT; step++) {
         if (step + 1 != CUT)
             graph_add_pointer(&graph, step * STRIDE % COUNT, (step + 1) * STRIDE % COUNT);
@@ -135,17 +241,106 @@ UNIT_TEST(a_long_scattered_list_is_followed_to_its_end)
     graph_decide(&graph, true);
     assert_non_null(graph.ahead);
     for (uint64_t step = 0; step < COUNT; step++)
-        assert_int_equal(fates[step * STRIDE % COUNT], step < CUT    ? FATE_ANCHORED
-                                                       : step == CUT ? FATE_UNREFERENCED
-                                                                     : FATE_LOST_INDIRECTLY);
+        assert_int_equal(reachabilities[step * STRIDE % COUNT], step < CUT    ? REACH_ANCHORED
+                                                                : step == CUT ? REACH_UNREFERENCED
+                                                                              : REACH_LOST_INDIRECTLY);
     graph_deinit(&graph);
+}
+
+// Returns the page size that the space of a one-segment core gets, or 0 if the core is refused.
+static uint64_t page_size_of_core(uint64_t stated, uint64_t segment_size)
+{
+    static struct small_core bytes;
+    struct core core;
+    struct error error;
+    small_core_init(&bytes);
+    bytes.page_size.content.a_un.a_val = stated;
+    bytes.header.e_phnum = 2;
+    bytes.segments[1].p_filesz = bytes.segments[1].p_memsz = segment_size;
+    AUTO_CLOSE int file = memfd_create("core", 0);
+    assert_true(write_fully(file, &bytes, sizeof bytes));
+    uint64_t page_size = core_init(&core, file, -1, &error) ? core.space.page_size : 0;
+    if (page_size)
+        assert_int_equal(space_word(&core.space, CONSTANTS + 8), CONSTANTS + 24);
+    core_deinit(&core);
+    return page_size;
+}
+
+UNIT_TEST(a_core_is_read_with_its_own_page_size)
+{
+    assert_int_equal(page_size_of_core(4 << 10, 12 << 10), 4 << 10);
+    assert_int_equal(page_size_of_core(16 << 10, 16 << 10), 16 << 10);
+    assert_int_equal(page_size_of_core(16 << 10, 12 << 10), 0);
+}
+
+enum { MOST_NODES = 24, MOST_EDGES_EACH = 4 };
+
+// Returns a bit for each node that the root reaches without passing `removed`.
+static uint32_t reached_without(const struct holder_graph *graph, uint32_t removed)
+{
+    uint32_t reached = 1U << graph->root;
+    for (uint32_t before = 0; before != reached;) {
+        before = reached;
+        for (uint32_t node = 0; node <= graph->root; node++) {
+            for_each_held(edge, graph, node)
+                reached |= before >> node & 1 && edge->target != removed ? 1U << edge->target : 0;
+        }
+    }
+    return reached;
+}
+
+static void assert_the_needed_nodes_suffice(const struct holder_graph *graph, const struct dominators *all)
+{
+    AUTO_FREE uint64_t *needed = dominators_needed(graph);
+    AUTO(dominators) some;
+    dominators_init(&some, graph, needed);
+    for (uint32_t i = 0; i < all->count; i++) {
+        for_each_held(edge, graph, all->order[i])
+            assert_int_equal(all->of_node[edge->target],
+                             node_set_has(needed, edge->target) ? some.of_node[edge->target] : all->order[i]);
+    }
+}
+
+UNIT_TEST(a_node_dominates_what_is_lost_without_it)
+{
+    struct random random = {1};
+    for (int round = 0; round < 3000; round++) {
+        struct edge edges[MOST_NODES * MOST_EDGES_EACH];
+        uint32_t first[MOST_NODES + 1] = {0}, held[MOST_NODES] = {0};
+        struct holder_graph graph = {1 + (uint32_t)random_below(&random, MOST_NODES - 1), first, edges};
+        for (uint32_t node = 0; node <= graph.root; node++) {
+            first[node + 1] = first[node] + (uint32_t)random_below(&random, MOST_EDGES_EACH + 1);
+            for (uint32_t i = first[node]; i < first[node + 1]; i++)
+                edges[i] = (struct edge){(uint32_t)random_below(&random, graph.root),
+                                         .weakness = random_below(&random, 8) ? 0 : EDGE_DROPPED};
+        }
+        AUTO(dominators) dominators;
+        uint64_t all = UINT64_MAX;
+        dominators_init(&dominators, &graph, &all);
+        assert_the_needed_nodes_suffice(&graph, &dominators);
+        uint32_t reached = reached_without(&graph, ID_NONE);
+        assert_int_equal(dominators.count, __builtin_popcount(reached));
+        for (uint32_t i = dominators.count; --i > 0;) {
+            uint32_t node = dominators.order[i], following = 0;
+            held[node] |= 1U << node;
+            held[dominators.of_node[node]] |= held[node];
+            assert_int_equal(held[node], reached & ~reached_without(&graph, node));
+            for (int j = 0; j < __builtin_popcount(held[node]); j++)
+                following |= 1U << dominators.order[i + (uint32_t)j];
+            assert_int_equal(following, held[node]);
+        }
+    }
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_core_is_read_with_its_own_page_size),
         cmocka_unit_test(an_address_is_found_in_the_block_that_has_it),
-        cmocka_unit_test(fates_and_chains_follow_from_the_pointers),
+        cmocka_unit_test(reachability_and_chains_follow_from_the_pointers),
+        cmocka_unit_test(the_quick_search_finds_a_pointer_at_any_byte),
+        cmocka_unit_test(the_trace_tells_which_buckets_lead_to_each_lost_block),
+        cmocka_unit_test(a_node_dominates_what_is_lost_without_it),
         cmocka_unit_test(a_long_scattered_list_is_followed_to_its_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,6 @@
-// The library's unwinder and its shortcuts against libunwind, on random call paths through real libraries.
-#include "preload/module_layout.h"
-#include "preload/system.h"
+// Compares the library's unwinder and its shortcuts with libunwind, on random call paths through real
+// libraries.
+#include "preload/base/module.h"
 #include "preload/unwind/shortcuts.h"
 #include "share/protocol/wire.h"
 #include "tests/unit/unit.h"
@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #include <zlib.h>
 #define UNW_LOCAL_ONLY
 #include <libunwind.h>
@@ -20,19 +21,7 @@
 #define FRAME __attribute__((noinline, noipa)) static
 #define NO_TAIL_CALL() __asm__ volatile("" : : : "memory")
 
-enum { PAGE = 4096 };
-
-// The library's own come with its session and its sandbox.
-bool page_is_readable(uintptr_t address)
-{
-    long page = (long)ROUND_DOWN(address, PAGE);
-    return page && guest_syscall(SYS_rt_sigprocmask, -1, page, 0, 8, 0, 0) == -EINVAL;
-}
-
-void system_wait(struct pollfd *event, unsigned ms)
-{
-    poll(event, event != NULL, (int)ms);
-}
+enum { PAGE = MACHINE_MAX_PAGE_SIZE };
 
 static struct code_map code;
 static struct unwinder unwinder, forgetful_unwinder;
@@ -50,12 +39,15 @@ static void start_thread_state(bool main_thread)
 
 static int map_modules(void **state __attribute__((unused)))
 {
+    page_size = (size_t)getpagesize();
     code_map_init(&code);
     fingerprints_init(&fingerprints);
     for (const struct link_map *link = _r_debug.r_map; link; link = link->l_next) {
-        struct module_layout layout;
-        if (!module_layout_find(link, &layout) ||
-            !code_map_add(&code, layout.start, layout.end, &layout.tables, layout.start))
+        struct loaded_module module;
+        if (!module_init(&module, link))
+            return 1;
+        struct eh_frame_tables tables = module_unwind_tables(&module);
+        if (!code_map_add(&code, module.image.code_start, module.image.code_end, &tables, module.image.start))
             return 1;
     }
     return 0;
@@ -122,7 +114,7 @@ FRAME void plain(void)
     NO_TAIL_CALL();
 }
 
-// Its frame hangs on bp, and stale return addresses of earlier paths stay intact inside it.
+// This frame is addressed through bp, and stale return addresses of earlier paths stay intact inside it.
 FRAME void with_alloca(void)
 {
     char *space = alloca(16 * random_below(&choices, 8));
@@ -289,7 +281,7 @@ UNIT_TEST(threads_share_fingerprints_although_frame_pointers_differ)
 
 static uint64_t guess_and_learn(const uintptr_t *frame)
 {
-    struct registers caller = guest_registers_above(frame);
+    struct registers caller = platform_registers_above(frame);
     uint64_t guess = shortcuts_guess(&shortcuts, &fingerprints, &code, frame);
     unwinder_capture(&unwinder, caller.ip, caller.sp, caller.bp);
     uint64_t fingerprint = shortcuts_learn(&shortcuts, &fingerprints, &unwinder, frame);
@@ -399,7 +391,7 @@ FRAME void recurse_with_alloca(int depth)
     NO_TAIL_CALL();
 }
 
-// Below this depth, one frame in three hangs on bp.
+// Below this depth, one frame in three is addressed through bp.
 static int turning_depth;
 
 FRAME void recurse(int depth)
@@ -434,7 +426,7 @@ UNIT_TEST(a_stack_is_cut_at_the_limit_whatever_is_kept_of_the_last)
     assert_true(cuts > 100 && at_the_limit > 10);
 }
 
-// A stack of random words, real return addresses and pointers, between pages that fault.
+// The stack holds random words, real return addresses and pointers, and lies between pages that fault.
 UNIT_TEST(garbage_never_leads_to_an_unmapped_read)
 {
     enum { WORDS = 2 * PAGE / 8 };
@@ -446,11 +438,11 @@ UNIT_TEST(garbage_never_leads_to_an_unmapped_read)
     for (int round = 0; round < 3000; round++) {
         for (size_t i = 0; i < WORDS; i++) {
             const struct code_module *module = &code.modules[random_below(&choices, code.module_count)];
-            const struct cached_rule *seen = &code.rules[random_below(&choices, RULE_CACHE_SIZE)];
+            const struct cache_entry *seen = &code.rules[random_below(&choices, RULE_CACHE_SIZE)];
             uintptr_t kinds[] = {random_below(&choices, UINT64_MAX),
                                  (uintptr_t)pages + 8 * random_below(&choices, 4L * PAGE / 8),
                                  module->start + random_below(&choices, module->end - module->start),
-                                 seen->key ^ seen->rule};
+                                 seen->check ^ seen->value};
             stack[i] = kinds[random_below(&choices, LENGTH(kinds))];
         }
         unwinder_capture(&unwinder, stack[0], (uintptr_t)(stack + 1 + random_below(&choices, WORDS)),
@@ -459,6 +451,28 @@ UNIT_TEST(garbage_never_leads_to_an_unmapped_read)
     }
     assert_true(unfinished > 1500);
     munmap(pages, 4L * PAGE);
+}
+
+static void a_module_may_have_a_whole_page_of_program_headers(void **state)
+{
+    (void)state;
+    enum { COUNT = (MACHINE_MIN_PAGE_SIZE - sizeof(Elf64_Ehdr)) / sizeof(Elf64_Phdr) };
+    static struct image {
+        _Alignas(PAGE) Elf64_Ehdr header;
+        Elf64_Phdr segments[COUNT];
+        Elf64_Dyn dynamic;
+    } image = {
+        {.e_machine = MACHINE_ELF, .e_phoff = sizeof image.header, .e_phnum = COUNT},
+        {{PT_LOAD, PF_R | PF_X, .p_memsz = sizeof image},
+         {PT_DYNAMIC, .p_vaddr = offsetof(struct image, dynamic)}},
+    };
+    memcpy(image.header.e_ident, ELFMAG, SELFMAG);
+    image.header.e_ident[EI_CLASS] = ELFCLASS64;
+    struct link_map link = {.l_addr = (uintptr_t)&image, .l_ld = &image.dynamic};
+    struct loaded_module module;
+    assert_true(module_init(&module, &link));
+    assert_int_equal(module.image.code_start, (uintptr_t)&image);
+    assert_int_equal(module.image.code_end, (uintptr_t)(&image + 1));
 }
 
 int main(void)
@@ -472,6 +486,7 @@ int main(void)
         cmocka_unit_test(interruptions_of_zlib_anywhere_agree),
         cmocka_unit_test(a_stack_is_cut_at_the_limit_whatever_is_kept_of_the_last),
         cmocka_unit_test(garbage_never_leads_to_an_unmapped_read),
+        cmocka_unit_test(a_module_may_have_a_whole_page_of_program_headers),
     };
     return cmocka_run_group_tests(tests, map_modules, NULL);
 }

@@ -1,6 +1,8 @@
 #include "reader/record/sources/blocks.h"
 #include "reader/report/style.h"
 #include "reader/symbols/names.h"
+#include "reader/trace/writer/work_queue.h"
+#include "share/protocol/wire.h"
 #include "share/util/cursor.h"
 #include "share/util/id_map.h"
 #include "share/util/string_pool.h"
@@ -120,7 +122,6 @@ UNIT_TEST(the_block_table_agrees_with_an_array)
     blocks_deinit(&blocks);
 }
 
-// Keys are `step` apart.
 static size_t table_bytes(const struct blocks *blocks)
 {
     size_t groups = 0;
@@ -129,7 +130,7 @@ static size_t table_bytes(const struct blocks *blocks)
     return groups * (sizeof(struct block_group) + GROUP_PLACES * sizeof(struct block));
 }
 
-UNIT_TEST(a_large_block_table_is_thrifty_and_lists_each_block_once)
+UNIT_TEST(a_large_block_table_is_compact_and_lists_each_block_once)
 {
     enum { BLOCKS = 3400000, LARGE = 2200000, STRIDE = 48 };
     struct blocks blocks;
@@ -149,6 +150,7 @@ UNIT_TEST(a_large_block_table_is_thrifty_and_lists_each_block_once)
     blocks_deinit(&blocks);
 }
 
+// The keys are `step` apart.
 static void check_large_map(uint64_t step)
 {
     enum { KEYS = 3300000 };
@@ -167,11 +169,51 @@ static void check_large_map(uint64_t step)
     id_map_deinit(&map);
 }
 
+struct job_log {
+    struct work_queue queue;
+    uint64_t digits;
+};
+
+// The first job adds the others, so that they all wait together.
+static void log_job(void *context, const struct job *job)
+{
+    struct job_log *log = context;
+    log->digits = 10 * log->digits + job->number;
+    for (uint64_t number = 2; job->number == 1 && number <= 5; number++)
+        work_queue_add(&log->queue, &(buffer){0}, number, number == 4);
+}
+
+UNIT_TEST(an_urgent_job_overtakes_those_that_wait)
+{
+    struct job_log log = {{log_job, &log}};
+    assert_int_equal(work_queue_start(&log.queue), 0);
+    work_queue_add(&log.queue, &(buffer){0}, 1, false);
+    work_queue_finish(&log.queue);
+    assert_int_equal(log.digits, 14235);
+}
+
 UNIT_TEST(a_map_that_has_split_keeps_every_key)
 {
     check_large_map(1);
-    // The inverse of the factor that chooses the part, so that all keys fall into the first.
+    // This step is the inverse of the factor that chooses the part, so all keys fall into the first part.
     check_large_map(0x4f74430c22a54005);
+}
+
+// With one bit for each key, about 500 of these would match.
+UNIT_TEST(dropped_frees_rarely_match_other_blocks)
+{
+    enum { FREED = 1000, KEPT = 1000000, STRIDE = 1008 };
+    static uint64_t released[WIRE_RELEASED_WORDS];
+    size_t matches = 0;
+    for (uint64_t i = 0; i < FREED + KEPT; i++) {
+        struct wire_released_bits bits = wire_released_bits(0x55d0c0de02a0 + i * STRIDE);
+        assert_int_not_equal(bits.word, wire_released_bits(WIRE_RELEASES_ANYTHING).word);
+        if (i < FREED)
+            released[bits.word] |= bits.mask;
+        else
+            matches += !(bits.mask & ~released[bits.word]);
+    }
+    assert_in_range(matches, 0, 3);
 }
 
 int main(void)
@@ -184,8 +226,10 @@ int main(void)
         cmocka_unit_test(a_cursor_stops_at_its_end),
         cmocka_unit_test(equal_strings_share_an_id),
         cmocka_unit_test(the_block_table_agrees_with_an_array),
-        cmocka_unit_test(a_large_block_table_is_thrifty_and_lists_each_block_once),
+        cmocka_unit_test(a_large_block_table_is_compact_and_lists_each_block_once),
+        cmocka_unit_test(an_urgent_job_overtakes_those_that_wait),
         cmocka_unit_test(a_map_that_has_split_keeps_every_key),
+        cmocka_unit_test(dropped_frees_rarely_match_other_blocks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

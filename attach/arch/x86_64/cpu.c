@@ -1,11 +1,12 @@
 #include "cpu.h"
 
 #include "machine.h"
-#include "share/util/proc.h"
+#include "share/linux/proc.h"
 
 #include <signal.h>
 #include <string.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <ucontext.h>
 
@@ -25,7 +26,8 @@ bool cpu_set_registers(pid_t tid, const struct cpu_registers *registers)
 struct syscall cpu_syscall(const struct cpu_registers *registers)
 {
     const struct user_regs_struct *user = &registers->user;
-    // The instruction leaves the pc in rcx. At a handler's entry, orig_rax still names the call before.
+    // The syscall instruction leaves the pc in rcx. Without that test, a thread at the entry of a signal
+    // handler would seem to be in its previous call, which orig_rax still names.
     return (struct syscall){user->rcx == user->rip ? (long)user->orig_rax : -1,
                             {user->rdi, user->rsi, user->rdx, user->r10, user->r8, user->r9}};
 }
@@ -40,6 +42,13 @@ void cpu_set_syscall(struct cpu_registers *registers, const struct syscall *sysc
     user->r10 = syscall->arguments[3];
     user->r8 = syscall->arguments[4];
     user->r9 = syscall->arguments[5];
+}
+
+uint64_t cpu_opened_path(const struct syscall *syscall)
+{
+    return syscall->number == SYS_open     ? syscall->arguments[0]
+           : syscall->number == SYS_openat ? syscall->arguments[1]
+                                           : 0;
 }
 
 bool cpu_dwarf_register(const struct cpu_registers *registers, int number, uint64_t *value)

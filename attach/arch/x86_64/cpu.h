@@ -1,4 +1,4 @@
-// What memattach needs of the processor: a stopped thread's registers.
+// Reads and writes the registers of a stopped thread, and hides their layout from the rest of memattach.
 #pragma once
 
 #include <linux/audit.h>
@@ -20,7 +20,7 @@ bool cpu_set_registers(pid_t tid, const struct cpu_registers *registers);
 #define CPU_PC(registers) ((registers)->user.rip)
 #define CPU_SP(registers) ((registers)->user.rsp)
 #define CPU_THREAD_POINTER(registers) ((registers)->user.fs_base)
-// All ones outside a system call.
+// The number is all ones outside a system call.
 #define CPU_SYSCALL_NUMBER(registers) ((registers)->user.orig_rax)
 #define CPU_SYSCALL_RESULT(registers) ((registers)->user.rax)
 
@@ -29,11 +29,15 @@ struct syscall {
     uint64_t arguments[6];
 };
 
-// The number is negative unless the thread is inside a system call, or on its way back from one.
+// Returns the thread's system call. Its number is negative unless the thread is inside a call or returning
+// from one.
 struct syscall cpu_syscall(const struct cpu_registers *registers);
 void cpu_set_syscall(struct cpu_registers *registers, const struct syscall *syscall);
 
-// The kernel's own results, which a stopped thread shows for a call that will start again.
+// Returns the address of the path if the call is one that a loader uses to open a file, and otherwise 0.
+uint64_t cpu_opened_path(const struct syscall *syscall);
+
+// A stopped thread shows one of these kernel-internal errors when its system call is going to be restarted.
 enum { ERESTARTSYS = 512, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK = 516 };
 
 static inline bool is_restart_code(long result)
@@ -41,14 +45,21 @@ static inline bool is_restart_code(long result)
     return result <= -ERESTARTSYS && result >= -ERESTART_RESTARTBLOCK;
 }
 
-// By DWARF's numbers, as libunwind asks for them.
+// Reads a register by its DWARF number, for libunwind.
 bool cpu_dwarf_register(const struct cpu_registers *registers, int number, uint64_t *value);
 
-// From the text of /proc/PID/status. A shadow stack would reject the stub's return, and the call that a
-// thunk imitates.
+// Changes the registers to those after a return from a function that has no frame.
+static inline void cpu_return_from_leaf(struct cpu_registers *registers, uint64_t top_of_stack)
+{
+    CPU_PC(registers) = top_of_stack;
+    CPU_SP(registers) += sizeof top_of_stack;
+}
+
+// Checks the text of /proc/PID/status for a shadow stack, which would reject the stub's return and the call
+// that a thunk imitates.
 bool cpu_has_shadow_stack(const char *status);
 
-// Floating-point and vector registers.
+// The extended state holds the floating-point and vector registers.
 struct cpu_extended_state {
     size_t size;
     uint8_t bytes[16384];
@@ -62,7 +73,7 @@ struct cpu_code {
     size_t size;
 };
 
-// libc's signal trampoline, and the distance from the return address that leads there to the
-// interrupted pc.
+// These are the code of libc's signal trampoline, and the offset in a signal frame from the return address to
+// the interrupted pc.
 extern const struct cpu_code cpu_signal_return;
 extern const size_t cpu_signal_frame_pc_offset;

@@ -5,15 +5,17 @@
 
 #include <cpuid.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 
 enum { FLAG_TRAP = 0x100, FLAG_DIRECTION = 0x400, SYSCALL_SIZE = 2 };
 
-// The XSAVE area.
+// These describe the XSAVE area.
 enum { FEATURES_AT = 512, SMALLEST_AREA = 576, AREA_ALIGNMENT = 64, UP_TO_AVX_512 = 0xff };
 
-// A borrowed thread's frame is this head, the XSAVE area, and the registers, which end at the red zone.
+// A borrowed thread's frame consists of this head, the XSAVE area and the registers, which end at the red
+// zone.
 struct frame_head {
     struct stub_cleanup cleanup;
     uint64_t area, features, registers;
@@ -38,11 +40,14 @@ _Static_assert(SYS_poll == 7 && SYS_munmap == 11 && SYS_rt_sigprocmask == 14 && 
                    MACHINE_RED_ZONE == 128 && offsetof(struct stub_locked_call, arguments) == 32 &&
                    offsetof(struct frame_head, area) == 32,
                "the code spells them out");
-_Static_assert(offsetof(struct stub_step, expected) == 56 && sizeof(struct stub_step) == 96 &&
+_Static_assert(offsetof(struct stub_step, expected) == 56 && sizeof(struct stub_step) == 104 &&
+                   offsetof(struct stub_step, kind) == 97 && STEP_PEEK == 2 && MSG_CTRUNC == 8 &&
+                   offsetof(struct msghdr, msg_iov) == 16 && offsetof(struct msghdr, msg_controllen) == 40 &&
+                   offsetof(struct msghdr, msg_flags) == 48 &&
                    offsetof(struct stub_remainder, file.revents) == 22 &&
                    offsetof(struct remainder_frame, syscall) == 200 &&
                    offsetof(struct remainder_frame, remainder) == 216 &&
-                   offsetof(struct remainder_frame, original.arguments) == 296,
+                   offsetof(struct remainder_frame, original.arguments) == 304,
                "the code spells them out");
 __asm__(".pushsection .rodata\n"
         "stub_start:\n"
@@ -51,9 +56,17 @@ __asm__(".pushsection .rodata\n"
         "    mov %r14, %rsp\n"
         "    push %rdi\n"
         "    push %rsi\n"
+        "    push %rdx\n"
+        "    push %rcx\n"
+        "    push %r8\n"
+        "    push %r9\n"
         "    call *%r13\n"
         "    mov %rax, %r13\n"
         "    mov (%r13), %ebp\n"
+        "    pop %r9\n"
+        "    pop %r8\n"
+        "    pop %rcx\n"
+        "    pop %rdx\n"
         "    pop %rsi\n"
         "    pop %rdi\n"
         "    call *%r12\n"
@@ -140,7 +153,8 @@ __asm__(".pushsection .rodata\n"
         "    mov 222(%rsp), %cx\n"
         "    test %cx, 224(%rsp)\n"
         "    jnz 3f\n"
-        "    add $96, %r11\n"
+        "stub_next_step:\n"
+        "    add $104, %r11\n"
         "    mov %r11, 208(%rsp)\n"
         "    mov (%r11), %rax\n"
         "    mov 8(%r11), %rdi\n"
@@ -158,7 +172,12 @@ __asm__(".pushsection .rodata\n"
         "    ret\n"
         "stub_after_step:\n"
         "    mov 208(%rsp), %r11\n"
-        "    mov 80(%r11), %rcx\n"
+        "    test %rax, %rax\n"
+        "    jle 2f\n"
+        "    cmpb $1, 97(%r11)\n"
+        "    je stub_next_step\n"
+        "    ja stub_after_peek_or_consume\n"
+        "2:  mov 80(%r11), %rcx\n"
         "    jrcxz 2f\n"
         "    test %rax, %rax\n"
         "    js 3f\n"
@@ -169,12 +188,22 @@ __asm__(".pushsection .rodata\n"
         "    cmovnz 72(%r11), %rax\n"
         "    test %rax, %rax\n"
         "    cmovz 72(%r11), %rax\n"
-        "3:  mov 200(%rsp), %rcx\n"
+        "3:  mov 88(%r11), %rcx\n"
+        "    jrcxz 3f\n"
+        "    test %rax, %rax\n"
+        "    jle 3f\n"
+        "    mov 40(%rsi), %rdx\n"
+        "    mov %rdx, 40(%rcx)\n"
+        "    mov 48(%rsi), %edx\n"
+        "    mov %edx, 48(%rcx)\n"
+        "3:\n"
+        "stub_return_sum:\n"
+        "    mov 200(%rsp), %rcx\n"
         "    jrcxz 4f\n"
         "    add %rcx, %rax\n"
         "    cmp %rcx, %rax\n"
         "    cmovl %rcx, %rax\n"
-        "4:  add $280, %rsp\n"
+        "4:  add $288, %rsp\n"
         "    .irp name, rdi, rsi, rdx, r10, r8, r9\n"
         "    pop %\\name\n"
         "    .endr\n"
@@ -184,6 +213,36 @@ __asm__(".pushsection .rodata\n"
         "    pop %rcx\n"
         "    pop %rsp\n"
         "    jmp *%rcx\n"
+
+        "stub_after_peek_or_consume:\n"
+        "    cmpb $2, 97(%r11)\n"
+        "    ja 1f\n"
+        "    testb $8, 48(%rsi)\n"
+        "    jnz 3f\n"
+        "    mov 16(%rsi), %rcx\n"
+        "    mov (%rcx), %rcx\n"
+        "    mov %rcx, 120(%r11)\n" // the next step's buffer and length
+        "    mov %rax, 128(%r11)\n"
+        "    jmp stub_next_step\n"
+        "1:  add %rax, 200(%rsp)\n"
+        "    mov 200(%rsp), %rcx\n"
+        "    cmp 64(%r11), %rcx\n"
+        "    jge 3f\n"
+        "    sub $312, %r11\n"
+        "    mov 224(%r11), %rcx\n" // the peek's msghdr, and then its cursor
+        "    mov 16(%rcx), %rcx\n"
+        "    add %rax, (%rcx)\n"
+        "    sub %rax, 8(%rcx)\n"
+        "2:  cmpq $0, 8(%rcx)\n"
+        "    jne stub_next_step\n"
+        "    mov 16(%rcx), %rsi\n"
+        "    mov %rcx, %rdi\n"
+        "    movsq\n"
+        "    movsq\n"
+        "    mov %rsi, (%rdi)\n"
+        "    jmp 2b\n"
+        "3:  xor %eax, %eax\n"
+        "    jmp stub_return_sum\n"
         "stub_end:\n"
 
         "stub_delay_start:\n"
@@ -224,8 +283,6 @@ LABEL(stub_delay_start);
 LABEL(stub_delay_end);
 
 const size_t stub_remainder_body_at = sizeof(struct remainder_frame);
-
-const size_t stub_remainder_at = offsetof(struct remainder_frame, remainder);
 const struct cpu_code stub_syscall_and_return = {"\x0f\x05\xc3", 3}, stub_pop_and_return = {"\x5b\xc3", 2};
 
 static uint64_t address_of(uint64_t stub, const char *label)
@@ -244,7 +301,8 @@ struct cpu_code stub_delay_code(void)
                              (uintptr_t)stub_delay_end_label - (uintptr_t)stub_delay_start_label};
 }
 
-// ptrace's size counts AMX tiles, which few threads use. cpuid is slow in a virtual machine.
+// Returns the size of the XSAVE area for these features. The size that ptrace reports includes AMX tiles,
+// which few threads use. The answers of cpuid are cached, because it is slow in a virtual machine.
 static uint32_t area_size(uint64_t features)
 {
     static uint32_t ends[64];
@@ -272,7 +330,8 @@ void stub_build_frame(struct stack_frame *frame, const struct cpu_registers *reg
     struct frame_registers saved = {signal_mask, user->r15, user->r14, user->r13, user->r12,    user->r11,
                                     user->r10,   user->r9,  user->r8,  user->rdi, user->rsi,    user->rbp,
                                     user->rbx,   user->rdx, user->rcx, user->rax, user->eflags, user->rip};
-    // The kernel will not be there to restart the call, so the frame holds it rewound.
+    // The kernel will not restart the call when the stub restores this frame, so the frame holds the call
+    // already rewound.
     if (cpu_syscall(registers).number >= 0 && is_restart_code((long)user->rax)) {
         saved.rax = (long)user->rax == -ERESTART_RESTARTBLOCK ? SYS_restart_syscall : user->orig_rax;
         saved.pc -= SYSCALL_SIZE;
@@ -281,7 +340,7 @@ void stub_build_frame(struct stack_frame *frame, const struct cpu_registers *reg
     memcpy(&head.features, state->bytes + FEATURES_AT, sizeof head.features);
     uint32_t size = MINIMUM(area_size(head.features), (uint32_t)state->size);
     head.area = ROUND_DOWN(head.registers - size, AREA_ALIGNMENT);
-    // Registers that are still in their first state are left out of the area, and must be reset too.
+    // Registers in their initial state are left out of the area, but xrstor must reset them too.
     head.features |= UP_TO_AVX_512;
     frame->address = head.area - STUB_SPARE_AT - STUB_SPARE_SIZE;
     frame->size = head.registers + sizeof saved - frame->address;
@@ -318,6 +377,10 @@ void stub_prepare_call(struct cpu_registers *registers, uint64_t stub, uint64_t 
     prepare_jump(user, address_of(stub, stub_call_label), frame);
     user->rdi = call->arguments[0];
     user->rsi = call->arguments[1];
+    user->rdx = call->arguments[2];
+    user->rcx = call->arguments[3];
+    user->r8 = call->arguments[4];
+    user->r9 = call->arguments[5];
     user->r12 = call->function;
     user->r13 = call->errno_location;
     user->r14 = call->stack_top;
@@ -342,6 +405,12 @@ uint64_t stub_locked_call_function(uint64_t stub)
 uint64_t stub_remainder_address(const struct cpu_registers *program, size_t body_size)
 {
     return ROUND_DOWN(CPU_SP(program) - MACHINE_RED_ZONE - sizeof(struct remainder_frame) - body_size, 16);
+}
+
+struct syscall stub_poll_call(uint64_t frame, uint64_t timeout_ms)
+{
+    return (struct syscall){SYS_poll,
+                            {frame + offsetof(struct remainder_frame, remainder.file), 1, timeout_ms}};
 }
 
 static void fill_context(struct remainder_frame *frame, const struct user_regs_struct *user)

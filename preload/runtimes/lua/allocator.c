@@ -1,5 +1,5 @@
-// The wrapper around each state's allocator. It always forwards to the real one, and walks the stack
-// before that: the block may be the very stack.
+// The wrapper around each Lua state's allocator. It always calls the real allocator. It walks the Lua stack
+// before that, because the block being resized may be that stack.
 #include "preload/runtimes/lua/luajit.h"
 #include "preload/runtimes/lua/no_jit.h"
 #include "preload/runtimes/lua/puc.h"
@@ -8,8 +8,8 @@ enum { TOTAL_PRECISION = 4096 };
 
 static const struct layer layer = {SOURCE_LUA};
 
-// `gained` is what the call under way adds to it.
-RARELY_CALLED static void tell_total(struct recorder *recorder, struct lua_slot *slot, int64_t gained)
+// `gained` is what the current call adds to the collector's total.
+RARELY_CALLED static void record_total(struct recorder *recorder, struct lua_slot *slot, int64_t gained)
 {
     enum { KILOBYTES = 3, REMAINDER = 4 };
     // Lua 5.4 refuses while a finalizer runs.
@@ -17,16 +17,16 @@ RARELY_CALLED static void tell_total(struct recorder *recorder, struct lua_slot 
     if (kilobytes < 0)
         return;
     int64_t total = kilobytes * 1024 + lua_vm.api.collector(slot->main, REMAINDER, 0) + gained;
-    lua_slot_tell_total(recorder, slot, MAXIMUM(total, 0));
+    lua_slot_record_total(recorder, slot, MAXIMUM(total, 0));
 }
 
 ALWAYS_INLINE void count_bytes(struct recorder *recorder, struct lua_slot *slot, int64_t gained,
                                bool is_counted)
 {
-    slot->untold += gained;
-    if (unlikely((uint64_t)(slot->untold + TOTAL_PRECISION) >= 2 * (uint64_t)TOTAL_PRECISION ||
-                 slot->told_session != recorder->session_id))
-        tell_total(recorder, slot, is_counted ? 0 : gained);
+    slot->unrecorded_bytes += gained;
+    if (unlikely((uint64_t)(slot->unrecorded_bytes + TOTAL_PRECISION) >= 2 * (uint64_t)TOTAL_PRECISION ||
+                 slot->total_session != recorder->session_id))
+        record_total(recorder, slot, is_counted ? 0 : gained);
 }
 
 ALWAYS_INLINE void *forward(struct lua_request *request, void *data, size_t old_size, size_t size)
@@ -34,27 +34,27 @@ ALWAYS_INLINE void *forward(struct lua_request *request, void *data, size_t old_
     request->is_forwarded = true;
     void *block = request->slot->original(data, (void *)request->old_block, old_size, size);
     request->slot = NULL;
-    request->old_block = 0; // else a scan for lost blocks would take it for a root
+    request->old_block = 0; // so that a leak scan does not take it for a root
     return block;
 }
 
-// Notes what becomes void with the block. True if the state itself is at its end.
+// Forgets what refers to the freed block. Returns true if the state itself is being destroyed.
 ALWAYS_INLINE bool forget_block(struct lua_slot *slot, uintptr_t block, size_t size)
 {
     return lua_vm.is_luajit ? luajit_forget_block(slot, block, size) : puc_forget_block(slot, block, size);
 }
 
-// For a call that is not recorded. `recorder` may be NULL.
-RARELY_CALLED static void stand_by(struct recorder *recorder, struct lua_slot *slot, uintptr_t freed,
-                                   size_t size)
+// Handles a call that is not recorded, and removes the wrapper when that is due. `recorder` may be NULL.
+RARELY_CALLED static void skip_recording(struct recorder *recorder, struct lua_slot *slot, uintptr_t freed,
+                                         size_t size)
 {
     bool is_wanted =
-        recorder ? recorder->session->settings.runtimes >> RUNTIME_LUA & 1 : gate.session_id != 0;
+        recorder ? recorder->session->settings.runtimes >> RUNTIME_LUA & 1 : recording.session_id != 0;
     if (recorder)
         thread_leave(recorder);
     if (!slot->main)
         return;
-    lua_slot_claim_slowly(lua_user_find(), slot);
+    lua_slot_claim_slowly(lua_local_find(), slot);
     if (*slot->allocator != lua_entry_of(slot) || (freed && forget_block(slot, freed, size)) ||
         (!is_wanted && no_jit_restore(slot)))
         lua_slot_release(slot);
@@ -64,7 +64,7 @@ RARELY_CALLED static void close_state(struct recorder *recorder, struct lua_slot
 {
     if (lua_vm.is_luajit && luajit_last_block(slot))
         record_free(recorder, layer, luajit_last_block(slot));
-    lua_slot_tell_total(recorder, slot, 0);
+    lua_slot_record_total(recorder, slot, 0);
     lua_slot_release(slot);
 }
 
@@ -103,10 +103,7 @@ ALWAYS_INLINE void *allocate(struct recorder *recorder, struct lua_request *requ
     if (unlikely(!recorder))
         return address;
     struct new_block block = {(uintptr_t)address, size, stack};
-    if (old)
-        record_resize(recorder, layer, old, &block);
-    else
-        record_allocation(recorder, layer, &block);
+    record_new_block(recorder, layer, old, &block);
     // For a new block, Lua passes the object's type as the old size.
     count_bytes(recorder, slot, (int64_t)(size - (old ? old_size : 0)), false);
     thread_leave(recorder);
@@ -119,12 +116,12 @@ void *lua_allocate(void *data, void *old, size_t old_size, size_t size, unsigned
     struct recorder *recorder = thread_enter(THIS_FRAME());
     if (unlikely(!recorder || lua_ready_session != recorder->session_id || !slot->main ||
                  *slot->allocator != lua_entry_of(slot))) {
-        stand_by(recorder, slot, size ? 0 : (uintptr_t)old, old_size);
+        skip_recording(recorder, slot, size ? 0 : (uintptr_t)old, old_size);
         return slot->original(data, old, old_size, size);
     }
-    struct lua_user *user = lua_user_of(recorder);
-    lua_slot_claim(user, slot);
-    user->request = (struct lua_request){slot, (uintptr_t)old, THIS_FRAME(), size == 0};
-    return size ? allocate(recorder, &user->request, data, old_size, size)
-                : release(recorder, &user->request, data, old_size);
+    struct lua_local *local = lua_local_of(recorder);
+    lua_slot_claim(local, slot);
+    local->request = (struct lua_request){slot, (uintptr_t)old, THIS_FRAME(), size == 0};
+    return size ? allocate(recorder, &local->request, data, old_size, size)
+                : release(recorder, &local->request, data, old_size);
 }

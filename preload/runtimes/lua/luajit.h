@@ -1,11 +1,11 @@
-// LuaJIT 2.1. Its debug API crashes while a trace runs, so its frames are read directly.
+// Walks the frames of LuaJIT 2.1. They are read directly, because its debug API crashes while a trace runs.
 #pragma once
 
 #include "preload/runtimes/lua/luajit_layout.h"
 #include "preload/runtimes/lua/names.h"
 #include "preload/runtimes/lua/states.h"
 
-// False unless the calling thread is running this state, or is in its allocator.
+// Returns false unless the calling thread is running this state or is in its allocator.
 bool luajit_walk(struct recorder *recorder, struct lua_slot *slot, struct script_stack *stack);
 void luajit_describe(const struct script_frame *frame, struct frame_text *text);
 
@@ -27,19 +27,20 @@ ALWAYS_INLINE uintptr_t luajit_prepare_walk(struct lua_request *request)
     return luajit_native_frame(c_frame);
 }
 
-// The one block that lua_close frees after the main stack, or 0.
+// Returns the one block that lua_close frees after the main stack, or 0.
 static inline uintptr_t luajit_last_block(const struct lua_slot *slot)
 {
     uintptr_t place = slot->main + lua_vm.main_to_global + luajit.segments_at;
     return luajit.segments_at ? luajit_reference(luajit_offsets(!lua_vm.has_short_references), place) : 0;
 }
 
-// True for the main stack, which lua_close frees near its end. It then unmaps the state's heap only if it
-// finds its own allocator in place.
+// Returns true for the main stack, which lua_close frees near its end. The wrapper must go then, because
+// lua_close unmaps the state's heap only if it finds its own allocator in place.
 ALWAYS_INLINE bool luajit_forget_block(struct lua_slot *slot, uintptr_t block, size_t size)
 {
     const struct luajit_offsets *at = luajit_offsets(!lua_vm.has_short_references);
-    if (size > at->code && unlikely(byte_at(block + at->type) == LUAJIT_PROTOTYPE))
+    if (size > at->code &&
+        unlikely(byte_at(block + at->type) == LUAJIT_PROTOTYPE || byte_at(block + at->type) == LUAJIT_TRACE))
         lua_slot_forget_code(slot);
     return block == luajit_reference(at, slot->main + at->stack);
 }

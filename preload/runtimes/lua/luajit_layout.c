@@ -2,13 +2,13 @@
 
 #include <string.h>
 
-// Both lie well inside the one block that holds the main thread, the global state and the compiler.
+// Both sizes lie well inside the one block that holds the main thread, the global state and the compiler.
 enum { GLOBAL_SIZE = 576, SEARCHED_SIZE = 2048 };
-enum { NO_TRACES = 1 }; // as an offset
+enum { NO_TRACES = 1 }; // a value of `traces_at`
 
 struct luajit_layout luajit;
 
-// It has no loop: to compile a trace takes a lock of libgcc's, which the borrowed thread may hold.
+// The script has no loop, because compiling a trace takes a libgcc lock that the borrowed thread may hold.
 static const char script[] = "local probe = ...\n"
                              "local function body()\n"
                              "  probe()\n"
@@ -33,14 +33,9 @@ uint32_t luajit_line(const struct luajit_offsets *at, uintptr_t prototype, uintp
                                           : ((const uint32_t *)lines)[position]);
 }
 
-static bool is_readable(uintptr_t address, size_t size)
-{
-    return page_is_readable(address) && page_is_readable(address + size - 1);
-}
-
 static bool is_object(const struct luajit_offsets *at, uintptr_t object, uint8_t type, size_t size)
 {
-    return object % 8 == 0 && is_readable(object, size) && byte_at(object + at->type) == type;
+    return object % 8 == 0 && range_is_readable(object, size) && byte_at(object + at->type) == type;
 }
 
 static bool has_number(const struct luajit_offsets *at, uintptr_t trace, uint32_t number)
@@ -70,14 +65,14 @@ static uintptr_t table_entry(const struct luajit_offsets *at, const struct trace
                                 : 0;
 }
 
-// Lists of the collector point to traces too, so one entry in the right place proves nothing.
+// The collector's lists point to traces too, so one entry in the right place proves nothing.
 static bool is_trace_table(const struct luajit_offsets *at, const struct trace_table *table, uint32_t running)
 {
     enum { CHECKED_ENTRIES = 64 };
     uint32_t checked = MINIMUM(table->size, CHECKED_ENTRIES);
     if (running >= table->size || table->size > UINT16_MAX || table->next_free > table->size ||
-        table->array % 8 || !is_readable(table->array, (size_t)checked * at->reference_size) ||
-        !is_readable(table->array + (uintptr_t)running * at->reference_size, at->reference_size) ||
+        table->array % 8 || !range_is_readable(table->array, (size_t)checked * at->reference_size) ||
+        !range_is_readable(table->array + (uintptr_t)running * at->reference_size, at->reference_size) ||
         table_entry(at, table, 0))
         return false;
     for (uint32_t number = 1; number < checked; number++) {
@@ -111,7 +106,7 @@ uintptr_t luajit_trace(uintptr_t global, uint32_t number)
     return offset == NO_TRACES ? 0 : table_entry(at, (const struct trace_table *)(global + offset), number);
 }
 
-// The offset of the only field with this value, or 0.
+// Returns the offset of the only field with this value, or 0.
 static size_t only_field(uintptr_t global, size_t start, size_t size, uintptr_t value)
 {
     size_t found = 0, count = 0;
@@ -126,7 +121,7 @@ static size_t only_field(uintptr_t global, size_t start, size_t size, uintptr_t 
 
 static bool learn_global(const struct luajit_offsets *at, uintptr_t global, uintptr_t thread)
 {
-    // Newer versions of Tarantool tell more activities apart.
+    // Newer versions of Tarantool distinguish more activities, and so use another value.
     static const int32_t in_c[] = {-2, -4};
     size_t activity_at = 0;
     for (size_t i = 0; i < LENGTH(in_c) && !activity_at; i++) {
@@ -134,7 +129,7 @@ static bool learn_global(const struct luajit_offsets *at, uintptr_t global, uint
         luajit.in_c = in_c[i];
     }
     luajit.activity_at = activity_at;
-    // Before it, the collector's lists may hold the thread too.
+    // The search starts after the activity, because the collector's lists before it may hold the thread too.
     luajit.current_at = only_field(global, activity_at, at->reference_size, thread);
     return activity_at && luajit.current_at && !luajit_trace_base(at, global);
 }
@@ -144,7 +139,8 @@ static bool learn_c_frame(const struct luajit_offsets *at, uintptr_t main, uintp
 {
     uintptr_t outer = luajit_c_frame(at, main);
     luajit.c_frame_size = outer - c_frame;
-    if (luajit_c_frame(at, thread) != c_frame || luajit.c_frame_size - 64 > 64)
+    if (luajit_c_frame(at, thread) != c_frame || luajit.c_frame_size < LUAJIT_C_FRAME_MIN_SIZE ||
+        luajit.c_frame_size > LUAJIT_C_FRAME_MAX_SIZE)
         return false;
     luajit.after_resume[passed_probes] = word_at(luajit_return_place(c_frame));
     lua_vm_include_code(luajit.after_resume[passed_probes]);
@@ -157,17 +153,20 @@ static bool check_prototype(const struct luajit_offsets *at, uintptr_t thread, u
 {
     union lua_record record;
     if (!is_object(at, prototype, LUAJIT_PROTOTYPE, at->code) || !luajit_holds(at, prototype, next) ||
-        !is_readable(luajit_reference(at, prototype + at->lines), 8) ||
+        !range_is_readable(luajit_reference(at, prototype + at->lines), 8) ||
         !lua_vm.api.get_stack(thread, 1, &record) || !lua_vm.api.get_info(thread, "S", &record))
         return false;
-    uintptr_t chunk = luajit_reference(at, prototype + at->chunk);
+    uintptr_t chunk = luajit_reference(at, prototype + at->chunk), call = next - LUAJIT_INSTRUCTION;
+    bool has_known_opcodes = opcode_at(call - LUAJIT_INSTRUCTION) == OP_UGET && opcode_at(call) == OP_CALL &&
+                             opcode_at(next) == OP_RET0 && opcode_at(prototype + at->code) > OP_JMP;
+    luajit.first_header_opcode = has_known_opcodes ? opcode_at(prototype + at->code) : 0;
     luajit.string_header = (uintptr_t)record.source - chunk;
     return luajit.string_header <= 32 && byte_at(chunk + at->type) == LUAJIT_STRING &&
            u32_at(prototype + at->first_line) == BODY_LINE && u32_at(prototype + at->line_count) == 2 &&
            luajit_line(at, prototype, next) == PROBE_LINE;
 }
 
-// The probe's frame, and its caller's.
+// Checks the probe's frame and its caller's.
 static bool check_frames(const struct luajit_offsets *at, uintptr_t thread)
 {
     uintptr_t stack = luajit_reference(at, thread + at->stack);
@@ -175,12 +174,12 @@ static bool check_frames(const struct luajit_offsets *at, uintptr_t thread)
     union lua_record record;
     if (!lua_vm_learn_record(thread) || !lua_vm.api.get_stack(thread, 0, &record) ||
         frame != stack + (uintptr_t)record.ints[lua_vm.frame_at / 4] * LUAJIT_SLOT ||
-        u32_at(thread + at->stack_slots) - 20 > 100 || !is_readable(frame - LUAJIT_SLOT, 16) ||
+        u32_at(thread + at->stack_slots) - 20 > 100 || !range_is_readable(frame - LUAJIT_SLOT, 16) ||
         !is_object(at, luajit_function(at, frame), LUAJIT_FUNCTION, 16) ||
         luajit_function_kind(at, frame) != LUAJIT_C_FUNCTION)
         return false;
     uintptr_t link = luajit_link(at, frame);
-    if (link % 4 || !is_readable(link - LUAJIT_INSTRUCTION, LUAJIT_INSTRUCTION))
+    if (link % 4 || !range_is_readable(link - LUAJIT_INSTRUCTION, LUAJIT_INSTRUCTION))
         return false;
     uintptr_t caller = luajit_calling_frame(at, frame, link);
     return caller > stack && is_object(at, luajit_function(at, caller), LUAJIT_FUNCTION, 40) &&
@@ -199,7 +198,7 @@ static int probe(uintptr_t thread)
     return 0;
 }
 
-// The one byte that changes when the compiler is turned off.
+// Finds the dispatch mode as the one byte that changes when the compiler is turned off.
 static size_t find_mode(uintptr_t main)
 {
     uint8_t before[GLOBAL_SIZE];
@@ -216,13 +215,12 @@ static size_t find_mode(uintptr_t main)
     return count == 1 ? found : 0;
 }
 
-// It follows the collector's two settings, which start as 200, and is made for the first light userdata.
-static size_t find_segments(uintptr_t global)
+// The table of segments follows the collector's two settings, which start as 200. LuaJIT creates it for the
+// first light userdata.
+static size_t find_segments(const struct luajit_offsets *at, uintptr_t global)
 {
     size_t settings = only_field(global, 0, 8, (uintptr_t)200 << 32 | 200);
-    return settings && !luajit_reference(luajit_offsets(!lua_vm.has_short_references), global + settings + 8)
-               ? settings + 8
-               : 0;
+    return settings && !luajit_reference(at, global + settings + 8) ? settings + 8 : 0;
 }
 
 static bool is_main_thread(const struct luajit_offsets *at, uintptr_t main)
@@ -240,7 +238,7 @@ static bool learn_from(uintptr_t main)
     luajit.traces_at = 0;
     if (!is_main_thread(at, main) || !lua_vm_learn_state(main, GLOBAL_SIZE))
         return false;
-    size_t segments_at = find_segments(lua_global_of(main));
+    size_t segments_at = find_segments(at, lua_global_of(main));
     if (api->protected_c_call(main, api->open_base, NULL) != 0 ||
         api->protected_c_call(main, api->open_jit, NULL) != 0 || !lua_vm_run(main, script, probe) ||
         passed_probes != LENGTH(luajit.after_resume))

@@ -6,43 +6,17 @@
 
 #include <string.h>
 
-enum { MAX_PLAIN_NAME = 80, MAX_FUNCTION_NAME = 200 };
-
-// A chunk that was given no name goes by its text, which may hold the program's data.
-static bool is_plain_name(const char *chunk)
-{
-    size_t size = 0;
-    for (; chunk[size] && size < MAX_PLAIN_NAME; size++) {
-        char c = chunk[size];
-        bool is_letter = (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
-        if (!is_letter && !(c >= '0' && c <= '9') && !strchr("_./:@-", c))
-            return false;
-    }
-    return size && !chunk[size];
-}
-
-static const char *file_of(const char *chunk)
-{
-    return *chunk == '@' || *chunk == '=' ? chunk + 1 : is_plain_name(chunk) ? chunk : "[string]";
-}
+enum { MAX_FUNCTION_NAME = 200 };
 
 uint64_t lua_chunk_key(const char *chunk)
 {
-    const char *file = file_of(chunk);
+    const char *file = lua_file_of(chunk);
     return hash_bytes(0, file, strnlen(file, WIRE_MAX_PATH));
 }
 
 uint64_t lua_site_key(uint64_t chunk_key, const struct lua_site *site)
 {
     return hash_pair(chunk_key, (uint64_t)site->first_line << 32 | site->line);
-}
-
-static char *put_number(char *at, uint32_t number)
-{
-    if (number >= 10)
-        at = put_number(at, number / 10);
-    *at = (char)('0' + number % 10);
-    return at + 1;
 }
 
 void lua_describe_site(const struct lua_site *site, const char *name, bool is_trace, struct frame_text *text)
@@ -55,13 +29,13 @@ void lua_describe_site(const struct lua_site *site, const char *name, bool is_tr
         memcpy(end, name, size);
         end += size;
     } else {
-        end = put_number(stpcpy(end, "function@"), site->first_line);
+        end = write_decimal(stpcpy(end, "function@"), site->first_line);
     }
     if (is_trace)
         end = stpcpy(end, LUA_TRACE_MARK);
     text->function = text->space;
     text->function_size = (size_t)(end - text->space);
-    text->file = file_of(site->chunk);
+    text->file = lua_file_of(site->chunk);
     text->file_size = strnlen(text->file, WIRE_MAX_PATH);
     text->line = site->line;
 }

@@ -51,7 +51,7 @@ static void request_switch(struct lua_slot *slot)
 {
     const struct lua_api *api = &lua_vm.api;
     struct jit_switch *jit = &slot->jit;
-    // memattach may borrow a thread that is in here, and have it come here again.
+    // memattach may borrow a thread that is stopped in here, and make it enter again.
     if (api->get_hook(slot->main) == switch_jit || atomic_exchange(&jit->is_busy, true))
         return;
     if (api->get_hook(slot->main) != switch_jit) {

@@ -1,11 +1,18 @@
 // Learns the layout from a private state, which lives in a mapping of our own.
-#include "preload/runtimes/lua/puc.h"
+#include "preload/runtimes/lua/puc_layout.h"
 
-#include "preload/pages.h"
+#include "preload/base/pages.h"
 
 #include <string.h>
 
-enum { ARENA_SIZE = 256 << 10, GLOBAL_SIZE = 64, FRAME_WORDS = 8 };
+// The slack at the arena's end keeps a read past the last block within the mapping.
+enum {
+    ARENA_SIZE = 256 << 10,
+    ARENA_SLACK = 4 << 10,
+    MAIN_BLOCK_REACH = 1 << 10,
+    GLOBAL_SIZE = 64,
+    FRAME_WORDS = 8
+};
 
 struct puc_layout puc;
 
@@ -27,7 +34,7 @@ static struct {
 static void *allocate(void *data, void *old, size_t old_size, size_t size)
 {
     (void)data;
-    if (!size || size > ARENA_SIZE - MACHINE_PAGE_SIZE - trial.used)
+    if (!size || size > ARENA_SIZE - ARENA_SLACK - trial.used)
         return NULL;
     void *block = (void *)(trial.arena + trial.used);
     trial.used += ROUND_UP(size, 16);
@@ -39,7 +46,7 @@ static bool is_in_arena(uintptr_t address)
     return address % 8 == 0 && address - trial.arena < trial.used;
 }
 
-// The offset of the first word that lies in the range, or 0.
+// Returns the offset of the first word whose value lies in the range, or 0.
 static size_t find_word(uintptr_t object, size_t words, uintptr_t low, uintptr_t high)
 {
     for (size_t at = 8; at < 8 * words; at += 8) {
@@ -99,8 +106,8 @@ static int probe(uintptr_t thread)
     lua_vm_include_code(caller);
     puc.after_c_call[trial.probes++] = caller;
     if (trial.probes == 1) {
-        puc.guard_at = find_word(thread, PUC_THREAD_WORDS, THIS_FRAME(), trial.outer_frame);
-        trial.has_passed = puc.guard_at && learn_frames(thread) && learn_lines(thread);
+        puc.error_jump_at = find_word(thread, PUC_THREAD_WORDS, THIS_FRAME(), trial.outer_frame);
+        trial.has_passed = puc.error_jump_at && learn_frames(thread) && learn_lines(thread);
     }
     return 0;
 }
@@ -108,13 +115,14 @@ static int probe(uintptr_t thread)
 static bool learn_from(uintptr_t main)
 {
     lua_vm.has_short_references = false;
-    // The global state lies in the main thread's block, and is the first such address that this holds.
+    // The global state lies in the main thread's block, and is the first address in that block that the
+    // thread holds.
     for (size_t at = 16; at <= 40; at += 8) {
         lua_vm.global_at = at;
-        if (is_in_arena(word_at(main + at)) && word_at(main + at) - trial.arena < MACHINE_PAGE_SIZE / 4 &&
+        if (is_in_arena(word_at(main + at)) && word_at(main + at) - trial.arena < MAIN_BLOCK_REACH &&
             lua_vm_learn_state(main, GLOBAL_SIZE))
             return byte_at(main + PUC_TYPE_AT) == PUC_THREAD && lua_vm_run(main, script, probe) &&
-                   trial.has_passed && !word_at(main + puc.guard_at);
+                   trial.has_passed && !word_at(main + puc.error_jump_at);
     }
     return false;
 }

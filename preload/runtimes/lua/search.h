@@ -4,13 +4,10 @@
 
 #include "preload/runtimes/lua/states.h"
 
-void lua_search_own_stack(struct recorder *recorder, uintptr_t stack_pointer);
+// Searches the calling thread's stack from `stack_pointer` outwards. For LuaJIT it also searches the other
+// threads' stacks during an attach, and wraps the state of `known_thread` unless that is 0.
+void lua_search(struct recorder *recorder, uintptr_t stack_pointer, bool is_attaching,
+                uintptr_t known_thread);
 
-// For LuaJIT, whose threads may never call anything that we have hooked. The list ends with a 0.
-void lua_search_other_stacks(struct recorder *recorder, const uint64_t *stack_pointers, size_t count);
-
-// For a LuaJIT whose host has told us of the thread.
-void lua_search_consider(struct recorder *recorder, uintptr_t thread);
-
-// Holds lua_close back while another thread may be about to wrap the state.
+// Delays lua_close while another thread may be about to wrap the state.
 void lua_search_await_end(void);

@@ -1,62 +1,85 @@
-// The Lua states whose allocator we have wrapped. This table outlives recordings: nobody knows when a
-// state may be touched from outside, so its own next allocation after a detach takes the wrapper out.
+// The table of Lua states whose allocator is wrapped. It outlives recordings, because a state can never be
+// touched safely from outside. After a detach, the state's own next allocation removes the wrapper.
 #pragma once
 
 #include "lua_entries.h"
 #include "preload/runtimes/lua/vm.h"
 
-enum { LUA_MAX_RUNNING = 32 };
+enum { LUA_MAX_RUNNING = 32, LUA_TIMEOUT_MS = 500 };
+
+// Describes the current call of the allocator wrapper.
+struct lua_request {
+    struct lua_slot *slot; // NULL once the call has returned
+    uintptr_t old_block, frame;
+    bool is_free;
+    bool is_forwarded; // the real allocator is running, and may call malloc or mmap
+    uintptr_t thread; // the running Lua thread, if the wrapper knows it
+    uint64_t summary; // the hash of the frames, once they are walked
+};
+
+// Each native thread has one of these.
+struct lua_local {
+    struct lua_request request; // not on the stack, since an allocator may leave by longjmp
+    struct lua_slot *recent[2]; // newest first; either may be closed or owned by another thread
+    struct lua_slot *walked;
+    uint64_t searched_session;
+};
+
+_Static_assert(sizeof(struct lua_local) <= sizeof((struct thread_state *)0)->lua,
+               "it lies in the thread's state");
 
 struct jit_switch {
     _Atomic bool is_busy;
     bool must_restore;
-    // The program's own hook, while ours stands in its place.
+    // These save the program's own hook while ours replaces it.
     lua_hook *hook;
     int mask, count;
 };
 
-// But for the atomics, only the thread that is using the state touches this.
+// Apart from the atomics, only the thread that is using the state touches its slot.
 struct lua_slot {
-    _Alignas(64) _Atomic(lua_allocator *) original; // never changes: the program may have kept our entry
+    // Never changes, since the program may have kept our entry.
+    _Alignas(64) _Atomic(lua_allocator *) original;
     _Atomic uintptr_t main; // 0 while the slot is vacant
-    _Atomic(lua_allocator *) *allocator; // in the state
-    _Atomic(struct lua_user *) owner; // the thread that used it last
-    _Atomic uint32_t visitors;
+    _Atomic(lua_allocator *) *allocator; // the field in the state
+    _Atomic(struct lua_local *) owner; // the thread that used it last
+    _Atomic uint32_t pins;
     _Atomic bool is_taken;
     uint64_t generation; // changes when the address of some bytecode may be reused
-    // The collector's total as last told to this session, and the bytes gained since.
-    uint64_t told_session, total;
-    int64_t untold;
+    // These hold the collector's total as last recorded in that session, and the bytes gained since.
+    uint64_t total_session, total;
+    int64_t unrecorded_bytes;
     struct jit_switch jit;
-    // Lua's threads, besides the main one, that the host or a coroutine has entered. Unused for LuaJIT.
+    // These are the Lua threads, besides the main one, that the host or a coroutine has entered. LuaJIT does
+    // not use them.
     uint32_t running_count;
     uintptr_t running[LUA_MAX_RUNNING];
 };
 
-extern struct lua_slot *lua_slots; // LUA_ENTRY_COUNT of them
-// The id of the session for which `lua_vm` is complete.
+extern struct lua_slot *lua_slots; // LUA_ENTRY_COUNT of them, mapped when the first Lua is found
+// This is the id of the session for which `lua_vm` is complete.
 extern _Atomic uint64_t lua_ready_session;
 
-ALWAYS_INLINE struct lua_user *lua_user_of(const struct recorder *recorder)
+ALWAYS_INLINE struct lua_local *lua_local_of(const struct recorder *recorder)
 {
-    return &recorder->thread->lua;
+    return (struct lua_local *)recorder->thread->lua;
 }
 
-// The calling thread's, where there is no recorder at hand. NULL if it has no state.
-static inline struct lua_user *lua_user_find(void)
+// Finds the calling thread's data without a recorder. Returns NULL if the thread has no state.
+static inline struct lua_local *lua_local_find(void)
 {
     struct thread_state *self = thread_table_find();
-    return self ? &self->lua : NULL;
+    return self ? (struct lua_local *)self->lua : NULL;
 }
 
-// NULL outside the wrapper.
+// Returns NULL outside the wrapper.
 ALWAYS_INLINE struct lua_request *lua_request(const struct recorder *recorder)
 {
-    struct lua_request *request = &lua_user_of(recorder)->request;
+    struct lua_request *request = &lua_local_of(recorder)->request;
     return request->slot ? request : NULL;
 }
 
-// NULL unless the allocator is one of our entries.
+// Returns NULL unless the allocator is one of our entries.
 static inline struct lua_slot *lua_slot_of_entry(uintptr_t allocator)
 {
     uintptr_t number = (allocator - (uintptr_t)lua_entries) / LUA_ENTRY_SIZE;
@@ -68,35 +91,31 @@ static inline lua_allocator *lua_entry_of(const struct lua_slot *slot)
     return (lua_allocator *)(uintptr_t)lua_entries[slot - lua_slots];
 }
 
-// Before any state is wrapped. False without memory.
-bool lua_slots_init(void);
-
-// NULL unless the state is wrapped.
+// Returns NULL unless the state is wrapped.
 struct lua_slot *lua_slot_find(uintptr_t global);
-// Wraps it unless it is. NULL, with a note, if the table is full. The state must not be closed meanwhile.
+// Wraps the state unless it is wrapped already. If the table is full, it records a note and returns NULL. The
+// state must not be closed meanwhile.
 struct lua_slot *lua_slot_adopt(struct recorder *recorder, uintptr_t global);
-// Takes the wrapper out. For the owner.
+// Removes the wrapper. Only the owner may call it.
 void lua_slot_release(struct lua_slot *slot);
-// Starts a new generation.
+// Starts a new generation, which invalidates cached frame keys.
 void lua_slot_forget_code(struct lua_slot *slot);
 
-// `user` may be NULL, which leaves the state without an owner.
-void lua_slot_claim_slowly(struct lua_user *user, struct lua_slot *slot);
+// `local` may be NULL, which leaves the state without an owner.
+void lua_slot_claim_slowly(struct lua_local *local, struct lua_slot *slot);
 
-// For a thread that is using the state.
-ALWAYS_INLINE void lua_slot_claim(struct lua_user *user, struct lua_slot *slot)
+// Makes the calling thread, which is using the state, its owner.
+ALWAYS_INLINE void lua_slot_claim(struct lua_local *local, struct lua_slot *slot)
 {
-    if (unlikely(user->recent[0] != slot || atomic_load_explicit(&slot->owner, memory_order_relaxed) != user))
-        lua_slot_claim_slowly(user, slot);
+    if (unlikely(local->recent[0] != slot ||
+                 atomic_load_explicit(&slot->owner, memory_order_relaxed) != local))
+        lua_slot_claim_slowly(local, slot);
 }
 
-// For a thread that may have left the state: true if it used it last. Until the visit ends, no other
-// thread gets to free anything of it.
-bool lua_slot_visit(const struct lua_user *user, struct lua_slot *slot);
-void lua_slot_end_visit(struct lua_slot *slot);
+// Returns true if the calling thread, which may have left the state, used it last. Until lua_slot_unpin, no
+// other thread can then free any part of the state.
+bool lua_slot_pin(const struct lua_local *local, struct lua_slot *slot);
+void lua_slot_unpin(struct lua_slot *slot);
 
-// Tells the reader the sum of all collectors' totals, with this one's now `total`. `recorder` may be NULL.
-void lua_slot_tell_total(struct recorder *recorder, struct lua_slot *slot, uint64_t total);
-
-// Waits, for a bounded time, until the word differs from `value`.
-void lua_wait_while(_Atomic uint64_t *word, uint64_t value);
+// Sets this collector's total, and records the sum of all collectors' totals. `recorder` may be NULL.
+void lua_slot_record_total(struct recorder *recorder, struct lua_slot *slot, uint64_t total);

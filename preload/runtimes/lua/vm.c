@@ -9,13 +9,14 @@ void lua_vm_include_code(uintptr_t code)
 {
     if (!lua_is_in_module(code))
         return;
-    lua_vm.code_start = MINIMUM(lua_vm.code_start, code);
-    lua_vm.code_end = MAXIMUM(lua_vm.code_end, code + 1);
+    struct code_range known = lua_vm.code;
+    uintptr_t start = known.size ? MINIMUM(known.start, code) : code;
+    lua_vm.code = (struct code_range){start, MAXIMUM(known.start + known.size, code + 1) - start};
 }
 
-static struct symbol find(const struct exports *module, const char *name)
+static struct symbol find(const struct loaded_module *module, const char *name)
 {
-    struct symbol symbol = exports_find(module, name);
+    struct symbol symbol = module_symbol(module, name);
     lua_vm_include_code(symbol.address);
     lua_vm_include_code(symbol.address + symbol.size - 1);
     return symbol;
@@ -29,52 +30,47 @@ static bool is_named_lua(void)
     return name && strncmp(name, "lua", 3) == 0;
 }
 
-// A host that has Lua linked in keeps its own frames in reports.
-static void include_module_if_all_lua(const struct exports *module)
+// Reports hide the whole module only if it is all Lua. A host that has Lua linked in keeps its own frames.
+static void include_module_if_all_lua(const struct loaded_module *module)
 {
-    bool is_program = getauxval(AT_PHDR) - module->image.start < MACHINE_PAGE_SIZE;
+    bool is_program = getauxval(AT_PHDR) - module->image.start < page_size;
     lua_vm.is_own_program = is_program && is_named_lua();
-    if (is_program ? lua_vm.is_own_program
-                   : lua_vm.code_end - lua_vm.code_start > (lua_vm.module_end - lua_vm.module_start) / 2) {
-        lua_vm.code_start = lua_vm.module_start;
-        lua_vm.code_end = lua_vm.module_end;
-    }
+    if (is_program ? lua_vm.is_own_program : lua_vm.code.size > lua_vm.module.size / 2)
+        lua_vm.code = lua_vm.module;
 }
 
-const char *lua_vm_init(const struct exports *module)
+const char *lua_vm_init(const struct loaded_module *module)
 {
-#define IMPORT(field, ...) \
-    { \
-        offsetof(struct lua_api, field), __VA_ARGS__ \
-    }
+#define API(field) offsetof(struct lua_api, field)
     static const struct {
         size_t at;
         const char *name, *older_name;
     } imports[] = {
-        IMPORT(new_state, "lua_newstate"),
-        IMPORT(close, "lua_close"),
-        IMPORT(get_allocator, "lua_getallocf"),
-        IMPORT(load_string, "luaL_loadstring"),
-        IMPORT(push_function, "lua_pushcclosure"),
-        IMPORT(protected_call, "lua_pcallk", "lua_pcall"),
-        IMPORT(get_stack, "lua_getstack"),
-        IMPORT(get_info, "lua_getinfo"),
-        IMPORT(collector, "lua_gc"),
-        IMPORT(set_mode, "luaJIT_setmode"),
-        IMPORT(new_default_state, "luaL_newstate"),
-        IMPORT(protected_c_call, "lua_cpcall"),
-        IMPORT(open_base, "luaopen_base"),
-        IMPORT(open_jit, "luaopen_jit"),
-        IMPORT(set_hook, "lua_sethook"),
-        IMPORT(get_hook, "lua_gethook"),
-        IMPORT(get_hook_mask, "lua_gethookmask"),
-        IMPORT(get_hook_count, "lua_gethookcount"),
+        {API(new_state), "lua_newstate"},
+        {API(close), "lua_close"},
+        {API(get_allocator), "lua_getallocf"},
+        {API(load_string), "luaL_loadstring"},
+        {API(push_function), "lua_pushcclosure"},
+        {API(protected_call), "lua_pcallk", "lua_pcall"},
+        {API(get_stack), "lua_getstack"},
+        {API(get_info), "lua_getinfo"},
+        {API(collector), "lua_gc"},
+        {API(set_mode), "luaJIT_setmode"},
+        {API(new_default_state), "luaL_newstate"},
+        {API(protected_c_call), "lua_cpcall"},
+        {API(open_base), "luaopen_base"},
+        {API(open_jit), "luaopen_jit"},
+        {API(set_hook), "lua_sethook"},
+        {API(get_hook), "lua_gethook"},
+        {API(get_hook_mask), "lua_gethookmask"},
+        {API(get_hook_count), "lua_gethookcount"},
     };
     static const char *const landmarks[] = {"luaL_openlibs",   "luaopen_string", "luaopen_table",
                                             "luaopen_package", "luaopen_ffi",    "luaL_error",
                                             "lua_setmetatable"};
-    lua_vm.module_start = lua_vm.code_end = module->image.code_start;
-    lua_vm.module_end = lua_vm.code_start = module->image.code_end;
+    lua_vm.segments = module->segments;
+    lua_vm.module = code_range_of(module);
+    lua_vm.code = (struct code_range){0};
     lua_vm.is_luajit = find(module, "luaJIT_setmode").address || find(module, "luaopen_jit").address;
     lua_vm.resume = find(module, "lua_resume");
     lua_vm.close = find(module, "lua_close");
@@ -84,7 +80,7 @@ const char *lua_vm_init(const struct exports *module)
         uintptr_t address = find(module, imports[i].name).address;
         if (!address && imports[i].older_name)
             address = find(module, imports[i].older_name).address;
-        if (!address && (lua_vm.is_luajit || imports[i].at < offsetof(struct lua_api, set_mode)))
+        if (!address && (lua_vm.is_luajit || imports[i].at < API(set_mode)))
             return imports[i].older_name ? imports[i].older_name : imports[i].name;
         memcpy((char *)&lua_vm.api + imports[i].at, &address, sizeof address);
     }

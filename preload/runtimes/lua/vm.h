@@ -1,13 +1,13 @@
-// The program's Lua: its exported functions, and what a private state has shown of its layout.
-// Threads (lua_State) and global states are plain addresses here.
+// Describes the program's Lua: its exported functions, and the layout learnt from a private state. Threads
+// (lua_State) and global states are plain addresses here.
 #pragma once
 
-#include "preload/runtimes/runtime.h"
+#include "preload/events/record.h"
 
 typedef void *lua_allocator(void *data, void *old, size_t old_size, size_t size);
 typedef int lua_function(uintptr_t thread);
 
-// lua_Debug, as far as all versions agree on it, with room for the rest.
+// This is lua_Debug, as far as all versions agree on it, with room for the rest.
 union lua_record {
     struct {
         int event;
@@ -19,7 +19,7 @@ union lua_record {
 
 typedef void lua_hook(uintptr_t thread, union lua_record *record);
 
-// NULL where the module lacks one. Newer versions take more arguments; older ones ignore them.
+// A function that the module lacks is NULL. Newer versions take more arguments, which older ones ignore.
 struct lua_api {
     uintptr_t (*new_state)(lua_allocator *allocator, void *data, unsigned seed);
     void (*close)(uintptr_t thread);
@@ -45,8 +45,9 @@ struct lua_api {
 struct lua_vm {
     struct lua_api api;
     struct symbol resume, close;
-    uintptr_t module_start, module_end; // of its code
-    uintptr_t code_start, code_end; // the part of that which is known to be Lua's
+    struct elf_segments segments;
+    struct code_range module; // all of the module's code
+    struct code_range code; // the part of it that is known to be Lua's
     bool is_luajit;
     bool is_own_program; // the host is the lua or luajit command
     bool has_short_references; // LuaJIT without GC64
@@ -58,31 +59,16 @@ struct lua_vm {
 
 extern struct lua_vm lua_vm;
 
-// The name of a function that the module lacks, or NULL. Calls nothing of it.
-const char *lua_vm_init(const struct exports *module);
-// `code` is known to be Lua's.
+// Returns the name of a required function that the module lacks, or NULL. It calls nothing in the module.
+const char *lua_vm_init(const struct loaded_module *module);
+// Extends `lua_vm.code` to an address that is known to be Lua's.
 void lua_vm_include_code(uintptr_t code);
-// Fills in what all versions have, once `global_at` is known. False if it is not to be found.
+// Learns the offsets that all versions have, once `global_at` is known. Returns false if it cannot find them.
 bool lua_vm_learn_state(uintptr_t main, size_t global_size);
-// Call it from a C function that Lua has called.
+// Learns `frame_at`. Call it from a C function that Lua has called.
 bool lua_vm_learn_record(uintptr_t thread);
 // Runs a script that is given `probe` as its argument.
 bool lua_vm_run(uintptr_t main, const char *script, lua_function *probe);
-
-ALWAYS_INLINE uintptr_t word_at(uintptr_t address)
-{
-    return *(const uintptr_t *)address;
-}
-
-ALWAYS_INLINE uint32_t u32_at(uintptr_t address)
-{
-    return *(const uint32_t *)address;
-}
-
-ALWAYS_INLINE uint8_t byte_at(uintptr_t address)
-{
-    return *(const uint8_t *)address;
-}
 
 ALWAYS_INLINE uintptr_t lua_global_of(uintptr_t thread)
 {
@@ -92,13 +78,13 @@ ALWAYS_INLINE uintptr_t lua_global_of(uintptr_t thread)
 
 static inline bool lua_is_in_module(uintptr_t code)
 {
-    return code >= lua_vm.module_start && code < lua_vm.module_end;
+    return code_range_has(lua_vm.module, code);
 }
 
 // Whether the address lies among the calling thread's frames, which have just been unwound.
 static inline bool is_on_native_stack(const struct unwinder *native, uintptr_t address)
 {
     uintptr_t low = (uintptr_t)native->leaf->slot;
-    bool is_own_stack = low >= native->stack_low && low < native->stack_high;
+    bool is_own_stack = unwinder_is_on_own_stack(native, low);
     return address > low && address < (is_own_stack ? native->stack_high : (uintptr_t)native->frames[1].slot);
 }

@@ -1,6 +1,6 @@
 #include "preload/runtimes/python/allocator.h"
 
-#include "preload/runtimes/callers.h"
+#include "preload/events/record.h"
 
 #include <string.h>
 
@@ -10,7 +10,7 @@ enum function { MALLOC, CALLOC, REALLOC, FREE, FUNCTIONS };
 // Each takes the context, and one or two more arguments.
 typedef uintptr_t allocator_function(uintptr_t context, uintptr_t first, uintptr_t second);
 
-// PyMemAllocatorEx.
+// This is PyMemAllocatorEx.
 struct allocator {
     uintptr_t context;
     allocator_function *functions[FUNCTIONS];
@@ -19,10 +19,10 @@ struct allocator {
 typedef void allocator_getter(enum domain domain, struct allocator *allocator);
 
 // PyMem_SetAllocator copies in pieces, which another thread could see half done, and from 3.12 it takes a
-// lock. So we find Python's own structures, and swap one whole pointer at a time. The context stays.
+// lock. So we find Python's own structures and swap one pointer at a time, leaving the context unchanged.
 static struct wrapping {
     struct allocator *live, original;
-    bool may_be_linked; // in `live`, or behind an allocator that was put on top of ours
+    bool may_be_linked; // our wrappers may be in `live`, or behind an allocator on top of them
 } wrappings[DOMAINS];
 
 static _Atomic bool is_recording, should_check;
@@ -44,7 +44,7 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, enum domain domain, enum funct
     uintptr_t old = function == REALLOC ? first : 0;
     uint64_t size = function == MALLOC ? first : function == CALLOC ? first * second : second;
     struct new_block block = {.size = size, .stack = record_stack_for(recorder, frame, old, size)};
-    // Interpreters with a GIL each share malloc's addresses.
+    // Interpreters that each have their own GIL share malloc's addresses, so another may get the old one.
     if (old)
         record_resize_begin(recorder, layer, old);
     uint64_t session_id = recorder->session_id;
@@ -54,10 +54,7 @@ ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, enum domain domain, enum funct
     recorder = block.address ? thread_reenter(frame, session_id) : NULL;
     if (!recorder)
         return block.address;
-    if (old)
-        record_resize(recorder, layer, old, &block);
-    else
-        record_allocation(recorder, layer, &block);
+    record_new_block(recorder, layer, old, &block);
     thread_leave(recorder);
     return block.address;
 }
@@ -100,7 +97,7 @@ static bool swap(struct allocator *allocator, enum function function, allocator_
                                        __ATOMIC_SEQ_CST);
 }
 
-// There are copies. Python's answer changes only with the one that it uses.
+// Python holds several copies of the structure. Only a change to the one in use shows in the getter's answer.
 static bool is_live(struct allocator *candidate, enum domain domain, allocator_getter *get)
 {
     const struct allocator *original = &wrappings[domain].original;
@@ -114,21 +111,15 @@ static bool is_live(struct allocator *candidate, enum domain domain, allocator_g
     return answer.functions[FREE] == wrappers[domain][FREE];
 }
 
-// Searches the module's initialised data, but not what the loader makes read-only.
-static struct allocator *find_live(const struct elf_image *image, enum domain domain, allocator_getter *get)
+// Searches the module's initialised data, except for the part that the loader makes read-only.
+static struct allocator *find_live(const struct loaded_module *module, enum domain domain,
+                                   allocator_getter *get)
 {
-    const ElfW(Ehdr) *header = (const ElfW(Ehdr) *)image->start;
-    const ElfW(Phdr) *first = (const ElfW(Phdr) *)(image->start + header->e_phoff),
-                     *end = first + header->e_phnum;
-    uintptr_t read_only_end = 0;
-    for (const ElfW(Phdr) *segment = first; segment < end; segment++) {
-        if (segment->p_type == PT_GNU_RELRO)
-            read_only_end = image->bias + segment->p_vaddr + segment->p_memsz;
-    }
-    for (const ElfW(Phdr) *segment = first; segment < end; segment++) {
-        if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_W))
-            continue;
-        uintptr_t start = image->bias + segment->p_vaddr;
+    const struct elf_segments *segments = &module->segments;
+    const Elf64_Phdr *relro = elf_next_segment(segments, NULL, PT_GNU_RELRO, 0);
+    uintptr_t read_only_end = relro ? segments->bias + relro->p_vaddr + relro->p_memsz : 0;
+    for (const Elf64_Phdr *segment = NULL; (segment = elf_next_segment(segments, segment, PT_LOAD, PF_W));) {
+        uintptr_t start = segments->bias + segment->p_vaddr;
         for (uintptr_t at = ROUND_UP(MAXIMUM(start, read_only_end), sizeof at);
              at + sizeof(struct allocator) <= start + segment->p_filesz; at += sizeof at) {
             if (is_live((struct allocator *)at, domain, get))
@@ -138,10 +129,10 @@ static struct allocator *find_live(const struct elf_image *image, enum domain do
     return NULL;
 }
 
-// Wrapping an allocator that calls our wrapper would make a loop. Those of Python's own that pass calls
-// on, tracemalloc's and the debug hooks, have a context.
+// Wrapping an allocator that calls our wrapper would make a loop. Python's own forwarding allocators, which
+// are tracemalloc and the debug hooks, have a context.
 static bool may_lead_to_ours(const struct wrapping *wrapping, const struct allocator *now,
-                             const struct exports *module)
+                             const struct loaded_module *module)
 {
     return wrapping->may_be_linked &&
            (now->context || !code_range_has(code_range_of(module), (uintptr_t)now->functions[MALLOC]));
@@ -154,7 +145,7 @@ static void link_wrappers(enum domain domain)
         swap(wrapping->live, function, wrapping->original.functions[function], wrappers[domain][function]);
 }
 
-static bool wrap(const struct exports *module, enum domain domain, allocator_getter *get)
+static bool wrap(const struct loaded_module *module, enum domain domain, allocator_getter *get)
 {
     struct wrapping *wrapping = &wrappings[domain];
     struct allocator now;
@@ -162,7 +153,7 @@ static bool wrap(const struct exports *module, enum domain domain, allocator_get
     if (may_lead_to_ours(wrapping, &now, module))
         return true;
     wrapping->original = now;
-    wrapping->live = wrapping->live ? wrapping->live : find_live(&module->image, domain, get);
+    wrapping->live = wrapping->live ? wrapping->live : find_live(module, domain, get);
     wrapping->may_be_linked = wrapping->live != NULL;
     if (wrapping->live)
         link_wrappers(domain);
@@ -177,11 +168,11 @@ static bool is_plain_malloc(allocator_getter *get)
     return memcmp(&raw, &objects, sizeof raw) == 0;
 }
 
-void python_allocator_wrap(struct recorder *recorder, const struct exports *module)
+void python_allocator_wrap(struct recorder *recorder, const struct loaded_module *module)
 {
     enum { ALL_RUNTIMES = (1 << RUNTIME_KINDS) - 1 };
     const struct session_settings *settings = &recorder->session->settings;
-    allocator_getter *get = (allocator_getter *)exports_find(module, "PyMem_GetAllocator").address;
+    allocator_getter *get = (allocator_getter *)module_symbol(module, "PyMem_GetAllocator").address;
     if (get && settings->track & TRACK_HEAP && is_plain_malloc(get)) {
         if (settings->runtimes != ALL_RUNTIMES)
             record_note(recorder, "Python takes its objects from malloc, so they are in the source 'heap', "
@@ -214,7 +205,7 @@ void python_allocator_unwrap(bool module_is_gone)
 
 RARELY_CALLED static void handle_change(struct recorder *recorder)
 {
-    // From 3.12, a Python that is started anew goes back to its first allocator.
+    // From 3.12, a Python that is initialised again goes back to its first allocator.
     const struct wrapping *objects = &wrappings[DOMAIN_OBJECT];
     if (!objects->live->context && memcmp(objects->live, &objects->original, sizeof objects->original) == 0) {
         link_wrappers(DOMAIN_MEM);

@@ -1,12 +1,14 @@
-// The source "python": wraps the allocator behind PyMem_Malloc and PyObject_Malloc.
+// Records the source "python", by wrapping the allocator behind PyMem_Malloc and PyObject_Malloc.
 #pragma once
 
-#include "preload/runtimes/runtime.h"
+#include "preload/events/runtime.h"
 
-// Once Python has chosen its allocators. Other threads may be using them. It leaves plain malloc alone.
-void python_allocator_wrap(struct recorder *recorder, const struct exports *module);
-// Only stores.
+// Call it once Python has chosen its allocators. Other threads may be using them. Plain malloc is not
+// wrapped.
+void python_allocator_wrap(struct recorder *recorder, const struct loaded_module *module);
+// This only stores to memory, so it is safe wherever the thread was stopped.
 void python_allocator_unwrap(bool module_is_gone);
 
-// If ours has been replaced, wraps the same allocator again, or tells the user once of another.
+// If our wrapper has been replaced by the original allocator, wraps that again. If by another, tells the user
+// once.
 void python_allocator_check(struct recorder *recorder);

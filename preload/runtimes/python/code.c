@@ -15,7 +15,7 @@ static bool is_watching;
 static void forget_code(uintptr_t code)
 {
     if (python_code_cached_key(code))
-        cached_key_set(key_cache_entry(&python_code_keys, code), 0, 0);
+        cache_entry_store(key_cache_entry(&python_code_keys, code), 0, 0);
     original_dealloc(code);
 }
 
@@ -37,7 +37,7 @@ void python_code_watch(uintptr_t code_type)
 
 void python_code_unwatch(bool module_is_gone)
 {
-    // If another tool has wrapped ours, ours stays.
+    // If another tool has wrapped our deallocator, ours stays in place.
     deallocator *ours = forget_code;
     if (is_watching &&
         (module_is_gone || atomic_compare_exchange_strong(dealloc_slot(), &ours, original_dealloc)))
@@ -81,10 +81,10 @@ uint64_t python_code_find_key(uintptr_t object)
     uint64_t key = hash_pair(FIELD(uint32_t, object, python_layout.code_first_line), 0);
     for (size_t i = 0; i < LENGTH(parts); i++)
         key = hash_bytes(key, parts[i].data, parts[i].length * parts[i].width);
-    return cached_key_set(key_cache_entry(&python_code_keys, object), object, key | 1);
+    return cache_entry_store(key_cache_entry(&python_code_keys, object), object, key | 1);
 }
 
-// Six bits to a byte, the lowest first, and the sign in the number's lowest bit.
+// Each byte holds six bits, the lowest first. The number's lowest bit is its sign.
 static int32_t signed_varint(const uint8_t *at, const uint8_t *end)
 {
     enum { MORE = 64 };
@@ -125,7 +125,8 @@ static uint32_t character_at(const struct string *string, size_t index)
                                 : FIELD(uint8_t, data, index);
 }
 
-// As UTF-8. What is not ASCII is written backwards from `*end`, as far as `limit`, and `*end` moves.
+// Returns the string as UTF-8. One that is not ASCII is written backwards from `*end`, no further than
+// `limit`, and `*end` moves to its start.
 static const char *encode(struct string string, size_t *size, const char *limit, char **end)
 {
     *size = string.length;

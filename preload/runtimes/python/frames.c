@@ -2,31 +2,23 @@
 
 #include "preload/runtimes/python/code.h"
 #include "preload/runtimes/python/layout.h"
-#include "preload/system.h"
 #include "share/util/hash.h"
 
 // Bounds what is read of a thread state or frame, and how far a loop among stale frames is followed.
 enum { HEAD_SIZE = 80, MOST_STEPS = 4 * SCRIPT_MAX_DEPTH };
 
-// Asks the kernel about pages, except for the thread's own stack and the last one found.
+// A prober asks the kernel about pages, except for the thread's own stack and those already found readable.
 struct prober {
     const struct unwinder *native;
-    uintptr_t readable_page;
+    struct page_cache readable;
 };
 
 static bool probe(struct prober *prober, uintptr_t address, size_t size)
 {
-    if (address % sizeof address || address < MACHINE_PAGE_SIZE || address + size < address)
+    if (address % sizeof address || address + size < address)
         return false;
-    if (address >= prober->native->stack_low && address + size <= prober->native->stack_high)
-        return true;
-    for (uintptr_t page = ROUND_DOWN(address, MACHINE_PAGE_SIZE); page < address + size;
-         page += MACHINE_PAGE_SIZE) {
-        if (page != prober->readable_page && !page_is_readable(page))
-            return false;
-        prober->readable_page = page;
-    }
-    return true;
+    return (address >= prober->native->stack_low && address + size <= prober->native->stack_high) ||
+           range_is_readable_cached(&prober->readable, address, size);
 }
 
 // With no prober, pointers are trusted.
@@ -69,10 +61,10 @@ struct step {
     uintptr_t code; // 0 for a frame that only marks a call of the interpreter
     intptr_t instruction;
     bool is_generator;
-    uintptr_t native_address; // where a call of the interpreter begins with this frame; else 0
+    uintptr_t native_address; // not 0 if a call of the interpreter begins with this frame
 };
 
-// Takes the frame, which must be readable, and moves to its caller.
+// Reads the current frame, which must be readable, and moves to its caller.
 ALWAYS_INLINE struct step position_step(struct position *position, struct prober *prober)
 {
     // From 3.14, a reference has flags in its lowest bits.
@@ -104,7 +96,7 @@ ALWAYS_INLINE uint64_t key_of(struct prober *prober, uintptr_t code)
     uint64_t key = python_code_cached_key(code);
     if (likely(key))
         return key;
-    // Code that has ended is no longer counted as referred to.
+    // A code object that has been freed has a reference count of 0.
     if (prober && !(probe(prober, code, python_layout.code_instructions) && FIELD(uint32_t, code, 0)))
         return 0;
     return python_code_find_key(code);
@@ -140,7 +132,7 @@ static uint64_t summary_of(uintptr_t thread)
     uint64_t summary = 0;
     if (!position_init(&position, NULL, thread))
         return 0;
-    // One more than fits tells a stack that is cut from one that is not.
+    // Walking one frame more than fits distinguishes a truncated stack from a complete one.
     for (size_t count = 0; position.frame && count <= SCRIPT_MAX_DEPTH;) {
         struct step step = position_step(&position, NULL);
         uint64_t key = step.code ? key_of(NULL, step.code) : 0;
@@ -158,7 +150,7 @@ void python_frames_walk(uintptr_t thread, struct script_stack *stack)
         script_stack_summarise(stack, summary_of(thread));
 }
 
-void python_frames_walk_warily(uintptr_t thread, struct script_stack *stack, const struct unwinder *native)
+void python_frames_walk_checked(uintptr_t thread, struct script_stack *stack, const struct unwinder *native)
 {
     push_frames(thread, stack, &(struct prober){native});
 }
@@ -174,23 +166,22 @@ static bool code_fits(struct prober *prober, struct step step, uintptr_t *code_t
     return step.instruction >= -1 && step.instruction < FIELD(intptr_t, step.code, OBJECT_SIZE);
 }
 
-enum python_verdict python_frames_check(uintptr_t thread, const struct unwinder *native, uintptr_t *code_type)
+enum layout_check python_frames_check(uintptr_t thread, const struct unwinder *native, uintptr_t *code_type)
 {
     struct prober prober = {native};
     struct position position;
     *code_type = 0;
     if (!position_init(&position, &prober, thread))
-        return PYTHON_LAYOUT_DIFFERS;
+        return LAYOUT_DIFFERS;
     for (size_t steps = 0; position.frame && steps < MOST_STEPS; steps++) {
         if (!probe(&prober, position.frame, HEAD_SIZE))
-            return PYTHON_LAYOUT_DIFFERS;
+            return LAYOUT_DIFFERS;
         struct step step = position_step(&position, &prober);
         if (step.code && !code_fits(&prober, step, code_type))
-            return PYTHON_LAYOUT_DIFFERS;
+            return LAYOUT_DIFFERS;
         // The innermost call of the interpreter must be one of our callers.
         if (*code_type && step.native_address)
-            return step.native_address > (uintptr_t)native->leaf->slot ? PYTHON_LAYOUT_FITS
-                                                                       : PYTHON_LAYOUT_DIFFERS;
+            return step.native_address > (uintptr_t)native->leaf->slot ? LAYOUT_FITS : LAYOUT_DIFFERS;
     }
-    return !*code_type ? PYTHON_HAS_NO_FRAMES : position.frame ? PYTHON_LAYOUT_FITS : PYTHON_LAYOUT_DIFFERS;
+    return !*code_type ? LAYOUT_NO_FRAMES : position.frame ? LAYOUT_FITS : LAYOUT_DIFFERS;
 }

@@ -1,7 +1,5 @@
 #include "preload/runtimes/python/layout.h"
 
-#include "share/util/compiler.h"
-
 #include <string.h>
 
 struct python_layout python_layout;
@@ -33,22 +31,22 @@ bool python_layout_choose(unsigned long version)
     return false;
 }
 
-static uintptr_t word_or_zero(const struct exports *module, uintptr_t address)
+static uintptr_t word_or_zero(const struct loaded_module *module, uintptr_t address)
 {
     uintptr_t word = 0;
-    exports_read(module, &word, address, sizeof word);
+    module_read(module, &word, address, sizeof word);
     return word;
 }
 
-static bool text_is(const struct exports *module, uintptr_t address, const char *expected)
+static bool text_is(const struct loaded_module *module, uintptr_t address, const char *expected)
 {
     char text[16];
     size_t size = strlen(expected) + 1;
-    return size <= sizeof text && exports_read(module, text, address, size) &&
+    return size <= sizeof text && module_read(module, text, address, size) &&
            memcmp(text, expected, size) == 0;
 }
 
-static bool has_member(const struct exports *module, uintptr_t type, const char *name, uintptr_t offset)
+static bool has_member(const struct loaded_module *module, uintptr_t type, const char *name, uintptr_t offset)
 {
     enum { MOST_MEMBERS = 32 };
     struct {
@@ -56,7 +54,7 @@ static bool has_member(const struct exports *module, uintptr_t type, const char 
     } member;
     uintptr_t members = word_or_zero(module, type + TYPE_MEMBERS);
     for (size_t i = 0; i < MOST_MEMBERS; i++) {
-        if (!exports_read(module, &member, members + i * sizeof member, sizeof member) || !member.name)
+        if (!module_read(module, &member, members + i * sizeof member, sizeof member) || !member.name)
             break;
         if (member.offset == offset)
             return text_is(module, member.name, name);
@@ -64,7 +62,7 @@ static bool has_member(const struct exports *module, uintptr_t type, const char 
     return false;
 }
 
-bool python_layout_fits_code_type(const struct exports *module, uintptr_t type)
+bool python_layout_fits_code_type(const struct loaded_module *module, uintptr_t type)
 {
     return text_is(module, word_or_zero(module, type + TYPE_NAME), "code") &&
            word_or_zero(module, type + TYPE_BASIC_SIZE) == python_layout.code_instructions &&

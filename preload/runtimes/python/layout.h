@@ -1,11 +1,7 @@
-// Where CPython keeps what we read, in builds with the GIL on 64-bit machines.
+// The offsets of the CPython fields that we read, for builds with the GIL on 64-bit machines.
 #pragma once
 
-#include "preload/exports.h"
-
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "preload/base/module.h"
 
 // Offsets that differ between versions.
 struct python_layout {
@@ -28,6 +24,12 @@ enum {
     TYPE_DEALLOC = 48,
     TYPE_FLAGS = 168,
     TYPE_MEMBERS = 240,
+    TYPE_MOST_BYTES = 424,
+    DICT_WATCHERS = 24,
+    DICT_KEYS = 32,
+    DICT_VALUES = 40,
+    KEYS_REFERENCES = 0,
+    KEYS_LOG2_SIZE = 8,
     BYTES_DATA = 32,
     UNICODE_STATE = 32,
     CODE_FILE = 112,
@@ -38,19 +40,19 @@ enum {
     CFRAME_PREVIOUS_3_11 = 16,
 };
 
-enum { INSTRUCTION_SIZE_BITS = 1 };
+enum { INSTRUCTION_SIZE_BITS = 1, TYPE_IS_READY = 1 << 12 };
 
 // From 3.12, each call of the interpreter puts a frame on the C stack, with this owner or a higher one.
 enum { OWNED_BY_GENERATOR = 1, OWNED_BY_INTERPRETER = 3 };
 
-// That of the Python being recorded.
+// This is the layout of the Python being recorded.
 extern struct python_layout python_layout;
 
 #define FIELD(type, object, offset) (*(const type *)((object) + (offset)))
 
-// Takes Py_Version. False for a version whose layout is not known.
+// Takes the value of Py_Version. Returns false for a version whose layout is not known.
 bool python_layout_choose(unsigned long version);
 
-// Whether this is the type of code objects, and describes them as we expect. Reads with care.
-// `module` is Python's, or NULL.
-bool python_layout_fits_code_type(const struct exports *module, uintptr_t type);
+// Whether this is the type of code objects, and describes them as we expect. It trusts no pointer. `module`
+// is Python's, or NULL.
+bool python_layout_fits_code_type(const struct loaded_module *module, uintptr_t type);

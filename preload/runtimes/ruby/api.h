@@ -15,7 +15,7 @@ struct ruby_api {
     int (*during_gc)(void);
     size_t (*gc_count)(void);
 
-    // Not called, but hooked.
+    // This one is hooked and never called.
     uintptr_t destruct;
 
     struct code_range code;
@@ -23,8 +23,8 @@ struct ruby_api {
     uintptr_t nil;
 };
 
-// That of the Ruby being recorded.
+// This describes the Ruby being recorded.
 extern struct ruby_api ruby;
 
-// False for a version that we do not know. Calls nothing in the module.
-bool ruby_api_init(const struct exports *module);
+// Returns false for an unknown version. It calls nothing in the module.
+bool ruby_api_init(const struct loaded_module *module);

@@ -1,10 +1,8 @@
 #include "preload/runtimes/ruby/context.h"
 
-#include "preload/segments.h"
-
 #include <string.h>
 
-// Ruby's start makes a few dozen allocations before it has a context.
+// Ruby makes a few dozen allocations at startup before it has a context.
 enum { MOST_FAILED_SEARCHES = 1000, KNOWN_STACKS = 4096 };
 
 static struct {
@@ -17,56 +15,31 @@ static struct {
     uint32_t generation;
 } storage;
 
-static _Atomic size_t context_word; // its place in the storage, plus 1; 0 until found
+static _Atomic size_t context_word; // the context's index in the storage, plus 1; 0 until found
 static _Atomic unsigned failed_searches;
-static const struct ruby_vm *_Atomic starting_vm; // Ruby names its main thread late in its start
+static const struct ruby_vm *_Atomic starting_vm; // Ruby sets its main thread late in startup
 
-// A native thread outlives its Ruby thread, and still points to the freed context. These native stacks
-// were seen inside Ruby, so for them nobody need ask the kernel whether the context can be read.
-// In pairs, or two busy stacks with one place would each ask every time.
+// A native thread outlives its Ruby thread, and then points to a freed context. These native stacks were seen
+// inside Ruby, so for them the context can be read without asking the kernel. The cache has two ways, or two
+// busy stacks with the same index would keep evicting each other.
 static _Atomic uint64_t stacks_inside[KNOWN_STACKS][2];
 
-// The loader's number for the module's storage, or 0. dl_iterate_phdr tells it, but its lock may be held by a
-// callback that waits for this thread. In the private part of a link_map, it follows what the segment says.
-static uintptr_t storage_number(const struct link_map *link, const Elf64_Phdr *segment)
-{
-    enum { MOST_WORDS = 256 };
-    struct {
-        uintptr_t image, image_size, size, alignment, first_byte, offset, number;
-    } fields;
-    for (const uintptr_t *at = (const uintptr_t *)link; at < (const uintptr_t *)link + MOST_WORDS; at++) {
-        if ((uintptr_t)at % MACHINE_PAGE_SIZE == 0 && !page_is_readable((uintptr_t)at))
-            break;
-        if (*at == link->l_addr + segment->p_vaddr && read_if_mapped(&fields, (uintptr_t)at, sizeof fields) &&
-            fields.image_size == segment->p_filesz && fields.size == segment->p_memsz)
-            return fields.number;
-    }
-    return 0;
-}
-
-static void find_storage(const struct exports *module)
-{
-    struct loaded_segments segments = loaded_segments_at(module->header);
-    for (const Elf64_Phdr *segment = segments.first; segment < segments.end; segment++) {
-        if (segment->p_type == PT_TLS && (storage.index.module = storage_number(module->link, segment)))
-            storage.words = segment->p_memsz / sizeof(uintptr_t);
-    }
-}
-
-bool ruby_context_init(const struct exports *module, const struct session *session, bool is_forked)
+bool ruby_context_init(const struct loaded_module *module, const struct session *session, bool is_forked)
 {
     memset(stacks_inside, 0, sizeof stacks_inside);
     context_word = 0;
     failed_searches = 0;
     starting_vm = NULL;
-    // In a child, the parent's answers hold.
-    struct exports loader;
-    if (!is_forked && loader_exports_init(&loader, session)) {
+    // In a forked child, what the parent found is still valid.
+    struct loaded_module loader;
+    if (!is_forked && module_init_loader(&loader, session->settings.loader_debug)) {
         storage =
             (__typeof__(storage)){.loader = code_range_of(&loader), .generation = storage.generation + 1};
         storage.address_for_this_thread =
-            (__typeof__(storage.address_for_this_thread))exports_find(&loader, "__tls_get_addr").address;
-        find_storage(module);
+            (__typeof__(storage.address_for_this_thread))module_symbol(&loader, "__tls_get_addr").address;
+        const Elf64_Phdr *segment = elf_next_segment(&module->segments, NULL, PT_TLS, 0);
+        if (segment && (storage.index.module = libc.tls_module_id(module->link, segment)))
+            storage.words = segment->p_memsz / sizeof(uintptr_t);
     }
     return storage.words && storage.address_for_this_thread;
 }
@@ -77,7 +50,7 @@ static bool has_frames(const struct ruby_context *context)
            context->frame <= ruby_frames_end(context);
 }
 
-// NULL unless this is a context.
+// Returns NULL unless the address is a context's.
 static const struct ruby_vm *vm_of(uintptr_t address)
 {
     struct ruby_context context;
@@ -119,12 +92,12 @@ RARELY_CALLED static size_t search_storage(const uintptr_t *words)
     return 0;
 }
 
-// A fiber's stack has no known end, but no thread lingers on one.
+// A fiber's stack has no known end, but a thread whose context is freed is never on one.
 static bool is_inside(const struct ruby_context *context, const struct unwinder *native)
 {
     uintptr_t here = (uintptr_t)native->leaf->slot;
-    bool is_on_own_stack = here >= native->stack_low && here < native->stack_high;
-    return context->tag > here && (!is_on_own_stack || context->tag < native->stack_high) &&
+    return context->tag > here &&
+           (!unwinder_is_on_own_stack(native, here) || context->tag < native->stack_high) &&
            has_frames(context);
 }
 
@@ -133,7 +106,7 @@ static uintptr_t own_storage(void)
     return (uintptr_t)storage.address_for_this_thread(&storage.index);
 }
 
-RARELY_CALLED static const struct ruby_context *find_warily(const struct unwinder *native)
+RARELY_CALLED static const struct ruby_context *find_checked(const struct unwinder *native)
 {
     struct ruby_storage *own = &recorder_of(native)->ruby_storage;
     // Only a caller proves that the module is relocated. Compiled Ruby code hides the callers beyond it.
@@ -163,12 +136,12 @@ const struct ruby_context *ruby_context_find(const struct unwinder *native)
     _Atomic uint64_t *pair = stacks_inside[stack % KNOWN_STACKS];
     if (unlikely((atomic_load(&pair[0]) != stack && atomic_load(&pair[1]) != stack) ||
                  own->generation != storage.generation))
-        return find_warily(native);
+        return find_checked(native);
     const struct ruby_context *context = (const struct ruby_context *)own->words[context_word - 1];
     return context && is_inside(context, native) ? context : NULL;
 }
 
-bool ruby_context_is_hopeless(void)
+bool ruby_context_search_failed(void)
 {
     return !context_word && failed_searches > MOST_FAILED_SEARCHES;
 }

@@ -1,14 +1,14 @@
-// Finds the execution context that the calling thread runs. From 3.3, Ruby does not export the
-// thread-local variable that points to it, so it is known by what it points to.
+// Finds the Ruby execution context that the calling thread runs. From 3.3, Ruby does not export the
+// thread-local variable that points to it, so the variable is recognised by what it points to.
 #pragma once
 
 #include "preload/runtimes/ruby/layout.h"
 
-// Calls nothing in the module. False if that has no thread-local storage that we can reach.
-bool ruby_context_init(const struct exports *module, const struct session *session, bool is_forked);
+// Returns false if the module has no thread-local storage that we can reach. It calls nothing in the module.
+bool ruby_context_init(const struct loaded_module *module, const struct session *session, bool is_forked);
 
-// NULL unless the native stack that was just captured is inside Ruby. Then the VM is alive, too.
+// Returns NULL unless the native stack that was just captured is inside Ruby, which also proves the VM alive.
 const struct ruby_context *ruby_context_find(const struct unwinder *native);
 
-// True once Ruby's threads have allocated often, and nothing like a context was there.
-bool ruby_context_is_hopeless(void);
+// Returns true once Ruby's threads have allocated many times and no context has been found.
+bool ruby_context_search_failed(void);

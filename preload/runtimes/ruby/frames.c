@@ -5,13 +5,13 @@
 
 #include <string.h>
 
-// The lowest bits of a key. As in the backtraces of Ruby 3.4, a built-in method takes its caller's line,
-// whether it is written in C or in Ruby.
+// These are the lowest bits of a key. As in the backtraces of Ruby 3.4, a built-in method takes its caller's
+// line, whether it is written in C or in Ruby.
 enum { KEY_IS_BUILT_IN = 1, KEY_IS_SET = 2, KEY_FLAGS = 3 };
 enum { NO_FRAMES = 1 };
 
 static struct key_cache keys, summaries;
-static _Atomic uint64_t salt; // is part of each identity in the caches
+static _Atomic uint64_t salt; // part of each identity, so changing it empties the caches
 static _Atomic bool salt_is_stale;
 
 void ruby_frames_forget(void)
@@ -31,7 +31,7 @@ static uint64_t fresh_salt(void)
 static const char *text_of(uintptr_t value, size_t *size)
 {
     enum { TYPE_MASK = 0x1f, TYPE_STRING = 5 };
-    bool is_string = value % sizeof value == 0 && value >= MACHINE_PAGE_SIZE &&
+    bool is_string = value % sizeof value == 0 && value >= MACHINE_MIN_PAGE_SIZE &&
                      (*(const uintptr_t *)value & TYPE_MASK) == TYPE_STRING;
     const char *text = is_string ? ruby.string_bytes(&value) : "";
     *size = strnlen(text, WIRE_MAX_PATH);
@@ -58,16 +58,12 @@ static uint32_t line_of(const struct ruby_frame *frame)
     return MAXIMUM(line, 0);
 }
 
-static void describe(const struct ruby_frame *frame, const struct ruby_frame *place, struct frame_text *text)
-{
-    text->function = text_of(name_of(frame), &text->function_size);
-    text->file = text_of(place ? ruby.iseq_path((uintptr_t)place->iseq) : 0, &text->file_size);
-    text->line = place ? line_of(place) : 0;
-}
-
 void ruby_frames_describe(const struct script_frame *frame, struct frame_text *text)
 {
-    describe((const struct ruby_frame *)frame->subject, (const struct ruby_frame *)frame->detail, text);
+    const struct ruby_frame *place = (const struct ruby_frame *)frame->detail;
+    text->function = text_of(name_of((const struct ruby_frame *)frame->subject), &text->function_size);
+    text->file = text_of(place ? ruby.iseq_path((uintptr_t)place->iseq) : 0, &text->file_size);
+    text->line = place ? line_of(place) : 0;
 }
 
 __attribute__((noinline)) static uint64_t find_key(const struct ruby_frame *frame)
@@ -75,7 +71,8 @@ __attribute__((noinline)) static uint64_t find_key(const struct ruby_frame *fram
     static const char built_in[] = "<internal:";
     struct frame_text text;
     bool runs_script = ruby_frame_runs_script(frame);
-    describe(frame, runs_script ? frame : NULL, &text);
+    struct script_frame named = {.subject = (uintptr_t)frame, .detail = runs_script ? (uintptr_t)frame : 0};
+    ruby_frames_describe(&named, &text);
     uint64_t key = hash_bytes(0, text.function, text.function_size);
     if (!runs_script || strncmp(text.file, built_in, sizeof built_in - 1) == 0)
         return key | KEY_FLAGS;
@@ -83,11 +80,11 @@ __attribute__((noinline)) static uint64_t find_key(const struct ruby_frame *fram
     return (key & ~(uint64_t)KEY_FLAGS) | KEY_IS_SET;
 }
 
-static void lend_place(struct script_frame *first, struct script_frame *lender)
+static void copy_location(struct script_frame *first, struct script_frame *source)
 {
-    for (struct script_frame *frame = first; frame < lender; frame++) {
-        frame->key += lender->key << 1;
-        frame->detail = lender->detail;
+    for (struct script_frame *frame = first; frame < source; frame++) {
+        frame->key += source->key << 1;
+        frame->detail = source->detail;
     }
 }
 
@@ -100,7 +97,7 @@ static bool can_name_c_methods(const struct ruby_context *context)
 static void push_frames(const struct ruby_context *context, struct script_stack *stack, uint64_t current_salt)
 {
     bool has_c_methods = can_name_c_methods(context);
-    struct script_frame *placeless = stack->frames + stack->count;
+    struct script_frame *unlocated = stack->frames + stack->count;
     const struct ruby_frame *end = ruby_frames_end(context);
     for (const struct ruby_frame *frame = context->frame; frame < end; frame = ruby_caller(frame)) {
         uintptr_t address, identity = current_salt;
@@ -113,22 +110,22 @@ static void push_frames(const struct ruby_context *context, struct script_stack 
             continue;
         }
         identity ^= address;
-        struct cached_key *entry = key_cache_entry(&keys, address);
-        uint64_t key = cached_key_get(entry, identity);
+        struct cache_entry *entry = key_cache_entry(&keys, address);
+        uint64_t key = cache_entry_find(entry, identity);
         if (unlikely(!key))
-            key = cached_key_set(entry, identity, find_key(frame));
+            key = cache_entry_store(entry, identity, find_key(frame));
         struct script_frame *pushed = stack->frames + stack->count;
         if (!script_stack_push(stack, (struct script_frame){key, .subject = (uintptr_t)frame}))
             return;
         if (key & KEY_IS_BUILT_IN)
             continue;
         pushed->detail = (uintptr_t)frame;
-        lend_place(placeless, pushed);
-        placeless = pushed + 1;
+        copy_location(unlocated, pushed);
+        unlocated = pushed + 1;
     }
 }
 
-// The addresses of what runs, which stand for the stack until the salt changes.
+// Hashes the addresses of the running code. That identifies the stack until the salt changes.
 static uint64_t identity_of_stack(const struct ruby_context *context, uint64_t current_salt)
 {
     uint64_t identity = current_salt + can_name_c_methods(context);
@@ -136,13 +133,13 @@ static uint64_t identity_of_stack(const struct ruby_context *context, uint64_t c
     for (const struct ruby_frame *frame = context->frame; frame < end; frame = ruby_caller(frame)) {
         uintptr_t code = frame->pc ? (uintptr_t)frame->pc ^ (uintptr_t)frame->iseq << 16
                                    : (uintptr_t)ruby_frame_c_method(frame);
-        // A sum, so that no frame's hash waits for another's.
+        // This is a sum, so that no frame's hash waits for another's.
         identity += hash_pair(code, (uintptr_t)end - (uintptr_t)frame);
     }
     return identity;
 }
 
-// Never 0, and NO_FRAMES if there are none.
+// Returns NO_FRAMES if there are none, and never 0.
 __attribute__((noinline)) static uint64_t find_summary(const struct ruby_context *context,
                                                        struct script_stack *stack, uint64_t current_salt)
 {
@@ -165,10 +162,10 @@ void ruby_frames_walk(const struct ruby_context *context, struct script_stack *s
         return;
     }
     uint64_t identity = identity_of_stack(context, current_salt);
-    struct cached_key *entry = key_cache_entry(&summaries, identity);
-    uint64_t summary = cached_key_get(entry, identity);
+    struct cache_entry *entry = key_cache_entry(&summaries, identity);
+    uint64_t summary = cache_entry_find(entry, identity);
     if (unlikely(!summary))
-        summary = cached_key_set(entry, identity, find_summary(context, stack, current_salt));
+        summary = cache_entry_store(entry, identity, find_summary(context, stack, current_salt));
     if (summary != NO_FRAMES)
         script_stack_summarise(stack, summary);
 }
@@ -194,7 +191,8 @@ static bool is_sound(const struct ruby_frame *frame)
                                               (size_t)(copy.pc - body.instructions) <= body.size);
 }
 
-// Ruby's list has more than ours, such as the blocks of C methods. It has no line for compiled code on top.
+// Ruby lists more frames than we do, such as the blocks of C methods. It has no line for compiled code on
+// top.
 static bool is_same(const struct ruby_frame *frame, bool is_top, uintptr_t listed, int line)
 {
     if (ruby_frame_runs_c_method(frame))
@@ -202,28 +200,28 @@ static bool is_same(const struct ruby_frame *frame, bool is_top, uintptr_t liste
     return line_of(frame) == (uint32_t)MAXIMUM(line, 0) || (is_top && line == 0);
 }
 
-enum ruby_verdict ruby_frames_check(const struct ruby_context *context)
+enum layout_check ruby_frames_check(const struct ruby_context *context)
 {
     enum { MOST_FRAMES = 12 };
     const struct ruby_frame *end = ruby_frames_end(context);
     if (((uintptr_t)end - (uintptr_t)context->frame) % ruby.control_frame_size)
-        return RUBY_LAYOUT_DIFFERS;
+        return LAYOUT_DIFFERS;
     if (context->frame == end)
-        return RUBY_HAS_NO_FRAMES;
+        return LAYOUT_NO_FRAMES;
     uintptr_t listed[MOST_FRAMES];
     int lines[MOST_FRAMES], count = ruby.profile_frames(0, MOST_FRAMES, listed, lines), next = 0;
-    enum ruby_verdict verdict = RUBY_HAS_NO_FRAMES;
+    enum layout_check verdict = LAYOUT_NO_FRAMES;
     for (const struct ruby_frame *frame = context->frame; frame < end; frame = ruby_caller(frame)) {
         if (!is_sound(frame))
-            return RUBY_LAYOUT_DIFFERS;
+            return LAYOUT_DIFFERS;
         if (!ruby_frame_runs_script(frame) && !ruby_frame_runs_c_method(frame))
             continue;
         while (next < count && !is_same(frame, frame == context->frame, listed[next], lines[next]))
             next++;
         if (next++ == count)
-            return count == MOST_FRAMES ? verdict : RUBY_LAYOUT_DIFFERS;
+            return count == MOST_FRAMES ? verdict : LAYOUT_DIFFERS;
         if (ruby_frame_runs_script(frame))
-            verdict = RUBY_LAYOUT_FITS;
+            verdict = LAYOUT_FITS;
     }
     return verdict;
 }

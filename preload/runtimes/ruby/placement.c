@@ -2,11 +2,15 @@
 // functions put tags there too; the interpreter's are those that resume at one address.
 #include "preload/runtimes/ruby/placement.h"
 
+#include <setjmp.h>
+
+enum { LIBC_BUFFER_WORDS = sizeof(jmp_buf) / (sizeof(uintptr_t)) };
+
 // A tag has a label, a result, a jump buffer and then the previous tag. The buffer is the compiler's or
-// libc's, as Ruby was configured. Places count words.
+// libc's, depending on how Ruby was configured. Offsets count words.
 static const struct tag_layout {
     size_t resume, previous;
-} tag_layouts[] = {{3, 7}, {9, 27}};
+} tag_layouts[] = {{3, 7}, {2 + PLATFORM_JMP_BUF_IP, 2 + LIBC_BUFFER_WORDS}};
 
 static const struct tag_layout *_Atomic layout; // NULL until known
 static _Atomic uintptr_t certain_resume; // 0 until known
@@ -39,10 +43,10 @@ static bool may_be_interpreters(const uintptr_t *tag)
 
 static bool layout_fits(const struct tag_layout *candidate, uintptr_t tag)
 {
-    uintptr_t words[28];
+    uintptr_t words[2 + LIBC_BUFFER_WORDS + 1];
     bool has_interpreter = false;
     for (uintptr_t last = 0; tag; last = tag, tag = words[candidate->previous]) {
-        // Only libc scrambles the address.
+        // libc mangles the resume address, so only the compiler's can be checked.
         if (tag <= last || !read_if_mapped(words, tag, (candidate->previous + 1) * sizeof *words) ||
             (candidate == tag_layouts && !code_range_has(ruby.code, words[candidate->resume])))
             return false;
@@ -57,7 +61,7 @@ static const uintptr_t *previous_tag(const uintptr_t *tag)
     return previous > tag ? previous : NULL;
 }
 
-// The first from here outwards that resumes at this address, or NULL.
+// Returns the first tag from here outwards that resumes at this address, or NULL.
 static const uintptr_t *find_tag(const uintptr_t *tag, uintptr_t resume)
 {
     while (tag && !(tag[layout->resume] == resume && may_be_interpreters(tag)))
@@ -73,7 +77,7 @@ static size_t count_tags(const uintptr_t *tag, uintptr_t resume)
     return count;
 }
 
-// The interpreter has as many tags as calls. Until that is true of one address alone, we take the innermost.
+// The interpreter has as many tags as calls. While several addresses fit that count, the innermost is used.
 static uintptr_t interpreter_resume(const uintptr_t *innermost, size_t calls)
 {
     uintptr_t found = certain_resume;
@@ -99,7 +103,8 @@ static void place_interpreter_calls(const struct ruby_context *context, struct s
     size_t calls = count_interpreter_calls(context);
     uintptr_t resume = calls ? interpreter_resume(tag, calls) : 0;
     size_t tags = count_tags(tag, resume);
-    // The frame comes a little before its tag and goes a little before it, so they pair from the outside.
+    // A frame is pushed a little before its tag and popped a little before it, so they are paired from the
+    // outside.
     for (tag = find_tag(tag, resume); tags > calls; tags--)
         tag = find_tag(previous_tag(tag), resume);
     for (struct script_frame *frame = frames; frame < frames + count && tag; frame++) {
@@ -116,14 +121,14 @@ static bool is_extension_method(const struct ruby_frame *frame)
            !code_range_has(ruby.code, ruby_frame_c_method(frame)->definition->c_function);
 }
 
-// The first or last place where other code calls Ruby, between these two on the native stack; or 0.
+// Returns the first or last place where other code calls Ruby between two native stack addresses, or 0.
 static uintptr_t find_reentry(const struct unwinder *native, uintptr_t outer, uintptr_t inner,
                               bool wants_last)
 {
     uintptr_t found = 0;
     bool has_left = false;
     for (const struct native_frame *caller = native->frames + 1; caller <= native->leaf; caller++) {
-        uintptr_t address = (uintptr_t)(caller->slot + 1);
+        uintptr_t address = native_frame_sp(caller);
         if (address >= outer || address <= inner)
             continue;
         bool is_ruby = code_range_has(ruby.code, caller->ip);

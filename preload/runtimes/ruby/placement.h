@@ -7,5 +7,5 @@
 void ruby_place_frames(const struct ruby_context *context, struct script_frame *frames, size_t count,
                        const struct unwinder *native);
 
-// For another Ruby than the last.
+// Forgets what was learnt, since the next recording may be of another Ruby.
 void ruby_placement_forget(void);

@@ -5,11 +5,10 @@
 #include "share/util/text.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 
 enum { LONGEST_NAME = 1024 };
 
-// In the Itanium ABI, an object points just past the first two of these.
+// In the Itanium C++ ABI, an object's vtable pointer points to `first_function`.
 struct vtable {
     uint64_t offset_to_top, type_info, first_function;
 };
@@ -30,9 +29,9 @@ void types_init(struct types *types, struct space *space, const struct heap_bloc
     string_pool_init(&types->names);
     vector_for_each(region, &space->regions) {
         if (is_module_data(region))
-            spans_add(&types->module_data, region->start, region->end);
+            ranges_add(&types->module_data, region->start, region->end);
     }
-    spans_settle(&types->module_data);
+    ranges_merge(&types->module_data);
 }
 
 void types_deinit(struct types *types)
@@ -40,12 +39,13 @@ void types_deinit(struct types *types)
     free(types->of_block);
     string_pool_deinit(&types->names);
     id_map_deinit(&types->by_vtable);
+    vector_deinit(&types->vtables);
     vector_deinit(&types->module_data);
 }
 
 static bool read_module_data(struct types *types, uint64_t address, void *bytes, size_t size)
 {
-    return address % WORD_SIZE == 0 && spans_contain(&types->module_data, address) &&
+    return address % WORD_SIZE == 0 && ranges_contain(&types->module_data, address) &&
            space_read(types->space, address, bytes, size);
 }
 
@@ -69,7 +69,7 @@ static bool read_name(struct types *types, uint64_t address, char name[LONGEST_N
     return length && !name[length];
 }
 
-// A type_info is itself an object, of one of the ABI's own classes.
+// A type_info is itself an object of one of the ABI's classes, which is how a real one is recognised.
 static char *name_from_type_info(struct types *types, uint64_t address)
 {
     static const char prefix[] = "typeinfo name for ";
@@ -88,7 +88,7 @@ static char *name_from_type_info(struct types *types, uint64_t address)
     return must_strdup(text_starts_with(readable, prefix) ? readable + strlen(prefix) : mangled);
 }
 
-// Under -fno-rtti a vtable has only its place to go by.
+// Under -fno-rtti a vtable has no type name, so it is named by its address in the module.
 static char *name_of(struct types *types, uint64_t pointer)
 {
     struct vtable vtable;
@@ -105,12 +105,14 @@ static char *name_of(struct types *types, uint64_t pointer)
 
 static uint32_t type_of(struct types *types, uint64_t pointer)
 {
-    if (pointer % WORD_SIZE || !spans_contain(&types->module_data, pointer))
+    if (pointer % WORD_SIZE || !ranges_contain(&types->module_data, pointer))
         return 0;
     uint32_t type = id_map_find(&types->by_vtable, pointer);
     if (type != ID_NONE)
         return type;
     AUTO_FREE char *name = name_of(types, pointer);
+    if (name)
+        vector_push(&types->vtables, pointer);
     return id_map_intern(&types->by_vtable, pointer,
                          name ? string_pool_add(&types->names, name, SIZE_MAX) : 0);
 }
@@ -120,8 +122,8 @@ void types_take_piece(struct types *types, const struct piece *piece)
     for (; types->next < types->count && types->blocks[types->next].start < piece->end; types->next++) {
         uint64_t start = types->blocks[types->next].start;
         uint64_t word = start >= piece->start ? piece->words[(start - piece->start) / WORD_SIZE] : 0;
-        uint32_t type = word >= MACHINE_PAGE_SIZE ? type_of(types, word) : 0;
-        // Left alone otherwise, so that a heap without types takes no memory for them.
+        uint32_t type = word >= SMALLEST_PAGE ? type_of(types, word) : 0;
+        // Zeros are not stored, so that the array takes no memory in a heap without types.
         if (type)
             types->of_block[types->next] = type;
     }

@@ -10,10 +10,11 @@ struct types {
     struct space *space;
     const struct heap_block *blocks;
     uint32_t count, next;
-    uint32_t *of_block; // in `names`; 0 for none
+    uint32_t *of_block; // each block's type, as an id in `names`; 0 for none
     struct string_pool names;
     struct id_map by_vtable;
-    span_list module_data;
+    VECTOR(uint64_t) vtables; // those that gave a name
+    range_list module_data;
 };
 
 void types_init(struct types *types, struct space *space, const struct heap_block *blocks, uint32_t count);

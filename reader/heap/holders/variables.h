@@ -1,7 +1,7 @@
-// Names a place in a module's static data, by its symbol where the module's file has one.
+// Names the global variable that an address is part of.
 #pragma once
 
-#include "reader/heap/space.h"
+#include "reader/heap/holders/native/places.h"
 
-// NULL outside all modules. Files are looked for below `root`, which may be -1. The caller frees it.
-char *variable_at(struct space *space, uint64_t address, int root);
+// Returns NULL if the address is in no module. The caller frees the text.
+char *variable_at(const struct places *places, uint64_t address);

@@ -1,9 +1,9 @@
 #include "reader/heap/scan/graph.h"
 
-void graph_init(struct graph *graph, uint32_t count, uint8_t *fates, struct holder *holders)
+void graph_init(struct graph *graph, uint32_t count, uint8_t *reachabilities, struct holder *holders)
 {
-    *graph = (struct graph){count, table_memory_new(count * sizeof *graph->links), .fates = fates,
-                            .holders = holders};
+    *graph = (struct graph){count, table_memory_new(count * sizeof *graph->links),
+                            .reachabilities = reachabilities, .holders = holders};
     vector_push(&graph->lists, 0);
 }
 
@@ -15,33 +15,27 @@ void graph_deinit(struct graph *graph)
     vector_deinit(&graph->lists);
 }
 
-static bool is_stronger(enum fate fate, enum fate than)
+static bool is_stronger(enum reachability reachability, enum reachability than)
 {
-    return than == FATE_UNDECIDED || (fate == FATE_ANCHORED && than == FATE_STACK_ONLY);
+    return than == REACH_UNDECIDED || (reachability == REACH_ANCHORED && than == REACH_STACK_ONLY);
 }
 
 void graph_add_root(struct graph *graph, uint32_t block, enum root_kind kind, uint64_t where)
 {
-    enum fate fate = kind >= ROOT_STACK ? FATE_STACK_ONLY : FATE_ANCHORED;
-    if (!is_stronger(fate, graph->fates[block]))
+    enum reachability reachability = kind >= ROOT_STACK ? REACH_STACK_ONLY : REACH_ANCHORED;
+    if (!is_stronger(reachability, graph->reachabilities[block]))
         return;
-    graph->fates[block] = (uint8_t)fate;
+    graph->reachabilities[block] = (uint8_t)reachability;
     if (graph->holders)
         graph->holders[block] = (struct holder){kind, where};
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses): `target` is being declared
-#define for_each_target(target, graph, block) \
-    for (uint32_t target = (graph)->links[block].first, next_ = (graph)->links[block].rest; target--; \
-         target = (graph)->lists.items[next_++])
-// NOLINTEND(bugprone-macro-parentheses)
-
-static bool is_leader(enum fate fate)
+static bool is_leader(enum reachability reachability)
 {
-    return fate == FATE_UNREFERENCED || fate == FATE_LOST_IN_CYCLE;
+    return reachability == REACH_UNREFERENCED || reachability == REACH_LOST_IN_CYCLE;
 }
 
-// Each round doubles the distance, and its cache misses overlap.
+// Builds graph->ahead by pointer jumping. Each round doubles the distance, and its cache misses overlap.
 static void look_ahead(struct graph *graph)
 {
     enum { ROUNDS = 3 };
@@ -60,7 +54,7 @@ static void look_ahead(struct graph *graph)
     graph->ahead = near;
 }
 
-// Along a scattered list the queue has nothing to fetch early, and each step waits for memory.
+// In a scattered linked list the queue holds one block at a time, so without this each step waits for memory.
 static void prefetch_along_list(struct graph *graph, uint32_t block, uint32_t previous)
 {
     enum { NEAR = 4096, SLOW_SHARE = 32 };
@@ -68,15 +62,16 @@ static void prefetch_along_list(struct graph *graph, uint32_t block, uint32_t pr
         uint32_t later = graph->ahead[block];
         machine_prefetch(&graph->links[later]);
         machine_prefetch(&graph->ahead[later]);
-        machine_prefetch(&graph->fates[later]);
+        machine_prefetch(&graph->reachabilities[later]);
     } else if (block - previous + NEAR > 2 * NEAR && ++graph->slow_steps > graph->count / SLOW_SHARE) {
         look_ahead(graph);
     }
 }
 
-// Breadth first, so that each holder lies on a shortest chain. Where `leader` is a lost block, any
-// other that stood for itself turns out to be lost through it.
-static void spread(struct graph *graph, uint32_t *queue, size_t count, enum fate fate, uint32_t leader)
+// The search is breadth first, so that each holder lies on a shortest chain. A leader is a lost block that
+// counts as lost directly. Any other leader that is reached from `leader` becomes indirectly lost.
+static void spread(struct graph *graph, uint32_t *queue, size_t count, enum reachability reachability,
+                   uint32_t leader)
 {
     enum { AHEAD = 8 };
     for (size_t done = 0; done < count; done++) {
@@ -87,11 +82,11 @@ static void spread(struct graph *graph, uint32_t *queue, size_t count, enum fate
             prefetch_along_list(graph, block, queue[done - 1]);
         for_each_target(target, graph, block)
         {
-            enum fate before = graph->fates[target];
+            enum reachability before = graph->reachabilities[target];
             if (target == leader) {
-                graph->fates[target] = FATE_LOST_IN_CYCLE;
-            } else if (is_stronger(fate, before) || is_leader(before)) {
-                graph->fates[target] = (uint8_t)fate;
+                graph->reachabilities[target] = REACH_LOST_IN_CYCLE;
+            } else if (is_stronger(reachability, before) || is_leader(before)) {
+                graph->reachabilities[target] = (uint8_t)reachability;
                 if (graph->holders)
                     graph->holders[target] = (struct holder){ROOT_NONE, (uint64_t)block + 1};
                 queue[count++] = target;
@@ -102,29 +97,29 @@ static void spread(struct graph *graph, uint32_t *queue, size_t count, enum fate
 
 static void lead(struct graph *graph, uint32_t *queue, uint32_t block)
 {
-    graph->fates[block] = FATE_UNREFERENCED;
+    graph->reachabilities[block] = REACH_UNREFERENCED;
     queue[0] = block;
-    spread(graph, queue, 1, FATE_LOST_INDIRECTLY, block);
+    spread(graph, queue, 1, REACH_LOST_INDIRECTLY, block);
 }
 
 static void decide_lost(struct graph *graph, uint32_t *queue)
 {
     bool has_rings = false;
     for (uint32_t block = 0; block < graph->count; block++) {
-        if (graph->fates[block] == FATE_UNDECIDED)
+        if (graph->reachabilities[block] == REACH_UNDECIDED)
             lead(graph, queue, block);
-        has_rings |= graph->fates[block] == FATE_LOST_IN_CYCLE;
+        has_rings |= graph->reachabilities[block] == REACH_LOST_IN_CYCLE;
     }
     if (!has_rings)
         return;
-    // A later leader may point into a ring past the ring's own. None leads to a later one, so going
-    // over them again from the last leaves exactly those that nothing outside their ring leads to.
+    // A later leader may point into a cycle that already has a leader. No leader reaches a later one, so a
+    // second pass in reverse order leaves exactly those that nothing outside their own cycle reaches.
     for (uint32_t block = 0; block < graph->count; block++) {
-        if (graph->fates[block] == FATE_LOST_INDIRECTLY)
-            graph->fates[block] = FATE_UNDECIDED;
+        if (graph->reachabilities[block] == REACH_LOST_INDIRECTLY)
+            graph->reachabilities[block] = REACH_UNDECIDED;
     }
     for (uint32_t block = graph->count; block-- > 0;) {
-        if (is_leader(graph->fates[block]))
+        if (is_leader(graph->reachabilities[block]))
             lead(graph, queue, block);
     }
 }
@@ -132,13 +127,13 @@ static void decide_lost(struct graph *graph, uint32_t *queue)
 void graph_decide(struct graph *graph, bool finds_lost)
 {
     AUTO_FREE uint32_t *queue = must_calloc(graph->count, sizeof *queue);
-    for (enum fate fate = FATE_ANCHORED; fate <= FATE_STACK_ONLY; fate++) {
+    for (enum reachability reachability = REACH_ANCHORED; reachability <= REACH_STACK_ONLY; reachability++) {
         size_t count = 0;
         for (uint32_t block = 0; block < graph->count; block++) {
-            if (graph->fates[block] == fate)
+            if (graph->reachabilities[block] == reachability)
                 queue[count++] = block;
         }
-        spread(graph, queue, count, fate, ID_NONE);
+        spread(graph, queue, count, reachability, ID_NONE);
     }
     if (finds_lost)
         decide_lost(graph, queue);

@@ -1,7 +1,8 @@
 #include "reader/record/faults/faults.h"
 
-#include "reader/record/faults/sampled_stack.h"
-#include "share/util/pagemap.h"
+#include "reader/arch/stack_walk.h"
+#include "reader/record/events/threads.h"
+#include "share/linux/pagemap.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -10,15 +11,16 @@ enum {
     REGIONS_PER_CHUNK = 128,
     // A page that is read before it is written faults twice.
     SAME_TOUCH_US = 100000,
+    MAX_DEPTH = 2048,
 };
 
-struct faults *faults_new(struct events *events, struct gauges *gauges, uint64_t start_us, bool from_exec,
-                          struct error *error)
+struct faults *faults_new(struct events *events, struct process_info *process, uint64_t start_us,
+                          bool from_exec, struct error *error)
 {
     struct faults *faults = must_calloc(1, sizeof *faults);
-    *faults = (struct faults){events, gauges, layers_find(&events->layers, SOURCE_FAULTS), start_us};
-    mapped_files_init(&faults->files, &events->catalogue, gauges->pid);
-    if (!rings_init(&faults->rings, gauges->pid, from_exec, error)) {
+    *faults = (struct faults){events, process, layers_find(&events->layers, SOURCE_FAULTS), start_us};
+    mapped_files_init(&faults->files, &events->intern_tables, process->pid);
+    if (!rings_init(&faults->rings, process->pid, from_exec, error)) {
         faults_free(faults);
         return NULL;
     }
@@ -45,27 +47,54 @@ static uint32_t thread_for(struct faults *faults, uint32_t tid)
     if (thread == ID_NONE)
         thread =
             id_map_intern(&faults->thread_ids, tid,
-                          events_add_thread(faults->events, gauges_inner_tid(faults->gauges, (pid_t)tid)));
-    events_note_activity(faults->events, thread);
+                          threads_add(faults->events, process_info_inner_tid(faults->process, (pid_t)tid)));
+    threads_note_activity(faults->events, thread);
     return thread;
 }
 
-static void add_page(struct faults *faults, struct origin_facts facts, uint64_t address, uint64_t size)
+static void add_page(struct faults *faults, struct bucket_fields fields, uint64_t address, uint64_t size)
 {
     struct events *events = faults->events;
-    const char *group = mapped_files_contain(&faults->files, address) ? "[file]" : "[anonymous]";
-    facts.size_class = size_class_of(size);
-    facts.group = catalogue_frame_of_text(&events->catalogue, FRAME_GROUP, group, "", 0);
-    uint32_t origin = origins_intern(&events->origins, &facts);
-    uint64_t page = ROUND_DOWN(address, size), region = ROUND_DOWN(page, PAGEMAP_WINDOW_SIZE);
-    const struct block *earlier = blocks_find(&faults->layer->ledger.blocks, page);
+    const char *group = extents_find(&faults->files.extents, address) ? "[file]" : "[anonymous]";
+    fields.size_class = size_class_of(size);
+    fields.group = intern_tables_frame_of_text(&events->intern_tables, FRAME_GROUP, group, "", 0);
+    uint32_t bucket = buckets_intern(&events->buckets, &fields);
+    uint64_t page = ROUND_DOWN(address, size), region = ROUND_DOWN(page, pagemap_window_size());
+    const struct block *earlier = blocks_find(&faults->layer->tracker.blocks, page);
     if (!events_have_room(events) || !page ||
-        (earlier && earlier->size == size && block_origin(earlier) != origin &&
-         events->now_us - earlier->born_us < SAME_TOUCH_US))
+        (earlier && earlier->size == size && block_bucket(earlier) != bucket &&
+         events->now_us - earlier->allocated_us < SAME_TOUCH_US))
         return;
-    ledger_allocate(&faults->layer->ledger, origin, page, size, events->now_us);
-    if (id_map_intern(&faults->region_ids, region, (uint32_t)faults->regions.count) == faults->regions.count)
+    tracker_allocate(&faults->layer->tracker, bucket, page, size, events->now_us);
+    if (id_map_add(&faults->region_ids, region))
         vector_push(&faults->regions, region);
+}
+
+// Unwinds the copy of a stack that the kernel took with a sample, and returns its id in the trace.
+// `is_partial` says that the copy ends because the sample had no more room.
+static uint32_t unwind(struct mapped_files *files, struct stack_walk walk, bool is_partial)
+{
+    uint32_t frames[MAX_DEPTH];
+    size_t count = 0;
+    struct call_site site = {0};
+    for (bool stepped = true; stepped && walk.at.ip && count < MAX_DEPTH;
+         stepped = stack_walk_step(&walk, site.rule)) {
+        site = mapped_files_call_site(files, walk.at.ip);
+        frames[count++] = site.frame;
+    }
+    // Go ends its chains of frame pointers with a null one.
+    bool is_whole =
+        !walk.at.ip || rule_kind(site.rule) == RULE_OUTERMOST ||
+        (rule_kind(site.rule) == RULE_GUESSED && !stack_walk_has_frame_pointer(&walk) && count > 1);
+    uint32_t stack = is_whole                                             ? STACK_EMPTY
+                     : (walk.ran_out && is_partial) || count == MAX_DEPTH ? STACK_CUT
+                                                                          : STACK_UNFINISHED;
+    while (count--) {
+        if (frames[count] != FRAME_NONE)
+            stack = intern_tables_extend_stack(files->intern_tables, stack, hash_pair(stack, frames[count]),
+                                               frames[count]);
+    }
+    return stack;
 }
 
 static void take_sample(struct faults *faults, struct last_sample *last, struct cursor content)
@@ -81,20 +110,21 @@ static void take_sample(struct faults *faults, struct last_sample *last, struct 
     uint64_t copied = room ? cursor_fixed(&content, 8) : 0;
     uint64_t page_size = cursor_left(&content) ? cursor_fixed(&content, 8) : 0;
 
-    // A thread that has an event of its own and an inherited one tells of each fault twice.
+    // A thread that has both its own perf event and an inherited one reports each fault twice.
     bool is_repeat = last->thread == tid && last->address == address && last->event != event;
     if (!is_repeat)
         *last = (struct last_sample){tid, address, event};
     faults->samples++;
-    if (is_repeat || pid != (uint64_t)faults->gauges->pid || address >> BLOCK_FIELD_BITS ||
-        faults->events->broken)
+    if (is_repeat || pid != (uint64_t)faults->process->pid || address >> BLOCK_FIELD_BITS ||
+        faults->events->is_stopped)
         return;
     uint32_t stack = abi != PERF_SAMPLE_REGS_ABI_64
                          ? STACK_EMPTY
-                         : sampled_stack_identify(&faults->files, frames_sampled_registers(registers),
-                                                  cursor_take(&space, copied), copied == room);
-    add_page(faults, (struct origin_facts){stack, thread_for(faults, (uint32_t)tid), .source = SOURCE_FAULTS},
-             address, MAXIMUM(page_size, MACHINE_PAGE_SIZE));
+                         : unwind(&faults->files, stack_walk_start(registers, cursor_take(&space, copied)),
+                                  copied == room);
+    add_page(faults,
+             (struct bucket_fields){stack, thread_for(faults, (uint32_t)tid), .source = SOURCE_FAULTS},
+             address, MAXIMUM(page_size, faults->rings.page_size));
 }
 
 static void take_mapping(struct faults *faults, struct cursor content)
@@ -120,14 +150,14 @@ static void take_record(void *context, size_t ring, const struct perf_event_head
         take_sample(faults, &faults->last_samples[ring], content);
         return;
     }
-    bool is_ours = (uint32_t)cursor_fixed(&content, 8) == (uint32_t)faults->gauges->pid;
+    bool is_ours = (uint32_t)cursor_fixed(&content, 8) == (uint32_t)faults->process->pid;
     if (header->type == PERF_RECORD_LOST) {
         faults->lost_samples += cursor_fixed(&content, 8);
         faults->has_missed_mappings = true;
     } else if (header->type == PERF_RECORD_MMAP2 && is_ours) {
         take_mapping(faults, content);
     } else if (header->type == PERF_RECORD_COMM && header->misc & PERF_RECORD_MISC_COMM_EXEC && is_ours) {
-        ledger_release_all(&faults->layer->ledger, (struct release){events->now_us, .manner = MANNER_EXEC});
+        tracker_free_all(&faults->layer->tracker, (struct free_info){events->now_us, .reason = REASON_EXEC});
         mapped_files_note(&faults->files, &(struct mapping){0, UINT64_MAX, .path = ""});
     }
 }
@@ -139,16 +169,16 @@ void faults_take(struct faults *faults, uint64_t horizon_us)
 
 static void check_pages(struct faults *faults, size_t count)
 {
-    struct ledger *ledger = &faults->layer->ledger;
-    AUTO_CLOSE int pagemap = proc_open(proc_live_thread(faults->gauges->pid), "pagemap", O_RDONLY);
+    struct tracker *tracker = &faults->layer->tracker;
+    AUTO_CLOSE int pagemap = proc_open(proc_live_thread(faults->process->pid), "pagemap", O_RDONLY);
     uint64_t entries[PAGEMAP_WINDOW_PAGES];
     for (count = MINIMUM(count, faults->regions.count); count; count--) {
         uint64_t region = faults->regions.items[faults->next_region++ % faults->regions.count];
-        size_t known = pagemap_read(pagemap, region, region + PAGEMAP_WINDOW_SIZE, entries);
+        size_t known = pagemap_read(pagemap, region, region + pagemap_window_size(), entries);
         for (size_t i = 0; i < known; i++) {
-            uint64_t page = region + i * MACHINE_PAGE_SIZE;
-            if (!(entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) && blocks_find(&ledger->blocks, page))
-                ledger_free(ledger, page, (struct release){faults->events->now_us});
+            uint64_t page = region + i * faults->rings.page_size;
+            if (!(entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) && blocks_find(&tracker->blocks, page))
+                tracker_free(tracker, page, (struct free_info){faults->events->now_us});
         }
     }
 }
@@ -165,7 +195,8 @@ void faults_finish(struct faults *faults)
 {
     uint64_t total = rings_stop(&faults->rings);
     faults_take(faults, UINT64_MAX / 1000);
-    // The kernel tells of a loss only with the next record that fits.
+    // The kernel reports lost samples only with the next record that fits, so the last ones may be
+    // unreported.
     if (faults->rings.was_nearly_full && total > faults->samples)
         faults->lost_samples = MAXIMUM(faults->lost_samples, total - faults->samples);
     check_pages(faults, SIZE_MAX);

@@ -6,9 +6,9 @@
 
 #include <fcntl.h>
 
-void mapped_files_init(struct mapped_files *files, struct catalogue *catalogue, pid_t pid)
+void mapped_files_init(struct mapped_files *files, struct intern_tables *intern_tables, pid_t pid)
 {
-    *files = (struct mapped_files){catalogue, pid, proc_open(proc_live_thread(pid), "root", O_PATH)};
+    *files = (struct mapped_files){intern_tables, pid, proc_open(proc_live_thread(pid), "root", O_PATH)};
 }
 
 void mapped_files_deinit(struct mapped_files *files)
@@ -37,18 +37,18 @@ static uint32_t code_file_for(struct mapped_files *files, const struct mapping *
 
 void mapped_files_note(struct mapped_files *files, const struct mapping *mapping)
 {
-    // Shared anonymous memory is a file to the kernel.
+    // The kernel shows shared anonymous memory as the file /dev/zero.
     bool is_file = mapping->inode && mapping->path[0] == '/' && !text_starts_with(mapping->path, "/dev/zero");
     bool changes_code = is_file && mapping->executable;
     const extent_list *replaced = extents_cut(&files->extents, mapping->start, mapping->end);
     vector_for_each(piece, replaced) {
-        changes_code |= piece->origin != ID_NONE;
+        changes_code |= piece->bucket != ID_NONE;
         extent_drop(piece);
     }
     if (is_file && mapping->start < mapping->end)
         extents_put(&files->extents,
                     (struct extent){mapping->start, mapping->end,
-                                    .origin = mapping->executable ? code_file_for(files, mapping) : ID_NONE});
+                                    .bucket = mapping->executable ? code_file_for(files, mapping) : ID_NONE});
     if (changes_code) {
         id_map_clear(&files->site_ids);
         files->sites.count = 0;
@@ -64,16 +64,11 @@ void mapped_files_note_present(struct mapped_files *files)
     memory_map_deinit(&map);
 }
 
-bool mapped_files_contain(const struct mapped_files *files, uint64_t address)
-{
-    return extents_find(&files->extents, address) != NULL;
-}
-
 static int open_code(const struct mapped_files *files, struct code_file *file)
 {
-    if (!text_ends_with(file->path, " (deleted)"))
+    if (!path_strip_deleted(file->path))
         return reopen_regular(locate_in_root(files->root, file->path));
-    file->path[strlen(file->path) - strlen(" (deleted)")] = '\0';
+
     return reopen_regular(proc_locate_mapped_file(proc_live_thread(files->pid), &file->mapping));
 }
 
@@ -81,13 +76,14 @@ static void read_code(struct mapped_files *files, struct code_file *file)
 {
     AUTO_CLOSE int fd = open_code(files, file);
     const struct mapping *mapping = &file->mapping;
-    file->state = unwind_tables_init(&file->tables, fd, mapping->offset) ? CODE_READ : CODE_UNREADABLE;
-    // In the usual layout, addresses in a file are its offsets.
-    uint64_t address = file->state == CODE_READ ? file->tables.mapped_address : mapping->offset;
+    file->is_read = true;
+    // If the file cannot be read, assume the usual layout, in which addresses equal file offsets.
+    uint64_t address = unwind_tables_init(&file->tables, fd, mapping->offset) ? file->tables.mapped_address
+                                                                              : mapping->offset;
     file->module =
         (struct placed_module){mapping->start, mapping->end, mapping->start - address,
                                mapping->start - mapping->offset, .is_ours = path_is_ours(file->path)};
-    catalogue_identify_module(files->catalogue, &file->module, file->path, &file->tables.build_id);
+    intern_tables_identify_module(files->intern_tables, &file->module, file->path, &file->tables.build_id);
 }
 
 struct call_site mapped_files_call_site(struct mapped_files *files, uint64_t return_address)
@@ -97,12 +93,12 @@ struct call_site mapped_files_call_site(struct mapped_files *files, uint64_t ret
         return files->sites.items[index];
     uint64_t pc = return_address - 1;
     const struct extent *extent = extents_find(&files->extents, pc);
-    struct code_file *file = extent && extent->origin != ID_NONE ? &files->code.items[extent->origin] : NULL;
-    if (file && file->state == CODE_UNREAD)
+    struct code_file *file = extent && extent->bucket != ID_NONE ? &files->code.items[extent->bucket] : NULL;
+    if (file && !file->is_read)
         read_code(files, file);
     struct call_site site = {
         file ? unwind_tables_rule(&file->tables, pc - file->module.bias) : rule_guessed(),
-        catalogue_frame_in(files->catalogue, file ? &file->module : NULL, pc, FRAME_NATIVE)};
+        intern_tables_frame_in(files->intern_tables, file ? &file->module : NULL, pc, FRAME_NATIVE)};
     vector_push(&files->sites, site);
     return site;
 }

@@ -1,9 +1,8 @@
 #include "reader/record/faults/rings.h"
 
-#include "machine.h"
+#include "share/linux/proc.h"
 #include "share/util/files.h"
 #include "share/util/id_map.h"
-#include "share/util/proc.h"
 
 #include <errno.h>
 #include <string.h>
@@ -15,7 +14,8 @@ enum {
     LARGEST_RING = 32 << 20,
     SMALLEST_RING = 128 << 10,
     ALL_RINGS = 256 << 20,
-    // Each sample takes this much of its ring. Half of the smaller one unwound no stack of 18 frames.
+    // Each sample copies this many bytes of stack into its ring. With 4 KiB, no stack of 18 frames could be
+    // unwound.
     SMALL_STACK_COPY = 8 << 10,
     LARGE_STACK_COPY = 16 << 10,
     LONGEST_RECORD = 1 << 16,
@@ -24,7 +24,7 @@ enum {
 static void close_all(struct rings *rings)
 {
     vector_for_each(ring, &rings->list) {
-        munmap(ring->page, MACHINE_PAGE_SIZE + rings->data_size);
+        munmap(ring->page, rings->page_size + rings->data_size);
         close(ring->fd);
     }
     rings->list.count = 0;
@@ -43,7 +43,7 @@ static bool map_rings(struct rings *rings, int cpu_count)
         if (fd < 0 && errno == ENODEV)
             continue; // it is offline
         void *page = fd < 0 ? MAP_FAILED
-                            : mmap(NULL, MACHINE_PAGE_SIZE + rings->data_size, PROT_READ | PROT_WRITE,
+                            : mmap(NULL, rings->page_size + rings->data_size, PROT_READ | PROT_WRITE,
                                    MAP_SHARED, fd, 0);
         if (page == MAP_FAILED) {
             close_all(rings);
@@ -55,7 +55,7 @@ static bool map_rings(struct rings *rings, int cpu_count)
     return true;
 }
 
-// 0 or an errno.
+// Returns 0 or an errno.
 static int watch_thread(struct rings *rings, pid_t tid, bool from_exec)
 {
     vector_for_each(ring, &rings->list) {
@@ -65,8 +65,7 @@ static int watch_thread(struct rings *rings, pid_t tid, bool from_exec)
             attributes.mmap = attributes.mmap2 = attributes.mmap_data = !is_major;
             attributes.comm = attributes.comm_exec = !is_major;
             attributes.enable_on_exec = from_exec;
-            // A thread that it starts inherits whether the event is on, so there must be no moment when it is
-            // off.
+            // A new thread inherits whether the event is enabled, so it must be enabled from the start.
             attributes.disabled = from_exec;
             int fd = fault_event_open(&attributes, tid, ring->cpu);
             if (fd < 0)
@@ -83,7 +82,7 @@ static int watch_thread(struct rings *rings, pid_t tid, bool from_exec)
 static bool watch_threads(struct rings *rings, pid_t pid, bool from_exec, struct error *error)
 {
     enum { MOST_PASSES = 4 };
-    thread_list threads = {0};
+    AUTO_FREE thread_list threads = {0};
     struct id_map watched = {0};
     int failure = 0;
     for (size_t pass = 0, known = SIZE_MAX; pass < MOST_PASSES && known != watched.count && !failure;
@@ -91,13 +90,11 @@ static bool watch_threads(struct rings *rings, pid_t pid, bool from_exec, struct
         known = watched.count;
         proc_list_threads(pid, &threads);
         for (size_t i = 0; i < threads.count && !failure; i++) {
-            uint32_t fresh = (uint32_t)watched.count;
-            if (id_map_intern(&watched, (uint64_t)threads.items[i], fresh) == fresh)
+            if (id_map_add(&watched, (uint64_t)threads.items[i]))
                 failure = watch_thread(rings, threads.items[i], from_exec);
             failure = failure == ESRCH ? 0 : failure;
         }
     }
-    vector_deinit(&threads);
     id_map_deinit(&watched);
     return failure ? fault_events_explain(failure, error)
                    : rings->events.count || fail(error, "it has ended");
@@ -106,7 +103,8 @@ static bool watch_threads(struct rings *rings, pid_t pid, bool from_exec, struct
 bool rings_init(struct rings *rings, pid_t pid, bool from_exec, struct error *error)
 {
     int cpu_count = (int)sysconf(_SC_NPROCESSORS_CONF);
-    *rings = (struct rings){.data_size = LARGEST_RING,
+    *rings = (struct rings){.page_size = (size_t)getpagesize(),
+                            .data_size = LARGEST_RING,
                             .ready = epoll_create1(EPOLL_CLOEXEC),
                             .unwrapped = must_calloc(LONGEST_RECORD, 1)};
     allow_many_descriptors();
@@ -135,10 +133,10 @@ void rings_deinit(struct rings *rings)
     free(rings->unwrapped);
 }
 
-// Records are aligned, so no word wraps.
+// Records are aligned to words, so no word wraps around the ring's end.
 static const uint8_t *place_in(const struct rings *rings, const struct ring *ring, uint64_t position)
 {
-    return (const uint8_t *)ring->page + MACHINE_PAGE_SIZE + position % rings->data_size;
+    return (const uint8_t *)ring->page + rings->page_size + position % rings->data_size;
 }
 
 static uint64_t next_time(const struct rings *rings, const struct ring *ring)
@@ -151,7 +149,7 @@ static uint64_t next_time(const struct rings *rings, const struct ring *ring)
     return *(const uint64_t *)place_in(rings, ring, ring->tail + offset);
 }
 
-static void take_record(struct rings *rings, struct ring *ring, ring_visitor *visit, void *context)
+static void take_record(struct rings *rings, struct ring *ring, ring_callback *callback, void *context)
 {
     const uint8_t *record = place_in(rings, ring, ring->tail);
     struct perf_event_header header = *(const struct perf_event_header *)record;
@@ -161,13 +159,13 @@ static void take_record(struct rings *rings, struct ring *ring, ring_visitor *vi
         memcpy(rings->unwrapped + before_end, place_in(rings, ring, 0), header.size - before_end);
         record = rings->unwrapped;
     }
-    visit(context, (size_t)(ring - rings->list.items), &header, next_time(rings, ring),
-          cursor_over(record + sizeof header, header.size - sizeof header));
+    callback(context, (size_t)(ring - rings->list.items), &header, next_time(rings, ring),
+             cursor_over(record + sizeof header, header.size - sizeof header));
     ring->tail += header.size;
     __atomic_store_n(&ring->page->data_tail, ring->tail, __ATOMIC_RELEASE);
 }
 
-void rings_drain(struct rings *rings, uint64_t horizon_ns, ring_visitor *visit, void *context)
+void rings_drain(struct rings *rings, uint64_t horizon_ns, ring_callback *callback, void *context)
 {
     struct epoll_event woken[16];
     while (epoll_wait(rings->ready, woken, LENGTH(woken), 0) == LENGTH(woken))
@@ -186,7 +184,7 @@ void rings_drain(struct rings *rings, uint64_t horizon_ns, ring_visitor *visit, 
         }
         if (!earliest)
             return;
-        take_record(rings, earliest, visit, context);
+        take_record(rings, earliest, callback, context);
     }
 }
 

@@ -3,18 +3,19 @@
 enum {
     GROUP_BYTES = sizeof(struct block_group) + GROUP_PLACES * sizeof(struct block),
     FEWEST_GROUPS = 4,
-    // A smaller shard is kept half empty, and doubles. From here on, memory counts for more than time.
-    THRIFTY_GROUPS = 2 * MACHINE_HUGE_PAGE_SIZE / GROUP_BYTES,
-    PLACE_BITS = 40, // of a position
+    // A shard with fewer groups than this is kept half empty, and grows by doubling. In a larger one, memory
+    // matters more than time.
+    COMPACT_GROUPS = 2 * MACHINE_HUGE_PAGE_SIZE / GROUP_BYTES,
+    PLACE_BITS = 40, // the low bits of a position in blocks_next()
 };
 
 static size_t most_blocks(size_t group_count)
 {
     size_t places = group_count * GROUP_PLACES;
-    return group_count < THRIFTY_GROUPS ? places / 2 : places * 4 / 5;
+    return group_count < COMPACT_GROUPS ? places / 2 : places * 4 / 5;
 }
 
-// Never less than 64% full afterwards, once it is large: 39 bytes a block.
+// A large shard is at least 64% full after growing, which is 39 bytes for each block.
 static size_t next_group_count(size_t group_count)
 {
     size_t bytes = ROUND_UP(group_count * GROUP_BYTES, MACHINE_HUGE_PAGE_SIZE);
@@ -79,7 +80,7 @@ ALWAYS_INLINE struct block *search(struct block_home home, uint64_t address)
             if (places[__builtin_ctz(rest)].address == address)
                 return &places[__builtin_ctz(rest)];
         }
-    } while (shard->groups[group].passers && (group = next_group(shard, group)) != home.group);
+    } while (shard->groups[group].overflows && (group = next_group(shard, group)) != home.group);
     return NULL;
 }
 
@@ -88,14 +89,14 @@ struct block *blocks_find(struct blocks *blocks, uint64_t address)
     return search(block_home(blocks, address), address);
 }
 
-// There is room, and no block has its address.
+// The shard must have room, and must not hold the block's address yet.
 ALWAYS_INLINE void insert(struct block_home home, const struct block *block)
 {
     struct block_shard *shard = home.shard;
     size_t group = home.group;
     unsigned empty;
     for (; !(empty = block_group_match(&shard->groups[group], 0)); group = next_group(shard, group))
-        shard->groups[group].passers += shard->groups[group].passers < UINT8_MAX;
+        shard->groups[group].overflows += shard->groups[group].overflows < UINT8_MAX;
     shard->places[group * GROUP_PLACES + (unsigned)__builtin_ctz(empty)] = *block;
     shard->groups[group].tags[__builtin_ctz(empty)] = home.tag;
     shard->room--;
@@ -105,7 +106,7 @@ __attribute__((noinline)) static void grow(struct blocks *blocks, struct block_s
 {
     struct block_shard old = *shard;
     *shard = shard_of_size(next_group_count(old.group_count));
-    // Place by place over several groups, since each store to a group stalls the next look at it.
+    // Blocks are taken from several groups in turn, because a store to a group stalls the next load from it.
     enum { SIDE_BY_SIDE = 16 };
     for (size_t first = 0; first < old.group_count; first += SIDE_BY_SIDE) {
         const struct block *waiting[GROUP_PLACES * SIDE_BY_SIDE + 1];
@@ -148,7 +149,7 @@ bool blocks_take_slowly(struct blocks *blocks, uint64_t address, struct block *t
         return false;
     size_t place = (size_t)(block - shard->places);
     for (size_t group = home.group; group != place / GROUP_PLACES; group = next_group(shard, group))
-        shard->groups[group].passers -= shard->groups[group].passers < UINT8_MAX;
+        shard->groups[group].overflows -= shard->groups[group].overflows < UINT8_MAX;
     *taken = *block;
     shard->groups[place / GROUP_PLACES].tags[place % GROUP_PLACES] = 0;
     shard->room++;

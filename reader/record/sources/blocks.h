@@ -1,5 +1,6 @@
-// The table of live blocks, by address. A byte of each block's hash stands in a small array, so a search
-// compares a whole group at once and touches only the block that it wants. Blocks never move but to grow.
+// A hash table of the live blocks, by address. One byte of each block's hash is kept as a tag in a small
+// array, so a search compares a whole group at once and touches only the matching block. Blocks move only
+// when the table grows.
 #pragma once
 
 #include "machine.h"
@@ -12,23 +13,23 @@
 // 48 bits hold any size that an allocator can serve, and 8 years in microseconds.
 struct block {
     uint64_t address;
-    uint64_t size : 48, origin_low : 16;
-    uint64_t born_us : 48, origin_high : 16;
+    uint64_t size : 48, bucket_low : 16;
+    uint64_t allocated_us : 48, bucket_high : 16;
 };
 
 enum { BLOCK_FIELD_BITS = 48 };
 
-static inline uint32_t block_origin(const struct block *block)
+static inline uint32_t block_bucket(const struct block *block)
 {
-    return (uint32_t)block->origin_high << 16 | block->origin_low;
+    return (uint32_t)block->bucket_high << 16 | block->bucket_low;
 }
 
-// Each shard grows by itself, so no growth pauses the reader for long or needs twice the memory.
+// Each shard grows separately, so that growing neither pauses the reader for long nor doubles its memory.
 enum { BLOCK_SHARD_BITS = 4, GROUP_PLACES = MACHINE_COMPARED_BYTES - 1 };
 
 struct block_group {
     uint8_t tags[GROUP_PLACES]; // 0 for an empty place
-    uint8_t passers; // blocks that found it full and went on; stays at UINT8_MAX once it gets there
+    uint8_t overflows; // how many blocks found the group full and went on; sticks at UINT8_MAX
 };
 
 struct block_shard {
@@ -44,11 +45,10 @@ struct blocks {
 void blocks_init(struct blocks *blocks);
 void blocks_deinit(struct blocks *blocks);
 
-// The first block at or after `*position`, which starts as 0 and is moved past it. NULL after the last.
-// The order is as good as random.
+// Returns the next block, or NULL after the last. `*position` starts as 0. The order is effectively random.
 struct block *blocks_next(const struct blocks *blocks, uint64_t *position);
 
-// Where the search for an address starts.
+// The shard, group and tag with which the search for an address starts.
 struct block_home {
     struct block_shard *shard;
     size_t group;
@@ -64,26 +64,26 @@ ALWAYS_INLINE struct block_home block_home(struct blocks *blocks, uint64_t addre
                                tag + !tag};
 }
 
-// A bit for each of the group's places that has this tag.
+// Returns a bit for each place in the group that has this tag.
 ALWAYS_INLINE unsigned block_group_match(const struct block_group *group, uint8_t tag)
 {
     return machine_match_bytes(group, tag) & ((1U << GROUP_PLACES) - 1);
 }
 
-// For the functions below, which settle the common cases themselves.
+// These are the slow paths of blocks_put() and blocks_take().
 bool blocks_put_slowly(struct blocks *blocks, const struct block *block, struct block *replaced);
 bool blocks_take_slowly(struct blocks *blocks, uint64_t address, struct block *taken);
 
-// NULL if there is none. Lasts until a block is next put.
+// Returns NULL if there is no such block. The pointer is valid until the next blocks_put().
 struct block *blocks_find(struct blocks *blocks, uint64_t address);
 
-// True if it replaced a block, which is then in `replaced`.
+// Returns true if a block had this address already, and copies that one to `replaced`.
 ALWAYS_INLINE bool blocks_put(struct blocks *blocks, struct block block, struct block *replaced)
 {
     struct block_home home = block_home(blocks, block.address);
     struct block_group *group = &home.shard->groups[home.group];
     unsigned empty = block_group_match(group, 0);
-    if (unlikely(block_group_match(group, home.tag) | group->passers || !empty || !home.shard->room)) {
+    if (unlikely(block_group_match(group, home.tag) | group->overflows || !empty || !home.shard->room)) {
         struct block copy = block;
         return blocks_put_slowly(blocks, &copy, replaced);
     }
@@ -109,7 +109,7 @@ ALWAYS_INLINE bool blocks_take(struct blocks *blocks, uint64_t address, struct b
     return true;
 }
 
-// Whether it is likely to outgrow the processor's nearer caches.
+// Returns true if the table is probably too large for the processor's nearer caches.
 static inline bool blocks_are_many(const struct blocks *blocks)
 {
     enum { CACHED_GROUPS = 1024 };

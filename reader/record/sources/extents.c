@@ -2,7 +2,7 @@
 
 #include <search.h>
 
-// Those that overlap are equal, so a search finds any that does.
+// Overlapping extents compare as equal, so a search finds any extent that overlaps the key.
 static int compare_extents(const void *first, const void *second)
 {
     const struct extent *a = first, *b = second;

@@ -1,5 +1,6 @@
 #include "reader/record/sources/layers.h"
 
+#include "reader/trace/writer/records.h"
 #include "share/util/text.h"
 
 #include <stdio.h>
@@ -11,9 +12,16 @@ static struct layer *add_layer(struct layers *layers, enum source id, const char
     struct layer *layer = layers->by_id[id] = must_calloc(1, sizeof *layer);
     layer->id = id;
     snprintf(layer->name, sizeof layer->name, "%s", name);
-    ledger_init(&layer->ledger);
-    layer->ledger.sample_interval = id > SOURCE_FAULTS ? layers->sample_interval : 0;
+    tracker_init(&layer->tracker);
+    layer->tracker.sample_interval = id > SOURCE_FAULTS ? layers->sample_interval : 0;
     pools_init(&layer->pools);
+    if (source_is_from_kernel(id))
+        return layer;
+    if (!layers->combined) {
+        layers->combined = combined_new(&layers->heap->sums, layers->sample_interval);
+        tracker_join(layers->heap, layers->combined, SOURCE_HEAP);
+    }
+    tracker_join(&layer->tracker, layers->combined, id);
     return layer;
 }
 
@@ -25,10 +33,11 @@ static struct layer *add_layer(struct layers *layers, enum source id, const char
 void layers_deinit(struct layers *layers)
 {
     layers_for_each(layer, layers) {
-        ledger_deinit(&layer->ledger);
+        tracker_deinit(&layer->tracker);
         pools_deinit(&layer->pools);
         free(layer);
     }
+    combined_free(layers->combined);
 }
 
 struct layer *layers_find(struct layers *layers, uint64_t number)
@@ -45,7 +54,7 @@ bool layers_name(struct layers *layers, uint64_t number, const char *name)
     if (number < FIRST_POOL_SOURCE || number >= MAX_SOURCES)
         return false;
     // Reports find a source by its name, which therefore must not be empty or built in.
-    bool is_taken = !*name;
+    bool is_taken = !*name || text_equal(name, SOURCE_ALL_NAME);
     for (size_t i = 0; i < BUILT_IN_SOURCES; i++)
         is_taken |= text_equal(name, built_in_names[i]);
     AUTO_FREE char *own = must_asprintf("%.*s%s", SOURCE_NAME_SIZE - 1, name, is_taken ? "-pool" : "");
@@ -57,10 +66,10 @@ bool layers_name(struct layers *layers, uint64_t number, const char *name)
     return id < MAX_SOURCES;
 }
 
-void layers_release_all(struct layers *layers, struct release release)
+void layers_free_all(struct layers *layers, struct free_info info)
 {
     layers_for_each(layer, layers) {
-        ledger_release_all(&layer->ledger, release);
+        tracker_free_all(&layer->tracker, info);
         pools_deinit(&layer->pools);
         pools_init(&layer->pools);
         layer->own_total = 0;
@@ -71,6 +80,10 @@ void layers_release_all(struct layers *layers, struct release release)
 
 void layers_put_definitions(struct layers *layers, buffer *out)
 {
+    if (layers->combined && !(layers->written >> SOURCE_ALL & 1)) {
+        put_source_record(out, (enum source)SOURCE_ALL, SOURCE_ALL_NAME);
+        layers->written |= (uint64_t)1 << SOURCE_ALL;
+    }
     layers_for_each(layer, layers) {
         if (!(layers->written >> layer->id & 1))
             put_source_record(out, layer->id, layer->name);
@@ -78,30 +91,24 @@ void layers_put_definitions(struct layers *layers, buffer *out)
     }
 }
 
-void layers_end_chunk(struct layers *layers, buffer *out, uint64_t next_start_us)
-{
-    layers_for_each(layer, layers)
-        sums_end_chunk(&layer->ledger.sums, layer->id, out, next_start_us);
-}
-
-void layer_allocate(struct layer *layer, uint32_t origin, uint64_t address, uint64_t size, uint64_t pool,
+void layer_allocate(struct layer *layer, uint32_t bucket, uint64_t address, uint64_t size, uint64_t pool,
                     uint64_t now_us)
 {
     if (layer->pools.list.count)
         pools_leave(&layer->pools, address);
-    ledger_allocate(&layer->ledger, origin, address, size, now_us);
+    tracker_allocate(&layer->tracker, bucket, address, size, now_us);
     if (pool)
         pools_enter(&layer->pools, pool, address);
 }
 
-uint64_t layer_free(struct layer *layer, uint64_t address, struct release release)
+uint64_t layer_free(struct layer *layer, uint64_t address, struct free_info info)
 {
-    ledger_free(&layer->ledger, address, release);
+    tracker_free(&layer->tracker, address, info);
     return layer->pools.list.count ? pools_leave(&layer->pools, address) : 0;
 }
 
 void layer_reset(struct layer *layer, uint64_t pool, uint64_t now_us)
 {
     for (uint64_t block; (block = pools_take_member(&layer->pools, pool));)
-        ledger_free(&layer->ledger, block, (struct release){now_us, .manner = MANNER_RESET});
+        tracker_free(&layer->tracker, block, (struct free_info){now_us, .reason = REASON_RESET});
 }

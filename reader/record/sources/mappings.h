@@ -1,10 +1,11 @@
-// Follows the program's address space, for the mmap and brk sources.
+// Tracks the program's address space, for the sources "mmap" and "brk".
 #pragma once
 
 #include "reader/record/sources/extents.h"
 #include "reader/record/sources/layers.h"
-#include "reader/trace/writer/catalogue.h"
-#include "share/util/proc.h"
+#include "reader/trace/writer/intern_tables.h"
+#include "share/linux/proc.h"
+#include "share/protocol/control.h"
 
 // The flags of an extent in `mapped`.
 enum {
@@ -13,34 +14,39 @@ enum {
     EXTENT_SHARED = 4,
     EXTENT_STACK = 8,
     EXTENT_ALLOCATOR = 16,
-    EXTENT_OLDER = 32, // than the recording, so that its purpose is not known
+    EXTENT_OLDER = 32, // mapped before the recording, so its use is not known
 };
 
-// Starts zeroed. An extent that is not counted has the origin ID_NONE.
+// A zeroed structure is ready for use. An extent that is not counted has the bucket ID_NONE.
 struct mappings {
     struct extents mapped;
     struct extents heaps; // what the allocator's heaps grew by
-    struct extents given_back; // of an arena, which can take it back without a system call
+    struct extents given_back; // returned by an arena, which can reuse it without a system call
 };
 
-// What a record is taken with. A layer is NULL where it is not tracked.
-struct mapping_books {
-    struct catalogue *catalogue;
-    struct origins *origins;
+// The parts of the decoder that a mapping record needs. A layer is NULL if it is not tracked.
+struct mapping_context {
+    struct intern_tables *intern_tables;
+    struct buckets *buckets;
     struct layer *mmap, *brk;
     uint32_t thread;
     uint64_t now_us;
 };
 
-// Leaves it as if zeroed.
+// Leaves the structure zeroed, and so ready for use again.
 void mappings_deinit(struct mappings *mappings);
 
 // Notes the reservations that exist already, which the program may make usable later.
 void mappings_seed(struct mappings *mappings, const struct memory_map *map);
+void mappings_seed_range(struct mappings *mappings, struct reserved_range range);
 
-// False if the record makes no sense.
-bool mappings_take(struct mappings *mappings, const struct mapping_books *books,
+// Returns false if the record is invalid.
+bool mappings_take(struct mappings *mappings, const struct mapping_context *context,
                    const struct wire_mapping *record);
 
-// After an exec.
-void mappings_release_all(struct mappings *mappings, const struct mapping_books *books);
+// Frees all mappings, after an exec.
+void mappings_free_all(struct mappings *mappings, const struct mapping_context *context);
+
+// Stops counting all mappings, after a gap, but remembers what they are used for. Returns how many there
+// were.
+uint64_t mappings_untrack_all(struct mappings *mappings, const struct mapping_context *context);

@@ -30,7 +30,7 @@ void pools_enter(struct pools *pools, uint64_t address, uint64_t block)
         vector_push(&pools->unused, (uint32_t)pools->list.count);
         vector_push(&pools->list, (struct pool){0});
     }
-    uint32_t index = known ? block_origin(known) : pools->unused.items[--pools->unused.count];
+    uint32_t index = known ? block_bucket(known) : pools->unused.items[--pools->unused.count];
     struct pool *pool = &pools->list.items[index];
     if (!known)
         put_entry(&pools->by_address, address, index, 0);
@@ -45,7 +45,7 @@ uint64_t pools_leave(struct pools *pools, uint64_t block)
     struct block entry;
     if (!blocks_take(&pools->members, block, &entry))
         return 0;
-    uint32_t index = block_origin(&entry);
+    uint32_t index = block_bucket(&entry);
     struct pool *pool = &pools->list.items[index];
     uint64_t last = pool->members.items[--pool->members.count];
     if (last != block) {
@@ -64,7 +64,7 @@ uint64_t pools_leave(struct pools *pools, uint64_t block)
 uint64_t pools_take_member(struct pools *pools, uint64_t address)
 {
     const struct block *known = blocks_find(&pools->by_address, address);
-    uint64_t block = known ? *vector_last(&pools->list.items[block_origin(known)].members) : 0;
+    uint64_t block = known ? *vector_last(&pools->list.items[block_bucket(known)].members) : 0;
     if (block)
         pools_leave(pools, block);
     return block;

@@ -1,4 +1,4 @@
-// Which live blocks belong to which pool, so that a reset takes time in proportion to their number.
+// Tracks which live blocks belong to which pool, so that a reset takes time in proportion to the pool's size.
 #pragma once
 
 #include "reader/record/sources/blocks.h"
@@ -8,7 +8,8 @@ struct pool {
     VECTOR(uint64_t) members;
 };
 
-// Both tables hold a pool's index as their origin; `members` holds the block's place in it as its size.
+// Both tables store a pool's index in a block's bucket field. `members` also stores the block's position
+// among the pool's members in the size field.
 struct pools {
     struct blocks by_address, members;
     VECTOR(struct pool) list;
@@ -18,11 +19,11 @@ struct pools {
 void pools_init(struct pools *pools);
 void pools_deinit(struct pools *pools);
 
-// Neither address is 0, and the block is in no pool.
+// Neither address may be 0, and the block must not be in a pool yet.
 void pools_enter(struct pools *pools, uint64_t pool, uint64_t block);
 
 // Returns the pool that the block was in, or 0.
 uint64_t pools_leave(struct pools *pools, uint64_t block);
 
-// Takes any one block out of the pool; 0 once it is empty.
+// Removes any one block from the pool and returns it. Returns 0 if the pool is empty.
 uint64_t pools_take_member(struct pools *pools, uint64_t pool);

@@ -1,22 +1,21 @@
 #include "reader/report/html/cells.h"
 
+#include "share/util/search.h"
+
 #include <string.h>
 
-// Detail is given up in this order: steps down to the first of these, nodes, steps, and nodes again.
+// When there are too many cells, steps are merged down to SMOOTH_STEPS, then nodes down to USEFUL_NODES, then
+// steps down to FEWEST_STEPS, and then nodes again.
 enum { MOST_STEPS = 1024, SMOOTH_STEPS = 128, USEFUL_NODES = 8000, FEWEST_STEPS = 32, FEWEST_NODES = 64 };
 
-// The last step that starts no later, or else the first.
-static uint16_t step_at(const struct cell_tables *tables, uint64_t time_us)
+uint16_t cell_tables_step_at(const struct cell_tables *tables, uint64_t time_us)
 {
-    size_t low = 0, high = tables->steps.count - 1;
-    while (high - low > 1) {
-        size_t middle = (low + high) / 2;
-        *(tables->steps.items[middle] <= time_us ? &low : &high) = middle;
-    }
-    return (uint16_t)low;
+    // The bounds between steps are all but the first and the last.
+    return (uint16_t)count_keys_up_to(tables->steps.items + 1, tables->steps.count - 2, sizeof(uint64_t), 0,
+                                      time_us);
 }
 
-// Drops every second bound, but for those of marks while these are few.
+// Drops every second bound between steps. Bounds at marks stay, as long as marks are few.
 static void halve_steps(struct cell_tables *tables)
 {
     const struct profile *profile = tables->profile;
@@ -54,7 +53,7 @@ static void choose_steps(struct cell_tables *tables)
         halve_steps(tables);
 }
 
-// `others` gives each kept node's child for what was merged, or 0.
+// Returns the node for a place in the ranked tree. `others` gives each kept node's "[other]" child, or 0.
 static uint32_t node_of_place(struct cell_table *table, struct tree_place place, uint32_t *others)
 {
     for (; place.node >= table->ranked_count; place.is_cut = true)
@@ -66,46 +65,48 @@ static uint32_t node_of_place(struct cell_table *table, struct tree_place place,
     return place.is_cut ? others[place.node] : place.node;
 }
 
-static void choose_holders(const struct cell_tables *tables, struct cell_table *table)
+static void choose_stack_sets(const struct cell_tables *tables, struct cell_table *table)
 {
     const struct profile *profile = tables->profile;
     AUTO_FREE uint32_t *others = must_calloc(table->ranked_count, sizeof *others);
-    struct id_map ids = {0};
-    table->nodes.count = table->holders.count = 0;
+    AUTO(id_map) ids = {0};
+    table->nodes.count = table->stack_sets.count = 0;
     for (size_t i = 0; i < table->ranked_count; i++)
         vector_push(&table->nodes, table->ranked->nodes.items[i]);
     for (uint32_t owner = 0; owner < profile->allocating.count; owner++) {
         const struct allocating_stack *stack = &profile->allocating.items[owner];
         const struct suppression *rule = tables->rules[owner];
-        table->holder_of[owner] = ID_NONE;
+        table->stack_set_of[owner] = ID_NONE;
         if (table->ranked->places[owner].node == ID_NONE)
             continue;
         uint32_t node = node_of_place(table, table->ranked->places[owner], others);
-        uint64_t fewest = !rule ? 0 : rule->is_default ? MOST_ONE_TIME_BLOCKS + 1 : INT64_MAX;
-        // A default looks at the blocks of one stack, so that one stays alone.
+        // A default suppression depends on one stack's number of blocks, so such a stack gets a set of its
+        // own.
         uint64_t kind = !rule ? 0 : rule->is_default ? 2 + (uint64_t)owner : 1;
         uint32_t id =
-            id_map_intern(&ids, (kind * 2 + stack->is_base) << 32 | node, (uint32_t)table->holders.count);
-        if (id == table->holders.count)
-            vector_push(&table->holders, (struct holder){node, owner, stack->is_base, fewest});
-        table->holders.items[id].peak += stack->costs.of[COST_PEAK];
-        table->holder_of[owner] = id;
+            id_map_intern(&ids, (kind * 2 + stack->is_base) << 32 | node, (uint32_t)table->stack_sets.count);
+        if (id == table->stack_sets.count)
+            vector_push(&table->stack_sets,
+                        (struct stack_set){node, owner, stack->is_base, suppression_bounds(rule)});
+        table->stack_sets.items[id].peak += stack->costs.of[COST_PEAK];
+        table->stack_set_of[owner] = id;
     }
-    id_map_deinit(&ids);
 }
 
 static uint64_t key_of(const struct cell *cell)
 {
-    return (uint64_t)cell->holder << 32 | (uint64_t)cell->born << 16 | cell->changed;
+    return (uint64_t)cell->stack_set << 32 | (uint64_t)cell->allocated << 16 | cell->changed;
 }
 
 static void add_to_cell(struct cell_table *table, const struct cell *cell)
 {
     uint32_t id = id_map_intern(&table->cell_ids, key_of(cell), (uint32_t)table->cells.count);
-    if (id == table->cells.count)
+    if (id == table->cells.count) {
         vector_push(&table->cells, *cell);
-    else
+    } else {
         costs_add(&table->cells.items[id].costs, &cell->costs);
+        table->cells.items[id].ended_bytes += cell->ended_bytes;
+    }
 }
 
 // Merges the cells in place, after steps or nodes have become fewer.
@@ -113,15 +114,16 @@ static void regroup(const struct cell_tables *tables, struct cell_table *table, 
 {
     size_t count = table->cells.count;
     vector_for_each(cell, &table->cells)
-        cell->holder = table->holders.items[cell->holder].member;
-    choose_holders(tables, table);
+        cell->stack_set = table->stack_sets.items[cell->stack_set].member;
+    choose_stack_sets(tables, table);
     id_map_clear(&table->cell_ids);
     table->cells.count = 0;
     for (size_t i = 0; i < count; i++) {
         struct cell cell = table->cells.items[i];
-        add_to_cell(table,
-                    &(struct cell){table->holder_of[cell.holder], step_at(tables, old_steps[cell.born]),
-                                   step_at(tables, old_steps[cell.changed]), cell.costs});
+        add_to_cell(table, &(struct cell){table->stack_set_of[cell.stack_set],
+                                          cell_tables_step_at(tables, old_steps[cell.allocated]),
+                                          cell_tables_step_at(tables, old_steps[cell.changed]), cell.costs,
+                                          cell.ended_bytes});
     }
 }
 
@@ -142,12 +144,17 @@ static void make_room(struct cell_tables *tables, struct cell_table *table)
 
 static void enter_row(struct cell_tables *tables, struct cell_table *table, const struct observation *row)
 {
-    if (table->holder_of[row->owner] == ID_NONE)
+    if (table->stack_set_of[row->owner] == ID_NONE)
         return;
     // --from keeps the chunks that end after it, and --to those that start before it.
-    add_to_cell(table,
-                &(struct cell){table->holder_of[row->owner], step_at(tables, MAXIMUM(row->born_us, 1) - 1),
-                               step_at(tables, row->start_us), *row->change});
+    uint32_t stack_set = table->stack_set_of[row->owner];
+    uint16_t allocated = cell_tables_step_at(tables, MAXIMUM(row->allocated_us, 1) - 1);
+    add_to_cell(table, &(struct cell){stack_set, allocated, cell_tables_step_at(tables, row->start_us),
+                                      *row->change});
+    uint64_t end_us = row->trace->offset_us + row->trace->duration_us;
+    if (!row->trace->is_base && trace_saw_process_end(row->trace) && end_us < *vector_last(&tables->steps))
+        add_to_cell(table, &(struct cell){stack_set, allocated, cell_tables_step_at(tables, end_us),
+                                          .ended_bytes = row->change->of[COST_LEAKED]});
     while (table->cells.count > tables->most_cells)
         make_room(tables, table);
 }
@@ -167,13 +174,12 @@ static int compare_cells(const void *first, const void *second)
     return COMPARE(key_of(first), key_of(second));
 }
 
-static void table_init(const struct cell_tables *tables, struct cell_table *table,
-                       const struct ranked_tree *tree)
+static struct cell_table table_of(const struct cell_tables *tables, const struct ranked_tree *tree)
 {
-    *table =
-        (struct cell_table){tree, tree->nodes.count,
-                            .holder_of = must_calloc(tables->profile->allocating.count, sizeof(uint32_t))};
-    choose_holders(tables, table);
+    struct cell_table table = {tree, tree->nodes.count};
+    table.stack_set_of = must_calloc(tables->profile->allocating.count, sizeof(uint32_t));
+    choose_stack_sets(tables, &table);
+    return table;
 }
 
 static void table_finish(struct cell_table *table)
@@ -181,28 +187,29 @@ static void table_finish(struct cell_table *table)
     id_map_deinit(&table->cell_ids);
     vector_sort(&table->cells, compare_cells);
     vector_for_each(cell, &table->cells)
-        table->holders.items[cell->holder].cell_count++;
+        table->stack_sets.items[cell->stack_set].cell_count++;
 }
 
 static void table_deinit(struct cell_table *table)
 {
     vector_deinit(&table->nodes);
-    vector_deinit(&table->holders);
+    vector_deinit(&table->stack_sets);
     vector_deinit(&table->cells);
-    free(table->holder_of);
+    free(table->stack_set_of);
 }
 
-void cell_tables_init(struct cell_tables *tables, const struct report *report,
-                      const struct ranked_trees *trees, size_t most_cells)
+struct cell_tables cell_tables_of(const struct report *report, const struct ranked_trees *trees,
+                                  size_t most_cells)
 {
-    *tables = (struct cell_tables){report->profile, suppressions_match(report->suppressions, report->profile),
-                                   most_cells};
-    choose_steps(tables);
-    table_init(tables, &tables->down, &trees->down);
-    table_init(tables, &tables->up, &trees->up);
-    profile_replay(report->profile, report->query, (struct observer){observe, tables});
-    table_finish(&tables->down);
-    table_finish(&tables->up);
+    const struct profile *profile = report->profile;
+    struct cell_tables tables = {profile, suppressions_match(report->suppressions, profile), most_cells};
+    choose_steps(&tables);
+    tables.down = table_of(&tables, &trees->down);
+    tables.up = table_of(&tables, &trees->up);
+    suppressions_replay(report->suppressions, profile, report->query, (struct observer){observe, &tables});
+    table_finish(&tables.down);
+    table_finish(&tables.up);
+    return tables;
 }
 
 void cell_tables_deinit(struct cell_tables *tables)

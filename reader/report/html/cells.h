@@ -1,34 +1,36 @@
-// Costs by place in a tree, step of birth and step of change, from which the page sums any range of time
-// exactly. Where they would be too many, steps get longer and light nodes are merged; nothing is dropped.
+// Cells hold costs by stack set, step of allocation and step of change, so that the page gets any range of
+// time by adding cells up. If there would be too many, steps get longer and light nodes are merged; no cost
+// is dropped.
 #pragma once
 
 #include "reader/report/html/trees.h"
 #include "reader/report/report.h"
 
-// The location of a node that stands for those merged.
+// The location of an "[other]" node, which stands for merged nodes.
 enum { LOCATION_OTHER = ID_NONE };
 
-// Allocating stacks that end at one node, and that suppressions treat alike.
-struct holder {
+// A set of allocating stacks that end at one node, and that suppressions treat alike.
+struct stack_set {
     uint32_t node, member;
     bool is_base;
-    uint64_t fewest_unsuppressed; // with fewer leaked blocks than this, its leak is suppressed
+    struct block_counts suppressed; // the numbers of leaked blocks at which it is suppressed
     uint64_t peak, cell_count;
 };
 
 struct cell {
-    uint32_t holder;
-    uint16_t born, changed;
+    uint32_t stack_set;
+    uint16_t allocated, changed;
     struct costs costs;
+    uint64_t ended_bytes; // they stay leaked, but went with a merged process that had ended
 };
 
 struct cell_table {
     const struct ranked_tree *ranked;
     size_t ranked_count; // how many of its nodes are kept
-    VECTOR(struct call_node) nodes; // those, and then the nodes for what was merged
-    VECTOR(struct holder) holders;
-    uint32_t *holder_of; // for each allocating stack
-    VECTOR(struct cell) cells; // in the end, sorted by holder
+    call_node_list nodes; // the kept nodes, followed by the "[other]" nodes
+    VECTOR(struct stack_set) stack_sets;
+    uint32_t *stack_set_of; // for each allocating stack
+    VECTOR(struct cell) cells; // sorted by stack set once complete
     struct id_map cell_ids;
 };
 
@@ -41,7 +43,10 @@ struct cell_tables {
     struct cell_table down, up;
 };
 
-// Reads the profile's chunks once more.
-void cell_tables_init(struct cell_tables *tables, const struct report *report,
-                      const struct ranked_trees *trees, size_t most_cells);
+// This reads the profile's chunks once more.
+struct cell_tables cell_tables_of(const struct report *report, const struct ranked_trees *trees,
+                                  size_t most_cells);
 void cell_tables_deinit(struct cell_tables *tables);
+
+// Returns the last step that starts at or before the time, or else the first step.
+uint16_t cell_tables_step_at(const struct cell_tables *tables, uint64_t time_us);

@@ -1,24 +1,61 @@
-// The text report's list of sites: those that are growing, and then the costliest.
-#include "reader/analysis/sites.h"
-#include "reader/analysis/call_tree.h"
-#include "reader/analysis/groups.h"
-#include "reader/report/text/page.h"
+#include "reader/report/text/sites.h"
+
+#include "reader/analysis/stacks/aggregates.h"
+#include "reader/analysis/stacks/call_tree.h"
+#include "reader/analysis/stacks/origin.h"
+#include "reader/report/text/holders.h"
 #include "share/util/text.h"
 
-enum { DEFAULT_TOP = 10, CURVE_WIDTH = 20, PATHS_PER_SITE = 3, CALLERS_PER_PATH = 12 };
+enum { DEFAULT_TOP = 10, CURVE_WIDTH = 20, NAME_WIDTH = 32, PATHS_PER_SITE = 3, CALLERS_PER_PATH = 12 };
 
 typedef VECTOR(uint32_t) member_list;
 
 struct listing {
-    const struct page *page;
-    struct call_tree tree;
-    struct sites sites;
-    struct tallies ranking; // by the label of each site's location
-    member_list *members; // by the same: the allocating stacks that have a cost or a curve
+    const struct printer *printer;
+    struct call_tree *tree;
+    const struct sites *sites;
+    const member_list *members; // by the label of a site's location: its stacks that have a cost or a curve
+    const struct holder_paths *paths;
+    const struct holder_shares *holders; // by that label too
     size_t shown;
 };
 
-static void put_callers(const struct page *page, const struct call_tree *tree, uint32_t node)
+// Prints `lead`, a function and its place in the source, without a newline.
+static void put_frame(const struct printer *printer, const char *lead, const struct location *location,
+                      bool is_site)
+{
+    AUTO_FREE char *name = style_function_name(profile_text(printer->profile, location->name));
+    AUTO_FREE char *place = printer_place(printer, location);
+    print(printer, is_site ? "%s" BOLD "%-*s" PLAIN : "%s%-*s" PLAIN, lead, *place ? NAME_WIDTH : 0, name);
+    if (*place)
+        print(printer, is_site ? "  %s" PLAIN : "  " DIM "%s" PLAIN, place);
+}
+
+// The callers of main are the same in every program, so they are not shown.
+static bool is_main(const struct printer *printer, const struct location *location)
+{
+    return text_equal(profile_text(printer->profile, location->function), "main");
+}
+
+// Returns how many frames from `*node` outwards are the machinery of an import, and moves past them. Built-in
+// functions between them, such as exec, are part of it. A lone frame is not worth folding.
+static size_t skip_loader(const struct call_tree *tree, uint32_t *node)
+{
+    size_t count = 0, seen = 0;
+    for (uint32_t at = *node; at != CALL_ROOT; at = tree->nodes.items[at].parent) {
+        const struct location *location = call_tree_location(tree, at);
+        bool is_loader = origin_is_loader(tree->profile, location);
+        if (!is_loader && (!seen || (location->kind == FRAME_SCRIPT && location->line)))
+            break;
+        if (++seen > 1 && is_loader) {
+            count = seen;
+            *node = tree->nodes.items[at].parent;
+        }
+    }
+    return count;
+}
+
+static void put_callers(const struct printer *printer, const struct call_tree *tree, uint32_t node)
 {
     const struct call_node *nodes = tree->nodes.items;
     size_t shown = 0, hidden = 0;
@@ -27,32 +64,46 @@ static void put_callers(const struct page *page, const struct call_tree *tree, u
         size_t repeats = 0;
         if (location->kind == FRAME_GROUP)
             return;
+        const char *lead = shown ? "           " : "      from ";
+        size_t folded = skip_loader(tree, &node);
+        if (folded) {
+            print(printer, "%s" DIM "(%zu frames of import machinery)" PLAIN "\n", lead, folded);
+            continue;
+        }
         for (; node != CALL_ROOT && call_tree_location(tree, node) == location; node = nodes[node].parent)
             repeats++;
-        page_put_frame(page, shown ? "           " : "      from ", location, "");
+        put_frame(printer, lead, location, false);
         if (repeats > 1)
-            fprintf(page->out, "  (%zu times)", repeats);
-        fputc('\n', page->out);
-        // What calls main is the same in every program.
-        if (text_equal(profile_text(page->profile, location->function), "main"))
+            print(printer, "  (%zu times)", repeats);
+        print(printer, "\n");
+        if (is_main(printer, location))
             return;
     }
     for (; node != CALL_ROOT; node = nodes[node].parent)
         hidden += call_tree_location(tree, node)->kind != FRAME_GROUP;
     if (hidden)
-        fprintf(page->out, "           %s... %zu more frame%s%s\n", page->style.dim, hidden, plural(hidden),
-                page->style.plain);
+        print(printer, "           " DIM "... %zu more frame%s" PLAIN "\n", hidden, plural(hidden));
 }
 
-static struct human tally_amount(const struct page *page, const struct tally *tally)
+static struct human aggregate_amount(const struct printer *printer, const struct aggregate *aggregate)
 {
-    const struct report *report = page->report;
-    uint64_t cost = tally->costs.of[report->cost];
-    return page->profile->has_base ? report_change(report, cost, tally->base.of[report->cost])
-                                   : report_amount(report, cost);
+    const struct report *report = printer->report;
+    uint64_t cost = aggregate->costs.of[report->cost];
+    return printer->profile->has_base ? report_change(report, cost, aggregate->base.of[report->cost])
+                                      : report_amount(report, cost);
 }
 
-// " in NAME", or nothing. The caller frees it.
+static struct human total_amount(const struct printer *printer, const struct aggregate *items, size_t count)
+{
+    struct aggregate total = {0};
+    for (size_t i = 0; i < count; i++) {
+        costs_add(&total.costs, &items[i].costs);
+        costs_add(&total.base, &items[i].base);
+    }
+    return aggregate_amount(printer, &total);
+}
+
+// Returns " in NAME" for a stack in a group, or else "". The caller frees it.
 static char *group_phrase(const struct call_tree *tree, uint32_t node)
 {
     while (tree->nodes.items[node].parent != CALL_ROOT)
@@ -62,244 +113,258 @@ static char *group_phrase(const struct call_tree *tree, uint32_t node)
     return root->kind == FRAME_GROUP ? must_asprintf(" in %s", name) : must_strdup("");
 }
 
-static void put_paths(const struct listing *listing, const struct tallies *paths)
+static void put_paths(const struct listing *listing, const struct aggregates *paths)
 {
-    const struct page *page = listing->page;
-    const struct style *style = &page->style;
-    struct tally rest = {0};
+    const struct printer *printer = listing->printer;
     size_t shown = 0;
     vector_for_each(path, &paths->list) {
-        if (shown == PATHS_PER_SITE || path->rank_cost < paths->list.items[0].rank_cost / 8) {
-            costs_add(&rest.costs, &path->costs);
-            costs_add(&rest.base, &path->base);
-            continue;
-        }
-        AUTO_FREE char *group = group_phrase(&listing->tree, path->id);
+        if (shown == PATHS_PER_SITE || path->rank_cost < paths->list.items[0].rank_cost / 8)
+            break;
+        AUTO_FREE char *group = group_phrase(listing->tree, path->id);
         if (paths->list.count > 1)
-            fprintf(page->out, "      %s%s%s of it%s\n", style->accent, tally_amount(page, path).text,
-                    style->plain, group);
+            print(printer, "      " ACCENT "%s" PLAIN " of it%s\n", aggregate_amount(printer, path).text,
+                  group);
         else if (*group)
-            fprintf(page->out, "       %s\n", group);
-        if (!text_equal(profile_text(page->profile, call_tree_location(&listing->tree, path->id)->function),
-                        "main"))
-            put_callers(page, &listing->tree, path->id);
+            print(printer, "       %s\n", group);
+        if (!is_main(printer, call_tree_location(listing->tree, path->id)))
+            put_callers(printer, listing->tree, path->id);
         shown++;
     }
-    if (shown < paths->list.count)
-        fprintf(page->out, "      %s%s%s of it by %s other path%s\n", style->accent,
-                tally_amount(page, &rest).text, style->plain, human_count(paths->list.count - shown).text,
-                plural(paths->list.count - shown));
+    size_t rest = paths->list.count - shown;
+    if (rest)
+        print(printer, "      " ACCENT "%s" PLAIN " of it by %s\n",
+              total_amount(printer, paths->list.items + shown, rest).text, counted(rest, "other path").text);
 }
 
-static void put_site_curve(const struct page *page, const struct tally *site)
+static void put_site_curve(const struct printer *printer, const struct aggregate *site)
 {
-    struct samples samples = samples_of(page->profile, site->changes);
+    struct samples samples = samples_of(printer->profile, site->changes);
     struct timeline timeline = {0};
-    uint64_t values[CURVE_WIDTH];
     timeline_add(&timeline, (struct moment){0});
-    for (size_t i = 0; i < samples.count; i++)
-        timeline_add(&timeline, (struct moment){samples.times_us[i], {samples.bytes[i]}});
-    timeline_sample(&timeline, CURVE_HEAP, values, CURVE_WIDTH);
-    fprintf(page->out, "  %s", page->style.accent);
-    style_put_curve(&page->style, page->out, values, CURVE_WIDTH);
-    fprintf(page->out, "%s  %s%s", page->style.plain, site->trend.bytes_per_s ? page->style.warning : "",
-            trend_names[site->trend.kind]);
+    samples_add_to_timeline(&samples, &timeline);
+    print(printer, "  ");
+    print_curve(printer, &timeline, CURVE_HEAP, CURVE_WIDTH, 0);
     if (site->trend.bytes_per_s)
-        fprintf(page->out, " by %s/s", human_bytes(site->trend.bytes_per_s).text);
-    fputs(page->style.plain, page->out);
+        print(printer, "  " WARNING "%s by %s/s" PLAIN, trend_names[TREND_GROWING],
+              human_bytes(site->trend.bytes_per_s).text);
+    else if (site->trend.record_for_us)
+        print(printer, "  %s" PLAIN,
+              site->trend.replaces_older ? "replacing older blocks" : "too soon to tell");
+    else
+        print(printer, "  %s" PLAIN, trend_names[trend_kind_of(&site->trend, &samples, &site->costs)]);
     vector_deinit(&timeline.moments);
 }
 
-static void put_site_line(const struct page *page, const struct tally *site, size_t rank)
+// Such a site is listed for its growth, which its leaked bytes do not show.
+static bool was_freed_at_exit(const struct printer *printer, const struct aggregate *site)
 {
-    const struct report *report = page->report;
-    const struct style *style = &page->style;
-    fprintf(page->out, "\n%3zu. %s%s%s%s ", rank, style->bold, style->accent, tally_amount(page, site).text,
-            style->plain);
-    page_put_error(page, &site->costs, report->cost);
-    if (page->profile->has_base)
-        fprintf(page->out, "(from %s to %s)", report_amount(report, site->base.of[report->cost]).text,
-                report_amount(report, site->costs.of[report->cost]).text);
-    else
-        fprintf(page->out, "(%.1f%%)", percentage(site->rank_cost, page->profile->totals.of[report->cost]));
-    if (report->cost == COST_LEAKED)
-        fprintf(page->out, " in %s block%s", human_count(site->costs.leaked_blocks).text,
-                plural(site->costs.leaked_blocks));
-    if (report->cost == COST_UNREACHABLE)
-        fprintf(page->out, " in %s block%s, %s lost directly and %s through another",
-                human_count(site->costs.unreachable_blocks).text, plural(site->costs.unreachable_blocks),
-                human_bytes(site->costs.of[COST_UNREACHABLE] - site->costs.indirectly_unreachable).text,
-                human_bytes(site->costs.indirectly_unreachable).text);
-    else if (page->profile->sample_count >= TREND_FEWEST_SAMPLES)
-        put_site_curve(page, site);
-    fputc('\n', page->out);
+    return report_ranks_by_growth(printer->report) && site->costs.of[COST_LEAKED] < site->trend.grew_to / 2;
 }
 
-static void put_site_details(const struct page *page, const struct costs *costs)
+static void put_site_line(const struct printer *printer, const struct aggregate *site, size_t rank)
+{
+    const struct report *report = printer->report;
+    if (was_freed_at_exit(printer, site)) {
+        print(printer, "\n%3zu. grew to " BOLD ACCENT "%s" PLAIN ", then freed", rank,
+              human_bytes(site->trend.grew_to).text);
+        if (site->rank_cost)
+            print(printer, " but for %s", human_bytes(site->rank_cost).text);
+        put_site_curve(printer, site);
+        print(printer, "\n");
+        return;
+    }
+    print(printer, "\n%3zu. " BOLD ACCENT "%s" PLAIN " ", rank, aggregate_amount(printer, site).text);
+    print_error(printer, &site->costs, report->cost);
+    if (printer->profile->has_base)
+        print(printer, "(from %s to %s)", report_amount(report, site->base.of[report->cost]).text,
+              report_amount(report, site->costs.of[report->cost]).text);
+    else
+        print(printer, "(%.1f%%)", percentage(site->rank_cost, printer->profile->totals.of[report->cost]));
+    if (report->cost == COST_LEAKED)
+        print(printer, " in %s", counted(site->costs.leaked_blocks, "block").text);
+    if (report->cost == COST_UNREACHABLE)
+        print(printer, " in %s, %s lost directly and %s through another",
+              counted(site->costs.unreachable_blocks, "block").text,
+              human_bytes(site->costs.of[COST_UNREACHABLE] - site->costs.indirectly_unreachable).text,
+              human_bytes(site->costs.indirectly_unreachable).text);
+    else if (printer->profile->sample_count >= TREND_FEWEST_SAMPLES && costs_have_allocations(&site->costs))
+        put_site_curve(printer, site);
+    print(printer, "\n");
+}
+
+static void put_site_details(const struct printer *printer, const struct costs *costs)
 {
     uint64_t allocations = costs->of[COST_ALLOCATIONS];
     if (!allocations)
         return;
-    fprintf(page->out, "     %s%s allocation%s of %s", page->style.dim, human_count(allocations).text,
-            plural(allocations), human_bytes(costs->of[COST_ALLOCATED] / allocations).text);
+    print(printer, "     " DIM "%s of %s", counted(allocations, "allocation").text,
+          human_bytes(costs->of[COST_ALLOCATED] / allocations).text);
     if (costs->size_classes & (costs->size_classes - 1))
-        fprintf(page->out, " on average (%s to under %s)", human_bytes(costs_smallest_size(costs)).text,
-                human_bytes(costs_largest_size(costs) + 1).text);
+        print(printer, " on average (%s to under %s)", human_bytes(costs_smallest_size(costs)).text,
+              human_bytes(costs_largest_size(costs) + 1).text);
     else if (allocations > 1)
-        fputs(" on average", page->out);
-    fprintf(page->out, "; %s freed", costs->frees ? human_count(costs->frees).text : "none");
+        print(printer, " on average");
+    print(printer, "; %s freed", costs->frees ? human_count(costs->frees).text : "none");
     if (costs->frees)
-        fprintf(page->out, ", after %s on average and %s at most",
-                human_duration(costs->lifetimes_us / costs->frees).text,
-                human_duration(costs->longest_us).text);
-    if (costs->frees && page->profile->has_collections)
-        fprintf(page->out, " (%.1f and %s GC runs)", (double)costs->collections / (double)costs->frees,
-                human_count(costs->most_collections).text);
-    fprintf(page->out, "%s\n", page->style.plain);
+        print(printer, ", after %s on average and up to %s",
+              human_duration(costs->lifetimes_us / costs->frees).text,
+              human_duration(costs->longest_us).text);
+    if (costs->frees && printer->profile->has_collections)
+        print(printer, " (%.1f and %s GC runs)", (double)costs->collections / (double)costs->frees,
+              human_count(costs->most_collections).text);
+    print(printer, PLAIN "\n");
 }
 
-static void put_site(struct listing *listing, const struct tally *site)
+static void put_site(struct listing *listing, const struct aggregate *site)
 {
-    const struct page *page = listing->page;
-    const struct profile *profile = page->profile;
-    struct call_tree *tree = &listing->tree;
-    struct tallies paths = {0}, wrappers = {0};
-    uint32_t location = sites_of_stack(&listing->sites, profile->allocating.items[site->member].stack);
+    const struct printer *printer = listing->printer;
+    const struct profile *profile = printer->profile;
+    struct call_tree *tree = listing->tree;
+    AUTO(aggregates) paths = {0};
+    AUTO(aggregates) wrappers = {0};
+    AUTO(aggregates) inner_lines = {0};
+    uint32_t location = sites_of_stack(listing->sites, profile->allocating.items[site->member].stack);
     vector_for_each(index, &listing->members[site->id]) {
         const struct allocating_stack *member = &profile->allocating.items[*index];
-        uint32_t wrapper,
-            node = call_tree_leave_site(tree, call_tree_enter(tree, member->stack), location, &wrapper);
-        tallies_add(&paths, node, profile, member);
-        tallies_add(&wrappers, wrapper == CALL_ROOT ? 0 : call_tree_location(tree, wrapper)->name, profile,
-                    member);
+        uint32_t wrapper, node = call_tree_enter_site(tree, listing->sites, member->stack, &wrapper);
+        aggregates_add(&paths, node, profile, member);
+        aggregates_add(&inner_lines, sites_innermost_line(listing->sites, member->stack), profile, member);
+        aggregates_add(&wrappers, wrapper == CALL_ROOT ? 0 : call_tree_location(tree, wrapper)->name, profile,
+                       member);
     }
-    // A site that freed everything at shutdown is listed for its growth alone.
-    enum cost_kind cost = site->rank_cost ? page->report->cost : COST_ALLOCATED;
-    tallies_rank(&paths, profile, cost, false);
-    tallies_rank(&wrappers, profile, cost, false);
-    put_site_line(page, site, ++listing->shown);
-    if (!page->report->leak_only)
-        put_site_details(page, &site->costs);
-    if (wrappers.list.count && wrappers.list.items[0].id) {
+    bool was_freed = was_freed_at_exit(printer, site) || !site->rank_cost;
+    enum cost_kind cost = was_freed ? COST_ALLOCATED : printer->report->cost;
+    aggregates_rank(&paths, cost, was_freed);
+    aggregates_rank(&wrappers, cost, false);
+    aggregates_rank(&inner_lines, cost, false);
+    uint32_t inner = inner_lines.list.count ? inner_lines.list.items[0].id : location;
+    bool is_in_library = call_tree_label(tree, inner) != site->id;
+    put_site_line(printer, site, ++listing->shown);
+    if (!printer->report->leak_only)
+        put_site_details(printer, &site->costs);
+    if (wrappers.list.count && wrappers.list.items[0].id && !is_in_library) {
         AUTO_FREE char *name = style_function_name(profile_text(profile, wrappers.list.items[0].id));
-        fprintf(page->out, "       %svia %s%s\n", page->style.dim, name, page->style.plain);
+        print(printer, "       " DIM "via %s" PLAIN "\n", name);
     }
-    page_put_frame(page, "        at ", &profile->locations.items[location], page->style.bold);
-    fputc('\n', page->out);
-    if (site->rank_cost)
+    put_frame(printer, "        at ", &profile->locations.items[location], true);
+    print(printer, "\n");
+    if (is_in_library) {
+        put_frame(printer, "        in ", &profile->locations.items[inner], false);
+        print(printer, "\n");
+    }
+    if (!was_freed)
         put_paths(listing, &paths);
     else if (paths.list.count)
-        put_callers(page, tree, paths.list.items[0].id);
-    tallies_deinit(&paths);
-    tallies_deinit(&wrappers);
+        put_callers(printer, tree, paths.list.items[0].id);
+    // The little that a shutdown leaves is not held by what made the site grow.
+    if (printer->report->cost == COST_LEAKED && site->costs.of[COST_LEAKED] >= site->trend.grew_to / 8)
+        print_held_by(printer, listing->paths, holder_shares_of(listing->holders, site->id));
 }
 
-static int compare_growth(const void *first, const void *second)
+static void put_section(struct listing *listing, const char *title, const struct aggregate *sites,
+                        size_t count)
 {
-    const struct tally *a = first, *b = second;
-    if (a->trend.bytes_per_s != b->trend.bytes_per_s)
-        return COMPARE(b->trend.bytes_per_s, a->trend.bytes_per_s);
-    return a->rank_cost != b->rank_cost ? COMPARE(b->rank_cost, a->rank_cost) : COMPARE(a->id, b->id);
-}
-
-static void put_section(struct listing *listing, const char *title, const struct tally *sites, size_t count)
-{
-    const struct page *page = listing->page;
-    size_t shown = MINIMUM(count, page->report->top ? page->report->top : DEFAULT_TOP);
-    struct tally rest = {0};
+    const struct printer *printer = listing->printer;
+    size_t shown = MINIMUM(count, printer->report->top ? printer->report->top : DEFAULT_TOP);
     if (count)
-        fprintf(page->out, "\n%s%s%s\n", page->style.bold, title, page->style.plain);
-    for (size_t i = 0; i < count; i++) {
-        if (i < shown) {
-            put_site(listing, &sites[i]);
-        } else {
-            costs_add(&rest.costs, &sites[i].costs);
-            costs_add(&rest.base, &sites[i].base);
-        }
-    }
+        print(printer, "\n" BOLD "%s" PLAIN "\n", title);
+    for (size_t i = 0; i < shown; i++)
+        put_site(listing, &sites[i]);
     if (shown < count)
-        fprintf(page->out, "\n%s more at %s other site%s; --top %zu shows them all.\n",
-                tally_amount(page, &rest).text, human_count(count - shown).text, plural(count - shown),
-                count);
+        print(printer, "\n%s more at %s; --top %zu shows them all.\n",
+              total_amount(printer, sites + shown, count - shown).text,
+              counted(count - shown, "other site").text, count);
 }
 
-// Moves the growing sites to the front, fastest first, and returns their number.
-static size_t lead_with_growing(struct listing *listing)
+// Says what the list cannot: that nothing is growing, or that a longer recording is needed to tell. Returns
+// the number of growing sites.
+static size_t put_verdict(const struct printer *printer, const struct aggregates *ranking)
 {
-    const struct page *page = listing->page;
-    size_t growing = 0;
-    vector_sort(&listing->ranking.list, compare_growth);
-    vector_for_each(site, &listing->ranking.list)
-        growing += site->trend.kind == TREND_GROWING;
-    if (!growing)
-        fputs(page->profile->sample_count < TREND_FEWEST_SAMPLES
-                  ? "\nThis is too short a time to tell what is growing.\n"
-                  : "\nNo site is growing.\n",
-              page->out);
+    size_t growing = 0, replacing = 0, doubtful = 0;
+    uint64_t turnover_us = 0, enough_us = 0;
+    vector_for_each(site, &ranking->list) {
+        uint64_t *longest_us = site->trend.replaces_older ? &turnover_us : &enough_us;
+        *longest_us = MAXIMUM(*longest_us, site->trend.record_for_us);
+        growing += site->trend.bytes_per_s != 0;
+        replacing += site->trend.replaces_older;
+        doubtful += site->trend.record_for_us && !site->trend.replaces_older;
+    }
+    if (printer->profile->sample_count < TREND_FEWEST_SAMPLES)
+        print(printer, "\nThis is too short a time to tell what is growing. Record for 10 s or more.\n");
+    else if (!growing || replacing || doubtful)
+        print(printer, growing    ? "\n"
+                       : doubtful ? "\nNo site is growing for certain.\n"
+                                  : "\nNo site is growing.\n");
+    if (doubtful)
+        print(printer, "This is too short a time to tell about %s. Record for %s or more.\n",
+              counted(doubtful, "site").text, human_duration(enough_us).text);
+    if (replacing)
+        print(
+            printer,
+            "New blocks replace older ones at %s, as in a full cache. To see %s level off, record for %s.\n",
+            counted(replacing, "site").text, replacing == 1 ? "it" : "them",
+            human_duration(turnover_us).text);
     return growing;
 }
 
-void page_put_groups(const struct page *page)
+void print_groups(const struct printer *printer)
 {
-    const struct report *report = page->report;
-    enum { NAME_WIDTH = 32 };
-    bool has_curves = page->profile->sample_count >= TREND_FEWEST_SAMPLES;
-    struct tallies groups = groups_of(page->profile);
-    tallies_rank(&groups, page->profile, report->cost, false);
+    const struct report *report = printer->report;
+    bool has_curves = printer->profile->sample_count >= TREND_FEWEST_SAMPLES;
+    AUTO(aggregates) groups = aggregates_by_group(printer->profile, report->cost);
     size_t shown = MINIMUM(groups.list.count, MAXIMUM(report->top, DEFAULT_TOP));
     if (shown)
-        fprintf(page->out, "\n%sGroups by %s%s\n", page->style.bold, cost_titles[report->cost],
-                page->style.plain);
-    for (const struct tally *group = groups.list.items; shown && group < groups.list.items + shown; group++) {
+        print(printer, "\n" BOLD "Groups by %s" PLAIN "\n", cost_titles[report->cost]);
+    for (size_t i = 0; i < shown; i++) {
+        const struct aggregate *group = &groups.list.items[i];
         AUTO_FREE char *name =
-            text_printable(profile_text(page->profile, page->profile->locations.items[group->id].name));
-        fprintf(page->out, "  %s%10s%s  %-*s", page->style.accent, tally_amount(page, group).text,
-                page->style.plain, has_curves ? NAME_WIDTH : 0, name);
+            text_printable(profile_text(printer->profile, printer->profile->locations.items[group->id].name));
+        print(printer, "  " ACCENT "%10s" PLAIN "  %-*s", aggregate_amount(printer, group).text,
+              has_curves ? NAME_WIDTH : 0, name);
         if (has_curves)
-            put_site_curve(page, group);
-        fputc('\n', page->out);
+            put_site_curve(printer, group);
+        print(printer, "\n");
     }
     if (shown < groups.list.count)
-        fprintf(page->out, "  and %s more\n", human_count(groups.list.count - shown).text);
-    tallies_deinit(&groups);
+        print(printer, "  and %s more\n", human_count(groups.list.count - shown).text);
 }
 
-void page_put_sites(const struct page *page)
+void print_sites(const struct printer *printer)
 {
-    const struct profile *profile = page->profile;
-    const struct report *report = page->report;
-    struct listing listing = {page};
+    const struct profile *profile = printer->profile;
+    const struct report *report = printer->report;
     size_t label_count = MAXIMUM(profile->locations.count, profile->strings.strings.count);
-    bool by_growth = report->cost == COST_LEAKED && !profile->has_base && !report->leak_only;
-    listing.members = must_calloc(label_count, sizeof *listing.members);
-    // A rebuild moves lines, so a base is matched by functions alone.
-    call_tree_init(&listing.tree, profile, profile->has_base ? MERGE_BY_FUNCTION : MERGE_BY_LINE);
-    sites_init(&listing.sites, profile);
-    vector_for_each(allocating, &profile->allocating) {
-        uint32_t label = call_tree_label(&listing.tree, sites_of_stack(&listing.sites, allocating->stack));
-        tallies_add(&listing.ranking, label, profile, allocating);
-        if (allocating->costs.of[report->cost] || allocating->changes)
-            vector_push(&listing.members[label], (uint32_t)(allocating - profile->allocating.items));
+    bool by_growth = report_ranks_by_growth(report);
+    AUTO(call_tree) tree = call_tree_of(profile, finest_merge(profile));
+    AUTO(sites) sites = sites_find(profile);
+    AUTO(aggregates) ranking = {0};
+    AUTO_FREE member_list *members = must_calloc(label_count, sizeof *members);
+    AUTO_FREE uint32_t *labels = must_calloc(profile->allocating.count, sizeof *labels);
+    for (uint32_t owner = 0; owner < profile->allocating.count; owner++) {
+        const struct allocating_stack *stack = &profile->allocating.items[owner];
+        uint32_t label = labels[owner] = call_tree_label(&tree, sites_of_stack(&sites, stack->stack));
+        aggregates_add(&ranking, label, profile, stack);
+        if (stack->costs.of[report->cost] || stack->changes)
+            vector_push(&members[label], owner);
     }
-    tallies_rank(&listing.ranking, profile, report->cost, by_growth);
+    aggregates_rank(&ranking, report->cost, by_growth);
 
-    size_t growing = by_growth ? lead_with_growing(&listing) : 0, count = listing.ranking.list.count;
-    AUTO_FREE char *title = must_asprintf("%s by %s%s", growing ? "Other sites" : "Sites",
-                                          profile->has_base ? "change in " : "", cost_titles[report->cost]);
+    size_t growing = by_growth ? put_verdict(printer, &ranking) : 0, count = ranking.list.count;
+    const char *change = profile->has_base ? "change in " : "";
+    AUTO(holder_paths) paths = holder_paths_of(profile, COST_LEAKED);
+    AUTO(holder_shares) holders = holder_shares_by_owner(&paths, labels);
+    struct listing listing = {printer, &tree, &sites, members, &paths, &holders};
+    AUTO_FREE char *title =
+        must_asprintf("%s by %s%s", growing ? "Other sites" : "Sites", change, cost_titles[report->cost]);
     if (count) {
-        put_section(&listing, "Growing", listing.ranking.list.items, growing);
-        put_section(&listing, title, listing.ranking.list.items + growing, count - growing);
+        put_section(&listing, "Growing", ranking.list.items, growing);
+        put_section(&listing, title, ranking.list.items + growing, count - growing);
     } else {
-        fprintf(page->out, "\nNo site has any %s%s.%s\n", profile->has_base ? "change in " : "",
-                cost_titles[report->cost],
-                by_growth && profile->totals.of[COST_PEAK]
-                    ? " To see what held memory meanwhile, add --cost=peak."
-                    : "");
+        print(printer, "\nNo site has any %s%s.%s\n", change, cost_titles[report->cost],
+              by_growth && profile->totals.of[COST_PEAK]
+                  ? " To see what held memory meanwhile, add --cost=peak."
+                  : "");
     }
     for (size_t i = 0; i < label_count; i++)
-        vector_deinit(&listing.members[i]);
-    free(listing.members);
-    tallies_deinit(&listing.ranking);
-    sites_deinit(&listing.sites);
-    call_tree_deinit(&listing.tree);
+        free(members[i].items);
 }

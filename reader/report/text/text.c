@@ -1,18 +1,23 @@
-// The report for people: the answer first, then the sites behind it.
-#include "share/util/text.h"
+#include "reader/report/text/text.h"
 
-#include "reader/analysis/estimates.h"
-#include "reader/report/snapshot.h"
+#include "reader/analysis/load/load.h"
+#include "reader/report/caveats.h"
+#include "reader/report/findings.h"
+#include "reader/report/text/holders.h"
+#include "reader/report/text/rss_breakdown.h"
+#include "reader/report/text/sites.h"
+#include "reader/report/text/snapshot.h"
+#include "reader/report/text/tree.h"
 #include "share/protocol/control.h"
+#include "share/util/text.h"
 
 #include <inttypes.h>
 #include <time.h>
 
 enum { CURVE_WIDTH = 40, TRACES_SHOWN = 4, LONGEST_COMMAND = 200 };
 
-static void put_trace(const struct page *page, const struct trace_facts *trace)
+static void put_trace(const struct printer *printer, const struct trace_facts *trace)
 {
-    const struct style *style = &page->style;
     AUTO_FREE char *start = must_strndup(trace->command, LONGEST_COMMAND);
     AUTO_FREE char *command = text_printable(start);
     AUTO_FREE char *reason = end_reason_text(trace->end_reason, trace->end_detail);
@@ -20,241 +25,274 @@ static void put_trace(const struct page *page, const struct trace_facts *trace)
     struct tm local;
     if (localtime_r(&(time_t){(time_t)(trace->start_wall_us / 1000000)}, &local))
         strftime(date, sizeof date, "%Y-%m-%d %H:%M:%S", &local);
-    fprintf(page->out, "%s%s%s%s%s (pid %" PRIu64 ")\n", trace->is_base ? "compared with " : "", style->bold,
-            command, text_equal(start, trace->command) ? "" : "...", style->plain, trace->pid);
+    print(printer, "%s" BOLD "%s%s" PLAIN " (pid %" PRIu64 ")\n", trace->is_base ? "compared with " : "",
+          command, text_equal(start, trace->command) ? "" : "...", trace->pid);
     if (trace->snapshot.count) {
-        fprintf(page->out, "%ssnapshot taken %s%s\n", style->dim, date, style->plain);
+        print(printer, DIM "snapshot taken %s" PLAIN "\n", date);
         return;
     }
-    fprintf(page->out, "%s%s %s and recorded for %s%s%s%s\n", style->dim,
-            trace->attached ? "attached" : "started", date, human_duration(trace->duration_us).text,
-            trace_is_complete(trace) ? ", until " : "", trace_is_complete(trace) ? reason : "", style->plain);
+    print(printer, DIM "%s %s and recorded for %s%s%s" PLAIN "\n", trace->attached ? "attached" : "started",
+          date, human_duration(trace->duration_us).text, trace_reaches_its_end(trace) ? ", until " : "",
+          trace_reaches_its_end(trace) ? reason : "");
 }
 
-static void put_filter(const struct page *page, const char *lead, const word_list *words)
+static void put_filter(const struct printer *printer, const char *lead, const word_list *words)
 {
     for (size_t i = 0; i < words->count; i++) {
         AUTO_FREE char *word = text_printable(words->items[i]);
-        fprintf(page->out, "%s %s%s", i ? " or" : lead, word, i + 1 == words->count ? "\n" : "");
+        print(printer, "%s %s%s", i ? " or" : lead, word, i + 1 == words->count ? "\n" : "");
     }
 }
 
-static void put_heading(const struct page *page)
+static void put_heading(const struct printer *printer)
 {
-    const struct profile *profile = page->profile;
-    const struct query *query = page->report->query;
+    const struct profile *profile = printer->profile;
+    const struct query *query = printer->report->query;
     size_t merged = 0;
     vector_for_each(trace, &profile->traces) {
         if (trace->is_base || merged++ < TRACES_SHOWN)
-            put_trace(page, trace);
+            put_trace(printer, trace);
     }
     if (merged > 1)
-        fprintf(page->out, "%zu traces merged\n", merged);
+        print(printer, "%zu traces merged\n", merged);
     if (query->from_us || query->to_us)
-        fprintf(page->out, "only blocks allocated from %s to %s\n", human_duration(profile->start_us).text,
-                human_duration(profile->start_us + profile->duration_us).text);
+        print(printer, "only blocks allocated from %s to %s\n", human_duration(profile->start_us).text,
+              human_duration(profile->start_us + profile->duration_us).text);
     if (query->older_than_us)
-        fprintf(page->out, "only blocks allocated at least %s before the end\n",
-                human_duration(query->older_than_us).text);
-    put_filter(page, "only the threads", &query->threads);
-    put_filter(page, "only stacks with", &query->focus);
-    put_filter(page, "no stacks with", &query->ignore);
+        print(printer, "only blocks allocated at least %s before the end\n",
+              human_duration(query->older_than_us).text);
+    put_filter(printer, "only the threads", &query->threads);
+    put_filter(printer, "only stacks with", &query->focus);
+    put_filter(printer, "no stacks with", &query->ignore);
 }
 
-static void put_caveats(const struct page *page)
+static void put_caveats(const struct printer *printer)
 {
-    caveat_list caveats = report_caveats(page->report);
-    vector_for_each(caveat, &caveats) {
+    AUTO(caveats) caveats = report_caveats(printer->report);
+    vector_for_each(caveat, &caveats.list) {
         AUTO_FREE char *text = text_printable(*caveat);
-        fprintf(page->out, "%sNote: %s.%s\n", page->style.warning, text, page->style.plain);
+        print(printer, WARNING "Note: %s." PLAIN "\n", text);
     }
-    caveats_deinit(&caveats);
 }
 
-static void start_total(const struct page *page, enum cost_kind kind)
+static void put_findings(const struct printer *printer)
 {
-    uint64_t bytes = page->profile->totals.of[kind];
+    const struct profile *profile = printer->profile;
+    AUTO(findings) findings = report_findings(printer->report);
+    vector_for_each(finding, &findings.list) {
+        print(printer, "\n" WARNING "%s." PLAIN "\n", finding->headline);
+        if (finding->site != ID_NONE) {
+            const struct location *site = &profile->locations.items[finding->site];
+            AUTO_FREE char *name = style_function_name(profile_text(profile, site->name));
+            AUTO_FREE char *file =
+                text_printable(profile_text(profile, site->file ? site->file : site->module));
+            print(printer, "  mapped at " BOLD "%s" PLAIN "  %s", name, file);
+            if (site->line)
+                print(printer, ":%" PRIu32, site->line);
+            print(printer, "\n");
+        }
+        print(printer, "%s\n%s", finding->advice,
+              finding->runtime && profile_counts_heap(profile)
+                  ? "The sites below hold only what came from malloc, such as that heap's bookkeeping.\n"
+                  : "");
+    }
+}
+
+static void start_total(const struct printer *printer, enum cost_kind kind)
+{
+    uint64_t bytes = printer->profile->totals.of[kind];
     struct report in_bytes = {.cost = kind};
-    fprintf(page->out, "  %-9s  %s%9s%s  ", cost_names[kind], page->style.bold, human_bytes(bytes).text,
-            page->style.plain);
-    page_put_error(page, &page->profile->totals, kind);
-    if (page->profile->has_base)
-        fprintf(page->out, "(%s)  ",
-                report_change(&in_bytes, bytes, page->profile->base_totals.of[kind]).text);
+    print(printer, "  %-9s  " BOLD "%9s" PLAIN "  ", cost_names[kind], human_bytes(bytes).text);
+    print_error(printer, &printer->profile->totals, kind);
+    if (printer->profile->has_base)
+        print(printer, "(%s)  ",
+              report_change(&in_bytes, bytes, printer->profile->base_totals.of[kind]).text);
 }
 
-static void put_suppressed(const struct page *page)
+static void put_suppressed(const struct printer *printer)
 {
-    const struct suppressions *suppressions = page->report->suppressions;
+    const struct suppressions *suppressions = printer->report->suppressions;
     uint64_t by_default = suppressions->bytes;
     if (!suppressions->blocks)
         return;
-    fprintf(page->out, "  %ssuppressed %9s  in %s block%s:", page->style.dim,
-            human_bytes(suppressions->bytes).text, human_count(suppressions->blocks).text,
-            plural(suppressions->blocks));
+    print(printer, "  " DIM "suppressed %9s  in %s:", human_bytes(suppressions->bytes).text,
+          counted(suppressions->blocks, "block").text);
     const char *separator = " ";
     vector_for_each(rule, &suppressions->list) {
         AUTO_FREE char *pattern = text_printable(rule->pattern);
         if (rule->is_default || !rule->blocks)
             continue;
-        fprintf(page->out, "%s%s by leak:%s", separator, human_bytes(rule->bytes).text, pattern);
+        print(printer, "%s%s by leak:%s", separator, human_bytes(rule->bytes).text, pattern);
         by_default -= rule->bytes;
         separator = ", ";
     }
     if (by_default)
-        fprintf(page->out, "%s%s that the C and C++ libraries keep", separator, human_bytes(by_default).text);
-    fprintf(page->out, "%s\n", page->style.plain);
+        print(printer, "%s%s that the C and C++ libraries keep", separator, human_bytes(by_default).text);
+    print(printer, PLAIN "\n");
 }
 
-static void put_own_total(const struct page *page)
+static void put_own_total(const struct printer *printer)
 {
-    const struct profile_source *source = profile_find_source(page->profile, page->profile->source);
-    if (source->own_total)
-        fprintf(page->out, "  %sits own    %9s  by the runtime's own count%s%s\n", page->style.dim,
-                human_bytes(source->own_total).text,
-                page->profile->traces.items[0].attached ? ", which has older objects too" : "",
-                page->style.plain);
+    const struct profile *profile = printer->profile;
+    vector_for_each(source, &profile->sources) {
+        if (source->own_total &&
+            (source->name == profile->source || profile_counts(profile, SOURCE_ALL_NAME)))
+            print(printer, "  " DIM "its own    %9s  by the runtime's own count%s" PLAIN "\n",
+                  human_bytes(source->own_total).text,
+                  profile->traces.items[0].attached ? ", which has older objects too" : "");
+    }
 }
 
-static void put_unreachable(const struct page *page)
+static void put_unreachable(const struct printer *printer)
 {
-    const struct costs *totals = &page->profile->totals;
-    if (!page->profile->was_scanned)
+    const struct costs *totals = &printer->profile->totals;
+    if (!printer->profile->was_scanned)
         return;
-    fprintf(page->out, "  unreachable%s%9s%s  of that, in %s block%s", page->style.bold,
-            human_bytes(totals->of[COST_UNREACHABLE]).text, page->style.plain,
-            human_count(totals->unreachable_blocks).text, plural(totals->unreachable_blocks));
+    print(printer, "  unreachable" BOLD "%9s" PLAIN "  of that, in %s",
+          human_bytes(totals->of[COST_UNREACHABLE]).text, counted(totals->unreachable_blocks, "block").text);
     if (totals->indirectly_unreachable)
-        fprintf(page->out, "; %s lost through other lost blocks",
-                human_bytes(totals->indirectly_unreachable).text);
-    fputs(totals->unreachable_blocks && page->report->cost != COST_UNREACHABLE ? "; see --cost=unreachable\n"
-                                                                               : "\n",
-          page->out);
+        print(printer, "; %s lost through other lost blocks",
+              human_bytes(totals->indirectly_unreachable).text);
+    print(printer, totals->unreachable_blocks && printer->report->cost != COST_UNREACHABLE
+                       ? "; see --cost=unreachable\n"
+                       : "\n");
 }
 
-static void put_totals(const struct page *page)
+static void put_totals(const struct printer *printer)
 {
-    const struct profile *profile = page->profile;
+    const struct profile *profile = printer->profile;
     const struct costs *totals = &profile->totals;
     uint64_t allocations = totals->of[COST_ALLOCATIONS];
-    start_total(page, COST_LEAKED);
-    fprintf(page->out, "in %s block%s not freed by the end\n", human_count(totals->leaked_blocks).text,
-            plural(totals->leaked_blocks));
-    put_own_total(page);
-    put_unreachable(page);
-    put_suppressed(page);
-    if (page->report->leak_only)
+    start_total(printer, COST_LEAKED);
+    print(printer, "in %s not freed by the end\n", counted(totals->leaked_blocks, "block").text);
+    put_own_total(printer);
+    put_unreachable(printer);
+    put_suppressed(printer);
+    if (printer->report->leak_only)
         return;
-    start_total(page, COST_PEAK);
-    fprintf(page->out, "after %s%s\n", human_duration(profile->start_us + profile->peak_us).text,
-            profile->peak_is_coarse  ? ", or more at a time that only --exact finds"
-            : profile->peak_is_exact ? ""
-                                     : ", at the highest chunk boundary");
-    start_total(page, COST_ALLOCATED);
-    fprintf(page->out, "in %s allocation%s", human_count(allocations).text, plural(allocations));
+    start_total(printer, COST_PEAK);
+    print(printer, "after %s%s\n", human_duration(profile->start_us + profile->peak_us).text,
+          profile->peak_is_coarse  ? ", or more at a time that only --exact finds"
+          : profile->peak_is_exact ? ""
+                                   : "; a lower bound, from the highest chunk boundary or spike");
+    start_total(printer, COST_ALLOCATED);
+    print(printer, "in %s", counted(allocations, "allocation").text);
     if (!estimates_interval(profile) && !profile_find_source(profile, profile->source)->is_from_kernel)
-        fprintf(page->out, ", %s of them temporary", human_count(totals->of[COST_TEMPORARY]).text);
-    fputc('\n', page->out);
+        print(printer, ", %s of them temporary", human_count(totals->of[COST_TEMPORARY]).text);
+    print(printer, "\n");
     if (profile->older_frees && (profile->traces.items[0].attached || profile->start_us))
-        fprintf(page->out, "  %snot counted: %s free%s of older blocks%s\n", page->style.dim,
-                human_count(profile->older_frees).text, plural(profile->older_frees), page->style.plain);
+        print(printer, "  " DIM "not counted: %s of older blocks" PLAIN "\n",
+              counted(profile->older_frees, "free").text);
 }
 
-static void put_curves(const struct page *page)
+static void put_curves(const struct printer *printer)
 {
-    AUTO_FREE char *source = text_printable(profile_text(page->profile, page->profile->source));
+    AUTO_FREE char *source = text_printable(profile_text(printer->profile, printer->profile->source));
     const char *names[CURVE_COUNT] = {[CURVE_HEAP] = source, [CURVE_RSS] = "RSS"};
     int width = (int)MAXIMUM(strlen(source), 5);
-    const struct timeline *timeline = &page->profile->timeline;
-    uint64_t start_us = page->profile->start_us;
+    const struct timeline *timeline = &printer->profile->timeline;
+    uint64_t start_us = printer->profile->start_us;
     if (!timeline->moments.count)
         return;
-    fputc('\n', page->out);
+    print(printer, "\n");
     for (enum curve curve = 0; curve < CURVE_COUNT; curve++) {
-        uint64_t values[CURVE_WIDTH];
-        timeline_sample(timeline, curve, values, CURVE_WIDTH);
-        fprintf(page->out, "  %-*s %s", width, names[curve], page->style.accent);
-        style_put_curve(&page->style, page->out, values, CURVE_WIDTH);
-        fprintf(page->out, "%s  %s to %s\n", page->style.plain,
-                human_bytes(timeline->moments.items[0].bytes[curve]).text,
-                human_bytes(timeline->last.bytes[curve]).text);
+        print(printer, "  %-*s ", width, names[curve]);
+        print_curve(printer, timeline, curve, CURVE_WIDTH, 0);
+        print(printer, "  %s to %s\n", human_bytes(timeline->moments.items[0].bytes[curve]).text,
+              human_bytes(timeline->last.bytes[curve]).text);
     }
-    fprintf(page->out, "  %*s %s%-*s%*s%s\n", width, "", page->style.dim, CURVE_WIDTH / 2,
-            start_us ? human_duration(start_us).text : "0", CURVE_WIDTH / 2,
-            human_duration(start_us + timeline->last.time_us).text, page->style.plain);
+    print(printer, "  %*s " DIM "%-*s%*s" PLAIN "\n", width, "", CURVE_WIDTH / 2,
+          start_us ? human_duration(start_us).text : "0", CURVE_WIDTH / 2,
+          human_duration(start_us + timeline->last.time_us).text);
 }
 
-static void put_layer(const struct page *page)
+static void put_recording_by_holder(const struct printer *printer)
 {
-    const struct report *report = page->report;
-    bool is_snapshot = page->profile->traces.items[0].snapshot.count;
-    if (is_snapshot)
-        snapshot_put_text(page);
+    print_held_totals(printer);
+    put_unreachable(printer);
+    put_suppressed(printer);
+    if (printer->report->tree || printer->report->reverse)
+        print_tree(printer);
     else
-        put_totals(page);
+        print_holders(printer, "\n", "");
+}
+
+static void put_source(const struct printer *printer)
+{
+    const struct report *report = printer->report;
+    bool is_snapshot = printer->profile->traces.items[0].snapshot.count;
+    if (printer->profile->is_by_holder && !is_snapshot) {
+        put_recording_by_holder(printer);
+        return;
+    }
+    if (is_snapshot)
+        print_snapshot(printer);
+    else
+        put_totals(printer);
     if (!is_snapshot && !report->leak_only)
-        put_curves(page);
+        put_curves(printer);
     if (report->tree || report->reverse) {
-        page_put_tree(page);
+        print_tree(printer);
     } else if (!is_snapshot) {
-        page_put_groups(page);
-        page_put_sites(page);
+        print_groups(printer);
+        print_sites(printer);
+        if (report->cost == COST_LEAKED && !report->leak_only)
+            print_holders(printer, "\n", "");
     }
 }
 
-static void put_layer_title(const struct page *page)
+static void put_source_title(const struct printer *printer)
 {
-    AUTO_FREE char *name = text_printable(profile_text(page->profile, page->profile->source));
-    fprintf(page->out, "%s== %s ==%s\n", page->style.bold, name, page->style.plain);
+    AUTO_FREE char *name = text_printable(profile_text(printer->profile, printer->profile->source));
+    print(printer, BOLD "== %s ==" PLAIN "\n", name);
 }
 
-// A runtime's or a pool's blocks say more than the heap's that they lie in, so they come first unless
-// they are only a small part. Returns how many layers it showed.
-static size_t put_upper_layers(const struct page *page, bool is_before_heap)
+// Prints the runtimes' and pools' sources if they cannot be combined, and returns how many. They say more
+// than the heap blocks that contain them, so they come before the heap unless they are a small part of it.
+static size_t put_upper_sources(const struct printer *printer, bool is_before_heap)
 {
     enum { DEFAULT_TOP = 5, SMALL_PART = 4 };
-    const struct profile *heap = page->profile;
+    const struct profile *heap = printer->profile;
     const struct profile_source *below = profile_find_source(heap, heap->source);
     size_t shown = 0;
-    if (page->report->query->source || page->report->cost == COST_UNREACHABLE)
+    if (!heap->has_separate_layers || printer->report->cost == COST_UNREACHABLE)
         return 0;
     vector_for_each(source, &heap->sources) {
-        if (source->is_from_kernel || source == below ||
+        if (!report_is_layer(heap, source) ||
             (source->live_bytes > below->live_bytes / SMALL_PART) != is_before_heap)
             continue;
-        struct query query = *page->report->query;
-        struct profile profile;
-        struct report report = *page->report;
+        AUTO(profile) profile = {0};
+        struct report report = *printer->report;
         report.profile = &profile;
         report.suppressions = &(struct suppressions){0};
         report.top = report.top ? report.top : DEFAULT_TOP;
-        if (report_load_source(page->report, profile_text(heap, source->name), &query, &profile) &&
+        if (report_load_source(printer->report, profile_text(heap, source->name), &profile) &&
             profile.totals.of[COST_ALLOCATIONS]) {
-            struct page own = {&report, &profile, page->out, page->style};
-            fputs(is_before_heap ? "" : "\n", page->out);
-            put_layer_title(&own);
-            put_layer(&own);
-            fputs(is_before_heap ? "\n" : "", page->out);
+            struct printer own = {&report, &profile, printer->out, printer->style};
+            print(printer, is_before_heap ? "" : "\n");
+            put_source_title(&own);
+            put_source(&own);
+            print(printer, is_before_heap ? "\n" : "");
             shown++;
         }
-        profile_deinit(&profile);
     }
     return shown;
 }
 
 void report_text(const struct report *report)
 {
-    struct page page = {report, report->profile, report->out, style_for(report->out)};
+    struct printer printer = {report, report->profile, report->out, style_for(report->out)};
     if (!report->leak_only)
-        put_heading(&page);
-    put_caveats(&page);
-    fputs(report->leak_only ? "" : "\n", page.out);
-    if (put_upper_layers(&page, true) || !report_is_of(report, "heap"))
-        put_layer_title(&page);
-    put_layer(&page);
-    put_upper_layers(&page, false);
-    if (report->leak_only || report->profile->has_base)
+        put_heading(&printer);
+    put_findings(&printer);
+    put_caveats(&printer);
+    print(&printer, report->leak_only ? "" : "\n");
+    if (put_upper_sources(&printer, true) || !profile_counts_heap(report->profile))
+        put_source_title(&printer);
+    put_source(&printer);
+    put_upper_sources(&printer, false);
+    if (report->leak_only || report->profile->has_base || report->profile->is_by_holder)
         return;
-    page_put_account(&page);
-    page_put_other_sources(&page);
+    print_breakdown(&printer);
+    print_other_sources(&printer);
 }

@@ -27,22 +27,18 @@ bool put_frame(buffer *out, ZSTD_CCtx *compressor, const void *records, size_t s
     return !ZSTD_isError(used);
 }
 
-static bool append(struct appender *appender, const buffer *frames)
-{
-    off_t before = lseek(appender->fd, 0, SEEK_CUR);
-    if (write_fully(appender->fd, frames->items, frames->count))
-        return true;
-    appender->failure = errno;
-    // Half a frame would make zstd reject the whole file. Where this fails, memreport still copes.
-    if (before > 0 && ftruncate(appender->fd, before) != 0)
-        errno = appender->failure;
-    return false;
-}
-
 uint64_t appender_write(struct appender *appender, const buffer *frames)
 {
     pthread_mutex_lock(&appender->lock);
-    uint64_t size = !appender->failure && append(appender, frames) ? appender->size += frames->count : 0;
+    off_t before = lseek(appender->fd, 0, SEEK_CUR);
+    if (!appender->failure && !write_fully(appender->fd, frames->items, frames->count)) {
+        appender->failure = errno;
+        // Half a frame would make zstd reject the whole file, so it is cut off. memreport copes even if that
+        // fails.
+        if (before > 0 && ftruncate(appender->fd, before) != 0)
+            errno = appender->failure;
+    }
+    uint64_t size = appender->failure ? 0 : (appender->size += frames->count);
     pthread_mutex_unlock(&appender->lock);
     return size;
 }

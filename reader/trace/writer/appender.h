@@ -15,11 +15,11 @@ struct appender {
     _Atomic int failure; // an errno; nothing more is written after one
 };
 
-// NULL if memory has run out.
+// Returns NULL if memory has run out.
 ZSTD_CCtx *compressor_new(void);
 
-// Appends the records to `out` as one frame. False if they are too many, or memory has run out.
+// Appends the records to `out` as one frame. Returns false if they are too large, or if memory has run out.
 bool put_frame(buffer *out, ZSTD_CCtx *compressor, const void *records, size_t size);
 
-// Returns the file's size after them, or 0 after a failure.
+// Returns the file's new size, or 0 after a failure.
 uint64_t appender_write(struct appender *appender, const buffer *frames);

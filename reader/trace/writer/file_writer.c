@@ -1,5 +1,7 @@
 #include "reader/trace/writer/file_writer.h"
 
+#include "reader/trace/writer/records.h"
+
 #include <errno.h>
 
 enum { MOST_QUEUED_BYTES = 512 << 20 };
@@ -9,19 +11,18 @@ static void note_failure(struct file_writer *writer, int failure)
     atomic_compare_exchange_strong(&writer->appender.failure, &(int){0}, failure);
 }
 
-static void write_frame(struct file_writer *writer, struct cursor records, bool ends_leaf)
+static void write_frame(struct file_writer *writer, struct cursor records, bool ends_segment)
 {
-    buffer frame = {0};
+    AUTO_FREE buffer frame = {0};
     if (!file_writer_failure(writer) &&
         !put_frame(&frame, writer->compressor, records.at, cursor_left(&records)))
         note_failure(writer, ENOMEM);
     uint64_t end_offset = appender_write(&writer->appender, &frame);
     if (end_offset)
-        indexer_add_frame(&writer->indexer, &frame, ends_leaf ? end_offset : 0);
-    vector_deinit(&frame);
+        indexer_add_frame(&writer->indexer, &frame, ends_segment ? end_offset : 0);
 }
 
-// As one frame, unless a leaf of the index ends among them.
+// The records become one frame, unless an index segment ends among them.
 static void write_records(void *context, const struct job *job)
 {
     struct file_writer *writer = context;
@@ -29,27 +30,24 @@ static void write_records(void *context, const struct job *job)
     while (cursor_left(&ahead)) {
         uint64_t type = cursor_varint(&ahead);
         cursor_counted(&ahead);
-        bool ends_leaf = type == RECORD_CHUNK && ++writer->chunk_count % LEAF_CHUNKS == 0;
-        if (ends_leaf || !cursor_left(&ahead))
-            write_frame(writer, cursor_take(&unwritten, (size_t)(ahead.at - unwritten.at)), ends_leaf);
+        bool ends_segment = type == RECORD_CHUNK && ++writer->chunk_count % SEGMENT_CHUNKS == 0;
+        if (ends_segment || !cursor_left(&ahead))
+            write_frame(writer, cursor_take(&unwritten, (size_t)(ahead.at - unwritten.at)), ends_segment);
     }
 }
 
-int file_writer_init(struct file_writer *writer, int fd)
+int file_writer_init_version(struct file_writer *writer, int fd, unsigned version)
 {
     *writer =
         (struct file_writer){{fd, PTHREAD_MUTEX_INITIALIZER}, {write_records, writer}, compressor_new()};
     indexer_init(&writer->indexer, &writer->appender);
     if (!writer->compressor)
         note_failure(writer, ENOMEM);
-    buffer payload = {0};
+
     struct job header = {0};
-    put_text(&payload, TRACE_MAGIC);
-    put_varint(&payload, TRACE_VERSION);
-    put_varint(&payload, writer->indexer.key);
-    put_record(&header.bytes, RECORD_HEADER, &payload);
+    put_header_record(&header.bytes, version, writer->indexer.key);
     write_records(writer, &header);
-    vector_deinit(&payload);
+
     vector_deinit(&header.bytes);
     if (!file_writer_failure(writer))
         note_failure(writer, work_queue_start(&writer->queue));
@@ -64,12 +62,21 @@ int file_writer_deinit(struct file_writer *writer)
     return file_writer_failure(writer);
 }
 
+void file_writer_drain(struct file_writer *writer)
+{
+    work_queue_drain(&writer->queue);
+    work_queue_drain(&writer->indexer.queue);
+}
+
+bool file_writer_is_behind(const struct file_writer *writer)
+{
+    return writer->queue.bytes > MOST_QUEUED_BYTES;
+}
+
 void file_writer_submit(struct file_writer *writer, buffer *records)
 {
-    if (writer->queue.bytes > MOST_QUEUED_BYTES)
-        note_failure(writer, ENOBUFS);
     if (file_writer_failure(writer) || !records->count)
         vector_deinit(records);
     else
-        work_queue_add(&writer->queue, records, 0);
+        work_queue_add(&writer->queue, records, 0, false);
 }

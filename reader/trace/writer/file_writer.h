@@ -4,25 +4,37 @@
 
 #include "reader/trace/writer/indexer.h"
 
-// Refers to itself: do not move it.
+// The structure points into itself, so it must not be moved.
 struct file_writer {
     struct appender appender;
     struct work_queue queue;
-    // The queue's thread's.
+    // Only the queue's thread uses the rest.
     ZSTD_CCtx *compressor;
     struct indexer indexer;
     uint64_t chunk_count;
 };
 
-// Has written the header when it returns. 0 or an errno; deinit must follow either way.
-int file_writer_init(struct file_writer *writer, int fd);
+// Writes the header before it returns. Returns 0 or an errno. Call file_writer_deinit() even after a failure.
+int file_writer_init_version(struct file_writer *writer, int fd, unsigned version);
+
+static inline int file_writer_init(struct file_writer *writer, int fd)
+{
+    return file_writer_init_version(writer, fd, RECORDING_VERSION);
+}
+
 // Writes what is queued. Returns the first failure, or 0.
 int file_writer_deinit(struct file_writer *writer);
 
 // Takes the records, and leaves the buffer empty.
 void file_writer_submit(struct file_writer *writer, buffer *records);
 
-// An errno, or 0. Nothing more is written after one.
+// Waits until all that was submitted is in the file, and the threads are idle.
+void file_writer_drain(struct file_writer *writer);
+
+// Whether so much waits for the disk that no more chunks should be made for now.
+bool file_writer_is_behind(const struct file_writer *writer);
+
+// Returns 0 or an errno. Nothing more is written after a failure.
 static inline int file_writer_failure(const struct file_writer *writer)
 {
     return writer->appender.failure;

@@ -1,30 +1,30 @@
-// Merges the rows of consecutive chunks, or of summaries, into a summary. That is laid out like a chunk's
-// parts, but its ages count stretches of its own length.
+// Merges the rows of consecutive chunks or summaries into a summary. A summary is laid out like a chunk's
+// parts, but its ages count spans of its own length.
 #pragma once
 
 #include "reader/trace/chunk_reader.h"
 #include "share/util/id_map.h"
 
-struct summed_origin {
+struct summed_bucket {
     uint64_t count, bytes;
-    uint32_t own_death; // the row that its blocks from this stretch last went to, + 1
-    uint32_t death_count;
+    uint32_t young_free; // the row + 1 that its last free of age 0 went to
+    uint32_t free_count;
 };
 
 struct summed_source {
-    VECTOR(struct summed_origin) origins; // by id
-    VECTOR(struct death_entry) deaths; // `birth` is the origin
-    struct id_map death_ids;
+    VECTOR(struct summed_bucket) buckets; // by id
+    VECTOR(struct free_entry) frees; // `alloc` is the bucket
+    struct id_map free_ids;
 };
 
-// Starts zeroed.
+// A zeroed structure is ready for use.
 struct summary {
     struct summed_source sources[MAX_SOURCES];
 };
 
-void summary_add_births(struct summary *summary, uint64_t source, const struct chunk_part *part);
-// `death.birth` is the origin, whose birth has been added.
-void summary_add_death(struct summary *summary, uint64_t source, const struct death_entry *death);
+void summary_add_allocs(struct summary *summary, uint64_t source, const struct chunk_part *part);
+// `freed->alloc` is the bucket, whose allocations must have been added already.
+void summary_add_free(struct summary *summary, uint64_t source, const struct free_entry *freed);
 
-// Appends it, frees it, and leaves it zeroed.
+// Appends the summary to `out`, frees it, and leaves it zeroed.
 void summary_put(struct summary *summary, buffer *out);

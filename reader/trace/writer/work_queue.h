@@ -1,4 +1,4 @@
-// A thread that works through buffers in the order in which any other threads hand them over.
+// A thread that processes buffers in the order in which other threads submit them.
 #pragma once
 
 #include "reader/trace/buffer.h"
@@ -8,25 +8,28 @@
 
 struct job {
     buffer bytes;
-    uint64_t number; // the caller's
+    uint64_t number; // for the caller's use
 };
 
-// Starts zeroed but for the first two.
+// Set the first two members, and zero the rest.
 struct work_queue {
     void (*work)(void *context, const struct job *job);
     void *context;
     pthread_t thread;
     pthread_mutex_t lock;
-    pthread_cond_t wake;
+    pthread_cond_t wake, done;
     VECTOR(struct job) jobs;
-    _Atomic size_t bytes; // of the jobs that are not done
-    bool is_running, is_closing;
+    _Atomic size_t bytes; // the total size of the unfinished jobs
+    bool is_running;
+    _Atomic bool is_closing;
 };
 
-// 0 or an errno.
+// Returns 0 or an errno.
 int work_queue_start(struct work_queue *queue);
-// Waits until all is done. Does nothing unless the queue was started.
+// Waits until the jobs so far that have any bytes are done.
+void work_queue_drain(struct work_queue *queue);
+// Waits until all jobs are done. Does nothing unless the queue was started.
 void work_queue_finish(struct work_queue *queue);
 
-// Takes the bytes, and leaves the buffer empty.
-void work_queue_add(struct work_queue *queue, buffer *bytes, uint64_t number);
+// Takes the bytes, and leaves the buffer empty. An urgent job goes before all that are waiting.
+void work_queue_add(struct work_queue *queue, buffer *bytes, uint64_t number, bool is_urgent);

@@ -1,4 +1,4 @@
-// The Lua module: libmemattach for scripts. See memattach-lua(7).
+// This Lua module makes libmemattach available to scripts. See memattach-lua(7).
 #include "share/include/memattach.h"
 
 // One file serves LuaJIT and every Lua from 5.1 on, since these functions have never changed.
@@ -47,7 +47,8 @@ static int stop(lua_State *state)
     return push_result(state, memattach_stop());
 }
 
-// In parentheses, these are the library's functions, which keep their count when Lua unloads us.
+// The parentheses select the library's functions instead of the macros. The library keeps its pause count
+// even if Lua unloads this module.
 static int mark(lua_State *state)
 {
     (memattach_mark)(text_argument(state));

@@ -1,5 +1,5 @@
-// The symbols by which each runtime is recognised, and the functions patched in it, in the order of
-// enum runtime_kind.
+// Lists the symbol by which each runtime is recognised, and the functions that are hooked in it. Both lists
+// are in the order of enum runtime_kind.
 #pragma once
 
 #include "share/protocol/runtimes/lua.h"
@@ -17,5 +17,5 @@
     HOOKED_NAMES(LUA_HOOKED), HOOKED_NAMES(RUBY_HOOKED), HOOKED_NAMES(PYTHON_HOOKED), \
         HOOKED_NAMES(POSTGRES_HOOKED)
 
-// What HOOK_RUNTIME is given: the runtime above the function's position in its list.
+// HOOK_RUNTIME's datum is the runtime_kind << RUNTIME_FUNCTION_BITS | the function's position in its list.
 enum { RUNTIME_FUNCTION_BITS = 8 };

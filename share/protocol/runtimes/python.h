@@ -1,8 +1,8 @@
-// How memattach and the library recognise this runtime, and which of its functions they patch.
+// Says how memattach and the tracking library recognise CPython, and which of its functions are hooked.
 #pragma once
 
 // A module that exports this symbol holds the runtime.
 #define PYTHON_MARKER "PyMem_SetAllocator"
 
-// Exported functions, each as X(name). The runtime's hook gets the position in this list.
-#define PYTHON_HOOKED(X)
+// These exported functions are hooked. The runtime's hook is given a function's position in this list.
+#define PYTHON_HOOKED(X) X(PyThreadState_Clear)

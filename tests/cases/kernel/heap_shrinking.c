@@ -13,6 +13,8 @@ static void *blocks[BLOCKS];
 
 static inline __attribute__((always_inline)) void fill(int count)
 {
+    // From glibc 2.43 on, the first free allocates the thread's cache, which must not be the highest block.
+    free(keep(malloc(1)));
     for (int i = 0; i < count; i++)
         blocks[i] = keep(malloc(1000));
 }
@@ -26,7 +28,7 @@ static void empty(int count)
 // The first blocks freed stay in the thread's cache, so those must be the lowest.
 static void empty_from_below(int count)
 {
-    for (int i = 0; i < 8; i++) {
+    for (int i = 0; i < 32; i++) {
         free(blocks[i]);
         blocks[i] = NULL;
     }

@@ -1,7 +1,7 @@
 // An allocator's caches still point to some of its blocks, which hides those; none that is held is reported.
 // build: gcc -O2 -g -pthread -l:libjemalloc.so.2
 // build: gcc -O2 -g -pthread -l:libtcmalloc_minimal.so.4
-// build: gcc -O2 -g -pthread -l:libmimalloc.so.2
+// build: gcc -O2 -g -pthread -lmimalloc
 // record: --find-leaks
 // report: --cost=unreachable
 // expect: lose_small 1960000..2000000

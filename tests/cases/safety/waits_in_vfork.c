@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 
 static int release[2];
-static _Atomic int child_runs;
+static _Atomic int child_runs, child_was_reaped;
 
 FRAME void leak_beside_sleeper(void)
 {
@@ -28,6 +28,7 @@ static void *sleep_in_vfork(void *unused)
     int status;
     pid_t child = clone(wait_for_release, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, NULL);
     CHECK(waitpid(child, &status, 0) == child && status == 0);
+    child_was_reaped = 1;
     return unused;
 }
 
@@ -40,6 +41,9 @@ int main(void)
     begin();
     leak_beside_sleeper();
     finish();
-    CHECK(write(release[1], "x", 1) == 1 && pthread_join(thread, NULL) == 0);
+    CHECK(write(release[1], "x", 1) == 1);
+    // In an old glibc, such a clone overwrites the thread's id, which pthread_join needs.
+    while (!child_was_reaped)
+        sched_yield();
     return 0;
 }

@@ -3,10 +3,14 @@
 #include "timeouts.h"
 
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/futex.h>
+#include <linux/seccomp.h>
 #include <mqueue.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/msg.h>
+#include <sys/prctl.h>
 #include <sys/sem.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -300,6 +304,35 @@ static void signal_condition(void)
     CHECK(pthread_mutex_unlock(&locks->mutex) == 0);
 }
 
+// A child gets the filter and shares the descriptors, so that the program itself has no filter.
+static void prepare_seccomp_listener(void)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_getppid, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    int results[2];
+    CHECK(pipe(ends) == 0 && pipe(results) == 0);
+    if (syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0) == 0) {
+        CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+        fd = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER,
+                          &(struct sock_fprog){COUNT(code), code});
+        CHECK(write(results[1], &fd, sizeof fd) == sizeof fd && read(ends[0], &(char){0}, 1) == 1);
+        _exit(getppid() < 0);
+    }
+    CHECK(read(results[0], &fd, sizeof fd) == sizeof fd);
+    if (fd < 0)
+        unsupported("a seccomp listener");
+}
+
+static long in_ioctl(void)
+{
+    struct seccomp_notif notice = {0};
+    return CALL(ioctl, fd, SECCOMP_IOCTL_NOTIF_RECV, &notice) == 0 ? notice.data.nr : -1;
+}
+
 int main(int argc, char **argv)
 {
     static const struct state states[] = {
@@ -310,6 +343,7 @@ int main(int argc, char **argv)
         {"wait4", prepare_child, in_wait4, end_child},
         {"waitid", prepare_child, in_waitid, end_child},
         {"vfork", prepare_pipe, in_vfork, end_child},
+        {"ioctl", prepare_seccomp_listener, in_ioctl, end_child},
         {"flock", prepare_file_locks, in_flock, unlock_file},
         {"fcntl", prepare_file_locks, in_fcntl, unlock_file},
         {"mq_receive", prepare_mq, in_mq_receive, post_to_mq, describe_letter},

@@ -19,8 +19,12 @@ static bool load_and_unload(void)
 static long in_dlopen_loop(void)
 {
     long wrong = 0;
-    while (!shared->released)
+    while (!shared->released) {
         wrong += !load_and_unload();
+        // Without a moment in its own code, the search for a safe point would be a matter of luck.
+        for (volatile int i = 0; i < 100000; i++)
+            ;
+    }
     return wrong;
 }
 

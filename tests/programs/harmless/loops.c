@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <sys/epoll.h>
-#include <sys/random.h>
 #include <sys/time.h>
 
 enum { LARGE = 4 << 20, SHORT_TIMEOUT_MS = 5, HOUR_MS = 3600000 };

@@ -5,7 +5,7 @@
 #include <linux/capability.h>
 #include <sys/resource.h>
 
-enum { MIB = 1 << 20, DESCRIPTORS = 32 };
+enum { MIB = 1 << 20 };
 
 static int ends[2];
 
@@ -51,7 +51,7 @@ static long take_memory(void)
 
 static void limit_descriptors(void)
 {
-    limit(RLIMIT_NOFILE, DESCRIPTORS);
+    limit(RLIMIT_NOFILE, has("usual") ? 1024 : 32);
 }
 
 static long take_descriptors(void)

@@ -49,6 +49,9 @@ static struct msghdr message = {NULL, 0, &(struct iovec){bytes, 4}, 1, &control,
 
 static long in_recvmsg(void)
 {
+    if (!has("half"))
+        CHECK(read(ours, bytes, 2) == 2);
+    message.msg_iov->iov_len = has("half") ? 4 : 2;
     return CALL(recvmsg, ours, &message, MSG_WAITALL);
 }
 
@@ -61,14 +64,80 @@ static void send_descriptor(void)
 
 static long count_control_bytes(long result)
 {
-    return result == 4 ? (long)message.msg_controllen : result;
+    snprintf(details, sizeof details, "%zu control bytes of type %d, flags %x", message.msg_controllen,
+             control.header.cmsg_type, message.msg_flags);
+    return result;
+}
+
+enum { DESCRIPTORS = 3, PATTERN = 251 };
+
+union rights {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(DESCRIPTORS * sizeof(int))];
+};
+
+static void fill_with_pattern(void)
+{
+    connect_and_send_half();
+    set_socket_timeout(ours, SO_RCVTIMEO);
+    CHECK(read(ours, bytes, 2) == 2);
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = (char)(i % PATTERN);
+}
+
+// With "descriptors", a message's last byte carries some. The call may then end early, but must lose none.
+static bool receive_message(void)
+{
+    static char got[sizeof bytes];
+    struct iovec parts[16] = {0};
+    union rights rights;
+    size_t count = has("many") ? COUNT(parts) : 4, share = sizeof got / (count / 2);
+    for (size_t i = 0; i < count; i += 2)
+        parts[i] = (struct iovec){got + i / 2 * share, share};
+    memset(got, 0, sizeof got);
+    struct msghdr header = {NULL, 0, parts, count, &rights, sizeof rights, 0};
+    size_t done = CALL(recvmsg, ours, &header, MSG_WAITALL);
+    while (has("descriptors") && done < sizeof got && !header.msg_flags) {
+        parts[0] = (struct iovec){got + done, sizeof got - done};
+        header = (struct msghdr){NULL, 0, parts, 1, &rights, sizeof rights, 0};
+        done += CALL(recvmsg, ours, &header, 0);
+    }
+    bool is_right = done == sizeof got && !header.msg_flags && memcmp(got, bytes, sizeof got) == 0 &&
+                    header.msg_controllen == has("descriptors") * sizeof rights;
+    for (int i = 0; is_right && header.msg_controllen && i < DESCRIPTORS; i++)
+        is_right = close(((int *)CMSG_DATA(&rights.header))[i]) == 0;
+    return is_right;
+}
+
+static long receive_messages(void)
+{
+    long wrong = 0;
+    while (!shared->released)
+        wrong += !receive_message();
+    return wrong;
+}
+
+static void send_message(void)
+{
+    union rights rights = {.bytes = {0}};
+    rights.header = (struct cmsghdr){CMSG_LEN(DESCRIPTORS * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    struct iovec part = {bytes + sizeof bytes - 1, 1};
+    struct msghdr last = {NULL, 0, &part, 1, &rights, has("descriptors") * sizeof rights, 0};
+    CHECK(write(theirs, bytes, sizeof bytes - 1) == sizeof bytes - 1 && sendmsg(theirs, &last, 0) == 1);
+}
+
+static void send_forever(void)
+{
+    for (;;)
+        send_message();
 }
 
 static atomic_int waiter, cleanups;
 
+// Since glibc 2.41, a call that has moved data returns, and close() would be where the thread is cancelled.
 static void clean_up(const int *fd)
 {
-    cleanups += close(*fd) == 0;
+    cleanups += syscall(SYS_close, *fd) == 0;
 }
 
 static void *wait_until_cancelled(void *unused)
@@ -112,6 +181,7 @@ int main(int argc, char **argv)
         {"write_then_reset", connect_and_send_half, in_write, reset, write_again},
         {"recv_then_reset", connect_and_send_half, in_recv, reset, recv_again},
         {"recvmsg_descriptor", connect_and_send_half, in_recvmsg, send_descriptor, count_control_bytes},
+        {"recvmsg_loop", fill_with_pattern, receive_messages, send_forever, .meanwhile = send_message},
         {"cancelled_wait", connect_and_send_half, cancel_when_released},
         {"datagrams", NULL, exchange_datagrams},
     };

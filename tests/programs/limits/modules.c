@@ -1,4 +1,4 @@
-// modules LIBRARY...: loads each, and leaks 100 bytes in it. With MODULE, this is such a library.
+// modules LIBRARY...: loads each, and leaks 100 bytes in the last 16. With MODULE, this is such a library.
 #include "target.h"
 
 #include <dlfcn.h>
@@ -14,7 +14,8 @@ int main(int argc, char **argv)
     begin();
     for (int i = 1; i < argc; i++) {
         void *(*leak)(void) = keep(dlsym(keep(dlopen(argv[i], RTLD_NOW)), "leak_in_module"));
-        keep(leak());
+        if (argc - i <= 16)
+            keep(leak());
     }
     return finish();
 }

@@ -1,4 +1,4 @@
-// What reader/report/html*.c put into the page, and how it is unpacked. Times are in microseconds.
+// Describes and unpacks the data that html.c and source.c put into the page. Times are in microseconds.
 
 /**
  * @typedef {object} Trace
@@ -18,32 +18,67 @@
  * @typedef {object} Facts
  * @property {string} version
  * @property {Trace[]} traces
- * @property {{hasWindow: boolean, olderThan: number, threads: string[], focus: string[], ignore: string[]}} filters
+ * @property {{olderThan: number, threads: string[], focus: string[], ignore: string[]}} filters
  * @property {string[]} sources
- * @property {{source: string, cost: Cost, reverse: boolean, inverted: boolean}} start the first view
+ * @property {{source: string, cost: Cost, byHolder: boolean, reverse: boolean, inverted: boolean}} start the first view
  */
 
 /**
- * A call tree. Node 0 is the root, and a parent comes before its children. A holder is a group of stacks that end at
- * one node. A cell is what the blocks that a holder allocated in the step `born` did in the step `changed`.
+ * A call tree. Node 0 is the root, and a parent comes before its children. A stack set is a group of stacks that end
+ * at one node; it is suppressed while its leaked blocks number from `fewestSuppressed` to `mostSuppressed`. A cell holds
+ * the costs, in the step `changedIn`, of the blocks that a stack set allocated in the step `allocatedIn`.
  * @typedef {object} Tree
  * @property {{parent: number[], location: number[]}} nodes
- * @property {Record<'node' | 'isBase' | 'fewestUnsuppressed' | 'peak' | 'cellCount', number[]>} holders
- * @property {Record<'born' | 'changed' | 'allocations' | 'allocated' | 'frees' | 'leaked' | 'blocks' | 'temporary' |
- *   'unreachable' | 'lifetimes' | 'longest' | 'collections' | 'smallestClass' | 'largestClass', number[]>} cells
- *   sorted by holder
+ * @property {Record<'node' | 'isBase' | 'fewestSuppressed' | 'mostSuppressed' | 'peak' | 'cellCount',
+ *   number[]>} stackSets
+ * @property {Record<'allocatedIn' | 'changedIn' | 'allocations' | 'allocated' | 'frees' | 'leaked' | 'blocks' | 'temporary' |
+ *   'unreachable' | 'lifetimes' | 'longest' | 'collections' | 'smallestClass' | 'largestClass' | 'ended', number[]>} cells
+ *   sorted by stack set; `ended` bytes stay leaked, but went with a merged process that had ended
  */
 
 /**
- * One layer of memory.
+ * What a snapshot knows of the allocator's free memory.
+ * @typedef {object} Snapshot
+ * @property {{blocks: number, bytes: number}} free
+ * @property {{blocks: number, bytes: number}[]} freeByClass class n has the sizes under 2 ** n
+ * @property {{kind: 'main' | 'threads' | 'mapped' | 'script', number: number, pid: number, size: number,
+ *   used: number, free: number, resident?: number}[]} arenas
+ * @property {number} otherBytes anonymous memory outside the heap
+ */
+
+/**
+ * The paths that hold the blocks in use at the end, as a tree. A node without a name stands for merged ones. A cell has
+ * the blocks at one node that one site, a node of `up`, allocated in one step.
+ * @typedef {object} Holders
+ * @property {{parent: number[], name: string[], type: string[]}} nodes
+ * @property {Record<'node' | 'site' | 'allocatedIn' | 'isBase' | 'leaked' | 'blocks' | 'unreachable', number[]>} cells
+ */
+
+/**
+ * @typedef {object} SiteFacts
+ * @property {string} trend over the whole report
+ * @property {number} growth in bytes per second
+ * @property {number} grewTo if it is growing, the bytes that it held before any freeing at shutdown
+ * @property {boolean} replacesOlder its curve rises, but only as blocks from before the recording are freed
+ * @property {number} recordFor if the recording is too short to tell, how long one would be enough
+ * @property {number} innerLine the location of the library's line that it allocates in, or else its own
+ * @property {number[]} wrappers the locations between it and the allocator, which `up` lacks
+ * @property {Partial<Record<Cost, number>>} heaviest its heaviest stacks over the whole report, as nodes of `examples`
+ */
+
+/**
+ * One source of allocations, such as the heap or a pool.
  * @typedef {object} Source
  * @property {string} name
  * @property {string[]} caveats
  * @property {Cost[]} costs
  * @property {boolean} hasBase
- * @property {boolean} isSnapshot
+ * @property {Snapshot} [snapshot]
+ * @property {Holders} [holders]
+ * @property {{from: number, to: number}} window the --from and --to that the page was written with; 0 is open
  * @property {number} sampleInterval the mean bytes between samples; 0 where every block was recorded
- * @property {boolean} hasCollections so that lifetimes are also known in runs of a collector
+ * @property {number} baseSampleInterval
+ * @property {boolean} hasCollections whether lifetimes are also known in garbage collections
  * @property {boolean} canTellGrowth
  * @property {number} peakTime
  * @property {boolean} peakIsExact
@@ -51,15 +86,17 @@
  * @property {number[]} steps the times that a range can start and end at; step n lies between n and n + 1
  * @property {Record<'time' | 'live' | 'rss', number[]>} moments
  * @property {{time: number, name: string}[]} marks
- * @property {{times: number[], holders: {title: string, bytes: number[]}[], notes: string[]}} account the last holder is
+ * @property {{times: number[], parts: {title: string, bytes: number[]}[], notes: string[]}} breakdown the last part is
  *   the RSS
  * @property {boolean} showsFragmentation
+ * @property {{growth: number, headline: string, advice: string, location?: number}[]} findings growth that no site shows,
+ *   the fastest first; `location` made the mappings
  * @property {Tree} down from the outermost callers
  * @property {Tree} up from the sites, which are the root's children, to their callers
- * @property {{trend: string, growth: number, example: number}[]} sites those of `up`'s nodes from 1 on
- * @property {{parent: number[], location: number[]}} examples a whole stack for each site, as a tree
- * @property {Record<'name' | 'bareName' | 'file' | 'line' | 'module' | 'kind', number[]>} locations
- * @property {string[]} texts for the locations' names, files, modules and kinds
+ * @property {SiteFacts[]} sites those of `up`'s nodes from 1 on
+ * @property {{parent: number[], location: number[]}} examples whole stacks of the sites, as a tree
+ * @property {Record<'name' | 'bareName' | 'file' | 'line' | 'module' | 'kind' | 'isLoader', number[]>} locations
+ * @property {string[]} texts for the locations' names, files and modules
  */
 
 /**
@@ -69,6 +106,9 @@
 
 /** The location that stands for entries too small to be kept apart. */
 export const OTHER = 0;
+
+/** The names of the locations' kinds, in the order of `enum frame_kind`. */
+export const KINDS = ['native', 'script', 'group'];
 
 /**
  * @param {string} id of an element that holds deflated JSON in base64
@@ -88,13 +128,14 @@ export function unpack(id) {
  * @returns {Place}
  */
 export function placeOf({locations, texts}, location) {
+  if (location === OTHER) return {name: '[other]', bareName: '[other]', file: '', line: 0, module: '', kind: 'other'};
   return {
     name: texts[locations.name[location]],
     bareName: texts[locations.bareName[location]],
     file: texts[locations.file[location]],
     line: locations.line[location],
     module: texts[locations.module[location]],
-    kind: texts[locations.kind[location]],
+    kind: KINDS[locations.kind[location]],
   };
 }
 
@@ -102,9 +143,9 @@ export function placeOf({locations, texts}, location) {
  * @template T
  * @template {object} K
  * @param {(key: K) => T} compute
- * @returns {(key: K) => T} the same, computed once for each key
+ * @returns {(key: K) => T} a function that caches the result for each key
  */
-export function remembered(compute) {
+export function memoize(compute) {
   const results = new WeakMap();
   return (key) => {
     if (!results.has(key)) results.set(key, compute(key));
@@ -112,8 +153,8 @@ export function remembered(compute) {
   };
 }
 
-/** Each node's children. */
-export const childrenOf = remembered((/** @type {{parent: number[]}} */ {parent}) => {
+/** Returns each node's children. */
+export const childrenOf = memoize((/** @type {{parent: number[]}} */ {parent}) => {
   const children = parent.map(() => /** @type {number[]} */ ([]));
   for (let node = 1; node < parent.length; node++) children[parent[node]].push(node);
   return children;

@@ -17,7 +17,7 @@ export function fill(element, ...children) {
  * @param {Attributes} attributes a function listens to the event of that name
  * @param {Child[]} children
  */
-function dressed(element, attributes, children) {
+function configure(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === 'function') element.addEventListener(name, value);
     else element.setAttribute(name, String(value));
@@ -32,7 +32,7 @@ function dressed(element, attributes, children) {
  * @param {Child[]} children
  */
 export function html(tag, attributes = {}, ...children) {
-  return dressed(document.createElement(tag), attributes, children);
+  return configure(document.createElement(tag), attributes, children);
 }
 
 /**
@@ -41,22 +41,12 @@ export function html(tag, attributes = {}, ...children) {
  * @param {Child[]} children
  */
 export function svg(tag, attributes = {}, ...children) {
-  return dressed(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
+  return configure(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
 }
 
 /** @param {string} id */
 export function part(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
-}
-
-/**
- * Keeps a text field in step with the state, without moving the caret of someone who types.
- * @param {string} id
- * @param {string} text
- */
-export function showInField(id, text) {
-  const field = /** @type {HTMLInputElement} */ (part(id));
-  if (field.value !== text) field.value = text;
 }
 
 /**

@@ -1,9 +1,10 @@
 // The flame graph. Its canvas is only as large as the part in sight, however deep the stacks are.
-import {OTHER, placeOf} from './data.js';
-import {fill, hideTip, html, part, showInField, showTip} from './dom.js';
-import {layOut, searchTree, upByFunction} from './flame_layout.js';
-import {COST_WORDS, amountText, changeText, exactText, matcher, shareText, whereText} from './format.js';
-import {amountLabel, shownName} from './pieces.js';
+import {KINDS, OTHER, placeOf} from './data.js';
+import {fill, hideTip, html, part, showTip} from './dom.js';
+import {byFunction, layOut, search, searchHolders} from './flame_layout.js';
+import {amountText, changeText, costWords, exactText, shareText, whereText} from './format.js';
+import {holderSums, stepPlace} from './holder_sums.js';
+import {amountLabel, shownName} from './labels.js';
 import {change, state} from './state.js';
 import {weigh} from './sums.js';
 
@@ -14,19 +15,21 @@ const FLAME = {row: 19, fewestRows: 6, mostRows: 24, padding: 5, narrowest: 0.7}
 
 const flame = {
   sums: /** @type {Sums} */ ({}),
-  tree: /** @type {import('./data.js').Tree} */ ({}),
+  tree: /** @type {{nodes: {parent: number[]}}} */ ({}),
+  placeOfNode: /** @type {(node: number) => import('./data.js').Place} */ ({}),
+  isByHolder: false,
   weights: /** @type {import('./sums.js').Weights} */ ({}),
-  cost: '',
   rows: /** @type {Box[][]} */ ([]),
   zoomed: 0,
-  found: /** @type {ReturnType<typeof searchTree> | null} */ (null),
+  found: /** @type {ReturnType<typeof search> | null} */ (null),
   pointed: /** @type {Box | undefined} */ (undefined), // by the pointer or the keys
+  mouse: /** @type {MouseEvent | null} */ (null), // its last move, unless the keys have been used since
   arrangement: '',
 };
 
 /** @param {number} node */
 function framePlace(node) {
-  const place = placeOf(flame.sums.source, flame.tree.nodes.location[node]);
+  const place = flame.placeOfNode(node);
   return node ? place : {...place, name: 'all', bareName: 'all', kind: 'root'};
 }
 
@@ -46,7 +49,7 @@ function frameColour(node, isDark) {
   /** @type {(hue: number, saturation: number, strength: number) => string} */
   const tint = (hue, saturation, strength) =>
     `hsl(${hue} ${saturation * (isDark ? 0.8 : 1)}% ${isDark ? 19 + 19 * strength : 92 - 24 * strength}%)`;
-  if (flame.found) return flame.found.isMatch(node) ? tint(305, 75, 0.85) : tint(160, 6, 0.1);
+  if (flame.found) return flame.found.marks.has(node) ? tint(305, 75, 0.85) : tint(160, 6, 0.1);
   if (flame.sums.source.hasBase) {
     const difference = (cost[node] - base[node]) / (size[node] || 1);
     return difference ? tint(difference > 0 ? 6 : 212, 85, 0.1 + 0.9 * Math.abs(difference)) : tint(160, 6, 0.1);
@@ -113,13 +116,14 @@ function pointAtFrame(box, at) {
   if (!box) return hideTip();
   const {cost, base} = flame.weights;
   const place = framePlace(box.node);
-  const isOther = box.node > 0 && flame.tree.nodes.location[box.node] === OTHER;
+  const merged = `${flame.isByHolder ? 'Paths' : 'Stacks'} too small to be kept apart`;
+  const {title} = flame.isByHolder && state.cost === 'leaked' ? {title: 'Held'} : costWords(flame.sums.source, state.cost);
   const difference = flame.sums.source.hasBase ? ` · ${changeText(state.cost, cost[box.node] - base[box.node])}` : '';
   return showTip(at, html('h3', {}, place.name),
-    html('p', {}, html('b', {}, amountText(state.cost, cost[box.node])), ` ${state.cost} · `,
+    html('p', {}, html('b', {}, amountText(state.cost, cost[box.node])), ` ${title.toLowerCase()} · `,
       `${shareText(cost[box.node], cost[0])} of all${difference}`),
     html('p', {class: 'note'}, exactText(state.cost, cost[box.node])),
-    html('p', {class: 'note'}, isOther ? 'Stacks too small to be kept apart' : whereText({...place, line: 0}, true)));
+    html('p', {class: 'note'}, place.kind === 'other' ? merged : whereText({...place, line: 0}, true)));
 }
 
 /** @param {MouseEvent} event */
@@ -130,8 +134,14 @@ function boxUnder({clientX, clientY}) {
   return row.find(({start, share}) => x >= start && x < start + share);
 }
 
+/** Frames move under a mouse that stands still, when the graph scrolls or changes. */
+function pointByMouse() {
+  if (flame.mouse) pointAtFrame(boxUnder(flame.mouse), flame.mouse);
+}
+
 /** @param {Box} box */
 function pointByKeys(box) {
+  flame.mouse = null;
   const element = part('flame');
   const y = topOfRow(box.depth);
   element.scrollTop = Math.min(Math.max(element.scrollTop, y + FLAME.row - element.clientHeight), y);
@@ -166,58 +176,93 @@ function onFlameKey(event) {
 
 export function listenToFlame() {
   const element = part('flame');
-  element.addEventListener('scroll', drawFlame);
-  element.addEventListener('mousemove', (event) => pointAtFrame(boxUnder(event), event));
-  for (const leaving of ['mouseleave', 'blur'])
-    element.addEventListener(leaving, () => pointAtFrame(undefined, {clientX: 0, clientY: 0}));
+  element.addEventListener('scroll', () => {
+    drawFlame();
+    pointByMouse();
+  });
+  element.addEventListener('mousemove', (event) => {
+    flame.mouse = event;
+    pointByMouse();
+  });
+  for (const leaving of ['mouseleave', 'blur']) {
+    element.addEventListener(leaving, () => {
+      flame.mouse = null;
+      pointAtFrame(undefined, {clientX: 0, clientY: 0});
+    });
+  }
   element.addEventListener('keydown', onFlameKey);
   element.addEventListener('click', (event) => {
     const box = boxUnder(event);
-    if (box) change({zoom: box.node});
-    pointAtFrame(boxUnder(event), event);
+    // The first click of a double click has zoomed, and so put another frame under the second.
+    if (box && event.detail < 2) change({zoom: box.node});
   });
   part('reset-zoom').addEventListener('click', () => change({zoom: 0}));
+  part('by-stack').addEventListener('click', () => change({byHolder: false, zoom: 0}));
+  part('by-holder').addEventListener('click', () => change({byHolder: true, zoom: 0, cost: holderSums(flame.sums).kind}));
   part('reverse').addEventListener('click', () => change({reverse: !state.reverse, zoom: 0}));
   part('inverted').addEventListener('click', () => change({inverted: !state.inverted}));
-  part('search').addEventListener('input', (event) =>
-    change({search: /** @type {HTMLInputElement} */ (event.target).value}, 'amend'));
+}
+
+/**
+ * Says why there is nothing to draw.
+ * @returns {import('./dom.js').Child[]}
+ */
+function emptyFlameNote() {
+  const {source, unknown, totals} = flame.sums;
+  if (unknown.includes(state.cost)) return ['Lost blocks are found when recording ends, so let the range reach the end.'];
+  return [`Nothing to show for “${costWords(source, state.cost).title}”. `, totals.peak > 0 && source.costs.includes('peak') &&
+    html('button', {class: 'link', click: () => change({cost: 'peak'})}, 'Show what was held at the peak')];
 }
 
 function showFlameControls() {
-  const {found, weights, sums, zoomed} = flame;
-  const kinds = new Set(sums.source.locations.kind.map((kind) => sums.source.texts[kind]));
-  const keys = sums.source.hasBase ? ['more', 'less'] : ['native', 'script', 'group'].filter((kind) => kinds.has(kind));
-  showInField('search', state.search);
+  const {found, weights, sums, zoomed, isByHolder} = flame;
+  const keys = sums.source.hasBase ? ['more', 'less'] : isByHolder ? [] :
+    KINDS.filter((name, kind) => sums.source.locations.kind.includes(kind, OTHER + 1));
+  part('flame-views').hidden = !sums.source.holders;
+  part('by-stack').setAttribute('aria-pressed', String(!isByHolder));
+  part('by-holder').setAttribute('aria-pressed', String(isByHolder));
+  part('reverse').hidden = isByHolder;
   part('reverse').setAttribute('aria-pressed', String(state.reverse));
   part('inverted').setAttribute('aria-pressed', String(state.inverted));
   part('reset-zoom').hidden = !zoomed;
   fill(part('flame-key'), ...keys.length > 1 && !found ?
     keys.map((key) => html('span', {}, html('i', {class: `swatch key-${key}`}), key)) : []);
-  fill(part('matched'), ...found ? [`${found.isExact ? '' : 'at least '}${shareText(found.cost, weights.cost[0])} matched, `,
+  fill(part('matched'), ...found && !sums.unknown.includes(state.cost) ? [
+    `${found.isExact ? '' : 'at least '}${shareText(found.cost, weights.cost[0])} matched, `,
     amountLabel(state.cost, found.cost)] : []);
-  const missesScan = state.cost === 'unreachable' && sums.span.to < sums.source.steps.length - 1;
-  fill(part('flame-empty'), !weights.size[0] && (missesScan ?
-    'Lost blocks are found when recording ends, so let the range reach the end.' :
-    `Nothing to show for “${COST_WORDS[state.cost].title}”. Choose another cost.`));
+  fill(part('flame-empty'), ...weights.size[0] ? [] : emptyFlameNote());
+}
+
+/** @param {Sums} sums */
+function chosenGraph(sums) {
+  const {source} = sums;
+  const {holders} = source;
+  if (holders && state.byHolder && holderSums(sums).kind === state.cost) {
+    const {weights} = holderSums(sums);
+    return {isByHolder: true, tree: holders, weights, placeOfNode: (/** @type {number} */ node) => stepPlace(holders, node),
+      found: state.search ? searchHolders(holders, weights, state.search) : null};
+  }
+  const shown = state.reverse ? source.up : source.down;
+  const tree = byFunction(source)(shown);
+  return {isByHolder: false, tree, weights: weigh(sums, tree, state.cost),
+    placeOfNode: (/** @type {number} */ node) => placeOf(source, tree.nodes.location[node]),
+    found: state.search ? search(sums, shown, state.cost, state.search) : null};
 }
 
 /** @param {Sums} sums */
 export function showFlame(sums) {
   const element = part('flame');
-  const tree = state.reverse ? upByFunction(sums.source) : sums.source.down;
-  const isWeighed = sums === flame.sums && tree === flame.tree && state.cost === flame.cost;
-  const weights = isWeighed ? flame.weights : weigh(sums, tree, state.cost);
-  const zoomed = weights.size[state.zoom] ? state.zoom : 0;
-  const found = state.search ? searchTree(sums.source, tree, weights, matcher(state.search)) : null;
-  const rows = layOut(tree, weights, zoomed, FLAME.narrowest / element.clientWidth);
-  Object.assign(flame, {sums, tree, cost: state.cost, weights, zoomed, found, rows, pointed: undefined});
+  const graph = chosenGraph(sums);
+  const zoomed = graph.weights.size[state.zoom] ? state.zoom : 0;
+  const rows = layOut(graph.tree, graph.weights, zoomed, FLAME.narrowest / element.clientWidth);
+  Object.assign(flame, graph, {sums, zoomed, rows, pointed: undefined});
   const rowCount = Math.max(rows.length, FLAME.fewestRows);
   part('flame-rows').style.height = `${rowCount * FLAME.row}px`;
   element.style.height = `${Math.min(rowCount, FLAME.mostRows) * FLAME.row}px`;
 
-  const arrangement = [sums.source.name, state.reverse, state.inverted, zoomed, rowCount].join();
+  const arrangement = [sums.source.name, graph.isByHolder, state.reverse, state.inverted, zoomed, rowCount].join();
   if (arrangement !== flame.arrangement) {
-    // Deep stacks begin with a long trunk that tells nothing, so the view starts shortly before the first fork.
+    // Deep stacks start with many frames in common, so the view starts shortly before the first fork.
     const fork = rows.findIndex((row) => row[0].share < 0.95);
     const y = topOfRow(Math.max(zoomed ? zoomedBox().depth - 2 : (fork < 0 ? rows.length : fork) - 6, 0));
     element.scrollTop = state.inverted ? y : y + FLAME.row - element.clientHeight;
@@ -225,4 +270,5 @@ export function showFlame(sums) {
   }
   showFlameControls();
   drawFlame();
+  pointByMouse();
 }

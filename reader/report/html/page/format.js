@@ -1,4 +1,4 @@
-// Figures and names as people read them. Figures are spelled as in share/util/units.c.
+// Formats figures and names for people. Figures are written as in share/util/units.c.
 
 /** @typedef {import('./data.js').Cost} Cost */
 /** @typedef {import('./data.js').Place} Place */
@@ -7,7 +7,7 @@ const COMFORTABLE_NAME_LENGTH = 48;
 const COUNTS = new Intl.NumberFormat('en-US', {maximumFractionDigits: 0});
 
 /** @type {Record<Cost, {title: string, meaning: string}>} */
-export const COST_WORDS = {
+const COST_WORDS = {
   leaked: {title: 'Leaked', meaning: 'Allocated and not freed by the end'},
   unreachable: {title: 'Unreachable', meaning: 'Leaked, and nothing points to it'},
   peak: {title: 'Peak', meaning: 'Held when the total was highest'},
@@ -15,6 +15,26 @@ export const COST_WORDS = {
   allocations: {title: 'Allocations', meaning: 'Calls to the allocator'},
   temporary: {title: 'Temporary', meaning: 'Allocations freed by their thread’s very next event'},
 };
+
+/**
+ * A snapshot's blocks are those in use, whether or not they have leaked.
+ * @param {import('./data.js').Source} source
+ * @param {Cost} cost
+ */
+export function costWords({snapshot}, cost) {
+  if (!snapshot) return COST_WORDS[cost];
+  return cost === 'leaked' ? {title: 'Used', meaning: 'In use when the snapshot was taken'} :
+    {...COST_WORDS[cost], meaning: 'In use, and nothing points to it'};
+}
+
+/**
+ * Names all the time that the page covers.
+ * @param {import('./data.js').Source} source
+ */
+export function wholeText({window: {from, to}, steps}) {
+  return from || to ? `the time from ${durationText(steps[0])} to ${durationText(steps[steps.length - 1])}` :
+    'the whole recording';
+}
 
 /** @param {number} count */
 export function countText(count) {
@@ -119,7 +139,7 @@ export function shortName(place) {
 }
 
 /**
- * Its line of source, or else its module unless the name already says that.
+ * Returns a place's file and line, or else its module unless the name already includes it.
  * @param {Place} place
  */
 export function whereText({name, file, line, module}, withFolders = false) {
@@ -128,17 +148,21 @@ export function whereText({name, file, line, module}, withFolders = false) {
 }
 
 /**
- * @param {string} pattern a part of the text in any case, or a regular expression
- * @returns {(text: string) => boolean}
+ * Matches as --focus does, in reader/analysis/patterns.c: anywhere in a function, file or module, with `*` for anything,
+ * and `^` and `$` for the start and the end.
+ * @param {string} pattern
+ * @returns {(place: Place) => boolean}
  */
 export function matcher(pattern) {
-  const part = pattern.toLowerCase();
-  const contains = (/** @type {string} */ text) => text.toLowerCase().includes(part);
-  try {
-    const expression = new RegExp(pattern, 'i');
-    // Half-typed alternatives such as "a|" would match everything.
-    return expression.test('') ? contains : (text) => contains(text) || expression.test(text);
-  } catch (notAnExpression) {
-    return contains;
-  }
+  const [atStart, atEnd] = [pattern.startsWith('^'), pattern.endsWith('$')];
+  const pieces = pattern.slice(Number(atStart), atEnd ? -1 : undefined).split('*');
+  const matches = (/** @type {string} */ text) => {
+    let next = 0;
+    return text !== '' && pieces.every((piece, i) => {
+      const at = text.indexOf(piece, atEnd && i === pieces.length - 1 ? Math.max(next, text.length - piece.length) : next);
+      next = at + piece.length;
+      return atStart && i === 0 ? at === 0 : at >= 0;
+    });
+  };
+  return ({name, file, module}) => matches(name) || matches(file) || matches(module);
 }

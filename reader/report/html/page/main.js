@@ -1,15 +1,18 @@
-// Unpacks the data, and shows each section anew whenever the state changes.
-import {showAccount} from './account.js';
-import {remembered, unpack} from './data.js';
+// Unpacks the data, and redraws each section whenever the state changes.
+import {showBreakdown} from './rss_breakdown.js';
+import {memoize, unpack} from './data.js';
 import {fill, hideTip, html, part} from './dom.js';
 import {listenToFlame, showFlame} from './flame.js';
-import {COST_WORDS, durationText} from './format.js';
-import {amountLabel} from './pieces.js';
-import {listenToSites, showSites} from './sites.js';
+import {costWords, durationText} from './format.js';
+import {showHolders} from './holders.js';
+import {amountLabel, unknownLabel} from './labels.js';
+import {keepScrollPositions} from './scroll.js';
+import {fitSites, showSites} from './sites.js';
+import {showSnapshot} from './snapshot.js';
 import {change, state, watchState} from './state.js';
 import {sumUp, wholeSpan} from './sums.js';
 import {chosenSpan, listenToTimeline, showTimeline} from './timeline.js';
-import {showHeading, showVerdict} from './verdict.js';
+import {showHeading, showOverview, showTotals} from './overview.js';
 
 /** @typedef {import('./data.js').Facts} Facts */
 /** @typedef {import('./data.js').Source} Source */
@@ -17,7 +20,8 @@ import {showHeading, showVerdict} from './verdict.js';
 
 /** @type {Map<string, Source>} */
 const unpackedSources = new Map();
-const wholeSums = remembered((/** @type {Source} */ source) => sumUp(source, wholeSpan(source)));
+const wholeSums = memoize((/** @type {Source} */ source) => sumUp(source, wholeSpan(source)));
+const textFields = /** @type {HTMLInputElement[]} */ ([part('search'), part('filter')]); // named as in the state
 const prefersDark = matchMedia('(prefers-color-scheme: dark)');
 
 /** @type {Sums | undefined} */
@@ -33,20 +37,22 @@ function chosenSums(source) {
 }
 
 /** @param {Sums} sums */
-function showScope({source, span, isWhole, totals}) {
+function showScope({source, span, isWhole, totals, unknown}) {
   const [from, to] = [source.steps[span.from], source.steps[span.to]];
-  const options = [span.from > 0 && `--from ${from / 1e6}`, span.to < source.steps.length - 1 && `--to ${to / 1e6}`];
-  const peakNote = `At the highest of the ${source.stepsAreChunks ? 'chunks’ ends' : 'page’s steps of time'} in the range`;
+  // An end that the reader has not moved is still that of the options that the page was written with.
+  const limits = {from: span.from > 0 ? from : source.window.from, to: span.to < source.steps.length - 1 ? to : source.window.to};
+  const options = Object.entries(limits).filter(([, time]) => time).map(([name, time]) => `--${name} ${time / 1e6}`);
+  const peakNote = `A lower bound, from the highest of the ${source.stepsAreChunks ? 'chunks’ ends' : 'page’s steps of time'}`;
   fill(part('costs'), ...source.costs.map((cost) => html('button', {
     id: `cost-${cost}`, 'aria-pressed': cost === state.cost,
-    title: cost === 'peak' && !isWhole ? peakNote : COST_WORDS[cost].meaning,
+    title: cost === 'peak' && !isWhole ? peakNote : costWords(source, cost).meaning,
     click: () => change({cost, sort: '', ascending: false}),
-  }, COST_WORDS[cost].title, !isWhole && (cost === 'peak' && !source.stepsAreChunks ? ' ≈' : ' '),
-  !isWhole && amountLabel(cost, totals[cost]))));
-  fill(part('range'), ...isWhole ? [html('span', {class: 'note'}, 'Whole recording')] : [
+  }, costWords(source, cost).title, !isWhole && (cost === 'peak' ? ' ≥ ' : ' '),
+  !isWhole && (unknown.includes(cost) ? unknownLabel() : amountLabel(cost, totals[cost])))));
+  fill(part('range'), ...!options.length ? [html('span', {class: 'note'}, 'Whole recording')] : [
     html('span', {}, 'Allocated from ', html('b', {}, from ? durationText(from) : '0'), ' to ', html('b', {}, durationText(to))),
-    html('code', {title: 'The same range, for memreport'}, options.filter(Boolean).join(' ')),
-    html('button', {id: 'clear-range', click: () => change({from: 0, to: 0})}, 'Clear')]);
+    html('code', {title: 'The same range, for memreport'}, options.join(' ')),
+    !isWhole && html('button', {id: 'clear-range', click: () => change({from: 0, to: 0})}, 'Clear')]);
 }
 
 function isDarkTheme() {
@@ -61,7 +67,7 @@ function showChoices({sources}) {
   part('whole-names').setAttribute('aria-pressed', String(state.wholeNames));
   fill(part('sources'), ...sources.length < 2 ? [] : sources.map((name, index) => html('button', {
     id: `source-choice-${index}`, 'aria-pressed': name === state.source,
-    click: () => change({source: name, zoom: 0, site: 0}),
+    click: () => change({source: name, zoom: 0, site: 0, callers: '', holder: 0}),
   }, name)));
 }
 
@@ -77,7 +83,7 @@ function showFailure(problem) {
 const shownInputs = new Map();
 
 /**
- * A section is only built anew where it would differ, which also keeps its scrolling and what has been opened in it.
+ * A section is rebuilt only if its inputs have changed, which also keeps its scroll position and open rows.
  * @param {string} section
  * @param {unknown[]} inputs
  */
@@ -103,29 +109,41 @@ function showPage(facts) {
   const focused = document.activeElement && document.activeElement.id;
   const sums = chosenSums(source);
   part('report').hidden = false;
-  part('report').classList.toggle('snapshot', source.isSnapshot);
-  const {cost, wholeNames, sort, ascending, filter, site} = state;
+  part('report').classList.toggle('snapshot', Boolean(source.snapshot));
+  hideTip();
+  const {cost, wholeNames, sort, ascending, filter, rows, site, callers, holder, holderRows} = state;
   if (isStale('choices', source, wholeNames, isDarkTheme())) showChoices(facts);
-  if (isStale('verdict', source, wholeNames)) {
+  if (isStale('overview', source, wholeNames, sums.isWhole)) {
     showHeading(facts, source);
-    showVerdict(wholeSums(source));
+    showOverview(wholeSums(source), !sums.isWhole);
+    showSnapshot(source);
   }
+  if (isStale('totals', sums)) showTotals(sums);
   if (isStale('timeline', sums, wholeNames, part('timeline').clientWidth)) showTimeline(source);
   if (isStale('scope', sums, cost)) showScope(sums);
-  if (isStale('account', sums)) showAccount(sums);
+  if (isStale('breakdown', sums)) showBreakdown(sums);
+  // Setting a field to the text that it has could move the caret of someone who types.
+  for (const field of textFields) {
+    const text = field.id === 'search' ? state.search : filter;
+    if (field.value !== text) field.value = text;
+  }
   showFlame(sums);
-  if (isStale('sites', sums, cost, wholeNames, sort, ascending, filter, site)) showSites(sums);
-  // The control that was used has been built anew.
+  if (isStale('sites', sums, cost, wholeNames, sort, ascending, filter, rows, site, callers)) showSites(sums);
+  fitSites();
+  if (isStale('holders', sums, cost, wholeNames, holder, holderRows)) showHolders(sums);
+  if (isStale('scroll')) keepScrollPositions();
+  // The focused control has been rebuilt, so it must get the focus again.
   if (focused && part(focused)) part(focused).focus({preventScroll: true});
 }
 
 /** @param {Facts} facts */
 function startPage(facts) {
+  if (facts.start.byHolder || facts.traces[0].isSnapshot) part('scope').after(part('holders-card'));
   listenToTimeline();
   listenToFlame();
-  listenToSites();
-  part('theme').addEventListener('click', () => change({theme: isDarkTheme() ? 'light' : 'dark'}, 'amend'));
-  part('whole-names').addEventListener('click', () => change({wholeNames: !state.wholeNames}, 'amend'));
+  for (const field of textFields) field.addEventListener('input', () => change({[field.id]: field.value}, field.id));
+  part('theme').addEventListener('click', () => change({theme: isDarkTheme() ? 'light' : 'dark'}));
+  part('whole-names').addEventListener('click', () => change({wholeNames: !state.wholeNames}));
   prefersDark.addEventListener('change', () => showPage(facts));
   window.addEventListener('resize', () => showPage(facts));
   window.addEventListener('scroll', hideTip);

@@ -5,6 +5,7 @@ const DEFAULT_STATE = {
   cost: /** @type {import('./data.js').Cost} */ ('leaked'),
   from: 0, // seconds, as for --from and --to; 0 is open
   to: 0,
+  byHolder: false, // of the flame graph
   reverse: false,
   inverted: false,
   zoom: 0,
@@ -12,7 +13,11 @@ const DEFAULT_STATE = {
   sort: '',
   ascending: false,
   filter: '',
+  rows: 25, // of the table of sites
   site: 0,
+  callers: '', // the nodes of the open site's callers that the reader has opened or closed, with dots between
+  holderRows: 8,
+  holder: 0,
   wholeNames: false,
   theme: '',
 };
@@ -23,8 +28,10 @@ const DEFAULT_STATE = {
 export const state = {...DEFAULT_STATE};
 
 let onStateChange = () => {};
+let lastGesture = '';
 
 function readFragment() {
+  lastGesture = '';
   const fragment = new URLSearchParams(location.hash.slice(1));
   for (const [name, usual] of Object.entries(DEFAULT_STATE)) {
     const text = fragment.get(name);
@@ -47,18 +54,21 @@ export function watchState(start, listener) {
 }
 
 /**
+ * Each change is one step for the Back button.
  * @param {Partial<State>} changes
- * @param {'step' | 'amend'} kind whether Back should return to the view before
+ * @param {string} gesture changes in a row that name the same one, such as typing a word, are one step together
  */
-export function change(changes, kind = 'step') {
+export function change(changes, gesture = '') {
   const fragment = new URLSearchParams();
   for (const [name, value] of Object.entries(Object.assign(state, changes))) {
     if (value !== DEFAULT_STATE[/** @type {keyof State} */ (name)])
       fragment.set(name, String(typeof value === 'boolean' ? Number(value) : value));
   }
   try {
-    if (String(fragment) !== location.hash.slice(1))
-      history[kind === 'step' ? 'pushState' : 'replaceState'](null, '', `#${fragment}`);
+    if (String(fragment) !== location.hash.slice(1)) {
+      history[gesture && gesture === lastGesture ? 'replaceState' : 'pushState'](null, '', `#${fragment}`);
+      lastGesture = gesture;
+    }
   } catch (refused) {
     // A sandboxed preview has no history, and browsers limit how fast it changes. The view works without.
   }

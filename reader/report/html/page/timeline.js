@@ -1,8 +1,8 @@
 // Live bytes over time, stacked by the largest sites, above the RSS. Dragging on it chooses the range.
-import {placeOf, remembered} from './data.js';
+import {placeOf, memoize} from './data.js';
 import {fill, hideTip, html, part, showTip, svg} from './dom.js';
 import {bytesText, durationText, whereText} from './format.js';
-import {colourClass, leadingSites, shownName} from './pieces.js';
+import {colourClass, leadingSites, shownName} from './labels.js';
 import {openSite} from './sites.js';
 import {change, state} from './state.js';
 import {curveOf, wholeSpan} from './sums.js';
@@ -12,7 +12,7 @@ import {curveOf, wholeSpan} from './sums.js';
 
 const PLOT = {left: 66, right: 12, top: 24, liveBottom: 184, rssTop: 202, bottom: 242, height: 264};
 
-/** `anchor` is the step that a range is being stretched from, or -1. */
+/** `anchor` is the step that a range is being extended from, or -1. */
 const timeline = {source: /** @type {Source} */ ({}), width: 0, cursor: 0, anchor: -1, pressedAt: NaN};
 
 /**
@@ -26,7 +26,7 @@ function nearestIndex(times, time) {
 }
 
 /**
- * The steps that the state's range comes closest to.
+ * Returns the steps that the state's range comes closest to.
  * @param {Source} source
  * @returns {Span}
  */
@@ -40,24 +40,24 @@ export function chosenSpan(source) {
 /**
  * @param {number} first a step
  * @param {number} second
- * @param {'step' | 'amend'} kind
+ * @param {string} gesture
  */
-function chooseSteps(first, second, kind = 'step') {
+function chooseSteps(first, second, gesture = '') {
   const {steps} = timeline.source;
   const [from, to] = first === second ? [0, steps.length - 1] : [Math.min(first, second), Math.max(first, second)];
-  change({from: from && steps[from] / 1e6, to: to === steps.length - 1 ? 0 : steps[to] / 1e6}, kind);
+  change({from: from && steps[from] / 1e6, to: to === steps.length - 1 ? 0 : steps[to] / 1e6}, gesture);
 }
 
-/** From the bottom up. `top` includes the layers below. */
-const layersOf = remembered((/** @type {Source} */ source) => {
+/** Returns the stacked areas from the bottom up. `top` includes the areas below. */
+const layersOf = memoize((/** @type {Source} */ source) => {
   const span = wholeSpan(source);
   let below = new Float64Array(source.steps.length);
   const layers = leadingSites(source).map((site) => {
-    const own = curveOf(source, site.holders, span);
+    const own = curveOf(source, site.stackSets, span);
     below = below.map((bytes, step) => bytes + own[step]);
     return {site: /** @type {typeof site | null} */ (site), colour: colourClass(source, site), own, top: below};
   });
-  const top = curveOf(source, source.up.holders.node.keys(), span);
+  const top = curveOf(source, source.up.stackSets.node.keys(), span);
   const own = top.map((bytes, step) => bytes - below[step]);
   return own.some(Boolean) || !layers.length ? [...layers, {site: null, colour: 'series-rest', own, top}] : layers;
 });
@@ -87,7 +87,7 @@ function roundBytesStep(most, parts) {
 }
 
 /**
- * A lane's scale, and its lines.
+ * Returns the scale and the grid lines of one of the two charts.
  * @param {number} most
  * @param {number} top
  * @param {number} bottom
@@ -129,7 +129,7 @@ function timeAxis() {
   return axis;
 }
 
-/** Each gets as much of its name as there is room for before the next. */
+/** Each mark shows as much of its name as fits before the next mark. */
 function markLines() {
   const LETTER_WIDTH = 6.7;
   const {marks} = timeline.source;
@@ -162,7 +162,8 @@ function drawTimeline() {
 
 function showLegend() {
   const {source} = timeline;
-  fill(part('timeline-title'), `Live ${source.name === 'heap' ? 'heap' : `bytes: ${source.name}`}`);
+  fill(part('timeline-title'), source.name === 'heap' ? 'Live heap' : source.name === 'all' ? 'Live bytes' :
+    `Live bytes: ${source.name}`);
   fill(part('legend'), ...layersOf(source).map(({site, colour}) => {
     const swatch = html('i', {class: `swatch ${colour}`});
     if (!site) return html('span', {}, swatch, 'other sites');
@@ -205,7 +206,7 @@ function moveTimeCursor(step, clientY) {
 }
 
 /**
- * The other end of the range, if the pointer is on one of its edges; else -1.
+ * Returns the other end of the range if the pointer is on one of its edges, or else -1.
  * @param {number} clientX
  */
 function oppositeEdge(clientX) {
@@ -257,10 +258,10 @@ function onTimelineKey(event) {
   if (event.key === 'Escape') chooseSteps(0, 0);
   if (!(event.key in targets) || event.altKey) return;
   event.preventDefault();
-  const isStretching = event.shiftKey && timeline.anchor >= 0;
-  if (!isStretching) timeline.anchor = event.shiftKey ? cursor : -1;
-  moveTimeCursor(Math.min(Math.max(targets[event.key], 0), last), part('timeline').getBoundingClientRect().top);
-  if (event.shiftKey) chooseSteps(timeline.anchor, timeline.cursor, isStretching ? 'amend' : 'step');
+  const target = Math.min(Math.max(targets[event.key], 0), last);
+  if (!event.shiftKey || timeline.anchor < 0) timeline.anchor = event.shiftKey ? cursor : -1;
+  if (event.shiftKey) chooseSteps(timeline.anchor, target, `extend from ${timeline.anchor}`);
+  moveTimeCursor(target, part('timeline').getBoundingClientRect().top);
 }
 
 export function listenToTimeline() {

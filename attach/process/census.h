@@ -1,0 +1,43 @@
+// Looks at a process's children from outside, to notice those that no hook has seen: Go, for one, forks and
+// calls exec with system call instructions of its own. A child is noticed if it is there at a look, or else
+// if the kernel has added its page faults to its parent's while no other child has ended. So the count is a
+// lower bound.
+#pragma once
+
+#include "share/linux/proc.h"
+#include "share/util/id_map.h"
+
+// A zeroed structure is ready for a new process.
+struct census {
+    thread_list children; // at the last look, in order
+    thread_list unknown; // those of them that are not recorded and have not asked to be
+    uint32_t ended_unknown;
+    long reaped_faults;
+    uint64_t activity;
+    bool may_get_orphans;
+};
+
+// What is known of the children otherwise.
+struct census_facts {
+    const struct id_map *known; // the pids that have been recorded, or have asked to be
+    uint64_t activity; // changes with each child that the library or memattach hears of
+    size_t other_recordings;
+    bool has_idle_children; // see COUNT_IDLE_CHILDREN
+};
+
+// For a process that has been running: what its children have done so far is not missed.
+void census_begin(struct census *census, pid_t pid);
+
+// A look has two steps, between which the facts are gathered.
+struct census_look {
+    thread_list children;
+    long reaped_faults;
+};
+
+struct census_look census_look_at(pid_t pid);
+// Takes over the look's list. Returns how many unknown children there have been.
+uint32_t census_take(struct census *census, struct census_look look, struct census_facts facts);
+void census_deinit(struct census *census);
+
+// Between vfork and exec, a child runs in its parent's memory.
+bool child_has_parents_memory(pid_t child);

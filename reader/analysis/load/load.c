@@ -1,0 +1,220 @@
+#include "reader/analysis/load/load.h"
+
+#include "reader/analysis/load/holdings.h"
+#include "reader/analysis/load/selection.h"
+#include "reader/analysis/load/sharing.h"
+#include "reader/analysis/load/suppressed_buckets.h"
+#include "reader/analysis/load/window_sum.h"
+
+#include <sys/stat.h>
+
+void profile_init_empty(struct profile *profile)
+{
+    static const char *const names[PREDEFINED_FRAMES] = {
+        [FRAME_NONE] = "[no stack]", [FRAME_CUT] = "[stack cut]", [FRAME_UNFINISHED] = "[unwinding failed]"};
+    *profile = (struct profile){.peak_is_exact = true};
+    string_pool_init(&profile->strings);
+    vector_push(&profile->modules, (struct profile_module){0});
+    for (uint32_t id = 0; id < PREDEFINED_FRAMES; id++) {
+        vector_push(&profile->frames, (struct frame){0});
+        profile_add_location(profile, vector_last(&profile->frames),
+                             (struct location){profile_add_text(profile, names[id])});
+        vector_push(&profile->stacks, (struct stack){STACK_EMPTY, id});
+    }
+}
+
+// Reads the definitions from the index as far as it reaches, and leaves the file positioned there.
+static void read_indexed(struct input *input, struct profile *profile, struct file_reader *file,
+                         uint64_t budget)
+{
+    input->segments = index_find(file);
+    // A short trace is read without its index, which also reveals all damage.
+    if (!plan_is_costly(input, &(struct window){0}, budget)) {
+        vector_deinit(&input->segments);
+        return;
+    }
+    vector_for_each(segment, &input->segments) {
+        struct cursor records;
+        input->has_bad_index |=
+            !index_read_part(file, segment->definitions_place, RECORD_DEFINITIONS, &records);
+        while (!input->has_bad_index && cursor_left(&records)) {
+            uint64_t type = cursor_varint(&records);
+            struct cursor record = cursor_counted(&records);
+            input_read_record(input, profile, type, &record);
+            input->has_bad_index = record.failed;
+        }
+    }
+    input->chunk_count = input->segments.count * SEGMENT_CHUNKS;
+    input->facts->duration_us = vector_last(&input->segments)->end_us;
+    file_reader_seek(file, vector_last(&input->segments)->end_offset);
+}
+
+// The first pass. Returns false if the file is not a trace.
+static bool read_definitions(struct input *input, struct profile *profile, struct progress *progress,
+                             struct error *error)
+{
+    struct file_reader file;
+    struct cursor record;
+    input_begin(input, profile);
+    bool is_trace = file_reader_init(&file, input->source->fd, error);
+    if (is_trace && !input->source->skips_index)
+        read_indexed(input, profile, &file, query_budget(progress->query));
+    for (uint64_t type, reported_offset = 0; is_trace && file_reader_next(&file, &type, &record);
+         reported_offset = file.offset) {
+        input_read_record(input, profile, type, &record);
+        progress_advance(progress, file.offset - reported_offset);
+        if (record.failed)
+            file.state = FILE_DAMAGED;
+    }
+    // The apparent damage may be a wrong offset in the index.
+    input->has_bad_index |= input->segments.count && file.state == FILE_DAMAGED;
+    input->facts->file_state = file.state;
+    input->facts->sound_bytes = file.frame_offset;
+    file_reader_deinit(&file);
+    return is_trace || fail(error, "cannot read %s: %s", input->source->name, error->text);
+}
+
+// A trace that began while another was running keeps its offset in time, as for a server's workers. Other
+// traces all start at 0.
+static void align_in_time(struct input *inputs, size_t count)
+{
+    for (struct input *input = inputs; input < inputs + count; input++) {
+        uint64_t start = input->facts->start_wall_us;
+        for (bool moved = true; moved;) {
+            moved = false;
+            for (const struct input *other = inputs; other < inputs + count; other++) {
+                uint64_t other_start = other->facts->start_wall_us;
+                if (other->source->is_base == input->source->is_base && other_start < start &&
+                    start - other_start <= other->facts->duration_us) {
+                    start = other_start;
+                    moved = true;
+                }
+            }
+        }
+        input->facts->offset_us = input->facts->start_wall_us - start;
+    }
+}
+
+static bool read_holders(struct profile *profile, const struct query *query, struct error *error)
+{
+    for (struct input *input = profile->inputs; input < profile->inputs + profile->traces.count; input++) {
+        if (!holdings_read(input, profile))
+            vector_push(&input->facts->notes,
+                        profile_add_text(profile, "the record of what holds the blocks is damaged"));
+        if (query->by_holder && !input->has_holders)
+            return fail(error,
+                        "%s does not say what holds its blocks; record with --holders and let the recording "
+                        "end, take a snapshot, or leave out --by=holder",
+                        input->source->name);
+    }
+    return true;
+}
+
+static bool load(struct profile *profile, struct query *query, struct error *error)
+{
+    profile_init_empty(profile);
+    profile->keeps_step_ends = query->wants_steps;
+    profile->is_by_holder = query->by_holder;
+    struct input *inputs = profile->inputs = must_calloc(query->files.count, sizeof *inputs);
+    struct progress progress = {query};
+    size_t count = query->files.count;
+    vector_for_each(file, &query->files) {
+        struct stat status;
+        progress.total += fstat(file->fd, &status) == 0 ? 2 * (uint64_t)status.st_size : 0;
+        profile->has_base |= file->is_base;
+        vector_push(&profile->traces,
+                    (struct trace_facts){file->name, file->is_base, .command = must_strdup("")});
+    }
+    AUTO(sharing) sharing = {0};
+    for (size_t i = 0; i < count; i++) {
+        inputs[i] = (struct input){
+            &query->files.items[i], &profile->traces.items[i], .is_by_holder = query->by_holder,
+            .keeps_interpreter_frames = query->keeps_interpreter_frames || query->suppressed.count};
+        if (!read_definitions(&inputs[i], profile, &progress, error) || inputs[i].has_bad_index)
+            return false;
+        // Each of a snapshot's groups needs a stack of its own.
+        if (count > 1 && !inputs[i].facts->snapshot.count)
+            sharing_add(&sharing, &inputs[i], profile, query->wants_releases);
+    }
+    if (!read_holders(profile, query, error))
+        return false;
+    if (query->add_symbols)
+        query->add_symbols(query->context, profile);
+    vector_for_each(frame, &profile->frames)
+        profile_name_by_address(profile, frame);
+    suppressed_buckets_mark(query, profile);
+    align_in_time(inputs, count);
+    selection_gather_marks(profile);
+    if (!selection_choose_blocks(query, profile, error) ||
+        (profile->has_base && !selection_set_window(query, profile, true, error)))
+        return false;
+    window_sum_traces(profile, true, &progress, NULL);
+    if (!selection_set_window(query, profile, false, error))
+        return false;
+    window_sum_traces(profile, false, &progress, NULL);
+    if (query->by_holder)
+        holdings_sum(profile);
+    profile->was_scanned = true;
+    vector_for_each(trace, &profile->traces) {
+        profile->lost_events += trace->lost_events;
+        profile->was_scanned &= trace->was_scanned;
+    }
+    return true;
+}
+
+bool profile_init(struct profile *profile, struct query *query, struct error *error)
+{
+    for (;;) {
+        bool is_loaded = load(profile, query, error), found_bad_index = false;
+        for (size_t i = 0; i < query->files.count; i++) {
+            found_bad_index |= profile->inputs[i].has_bad_index;
+            query->files.items[i].skips_index |= profile->inputs[i].has_bad_index;
+        }
+        if (!found_bad_index)
+            return is_loaded;
+        profile_deinit(profile);
+    }
+}
+
+void profile_replay(const struct profile *profile, const struct query *query, struct observer observer)
+{
+    struct query own = *query;
+    struct error found_before;
+    own.show_progress = NULL;
+    for (int is_base = profile->has_base; is_base >= 0; is_base--) {
+        selection_set_window(&own, profile, is_base, &found_before);
+        window_sum_traces((struct profile *)profile, is_base, &(struct progress){&own}, &observer);
+    }
+}
+
+void profile_deinit(struct profile *profile)
+{
+    vector_for_each(allocating, &profile->allocating)
+        free(allocating->changes);
+    vector_for_each(trace, &profile->traces) {
+        free(trace->command);
+        vector_deinit(&trace->notes);
+        vector_deinit(&trace->gaps);
+        vector_deinit(&trace->snapshot);
+    }
+    for (size_t i = 0; profile->inputs && i < profile->traces.count; i++)
+        input_deinit(&profile->inputs[i]);
+    free(profile->inputs);
+    vector_deinit(&profile->step_ends);
+    vector_deinit(&profile->breakdown.samples);
+    vector_deinit(&profile->sources);
+    vector_deinit(&profile->marks);
+    string_pool_deinit(&profile->strings);
+    id_map_deinit(&profile->location_ids);
+    id_map_deinit(&profile->path_ids);
+    vector_deinit(&profile->modules);
+    vector_deinit(&profile->locations);
+    vector_deinit(&profile->frame_locations);
+    vector_deinit(&profile->frames);
+    vector_deinit(&profile->stacks);
+    vector_deinit(&profile->allocating);
+    vector_deinit(&profile->trends);
+    vector_deinit(&profile->releases);
+    vector_deinit(&profile->traces);
+    vector_deinit(&profile->timeline.moments);
+}
