@@ -10,7 +10,8 @@ noinst_LIBRARIES = libshare.a libattach.a libreader.a libanalysis.a libreport.a 
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir) \
 	-I$(srcdir)/share/arch/$(ARCH) -I$(srcdir)/attach/arch/$(ARCH) -I$(srcdir)/preload/arch/$(ARCH) \
 	-DBINDIR='"$(bindir)"' -DHELPERDIR='"$(helperdir)"' -DSOURCEDIR='"$(srcdir)"' \
-	$(UNWIND_CFLAGS) $(ELF_CFLAGS) $(DW_CFLAGS) $(ZSTD_CFLAGS) $(ZLIB_CFLAGS) $(LZMA_CFLAGS) $(CMOCKA_CFLAGS)
+	$(UNWIND_CFLAGS) $(ELF_CFLAGS) $(DW_CFLAGS) $(ZSTD_CFLAGS) $(ZLIB_CFLAGS) $(LZMA_CFLAGS) \
+	$(HTTP_CFLAGS) $(CMOCKA_CFLAGS)
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
 	-Wno-missing-field-initializers $(WERROR)
 AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
@@ -18,12 +19,18 @@ AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
 include share/share.am
 include share/api/api.am
 include attach/attach.am
+include attach/freeze/freeze.am
+include attach/watch/watch.am
 include preload/library.am
 include reader/reader.am
+include reader/heap/heap.am
 include reader/analysis/analysis.am
+include reader/analysis/trends/trends.am
 include reader/report/report.am
 include reader/live/live.am
 include tests/tests.am
+include reader/store/store.am
+include reader/serve/serve.am
 
 leaky_SOURCES = share/doc/example/leaky.c
 leaky_CFLAGS = -std=gnu11 $(WARNINGS) -g

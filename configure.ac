@@ -34,6 +34,8 @@ PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4], [], [MISSING([libzstd], [libzstd-dev
 PKG_CHECK_MODULES([ZLIB], [zlib], [], [MISSING([zlib], [zlib1g-dev], [zlib-devel])])
 PKG_CHECK_MODULES([LZMA], [liblzma], [], [MISSING([liblzma], [liblzma-dev], [xz-devel])])
 PKG_CHECK_MODULES([CURSES], [ncursesw], [], [MISSING([ncurses], [libncurses-dev], [ncurses-devel])])
+PKG_CHECK_MODULES([HTTP], [libmicrohttpd], [],
+  [MISSING([libmicrohttpd], [libmicrohttpd-dev], [libmicrohttpd-devel])])
 
 dnl These two have no pkg-config file.
 AC_CHECK_LIB([Zydis], [ZydisDecoderDecodeInstruction], [AC_SUBST([ZYDIS_LIBS], [-lZydis])],

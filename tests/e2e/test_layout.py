@@ -10,9 +10,9 @@ from harness import TOP
 # Within a part, a folder may include only those before it.
 FOLDERS = {
     "share": ["arch", "util", "linux", "elf", "protocol", "include", "api", "doc"],
-    "attach": ["arch", "base", "process", "options", "ptrace", "inject", "freeze", "record"],
+    "attach": ["arch", "base", "process", "options", "ptrace", "inject", "freeze", "record", "watch"],
     "preload": ["arch", "base", "unwind", "events", "hooks", "runtimes", "control"],
-    "reader": ["arch", "trace", "symbols", "heap", "snapshot", "record", "analysis", "report", "live"],
+    "reader": ["arch", "trace", "symbols", "heap", "snapshot", "record", "analysis", "report", "live", "store", "serve"],
 }
 MOST_MODULES = 16
 SOURCES = sorted(path.relative_to(TOP) for part in FOLDERS for path in (TOP / part).rglob("*.[ch]"))
