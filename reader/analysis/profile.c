@@ -95,8 +95,11 @@ uint64_t profile_sample_interval(const struct profile *profile)
 
 bool trace_is_complete(const struct trace_facts *trace)
 {
-    return trace_reaches_its_end(trace) && !trace->missed[MISSED_CHILDREN] && !trace->missed[MISSED_STARTS] &&
-           !trace->missed[MISSED_PROGRAM];
+    for (enum missed_kind kind = 0; kind < MISSED_KINDS; kind++) {
+        if (kind != MISSED_UNFOLLOWED_CHILDREN && trace->missed[kind])
+            return false;
+    }
+    return trace_reaches_its_end(trace);
 }
 
 uint64_t profile_missed(const struct profile *profile, enum missed_kind kind)
@@ -115,4 +118,14 @@ uint64_t profile_end_us(const struct profile *profile, bool is_base)
             end_us = MAXIMUM(end_us, trace->offset_us + trace->duration_us);
     }
     return end_us;
+}
+
+struct clock_span profile_span(const struct profile *profile, bool is_base)
+{
+    uint64_t start_us = TRACE_LATEST_US;
+    vector_for_each(trace, &profile->traces) {
+        if (trace->is_base == is_base)
+            start_us = MINIMUM(start_us, trace->start_wall_us);
+    }
+    return (struct clock_span){start_us, start_us + profile_end_us(profile, is_base)};
 }

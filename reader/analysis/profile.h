@@ -78,6 +78,8 @@ struct trace_facts {
     const char *name;
     bool is_base, attached, has_end;
     bool was_forked, was_running; // when its recording began
+    bool is_resumed; // an earlier trace of a folder has the same process
+    bool is_left_behind; // the folder's recording goes on long after this one's end, or in a later watch
     char *command; // of the last image, quoted as for a shell
     uint64_t pid, start_wall_us, duration_us, lost_events, lost_faults, sample_interval;
     uint64_t offset_us; // of its start, among merged traces
@@ -114,6 +116,9 @@ struct profile {
     bool was_scanned, has_collections; // whether unreachable bytes, and lifetimes in collections, are known
     struct costs totals, base_totals;
     uint64_t lost_events, older_frees;
+
+    uint64_t origin_wall_us; // the 0 of --from; 0 if the traces were recorded at different times
+    bool shows_clock; // times are better given by the clock than since the start
 
     // The counted chunks cover this time. Other times count from `start_us`, unless they say otherwise.
     uint64_t start_us, duration_us;
@@ -160,11 +165,20 @@ bool profile_counts_kernel(const struct profile *profile);
 // Returns the time at which the last of the base traces, or of the other traces, ends.
 uint64_t profile_end_us(const struct profile *profile, bool is_base);
 
+// Returns when the first of the base traces, or of the others, began, and profile_end_us from then.
+struct clock_span profile_span(const struct profile *profile, bool is_base);
+
 // Sums what all the traces lack.
 uint64_t profile_missed(const struct profile *profile, enum missed_kind kind);
 
 // Returns true if the recording ended because the process's memory was gone.
 bool trace_saw_process_end(const struct trace_facts *trace);
+
+// Returns true if the trace's memory does not count beside that of others after its end.
+static inline bool trace_leaves_curves(const struct trace_facts *trace)
+{
+    return trace_saw_process_end(trace) || trace->is_left_behind;
+}
 
 // Returns false if the file ends before its recording did, or if the recording was cut short.
 bool trace_reaches_its_end(const struct trace_facts *trace);

@@ -1,6 +1,7 @@
 // A query says which traces to read, and which of their blocks to count.
 #pragma once
 
+#include "reader/analysis/clock_time.h"
 #include "share/util/memory.h"
 
 #include <stdbool.h>
@@ -15,13 +16,20 @@ struct trace_file {
     bool skips_index; // loading sets this if it finds the index damaged
 };
 
+// What the folders among the inputs have recorded.
+struct service {
+    struct clock_span span; // of all inputs, also those that lie outside the window; zero without a folder
+};
+
 struct profile;
 
 // A zeroed query counts everything.
 struct query {
     VECTOR(struct trace_file) files;
     uint64_t from_us, to_us, older_than_us; // `to_us` is 0 for the end
-    const char *from_mark, *to_mark; // loading sets the times from these
+    const char *from_mark, *to_mark; // a mark's name or a clock time; loading sets the times from these
+    bool from_is_outside, to_is_outside; // that clock time gave way to the recording's start or end
+    struct service services[2]; // the second is the base's
     const char *source; // NULL for "all", or else the first that was recorded
     word_list threads, focus, ignore;
     word_list suppressed; // the patterns of the user's suppressions, for loading to match
@@ -48,6 +56,11 @@ struct query {
 static inline uint64_t query_budget(const struct query *query)
 {
     return (query->budget ? query->budget : DEFAULT_BUDGET) / query->files.count;
+}
+
+static inline bool query_has_folder(const struct query *query, bool is_base)
+{
+    return query->services[is_base].span.end_us != 0;
 }
 
 static inline bool query_has_window(const struct query *query)

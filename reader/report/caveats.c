@@ -123,6 +123,19 @@ static void add_missed(struct caveats *caveats, const struct profile *profile)
     }
 }
 
+static void add_window(struct caveats *caveats, const struct report *report)
+{
+    const struct query *query = report->query;
+    struct span_text span = clock_span_text(
+        query_has_folder(query, false) ? query->services[0].span : profile_span(report->profile, false));
+    if (query->from_is_outside)
+        add(caveats, must_asprintf("--from '%s' lies before the recording, which runs from %s",
+                                   query->from_mark, span.text));
+    if (query->to_is_outside)
+        add(caveats, must_asprintf("--to '%s' lies after the recording, which runs from %s", query->to_mark,
+                                   span.text));
+}
+
 struct caveats report_caveats(const struct report *report)
 {
     const struct profile *profile = report->profile;
@@ -153,6 +166,7 @@ struct caveats report_caveats(const struct report *report)
         }
     }
     add_missed(&caveats, profile);
+    add_window(&caveats, report);
     if (profile->has_separate_layers)
         add(&caveats,
             must_strdup("an older memattach did not record how the layers overlap, so they are shown "

@@ -78,6 +78,11 @@ void report_each_separate_layer(const struct report *report,
     }
 }
 
+struct human report_time(const struct profile *profile, uint64_t time_us)
+{
+    return profile->shows_clock ? human_clock(profile->origin_wall_us + time_us) : human_duration(time_us);
+}
+
 struct human counted(uint64_t count, const char *noun)
 {
     struct human phrase;

@@ -49,6 +49,9 @@ struct human report_amount(const struct report *report, uint64_t cost);
 // Formats the difference from a base likewise, with its sign.
 struct human report_change(const struct report *report, uint64_t cost, uint64_t base);
 
+// Formats a time on the clock of --from: as a date and a time of day where the profile shows those.
+struct human report_time(const struct profile *profile, uint64_t time_us);
+
 // Formats a count with its noun, as in "1,024 blocks". The noun may have up to 10 letters.
 struct human counted(uint64_t count, const char *noun);
 

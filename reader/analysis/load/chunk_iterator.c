@@ -97,7 +97,11 @@ static void fetch(struct chunk_iterator *iterator, struct progress *progress)
 static void save_memory(struct chunk_iterator *iterator)
 {
     bool is_in_frame = iterator->has_chunk && iterator->read_step.kind == READ_CHUNKS;
-    if (iterator->saves_memory)
+    if (!iterator->has_chunk) {
+        series_reader_deinit(&iterator->series);
+        iterator->series = (struct series_reader){0};
+    }
+    if (iterator->saves_memory || !iterator->has_chunk)
         file_reader_shrink(&iterator->file, is_in_frame ? &iterator->chunk : NULL);
 }
 

@@ -4,9 +4,13 @@
 #include "reader/analysis/load/selection.h"
 #include "reader/analysis/load/sharing.h"
 #include "reader/analysis/load/suppressed_buckets.h"
+#include "reader/analysis/load/window_bounds.h"
 #include "reader/analysis/load/window_sum.h"
 
 #include <sys/stat.h>
+
+// From this length on, reports give the times of the clock.
+#define LONG_RECORDING_US ((uint64_t)3600 * 1000000)
 
 void profile_init_empty(struct profile *profile)
 {
@@ -74,25 +78,41 @@ static bool read_definitions(struct input *input, struct profile *profile, struc
     return is_trace || fail(error, "cannot read %s: %s", input->source->name, error->text);
 }
 
-// A trace that began while another was running keeps its offset in time, as for a server's workers. Other
-// traces all start at 0.
-static void align_in_time(struct input *inputs, size_t count)
+static int compare_starts(const void *first, const void *second)
 {
-    for (struct input *input = inputs; input < inputs + count; input++) {
-        uint64_t start = input->facts->start_wall_us;
-        for (bool moved = true; moved;) {
-            moved = false;
-            for (const struct input *other = inputs; other < inputs + count; other++) {
-                uint64_t other_start = other->facts->start_wall_us;
-                if (other->source->is_base == input->source->is_base && other_start < start &&
-                    start - other_start <= other->facts->duration_us) {
-                    start = other_start;
-                    moved = true;
-                }
-            }
-        }
-        input->facts->offset_us = input->facts->start_wall_us - start;
+    const struct trace_facts *const *a = first, *const *b = second;
+    return COMPARE((*a)->start_wall_us, (*b)->start_wall_us);
+}
+
+// A trace that began while another was running keeps its offset in time, as for a server's workers. Other
+// traces all start at 0, unless there is a folder or the window is given by the clock.
+static void align_in_time(struct profile *profile, const struct query *query, bool is_base)
+{
+    AUTO_FREE VECTOR(struct trace_facts *) traces = {0};
+    vector_for_each(trace, &profile->traces) {
+        if (trace->is_base == is_base)
+            vector_push(&traces, trace);
     }
+    if (!traces.count)
+        return;
+    vector_sort(&traces, compare_starts);
+    bool has_folder = query_has_folder(query, is_base);
+    bool keeps_clock = has_folder || window_bounds_are_absolute(query, profile, is_base);
+    uint64_t first_us = has_folder ? query->services[is_base].span.start_us : traces.items[0]->start_wall_us;
+    uint64_t start_us = first_us, end_us = first_us;
+    vector_for_each(item, &traces) {
+        struct trace_facts *trace = *item;
+        if (!keeps_clock && trace->start_wall_us > end_us)
+            start_us = trace->start_wall_us;
+        trace->offset_us =
+            MINIMUM(trace->start_wall_us - MINIMUM(start_us, trace->start_wall_us), TRACE_LATEST_US);
+        end_us = MAXIMUM(end_us, trace->start_wall_us + trace->duration_us);
+    }
+    if (is_base)
+        return;
+    profile->origin_wall_us = start_us == first_us ? first_us : 0;
+    profile->shows_clock =
+        profile->origin_wall_us && (keeps_clock || profile_end_us(profile, false) >= LONG_RECORDING_US);
 }
 
 static bool read_holders(struct profile *profile, const struct query *query, struct error *error)
@@ -143,13 +163,14 @@ static bool load(struct profile *profile, struct query *query, struct error *err
     vector_for_each(frame, &profile->frames)
         profile_name_by_address(profile, frame);
     suppressed_buckets_mark(query, profile);
-    align_in_time(inputs, count);
+    align_in_time(profile, query, false);
+    align_in_time(profile, query, true);
     selection_gather_marks(profile);
     if (!selection_choose_blocks(query, profile, error) ||
-        (profile->has_base && !selection_set_window(query, profile, true, error)))
+        (profile->has_base && !window_bounds_set(query, profile, true, error)))
         return false;
     window_sum_traces(profile, true, &progress, NULL);
-    if (!selection_set_window(query, profile, false, error))
+    if (!window_bounds_set(query, profile, false, error))
         return false;
     window_sum_traces(profile, false, &progress, NULL);
     if (query->by_holder)
@@ -182,7 +203,7 @@ void profile_replay(const struct profile *profile, const struct query *query, st
     struct error found_before;
     own.show_progress = NULL;
     for (int is_base = profile->has_base; is_base >= 0; is_base--) {
-        selection_set_window(&own, profile, is_base, &found_before);
+        window_bounds_set(&own, profile, is_base, &found_before);
         window_sum_traces((struct profile *)profile, is_base, &(struct progress){&own}, &observer);
     }
 }

@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
-// An error message lists at most this many threads or marks.
+// An error message lists at most this many threads.
 enum { LISTED = 12 };
 
 static bool is_thread(const char *word, const struct thread_name *thread, const struct profile *profile)
@@ -275,42 +275,4 @@ void selection_gather_marks(struct profile *profile)
                                                        input->source->is_base});
     }
     vector_sort(&profile->marks, compare_marks);
-}
-
-// Finds the first mark of that name from `earliest_us` on.
-static bool find_mark(const struct profile *profile, const char *name, bool is_base, uint64_t earliest_us,
-                      uint64_t *time_us, struct error *error)
-{
-    AUTO(id_map) listed = {0};
-    vector_for_each(mark, &profile->marks) {
-        if (mark->is_base == is_base && mark->time_us >= earliest_us &&
-            text_equal(profile_text(profile, mark->name), name)) {
-            *time_us = mark->time_us;
-            return true;
-        }
-    }
-    error_set(error, "'%s' is not a time, nor a mark%s%s; write it as 90, 90s, 2m or 1h30m", name,
-              is_base ? " in the base" : "", earliest_us > 1 ? " after --from" : "");
-    vector_for_each(mark, &profile->marks) {
-        if (listed.count < LISTED && id_map_add(&listed, mark->name))
-            error_set(error, "%s%s'%s'", error->text, listed.count > 1 ? ", " : ", or choose from ",
-                      profile_text(profile, mark->name));
-    }
-    return false;
-}
-
-bool selection_set_window(struct query *query, const struct profile *profile, bool is_base,
-                          struct error *error)
-{
-    uint64_t end_us = profile_end_us(profile, false);
-    if ((query->from_mark && !find_mark(profile, query->from_mark, is_base, 0, &query->from_us, error)) ||
-        (query->to_mark &&
-         !find_mark(profile, query->to_mark, is_base, query->from_us + 1, &query->to_us, error)))
-        return false;
-    if (query->to_us && query->to_us <= query->from_us)
-        return fail(error, "--to must be later than --from, which is at %s",
-                    human_duration(query->from_us).text);
-    return is_base || !query->from_us || query->from_us < end_us ||
-           fail(error, "--from lies beyond the end of the recording, which lasts %s",
-                human_duration(end_us).text);
 }

@@ -1,5 +1,8 @@
 #include "reader/analysis/load/window_sum.h"
 
+// With more than this many at once, each trace gives up its buffers between chunks.
+enum { MANY_TRACES = 16 };
+
 // Records a new peak, which lies within or at the end of `current`'s chunk. The other traces have not added
 // their next chunks yet.
 static void note_peak(struct window_sum *sum, const struct merged_trace *current, uint64_t time_us,
@@ -9,7 +12,8 @@ static void note_peak(struct window_sum *sum, const struct merged_trace *current
     sum->highest_bytes = window_sum_live_bytes(sum);
     if (!sum->accumulator.is_base)
         sum->profile->peak_us = time_us;
-    vector_for_each(trace, &sum->traces) {
+    vector_for_each(item, &sum->running) {
+        struct merged_trace *trace = *item;
         const struct chunk_iterator *iterator = &trace->iterator;
         // A peak within a chunk is noted before the summary is added, and one at its end after that.
         bool is_up_to_date = trace == current
@@ -17,6 +21,7 @@ static void note_peak(struct window_sum *sum, const struct merged_trace *current
                                  : !iterator->has_chunk ||
                                        iterator->index == iterator->read_step.first_segment * SEGMENT_CHUNKS;
         trace->peak_is_spike = trace == current && is_within && !sum->peak_is_exact;
+        trace->peak_number = sum->accumulator.peak_number;
         trace->peak_read_step = iterator->read_step;
         trace->peak_late_frees_end = iterator->late_frees_end;
         trace->peak_end = iterator->read_step.kind == READ_SUMMARY && !is_up_to_date
@@ -191,14 +196,33 @@ static void add_next_chunk(struct window_sum *sum, struct merged_trace *trace)
                      accumulator->work);
 }
 
-static struct merged_trace *earliest(const struct window_sum *sum)
+static bool comes_first(const struct merged_trace *a, const struct merged_trace *b)
 {
-    struct merged_trace *found = NULL;
-    vector_for_each(trace, &sum->traces) {
-        if (trace->iterator.has_chunk && (!found || trace->iterator.end_us < found->iterator.end_us))
-            found = trace;
+    return a->iterator.end_us != b->iterator.end_us ? a->iterator.end_us < b->iterator.end_us : a < b;
+}
+
+static void add_running(struct window_sum *sum, struct merged_trace *trace)
+{
+    size_t at = sum->running.count;
+    vector_push(&sum->running, trace);
+    for (; at && comes_first(trace, sum->running.items[(at - 1) / 2]); at = (at - 1) / 2)
+        sum->running.items[at] = sum->running.items[(at - 1) / 2];
+    sum->running.items[at] = trace;
+}
+
+// Restores the heap after its first trace has advanced.
+static void reorder_running(struct window_sum *sum)
+{
+    struct merged_trace **heap = sum->running.items;
+    struct merged_trace *moved = heap[0]->iterator.has_chunk ? heap[0] : heap[--sum->running.count];
+    size_t at = 0;
+    for (size_t child; (child = 2 * at + 1) < sum->running.count; at = child) {
+        child += child + 1 < sum->running.count && comes_first(heap[child + 1], heap[child]);
+        if (!comes_first(heap[child], moved))
+            break;
+        heap[at] = heap[child];
     }
-    return found;
+    heap[at] = moved;
 }
 
 // The memory of a process that has ended no longer counts beside that of the others. Processes that end with
@@ -214,9 +238,47 @@ static void end_process(struct window_sum *sum, struct merged_trace *trace)
     series_end_process(&sum->series, iterator);
 }
 
+static void start_trace(struct window_sum *sum, struct merged_trace *trace, struct progress *progress)
+{
+    struct chunk_iterator *iterator = &trace->iterator;
+    const struct trace_facts *facts = iterator->input->facts;
+    if (trace_leaves_curves(facts) && facts->offset_us + facts->duration_us < sum->window.end_us &&
+        !sum->accumulator.observer)
+        iterator->held = must_calloc(iterator->input->buckets.count + 1, sizeof *iterator->held);
+    iterator->saves_memory = sum->running.count >= MANY_TRACES;
+    iterator_init(iterator, progress);
+    if (iterator->has_chunk)
+        add_running(sum, trace);
+}
+
+static struct merged_trace *earliest(struct window_sum *sum, struct progress *progress)
+{
+    while (sum->waiting.count &&
+           (!sum->running.count || (*vector_last(&sum->waiting))->iterator.input->facts->offset_us <=
+                                       sum->running.items[0]->iterator.end_us))
+        start_trace(sum, sum->waiting.items[--sum->waiting.count], progress);
+    return sum->running.count ? sum->running.items[0] : NULL;
+}
+
+static int compare_latest_first(const void *first, const void *second)
+{
+    const struct merged_trace *const *a = first, *const *b = second;
+    return COMPARE((*b)->iterator.input->facts->offset_us, (*a)->iterator.input->facts->offset_us);
+}
+
+// A process that was running already counts from the start of a merge. In a folder, that holds only for those
+// that the first watch found.
+static bool counts_from_start(const struct window_sum *sum, const struct query *query,
+                              const struct trace_facts *facts)
+{
+    enum { FIRST_ATTACHES_US = 10000000 };
+    return facts->was_running && sum->traces.count > 1 && !sum->accumulator.observer &&
+           (!query_has_folder(query, facts->is_base) ||
+            (facts->offset_us < FIRST_ATTACHES_US && !facts->is_resumed));
+}
+
 static void start_traces(struct window_sum *sum, struct progress *progress)
 {
-    enum { MANY_TRACES = 16 };
     const struct query *query = progress->query;
     struct window *window = &sum->window;
     const struct profile *profile = sum->profile;
@@ -241,15 +303,15 @@ static void start_traces(struct window_sum *sum, struct progress *progress)
         iterator->reads_every_chunk =
             query->reads_every_chunk || (query->is_about_peak && !sum->peak_is_exact &&
                                          iterator->input->is_filtered && !sum->accumulator.observer);
-        iterator->saves_memory = sum->traces.count > MANY_TRACES;
-        const struct trace_facts *facts = iterator->input->facts;
-        if (trace_saw_process_end(facts) && facts->offset_us + facts->duration_us < window->end_us &&
-            !sum->accumulator.observer)
-            iterator->held = must_calloc(iterator->input->buckets.count + 1, sizeof *iterator->held);
-        iterator_init(iterator, progress);
-        if (facts->was_running && sum->traces.count > 1 && iterator->has_chunk && !sum->accumulator.observer)
+        if (!counts_from_start(sum, query, iterator->input->facts)) {
+            vector_push(&sum->waiting, trace);
+            continue;
+        }
+        start_trace(sum, trace, progress);
+        if (iterator->has_chunk)
             series_take_first_rss(&sum->series, iterator);
     }
+    vector_sort(&sum->waiting, compare_latest_first);
 }
 
 static void finish(struct window_sum *sum)
@@ -258,7 +320,8 @@ static void finish(struct window_sum *sum)
     bool is_base = sum->accumulator.is_base;
     accumulator_finish(&sum->accumulator);
     vector_for_each(trace, &sum->traces) {
-        if (trace->peak_end && !complete_peak(sum, trace))
+        if (trace->peak_end && trace->peak_number == sum->accumulator.peak_number &&
+            !complete_peak(sum, trace))
             trace->iterator.input->has_bad_index = true;
     }
     series_finish(&sum->series);
@@ -278,10 +341,12 @@ void window_sum_traces(struct profile *profile, bool is_base, struct progress *p
                              {profile, &sum.window, is_base},
                              {profile, observer, is_base, query->wants_releases}};
     start_traces(&sum, progress);
-    for (struct merged_trace *trace; (trace = earliest(&sum));) {
+    for (struct merged_trace *trace; (trace = earliest(&sum, progress));) {
         add_next_chunk(&sum, trace);
+        trace->iterator.saves_memory = sum.running.count > MANY_TRACES;
         iterator_advance(&trace->iterator, progress);
         end_process(&sum, trace);
+        reorder_running(&sum);
     }
     if (!observer && sum.traces.count)
         finish(&sum);
@@ -299,6 +364,7 @@ void window_sum_init_open(struct window_sum *sum, struct profile *profile, struc
     vector_push(&sum->traces,
                 (struct merged_trace){{input, &sum->window, .index = first_chunk,
                                        .first_counted = first_chunk, .metrics[METRIC_RSS] = rss}});
+    vector_push(&sum->running, sum->traces.items);
 }
 
 bool window_sum_add_chunk(struct window_sum *sum, struct cursor chunk, uint64_t start_us)
@@ -317,5 +383,7 @@ void window_sum_deinit(struct window_sum *sum)
     vector_for_each(trace, &sum->traces)
         iterator_deinit(&trace->iterator);
     vector_deinit(&sum->traces);
+    vector_deinit(&sum->waiting);
+    vector_deinit(&sum->running);
     accumulator_deinit(&sum->accumulator);
 }

@@ -14,6 +14,7 @@ struct merged_trace {
     // Otherwise `peak_end` is 0.
     struct read_step peak_read_step;
     uint64_t peak_end, peak_late_frees_end;
+    uint32_t peak_number; // those are out of date if a peak has come since the trace's end
     bool peak_is_spike; // the peak lies within that last chunk, although it is not exact
 };
 
@@ -24,6 +25,9 @@ struct window_sum {
     struct series series;
     struct accumulator accumulator;
     VECTOR(struct merged_trace) traces;
+    // A service may have had thousands of processes, so each is read only once its time has come.
+    VECTOR(struct merged_trace *) waiting; // the earliest is last
+    VECTOR(struct merged_trace *) running; // a heap, with the earliest chunk first
     bool peak_is_exact, is_about_peak;
     uint64_t pending_bytes, highest_bytes;
 };

@@ -23,7 +23,8 @@ static const char help[] =
     "What to count\n"
     "      --cost COST           leaked (default), peak, allocations, allocated, temporary or unreachable\n"
     "      --source SOURCE       all (default), heap, mmap, brk, faults, lua, python, postgres, a pool\n"
-    "      --from TIME|MARK      only blocks allocated from then on: 90s, 2m\n"
+    "      --from TIME|MARK      only blocks allocated from then on: 90s (after the start), -2h (before\n"
+    "                            the end), 03:00, '2026-12-29 03:00', 'Dec 29 03:00:01', yesterday\n"
     "      --to TIME|MARK        as things stood then\n"
     "      --older-than TIME     only blocks allocated at least that long before the end\n"
     "      --thread ID|NAME      only this thread's blocks\n"
@@ -121,7 +122,7 @@ static bool choose_format(const struct format **format, struct error *error)
                 optarg);
 }
 
-// An argument that is not a time is taken as the name of a mark.
+// Only the traces can tell a mark from a clock time.
 static bool take_moment(uint64_t *microseconds, const char **mark)
 {
     *mark = parse_duration(optarg, microseconds) ? NULL : optarg;

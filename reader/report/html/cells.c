@@ -152,7 +152,7 @@ static void enter_row(struct cell_tables *tables, struct cell_table *table, cons
     add_to_cell(table, &(struct cell){stack_set, allocated, cell_tables_step_at(tables, row->start_us),
                                       *row->change});
     uint64_t end_us = row->trace->offset_us + row->trace->duration_us;
-    if (!row->trace->is_base && trace_saw_process_end(row->trace) && end_us < *vector_last(&tables->steps))
+    if (!row->trace->is_base && trace_leaves_curves(row->trace) && end_us < *vector_last(&tables->steps))
         add_to_cell(table, &(struct cell){stack_set, allocated, cell_tables_step_at(tables, end_us),
                                           .ended_bytes = row->change->of[COST_LEAKED]});
     while (table->cells.count > tables->most_cells)

@@ -12,7 +12,6 @@
 #include "share/util/text.h"
 
 #include <inttypes.h>
-#include <time.h>
 
 enum { CURVE_WIDTH = 40, TRACES_SHOWN = 4, LONGEST_COMMAND = 200 };
 
@@ -21,18 +20,15 @@ static void put_trace(const struct printer *printer, const struct trace_facts *t
     AUTO_FREE char *start = must_strndup(trace->command, LONGEST_COMMAND);
     AUTO_FREE char *command = text_printable(start);
     AUTO_FREE char *reason = end_reason_text(trace->end_reason, trace->end_detail);
-    char date[64] = "";
-    struct tm local;
-    if (localtime_r(&(time_t){(time_t)(trace->start_wall_us / 1000000)}, &local))
-        strftime(date, sizeof date, "%Y-%m-%d %H:%M:%S", &local);
+    struct human date = human_clock(trace->start_wall_us);
     print(printer, "%s" BOLD "%s%s" PLAIN " (pid %" PRIu64 ")\n", trace->is_base ? "compared with " : "",
           command, text_equal(start, trace->command) ? "" : "...", trace->pid);
     if (trace->snapshot.count) {
-        print(printer, DIM "snapshot taken %s" PLAIN "\n", date);
+        print(printer, DIM "snapshot taken %s" PLAIN "\n", date.text);
         return;
     }
     print(printer, DIM "%s %s and recorded for %s%s%s" PLAIN "\n", trace->attached ? "attached" : "started",
-          date, human_duration(trace->duration_us).text, trace_reaches_its_end(trace) ? ", until " : "",
+          date.text, human_duration(trace->duration_us).text, trace_reaches_its_end(trace) ? ", until " : "",
           trace_reaches_its_end(trace) ? reason : "");
 }
 
@@ -56,8 +52,8 @@ static void put_heading(const struct printer *printer)
     if (merged > 1)
         print(printer, "%zu traces merged\n", merged);
     if (query->from_us || query->to_us)
-        print(printer, "only blocks allocated from %s to %s\n", human_duration(profile->start_us).text,
-              human_duration(profile->start_us + profile->duration_us).text);
+        print(printer, "only blocks allocated from %s to %s\n", report_time(profile, profile->start_us).text,
+              report_time(profile, report_end_us(printer->report)).text);
     if (query->older_than_us)
         print(printer, "only blocks allocated at least %s before the end\n",
               human_duration(query->older_than_us).text);
@@ -171,7 +167,8 @@ static void put_totals(const struct printer *printer)
     if (printer->report->leak_only)
         return;
     start_total(printer, COST_PEAK);
-    print(printer, "after %s%s\n", human_duration(profile->start_us + profile->peak_us).text,
+    print(printer, "%s %s%s\n", profile->shows_clock ? "at" : "after",
+          report_time(profile, profile->start_us + profile->peak_us).text,
           profile->peak_is_coarse  ? ", or more at a time that only --exact finds"
           : profile->peak_is_exact ? ""
                                    : "; a lower bound, from the highest chunk boundary or spike");
@@ -202,8 +199,8 @@ static void put_curves(const struct printer *printer)
               human_bytes(timeline->last.bytes[curve]).text);
     }
     print(printer, "  %*s " DIM "%-*s%*s" PLAIN "\n", width, "", CURVE_WIDTH / 2,
-          start_us ? human_duration(start_us).text : "0", CURVE_WIDTH / 2,
-          human_duration(start_us + timeline->last.time_us).text);
+          start_us || printer->profile->shows_clock ? report_time(printer->profile, start_us).text : "0",
+          CURVE_WIDTH / 2, report_time(printer->profile, start_us + timeline->last.time_us).text);
 }
 
 static void put_recording_by_holder(const struct printer *printer)
