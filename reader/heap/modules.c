@@ -1,5 +1,6 @@
 #include "reader/heap/modules.h"
 
+#include "share/elf/eh_frame.h"
 #include "share/elf/image.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
@@ -72,4 +73,43 @@ uint64_t module_symbol(struct space *space, const struct region *first, const ch
     const struct byte_source source = space_bytes(space);
     struct elf_image image;
     return read_image(space, first, &image) ? elf_image_find(&image, &source, name).address : 0;
+}
+
+// Returns the address of the FDE that may cover `pc`, or 0.
+static uint64_t search_unwind_index(struct space *space, uint64_t address, uint64_t pc)
+{
+    struct eh_frame_index index;
+    struct eh_frame_index_entry entry;
+    uint64_t found = 0;
+    space_read(space, address, &index, sizeof index);
+    for (uint64_t low = 0, high = index.count; low < high;) {
+        uint64_t middle = (low + high) / 2;
+        space_read(space, address + sizeof index + middle * sizeof entry, &entry, sizeof entry);
+        bool is_before = address + (uint64_t)entry.function <= pc;
+        found = is_before ? address + (uint64_t)entry.entry : found;
+        *(is_before ? &low : &high) = middle + is_before;
+    }
+    return found;
+}
+
+unwind_rule module_unwind_rule(struct space *space, uint64_t pc)
+{
+    enum { LONGEST_ENTRY = 1 << 20, LONGEST_COMMON_ENTRY = 256, FARTHEST = 512 << 20 };
+    struct elf_image image;
+    struct {
+        uint32_t size, distance; // the second leads back from itself to the CIE
+    } head;
+    uint64_t entry = image_at(space, pc, &image) && image.eh_frame_index
+                         ? search_unwind_index(space, image.eh_frame_index, pc)
+                         : 0;
+    if (!entry || !space_read(space, entry, &head, sizeof head) || head.size > LONGEST_ENTRY ||
+        head.distance < sizeof head || head.distance > FARTHEST)
+        return rule_guessed();
+    // The two entries keep their distance, and what lies between them is never touched.
+    size_t offset = head.distance - sizeof head.size, size = sizeof head.size + head.size;
+    AUTO_FREE uint8_t *copy = must_calloc(offset + size, 1);
+    space_read(space, entry - offset, copy, MINIMUM(offset, LONGEST_COMMON_ENTRY));
+    space_read(space, entry, copy + offset, size);
+    return eh_frame_entry_rule(cursor_over(copy, offset + size), (uintptr_t)copy + offset,
+                               pc - entry + (uintptr_t)copy + offset);
 }

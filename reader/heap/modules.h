@@ -2,6 +2,7 @@
 #pragma once
 
 #include "reader/heap/space.h"
+#include "share/elf/unwind_rule.h"
 
 // Returns the first region of the module that contains the address, counting its .bss, or NULL. Sets `offset`
 // to the corresponding address in the module's file.
@@ -21,3 +22,7 @@ uint64_t module_end(struct space *space, uint64_t address);
 // Returns the symbol's address if a module starts at the region `first`, and defines and exports it, or else
 // 0.
 uint64_t module_symbol(struct space *space, const struct region *first, const char *name);
+
+// Reads the rule for an instruction from the module's memory, so it needs no file. The rule is a guess if
+// there is no unwind data with an index.
+unwind_rule module_unwind_rule(struct space *space, uint64_t pc);

@@ -4,5 +4,5 @@
 #include "reader/heap/space.h"
 
 // Adds to `stale` what lies below a stack pointer, and the stacks that glibc keeps of ended threads.
-// Where a stack's bounds are not certain, nothing of it is stale.
+// Where a stack's bounds are not certain, or it cannot be unwound, nothing of it is stale.
 void stacks_find(struct space *space, range_list *live, range_list *stale);
