@@ -4,9 +4,12 @@ import re
 import shutil
 import signal
 import subprocess
+import time
+from datetime import datetime
 from xml.etree import ElementTree
 
 import harness
+import pprof
 from harness import TESTS, TOP, output_of, program, wait_until
 
 SAMPLE = TESTS / "traces/version-1.zst"
@@ -43,10 +46,6 @@ class Formats(harness.Test):
         found = ElementTree.parse(self.write("graph.svg", *options)).getroot().iter(SVG + "g")
         return [{"name": group.get("data-name"), **group.find(SVG + "rect").attrib} for group in found]
 
-    def pprof(self, *options):
-        harness.need("go")
-        return output_of("go", "tool", "pprof", *options, env={**os.environ, "GOCACHE": str(harness.SCRATCH / "go")}, timeout=300)
-
     def test_the_flame_graph_zooms_and_searches_in_a_browser(self):
         harness.need("chromium")
         self.record_work(program("programs/many_paths.c"))
@@ -79,8 +78,41 @@ class Formats(harness.Test):
         for kind, total in (("inuse_space", "100000B"), ("inuse_objects", "10"), ("alloc_space", "5164300B"),
                             ("alloc_objects", "1112")):
             unit = ["-unit=B"] * kind.endswith("space")
-            self.assertIn(f"of {total} total", self.pprof("-top", *unit, f"-sample_index={kind}", file))
-        self.assertRegex(self.pprof("-top", "-lines", file), r"(?s)Type: inuse_space.* 100% +leak \S+known_costs.c:\d+")
+            self.assertIn(f"of {total} total", pprof.run("-top", *unit, f"-sample_index={kind}", file))
+        self.assertRegex(pprof.run("-top", "-lines", file), r"(?s)Type: inuse_space.* 100% +leak \S+known_costs.c:\d+")
+
+    def test_pprof_has_a_period_a_time_and_addresses_that_hold_across_processes(self):
+        profiles = []
+        for options in ([], ["--sample=1K"]):
+            target = self.start(program("programs/known_costs.c"))
+            memattach = self.attach(target.pid, *options)
+            before = time.time()
+            target.work()
+            memattach.detach()
+            profiles.append(pprof.Profile(self.write("heap.pb.gz")))
+            written = re.search(r"Time: (\S+ [\d:]+)(\.\d+)?", profiles[-1].head)
+            self.assertTrue(before <= datetime.fromisoformat(written[1] + "+00:00").timestamp() + float(written[2] or 0) <= time.time())
+        exact, sampled = profiles
+        self.assertIn("PeriodType: space bytes\nPeriod: 1\n", exact.head)
+        self.assertIn("PeriodType: space bytes\nPeriod: 1024\n", sampled.head)
+        self.assertEqual(len(set(exact.addresses.values()) - {0}), len(exact.addresses))
+        self.assertLessEqual(sampled.names.items(), exact.names.items())
+        self.assertIn("leak", sampled.names.values())
+        self.assertIn(re.search(r"Build ID: (\w+)", output_of("readelf", "-n", program("programs/known_costs.c")))[1], exact.mappings)
+
+    def test_pprof_folds_the_smallest_stacks_and_keeps_the_totals(self):
+        target = self.start(program("programs/served.c"))
+        memattach = self.attach(target.pid)
+        for order in ("paths 12000", "hold 1", "churn 2"):
+            target.send(order)
+            target.work()
+        memattach.detach()
+        for options, count, folded in (([], 10001, 2002), (["--top=2"], 3, 12000), (["--top=20000"], 12002, 0)):
+            profile = pprof.Profile(self.write("heap.pb.gz", *options))
+            self.assertEqual(len(profile.samples), count)
+            self.assertEqual([profile.total(kind) for kind in pprof.TYPES], [12003, 192000 + 3 * 4096, 12001, 192000 + 4096])
+            self.assertEqual((profile.total("inuse_space", "hold"), profile.total("alloc_objects", "churn")), (4096, 2))
+            self.assertEqual(profile.total("inuse_objects", "[other stacks]"), folded)
 
     def test_ms_print_shows_the_peak_and_its_callers(self):
         harness.need("ms_print")
@@ -126,7 +158,7 @@ class Formats(harness.Test):
         self.assertEqual(self.frames()[-1]["name"], shown + "?")
         self.assertEqual(len(list(ElementTree.parse(self.folder / "graph.svg").iter(SVG + "script"))), 1)
         self.assertIn(shown.replace("#", "_"), output_of("ms_print", self.write("heap.massif")))
-        self.assertIn(shown, self.pprof("-raw", self.write("heap.pprof")))
+        self.assertIn(shown, pprof.run("-raw", self.write("heap.pprof")))
         for options in (["--format=lines"], ["--tree"], ["--reverse"]):
             self.assertIn(shown, output_of("memreport", *options, self.trace))
 
