@@ -26,7 +26,7 @@ int helpers_library_copy(const struct helpers *helpers);
 bool helper_make_sockets(int *ours, int *its, struct error *error);
 
 struct helper_command {
-    const char *path, *arguments[5];
+    const char *path, *arguments[8];
     const int *fds; // the helper gets these as READER_CONTROL_FD and the following numbers
     int fd_count;
     short flags; // POSIX_SPAWN_SETPGROUP for a new group; POSIX_SPAWN_SETSIGMASK to unblock signals
