@@ -16,6 +16,10 @@ WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 	-Wno-missing-field-initializers $(WERROR)
 AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(SANITIZERS)
 
+dist_man_MANS = man/memattach.1 man/memreport.1 man/memattach-trace.5 man/memattach.7 \
+	man/memattach-snapshot.1 man/memattach.3 man/memattach-pools.7 man/memattach-python.7 \
+	man/memattach-ruby.7 man/memattach-lua.7
+
 include share/share.am
 include share/api/api.am
 include attach/attach.am
@@ -48,10 +52,6 @@ coverage:
 	$(srcdir)/tests/coverage coverage $(SUITES)
 clean-local:
 	rm -rf coverage
-
-dist_man_MANS = man/memattach.1 man/memreport.1 man/memattach-trace.5 man/memattach.7 \
-	man/memattach-snapshot.1 man/memattach.3 man/memattach-pools.7 man/memattach-python.7 \
-	man/memattach-ruby.7 man/memattach-lua.7
 
 completiondir = $(datadir)/bash-completion/completions
 dist_completion_DATA = share/data/completion/memattach share/data/completion/memreport

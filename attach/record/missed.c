@@ -42,7 +42,8 @@ static uint32_t total(const struct missed *missed, enum missed_kind kind)
 {
     if (kind != kind_of_children(missed))
         return missed->own[kind];
-    return MAXIMUM(missed->own[kind] + library_total(missed, COUNT_UNRECORDED_CHILDREN),
+    uint32_t unrecorded = library_total(missed, COUNT_UNRECORDED_CHILDREN);
+    return MAXIMUM(missed->own[kind] + unrecorded - MINIMUM(missed->unwanted_children, unrecorded),
                    missed->unknown_children);
 }
 

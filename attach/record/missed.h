@@ -13,6 +13,7 @@ struct missed {
     uint32_t told[MISSED_KINDS]; // what the reader has been sent
     uint32_t image[PROCESS_COUNTS], earlier_images[PROCESS_COUNTS]; // the library's counts
     uint32_t arrived_forks;
+    uint32_t unwanted_children; // of those that the library counts, the ones that a watch does not select
     struct census census;
     uint32_t unknown_children; // as the census counts them, which includes some that the others count
 };
