@@ -324,6 +324,8 @@ static void take_command(struct recorder *recorder)
     if (message.kind == CONTROL_PIPE_NAME) {
         recorder->pipe_folder = fds[0];
         recorder->pipe_name = must_strndup(message.command, sizeof message.command);
+    } else if (message.kind == CONTROL_FOLDER) {
+        trace_writer_join_folder(&recorder->trace, &message, fds[0]);
     } else if (message.kind == CONTROL_SCAN_CUT || message.kind == CONTROL_SCAN) {
         scan(recorder, &message, fds);
     } else if (message.kind == CONTROL_MISSED) {

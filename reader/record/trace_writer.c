@@ -1,5 +1,6 @@
 #include "reader/record/trace_writer.h"
 
+#include "reader/trace/overview.h"
 #include "reader/trace/writer/records.h"
 #include "share/util/files.h"
 #include "share/util/hash.h"
@@ -10,6 +11,7 @@ enum {
     // After this many marks, further ones share a chunk until the caller resets the count.
     MOST_CUTS_FOR_MARKS = 64,
     MOST_NOTES = 64,
+    START_TIME_FIELD = 22,
 };
 
 static void update_totals(struct trace_writer *trace)
@@ -53,6 +55,19 @@ void trace_writer_end_chunk(struct trace_writer *trace)
     symbol_client_release_frames(&trace->symbols);
 }
 
+static void put_overview(buffer *out, const struct trace_writer *trace, const struct control_message *message,
+                         uint64_t wall_us)
+{
+    struct timespec boot;
+    clock_gettime(CLOCK_BOOTTIME, &boot);
+    uint64_t ticks = message->end_us ? 0 : (uint64_t)proc_stat_number(message->pid, START_TIME_FIELD);
+    uint64_t born_us = ticks * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK);
+    uint64_t began_us = (uint64_t)boot.tv_sec * 1000000 + (uint64_t)boot.tv_nsec / 1000 -
+                        (monotonic_us() - message->start_us);
+    overview_put_record(out, &(struct overview){trace->service, ticks, wall_us,
+                                                ticks && began_us > born_us ? began_us - born_us : 0});
+}
+
 static void put_image(struct trace_writer *trace, const struct control_message *message, uint64_t time_us)
 {
     buffer records = {0};
@@ -60,6 +75,8 @@ static void put_image(struct trace_writer *trace, const struct control_message *
     clock_gettime(CLOCK_REALTIME, &wall);
     uint64_t wall_us = (uint64_t)wall.tv_sec * 1000000 + (uint64_t)wall.tv_nsec / 1000 -
                        (monotonic_us() - message->start_us);
+    if (!trace->track && trace->service)
+        put_overview(&records, trace, message, wall_us - time_us);
     if (!trace->track && message->track & TRACK_HEAP)
         put_source_record(&records, SOURCE_HEAP, "heap");
     for (unsigned source = 0; source < TRACKABLE_SOURCES; source++) {
@@ -120,6 +137,12 @@ bool trace_writer_init(struct trace_writer *trace, int control_fd, int output_fd
                                          trace_writer_note,
                                          trace});
     return true;
+}
+
+void trace_writer_join_folder(struct trace_writer *trace, const struct control_message *message, int folder)
+{
+    trace->service = must_strdup(strchr(message->command, '/') + 1);
+    close(folder);
 }
 
 void trace_writer_take_reserved(struct trace_writer *trace, const struct control_message *message)

@@ -9,8 +9,9 @@
 #define TRACE_MAGIC "memattach trace"
 
 // The version rises only for a change that an older memreport would misread. memreport skips unknown records
-// and columns. Version 2 changed only snapshots, so a recording still says 1.
-enum { RECORDING_VERSION = 1, SNAPSHOT_VERSION = 2, TRACE_VERSION = SNAPSHOT_VERSION };
+// and columns. Version 2 changed only snapshots and version 3 only adds folded traces, so a recording still
+// says 1.
+enum { RECORDING_VERSION = 1, SNAPSHOT_VERSION = 2, FOLDED_VERSION = 3, TRACE_VERSION = FOLDED_VERSION };
 
 // These limits let a reader refuse a damaged or hostile file before it allocates memory.
 enum { TRACE_MAX_FRAME_SIZE = 1 << 30, TRACE_MAX_ITEMS = 1 << 28 };
@@ -53,6 +54,7 @@ enum record_type {
     RECORD_MISSED = 25,
     RECORD_LOST_HOLDERS = 27,
     RECORD_HOLDERS,
+    RECORD_OVERVIEW,
 };
 
 // These frames and stacks exist without being defined. The first stack has no frame.
@@ -153,6 +155,7 @@ enum free_reason {
     REASON_LENT, // in the source "all", these bytes now count under a higher layer; negative if they came
                  // back
     REASON_GAP, // its free may lie in a gap, so it is no longer tracked
+    REASON_ENDED, // in a folded trace, its process ended: it stays leaked, but is no longer live
 };
 
 // A time during which the reader did not run, and the library dropped the events for which it had no room.

@@ -96,6 +96,8 @@ char *missed_text(enum missed_kind kind, uint64_t count)
         return must_asprintf(
             "after %s exec%s, the new program ran unrecorded until memattach had attached to it", number.text,
             count == 1 ? "" : "s");
+    case MISSED_GO_CHILDREN:
+        return must_strdup("a library in Go may have started children, which cannot be recorded");
     default:
         return must_strdup("after an exec, the new program could not be recorded");
     }

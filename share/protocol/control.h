@@ -52,6 +52,7 @@ enum missed_kind {
     MISSED_CHILDREN,
     MISSED_STARTS, // after an exec, the new program ran until memattach had attached to it
     MISSED_PROGRAM, // the recording ended at an exec
+    MISSED_GO_CHILDREN, // a library in Go was loaded, whose children cannot all be noticed
     MISSED_KINDS,
 };
 
@@ -59,7 +60,8 @@ enum missed_kind {
 char *missed_text(enum missed_kind kind, uint64_t count);
 
 enum control_kind {
-    // memattach sends the first eight kinds to the reader.
+    // memattach sends these kinds to the reader.
+    CONTROL_FOLDER, // see folder_tell_reader(); `command` has the trace's name, a slash, and the service
     CONTROL_MISSED, // `reason` is a missed_kind, and `detail` its count so far
     CONTROL_RESERVED, // `command` has `detail` reserved_ranges, as they were at the start of the next image
     CONTROL_IMAGE, // starts the recording of a program image, and is sent again after each exec
@@ -110,6 +112,7 @@ struct control_message {
     uint32_t kind;
     uint32_t reason, detail; // for CONTROL_FINISH, CONTROL_STOPPED and CONTROL_DONE
     struct control_totals totals; // for CONTROL_STATUS and CONTROL_DONE
+    uint64_t keep_bytes; // for CONTROL_FOLDER
     // The remaining fields are for CONTROL_IMAGE. This time is on the monotonic clock.
     uint64_t start_us;
     uint64_t start_count; // the processor's counter at that time
