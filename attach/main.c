@@ -6,6 +6,7 @@
 #include "attach/record/launch.h"
 #include "attach/record/summary.h"
 #include "attach/record/supervisor.h"
+#include "attach/watch/watch.h"
 #include "share/linux/fault_events.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
@@ -124,6 +125,8 @@ int main(int argc, char **argv)
         say("%s", error.text);
         return EXIT_OWN_FAILURE;
     }
+    if (setup.options.is_watch)
+        return watch_main(&setup);
     console_init(setup.options.command != NULL);
     if (supervisor_init(&supervisor, &setup, &error))
         status = setup.options.command ? run(&supervisor) : attach(&supervisor);

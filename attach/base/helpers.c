@@ -32,7 +32,7 @@ static char *installed_relative_path(void)
     return relative;
 }
 
-static bool find_helper(const char *name, char path[PATH_MAX], struct error *error)
+bool helper_find(const char *name, char path[PATH_MAX], struct error *error)
 {
     AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
     AUTO_FREE char *relative = installed_relative_path();
@@ -48,8 +48,8 @@ static bool find_helper(const char *name, char path[PATH_MAX], struct error *err
 
 bool helpers_init(struct helpers *helpers, struct error *error)
 {
-    if (!find_helper("libmemattach-preload.so", helpers->library, error) ||
-        !find_helper("memattach-reader", helpers->reader, error))
+    if (!helper_find("libmemattach-preload.so", helpers->library, error) ||
+        !helper_find("memattach-reader", helpers->reader, error))
         return false;
     // An upgrade may replace the file while we record.
     helpers->library_fd = open(helpers->library, O_RDONLY | O_CLOEXEC);

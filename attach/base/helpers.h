@@ -16,6 +16,8 @@ struct helpers {
 
 bool helpers_init(struct helpers *helpers, struct error *error);
 
+bool helper_find(const char *name, char path[PATH_MAX], struct error *error);
+
 // Returns the library's path for a program with this root to preload, or "" if it cannot see that file.
 const char *helpers_library_in(const struct helpers *helpers, int root);
 

@@ -50,6 +50,8 @@ char *output_name(const char *pattern, const char *program, pid_t pid, bool need
 bool output_cannot_write(const struct output *output, int cause, struct error *error)
 {
     error->code = API_CANNOT_WRITE;
+    if (output->is_in_folder)
+        return fail(error, "cannot write %s: %s", output->path, strerror(cause));
     return fail(error, "cannot write the trace to %s: %s; choose another file with -o", output->path,
                 strerror(cause));
 }
@@ -129,8 +131,20 @@ bool output_init_for(struct output *output, const char *pattern, const char *pro
     return open_output(output, path, !text_equal(path, for_another), error);
 }
 
+bool output_init_in_folder(struct output *output, int folder, const char *path, pid_t pid,
+                           struct folder_name *name, struct error *error)
+{
+    *name = (struct folder_name){0};
+    int fd = folder_create_file(folder, FOLDER_RECORDING, pid, name), cause = errno;
+    *output = (struct output){must_asprintf("%s%s%s", path, text_ends_with(path, "/") ? "" : "/", name->text),
+                              fd, .is_named = true, .is_in_folder = true};
+    return fd >= 0 || output_cannot_write(output, cause, error);
+}
+
 void output_deinit(struct output *output)
 {
+    if (output->is_in_folder && output->fd >= 0)
+        unlink(output->path);
     close_fd_at(&output->fd);
     free(output->path);
     output->path = NULL;

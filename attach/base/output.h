@@ -2,6 +2,7 @@
 // behind and does not move an earlier trace.
 #pragma once
 
+#include "share/protocol/folder_files.h"
 #include "share/util/error.h"
 
 #include <sys/types.h>
@@ -11,6 +12,7 @@ struct output {
     int fd;
     bool is_named, has_pid;
     bool is_chosen; // see output_choose_name
+    bool is_in_folder; // it has its name at once, and loses it unless it is published
 };
 
 // Expands %e, %p and %% in `pattern`. If `needs_pid` is set, the pid is added to a name without %p.
@@ -22,6 +24,9 @@ bool output_init(struct output *output, char *path, struct error *error);
 // file of that name is ever lost.
 bool output_init_for(struct output *output, const char *pattern, const char *program, pid_t pid,
                      bool needs_pid, struct error *error);
+// Creates the next recording in a watch's folder, whose descriptor and path are given.
+bool output_init_in_folder(struct output *output, int folder, const char *path, pid_t pid,
+                           struct folder_name *name, struct error *error);
 void output_deinit(struct output *output);
 
 // Adds a number to the path if this memattach has used it before.

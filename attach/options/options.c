@@ -11,9 +11,11 @@ static const char help[] =
     "Usage: memattach -p PID[,PID...] [OPTION...]\n"
     "       memattach run [OPTION...] [--] PROGRAM [ARGUMENT...]\n"
     "       memattach snapshot [OPTION...] (-p PID | CORE)\n"
+    "       memattach watch (-p PID | --name NAME | --unit UNIT | --cgroup PATH) -o FOLDER [OPTION...]\n"
     "\n"
     "Records a program's allocations into a trace, which memreport reads, also while it grows.\n"
     "With -p, Ctrl-C detaches and leaves the program running.\n"
+    "snapshot and watch have their own --help.\n"
     "\n"
     "  -p, --pid PID         attach to a running process; may be a list, and repeated\n"
     "  -o, --output FILE     the trace; %e is the program and %p the pid\n"
@@ -45,7 +47,7 @@ enum {
     OPTION_HOLDERS,
     OPTION_FIND_LEAKS
 };
-enum { ALL_RUNTIMES = (1 << RUNTIME_KINDS) - 1 };
+enum { ALL_RUNTIMES = (1 << RUNTIME_KINDS) - 1, USUAL_INTERVAL = 512 << 10 };
 
 bool options_parse_pid(const char *word, pid_t *pid, struct error *error)
 {
@@ -107,8 +109,8 @@ static bool parse_names(const char *list, const char *const *names, size_t count
 
 static bool choose_interval(struct options *options, struct error *error)
 {
-    enum { USUAL = 512 << 10, LONGEST = 1 << 30 };
-    options->sample_interval = USUAL;
+    enum { LONGEST = 1 << 30 };
+    options->sample_interval = USUAL_INTERVAL;
     return !optarg ||
            (parse_size(optarg, 1024, &options->sample_interval) && options->sample_interval &&
             options->sample_interval <= LONGEST) ||
@@ -154,15 +156,19 @@ static bool take_option(struct options *options, int option, char **arguments, s
                fail(error, "%s takes no value but 'paused'",
                     option == OPTION_HOLDERS ? "--holders" : "--find-leaks");
     default:
+        if (option >= OPTION_NAME)
+            return watch_options_take(&options->watch, option, optarg, error);
         // getopt_long gives 0 for a flag that it has set itself.
-        return !option || options_take_common(option, arguments, help, &options->output, error);
+        return !option || options_take_common(option, arguments, options->is_watch ? watch_help : help,
+                                              &options->output, error);
     }
 }
 
 // Stops at the first word that is not an option, so that the program's own options are left to it.
 static bool take_options(struct options *options, int count, char **arguments, struct error *error)
 {
-    const struct option long_options[] = {
+    enum { WATCH_OPTIONS = 7 };
+    struct option long_options[] = {
         {"pid", required_argument, NULL, 'p'},
         {"output", required_argument, NULL, 'o'},
         {"duration", required_argument, NULL, 'd'},
@@ -179,12 +185,58 @@ static bool take_options(struct options *options, int count, char **arguments, s
         {"force", no_argument, &options->force, true},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
+        {"name", required_argument, NULL, OPTION_NAME},
+        {"unit", required_argument, NULL, OPTION_UNIT},
+        {"cgroup", required_argument, NULL, OPTION_CGROUP},
+        {"keep", required_argument, NULL, OPTION_KEEP},
+        {"listen", required_argument, NULL, OPTION_LISTEN},
+        {"snapshot-at", required_argument, NULL, OPTION_SNAPSHOT_AT},
+        {"exact", no_argument, &options->watch.exact, true},
         {0},
     };
+    if (!options->is_watch)
+        long_options[LENGTH(long_options) - 1 - WATCH_OPTIONS] = (struct option){0};
     for (int option; (option = getopt_long(count, arguments, "+:p:o:d:fhV", long_options, NULL)) != -1;) {
         if (!take_option(options, option, arguments, error))
             return false;
     }
+    return true;
+}
+
+// An unquoted -p $(pidof NAME) leaves further pids as separate words.
+static bool take_further_pids(struct options *options, int count, char **arguments, struct error *error)
+{
+    while (optind < count) {
+        if (!add_pids(options, arguments[optind++], error) || !take_options(options, count, arguments, error))
+            return false;
+    }
+    return true;
+}
+
+static bool take_watch_arguments(struct options *options, int count, char **arguments, struct error *error)
+{
+    static const char selectors[] = "-p PID, --name NAME, --unit UNIT or --cgroup PATH";
+    options->is_watch = true;
+    options->output = NULL;
+    watch_options_init(&options->watch);
+    if (!take_options(options, count, arguments, error))
+        return false;
+    if (optind < count && !options->pids.count)
+        return fail(error, "what is '%s'? Say what to watch with %s", arguments[optind], selectors);
+    if (!take_further_pids(options, count, arguments, error))
+        return false;
+    if (!options->pids.count && !watch_options_selector_count(&options->watch))
+        return fail(error, "say what to watch with %s; see memattach watch --help", selectors);
+    if (!options->output)
+        return fail(error, "watch needs a folder for its traces; give one with -o FOLDER");
+    if (options->live)
+        return fail(error, "watch has no live view; use --listen, or memreport FOLDER at any time");
+    if (options->watch.exact && options->sample_interval)
+        return fail(error, "--exact records every allocation and --sample does not; use one of them");
+    if (options->find_leaks && !options->watch.exact)
+        return fail(error, "--find-leaks needs every block; add --exact, or use --holders");
+    if (!options->watch.exact && !options->sample_interval)
+        options->sample_interval = USUAL_INTERVAL;
     return true;
 }
 
@@ -207,11 +259,8 @@ static bool take_arguments(struct options *options, int count, char **arguments,
             error,
             "what is '%s'? Attach with memattach -p PID, or start a program with memattach run PROGRAM",
             arguments[optind]);
-    // An unquoted -p $(pidof NAME) leaves further pids as separate words.
-    while (optind < count) {
-        if (!add_pids(options, arguments[optind++], error) || !take_options(options, count, arguments, error))
-            return false;
-    }
+    if (!take_further_pids(options, count, arguments, error))
+        return false;
     return options->pids.count ||
            fail(error, "give -p PID to attach, or run PROGRAM to start one; see memattach --help");
 }
@@ -220,11 +269,15 @@ bool options_init(struct options *options, int count, char **arguments, struct e
 {
     *options =
         (struct options){.output = "memattach.%e.%p.zst", .track = TRACK_HEAP | TRACK_MMAP | TRACK_BRK};
-    if (!take_arguments(options, count, arguments, error))
+    if (count > 1 && text_equal(arguments[1], "watch")
+            ? !take_watch_arguments(options, count - 1, arguments + 1, error)
+            : !take_arguments(options, count, arguments, error))
         return false;
     // A user who leaves out the heap wants a very cheap recording, so runtimes are then off by default.
     if (!options->names_runtimes && options->track & TRACK_HEAP)
         options->runtimes = ALL_RUNTIMES;
+    if (options->is_watch)
+        options->follow_forks = options_need_library(options);
     if (options->follow_forks && !options_need_library(options))
         return fail(error, "-f follows children through the tracking library; add mmap or heap to --track, "
                            "or give each child with -p");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attach/options/pool_spec.h"
+#include "attach/options/watch_options.h"
 #include "share/linux/proc.h"
 #include "share/protocol/sources.h"
 
@@ -15,6 +16,8 @@ struct options {
     uint64_t sample_interval; // 0 if every block is recorded
     uint32_t track, runtimes; // a bit for each source, and for each runtime_kind
     struct pool_specs pools;
+    bool is_watch; // `output` is then a folder
+    struct watch_options watch;
     bool names_runtimes, follow_forks;
     bool holders, find_leaks, scan_paused; // the first is set whenever the recording ends with a scan
     int free_stacks, force, live, no_jit; // flags that getopt_long sets
@@ -32,7 +35,13 @@ bool options_take_common(int option, char **arguments, const char *help_text, co
 
 static inline bool options_record_many(const struct options *options)
 {
-    return options->follow_forks || options->pids.count > 1;
+    return options->is_watch || options->follow_forks || options->pids.count > 1;
+}
+
+// A watch follows forks where it can, and attaches to the other children.
+static inline bool options_must_follow_forks(const struct options *options)
+{
+    return options->follow_forks && !options->is_watch;
 }
 
 // Returns false if the kernel reports everything that is tracked, so that nothing is put into the program.

@@ -51,21 +51,33 @@ bool ending_status(const struct ending *ending, int *status)
     // If it is still there, the figure was its own.
     bool is_own = !ending_was_reaped(ending);
     struct process_info info = {INFO_EXIT};
-    if (ioctl(ending->pidfd, GET_INFO, &info) != 0 || !(info.mask & INFO_EXIT))
-        return is_own && (*status || *proc_status_field(fields, "State") == 'Z');
-    *status = info.exit_code;
-    return true;
+    if (ioctl(ending->pidfd, GET_INFO, &info) == 0 && info.mask & INFO_EXIT) {
+        *status = info.exit_code;
+        return true;
+    }
+    if (is_own)
+        return *status || *proc_status_field(fields, "State") == 'Z';
+    *status = ending->reported_status;
+    return ending->has_report;
 }
 
 // The count includes the kills for a cgroup's limit.
 static void count_oom_kills(struct oom_watch *watch)
 {
+    // A large process takes a while to end.
+    enum { RECENT_US = 5000000 };
     static const char label[] = "\noom_kill ";
     AUTO_FREE char *counters = read_file_at(AT_FDCWD, "/proc/vmstat", NULL);
     const char *line = counters ? strstr(counters, label) : NULL;
     uint64_t kills = line ? strtoull(line + strlen(label), NULL, 10) : watch->kills, now = monotonic_us();
-    *watch =
-        (struct oom_watch){kills, now, watch->checked_us && kills > watch->kills ? now : watch->last_kill_us};
+    if (now - watch->last_kill_us > RECENT_US)
+        watch->unexplained = 0;
+    if (watch->checked_us && kills > watch->kills) {
+        watch->unexplained += kills - watch->kills;
+        watch->last_kill_us = now;
+    }
+    watch->kills = kills;
+    watch->checked_us = now;
 }
 
 void oom_watch_update(struct oom_watch *watch)
@@ -77,8 +89,9 @@ void oom_watch_update(struct oom_watch *watch)
 
 bool oom_watch_saw_kill(struct oom_watch *watch)
 {
-    // A large process takes a while to end.
-    enum { RECENT_US = 5000000 };
     count_oom_kills(watch);
-    return watch->last_kill_us && watch->checked_us - watch->last_kill_us < RECENT_US;
+    if (!watch->unexplained)
+        return false;
+    watch->unexplained--;
+    return true;
 }

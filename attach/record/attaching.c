@@ -12,6 +12,7 @@
 struct attaching {
     struct recording_set *set;
     struct listener *listener;
+    uint64_t timeout_us; // 0 unless a watch attaches
     struct id_map tried; // pids
     VECTOR(uint32_t) unannounced; // the numbers of recordings
     thread_list refused_parents; // the parent of each descendant that was refused
@@ -35,7 +36,7 @@ static bool hook_image(struct listener *listener, struct recording *recording, c
     bool needs_library = options_need_library(&setup->options);
     bool listens = needs_library && listener_open_for(listener, target_view(&recording->target),
                                                       recording->number, address, error);
-    if ((!listens && setup->options.follow_forks) ||
+    if ((!listens && options_must_follow_forks(&setup->options)) ||
         (needs_library && !hooking_attach(recording, setup, address, &warning, error)) ||
         !recording_begin(recording, &setup->options, error))
         return false;
@@ -72,7 +73,9 @@ static bool attach_once(struct attaching *attaching, pid_t pid, bool *has_new_im
     struct recording *recording = recording_new(setup, &target, error);
     if (!recording)
         return false;
-    recording->is_descendant = !is_named(attaching, pid);
+    recording->is_descendant = !is_named(attaching, pid) && !attaching->timeout_us;
+    if (recording->is_descendant || attaching->timeout_us)
+        recording->timeout_us = attaching->timeout_us ? attaching->timeout_us : DESCENDANT_TIMEOUT_US;
     if (!recording_start_reader(recording, setup, error)) {
         recording_free(recording);
         return false;
@@ -104,6 +107,15 @@ static bool attach_to(struct attaching *attaching, pid_t pid, struct error *erro
             return true;
     }
     return false;
+}
+
+bool attach_for_watch(struct recording_set *set, struct listener *listener, pid_t pid, uint64_t timeout_us,
+                      struct error *error)
+{
+    if (!attach_to(&(struct attaching){set, listener, timeout_us}, pid, error))
+        return false;
+    set->watcher.note_start(set->watcher.context, *vector_last(&set->recordings));
+    return true;
 }
 
 static void attach_process(struct attaching *attaching, pid_t pid)

@@ -9,6 +9,7 @@
 #include "share/util/units.h"
 
 #include <signal.h>
+#include <string.h>
 
 enum {
     // More would be no faster. The descriptors in flight also count against the limit of the user's programs.
@@ -129,7 +130,8 @@ static void abandon(struct recording_set *set, struct handshake *handshake, cons
 {
     struct recording *origin = origin_of(set, handshake);
     struct recording *recording = handshake->is_child ? handshake->recording : origin;
-    console_say("cannot record %d: %s", handshake->peer.pid, error->text);
+    if (!recording_set_is_watch(set))
+        console_say("cannot record %d: %s", handshake->peer.pid, error->text);
     set->failed = true;
     if (handshake->is_child)
         recording_set_miss_child(set, origin);
@@ -168,7 +170,10 @@ static struct recording *recording_for(struct recording_set *set, const struct h
     if (recording) {
         recording_replace_target(recording, &target);
     } else if ((recording = recording_new(set->setup, &target, error))) {
+        const struct recording *parent = origin_of(set, handshake);
         recording->is_descendant = true;
+        recording->timeout_us = DESCENDANT_TIMEOUT_US;
+        stpcpy(recording->parents_name, parent ? parent->target.name : target.name);
         // Readers answer in any order, and the traces of one pid are numbered in that of their processes.
         output_choose_name(&recording->output);
         vector_push(&set->recordings, recording);
@@ -206,7 +211,7 @@ static void decline_exec(const struct recording_set *set, struct handshake *hand
         recording->refused_exec_us = monotonic_us();
     } else {
         // The kernel most likely refuses an unknown file too, and the child then tries a shell.
-        if (error->code != PROGRAM_IS_UNKNOWN && proc_live_thread(peer->pid))
+        if (error->code != PROGRAM_IS_UNKNOWN && !recording_set_is_watch(set) && proc_live_thread(peer->pid))
             console_say("cannot follow %d into %s", peer->pid, text);
         free(text);
     }
@@ -263,6 +268,24 @@ static bool is_still_waiting(struct recording_set *set, struct handshake *handsh
     return result == RESULT_NONE_YET;
 }
 
+static bool is_admitted(struct recording_set *set, struct handshake *handshake)
+{
+    struct recording *origin = origin_of(set, handshake);
+    enum admission admission =
+        set->watcher.admit ? set->watcher.admit(set->watcher.context, &handshake->peer, origin) : ADMITTED;
+    if (admission == ADMITTED)
+        return true;
+    // The library counts a child whose exec is not followed.
+    if (handshake->peer.request.kind == REQUEST_FORK)
+        recording_set_miss_child(set, origin);
+    else if (!handshake->is_child)
+        origin->ends_at_exec = true;
+    else if (origin && admission == NOT_WANTED)
+        origin->missed.unwanted_children++;
+    release(set, handshake);
+    return false;
+}
+
 static void take_turn(struct recording_set *set, struct listener *listener, struct handshake *handshake)
 {
     struct recording *recording = handshake->is_child ? NULL : origin_of(set, handshake);
@@ -272,7 +295,7 @@ static void take_turn(struct recording_set *set, struct listener *listener, stru
     if (handshake->is_child ? !set->setup->options.follow_forks
                             : !recording || recording->state == RECORDING_FINISHING || recording->was_scanned)
         release(set, handshake);
-    else if (is_still_waiting(set, handshake))
+    else if (is_still_waiting(set, handshake) && is_admitted(set, handshake))
         answer(set, listener, handshake, recording);
 }
 
@@ -311,11 +334,14 @@ static void activate(struct recording_set *set, struct handshake *handshake)
 {
     struct recording *recording = handshake->recording;
     const struct target *target = &recording->target;
-    if (handshake->offer.warning.text[0])
+    if (recording->state == RECORDING_WAITING && recording_set_is_watch(set))
+        set->watcher.note_start(set->watcher.context, recording);
+    if (handshake->offer.warning.text[0] && (recording->is_announced || !recording_set_is_watch(set)))
         console_say("in %d, %s", target->pid, handshake->offer.warning.text);
-    if (recording->state == RECORDING_WAITING)
+    if (recording->state == RECORDING_WAITING && !recording_set_is_watch(set))
         summary_announce(recording, &set->setup->options);
-    else if (!recording->is_descendant && !recording->is_started_by_us)
+    else if (recording->state != RECORDING_WAITING && !recording->is_descendant &&
+             !recording->is_started_by_us)
         console_say("followed %d into %s", target->pid, target->name);
     recording->state = MAXIMUM(recording->state, RECORDING_ACTIVE);
     release(set, handshake);

@@ -21,12 +21,23 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-enum { ATTACH_TIMEOUT_US = 10000000, SHORT_TIMEOUT_US = 1000000, RETRY_US = 2000 };
+enum { SHORT_TIMEOUT_US = 1000000, RETRY_US = 2000 };
 
 static bool already_recorded(struct error *error)
 {
     error->code = API_ALREADY_RECORDED;
     return fail(error, "another memattach is recording it; stop that one first");
+}
+
+static uint64_t short_timeout_us(const struct recording *recording)
+{
+    return MINIMUM(recording->timeout_us, SHORT_TIMEOUT_US);
+}
+
+// Returns how long to wait for what a killed memattach has left. A watch does not wait, but comes back.
+static uint64_t leftover_timeout_us(const struct recording *recording)
+{
+    return recording->output.is_in_folder ? recording->timeout_us : ATTACH_TIMEOUT_US;
 }
 
 struct hooking {
@@ -63,9 +74,8 @@ static struct borrowing *borrowing_for_libc(struct hooking *hooking, struct trac
 {
     enum safety safety =
         hooking->sites.allocator_in_application ? SAFE_FOR_LIBC_UNSEEN_ALLOCATOR : SAFE_FOR_LIBC;
-    hooking->borrowing = (struct borrowing){
-        tracing, safety, hooking->recording->is_descendant ? SHORT_TIMEOUT_US : ATTACH_TIMEOUT_US,
-        &hooking->seccomp};
+    hooking->borrowing =
+        (struct borrowing){tracing, safety, hooking->recording->timeout_us, &hooking->seccomp};
     return &hooking->borrowing;
 }
 
@@ -131,8 +141,9 @@ static bool has_live_reader(const struct hooking *hooking)
         return false;
     // A session that was attached, and whose lock was free, has most likely lost its memattach.
     // Its reader is then finishing, which can take seconds on a busy machine.
-    uint64_t start_us = now,
-             longest_us = hooking->library.request.settings.came_by_handshake ? LISTEN_US : ATTACH_TIMEOUT_US;
+    uint64_t start_us = now, longest_us = hooking->library.request.settings.came_by_handshake
+                                              ? LISTEN_US
+                                              : MAXIMUM(leftover_timeout_us(hooking->recording), LISTEN_US);
     for (; !finished && now - start_us < longest_us && now - MAXIMUM(beat_us, start_us) < LISTEN_US;
          now = monotonic_us()) {
         uint64_t last = beat;
@@ -165,9 +176,9 @@ static bool check_seccomp(struct tracing *tracing, void *context, struct error *
 static bool take_lock(struct recording *recording)
 {
     recording->lock = proc_open(recording->target.pid, "", O_RDONLY | O_DIRECTORY);
-    return lock_within(recording->lock, SHORT_TIMEOUT_US) || errno != EWOULDBLOCK ||
+    return lock_within(recording->lock, short_timeout_us(recording)) || errno != EWOULDBLOCK ||
            (!proc_live_thread(proc_lock_owner(recording->lock)) &&
-            lock_within(recording->lock, ATTACH_TIMEOUT_US));
+            lock_within(recording->lock, leftover_timeout_us(recording)));
 }
 
 static bool examine_program(struct hooking *hooking, const struct options *options, struct error *error)
@@ -179,14 +190,15 @@ static bool examine_program(struct hooking *hooking, const struct options *optio
     if (!take_lock(hooking->recording))
         return already_recorded(error);
     // A program that has only just started may still be loading libc.
-    for (uint64_t deadline = monotonic_us() + SHORT_TIMEOUT_US;
+    for (uint64_t deadline = monotonic_us() + short_timeout_us(hooking->recording);
          !hooking->modules.libc || !hooking->modules.loader;) {
         if (monotonic_us() >= deadline || !target_is_alive(hooking->target))
             return fail(error, "it has not loaded glibc, which the tracking library needs");
         sleep_us(RETRY_US);
         modules_refresh(&hooking->modules);
     }
-    hooking->seccomp = (struct seccomp_request){TO_ATTACH, options->force, options->follow_forks};
+    hooking->seccomp =
+        (struct seccomp_request){TO_ATTACH, options->force, options_must_follow_forks(options)};
     hooking->filter_count = seccomp_most_filters(hooking->target);
     return !seccomp_needs_check(hooking->target) ||
            threads_run(&hooking->modules, check_seccomp, hooking, error);
@@ -389,6 +401,8 @@ static void choose_settings(struct hooking *hooking, const char *handshake_addre
                                    &hooking->setup->options);
     if (!(forbidden & TO_ASK))
         snprintf(settings->handshake_address, sizeof settings->handshake_address, "%s", handshake_address);
+    // A watch finds the children that cannot ask.
+    settings->follow_forks &= *settings->handshake_address != 0;
     if (forbidden & TO_LEARN_LUA && settings->runtimes >> RUNTIME_LUA & 1) {
         settings->runtimes &= ~(1U << RUNTIME_LUA);
         if (modules_symbol(&hooking->modules, ROLE_APPLICATION, LUA_MARKER).address)

@@ -11,6 +11,7 @@ enum {
     // After an exec that we agreed to follow, the loader may still ignore the library.
     HANDSHAKE_TIMEOUT_US = 10000000,
     LONGEST_EXIT_US = 1000000,
+    LONGEST_REPORT_US = 100000,
     USUAL_EXEC_US = 100000,
 };
 
@@ -21,12 +22,13 @@ static bool awaits_handshake(const struct recording *recording)
     return counts[COUNT_FOLLOWED_EXECS] && !counts[COUNT_UNFOLLOWED_EXECS];
 }
 
-// `why` is NULL if we have not tried to attach.
+// `why` is NULL if we have not tried to attach. A watch tries again, and says then what is in the way.
 static void give_up_at_exec(struct recording *recording, const char *why)
 {
-    if (why)
+    bool says_why = !recording->output.is_in_folder;
+    if (says_why && why)
         console_say("cannot follow %d into %s: %s", recording->target.pid, recording->target.name, why);
-    else if (recording->refused_exec && !awaits_handshake(recording))
+    else if (says_why && recording->refused_exec && !awaits_handshake(recording))
         console_say("cannot follow %d into %s", recording->target.pid, recording->refused_exec);
     recording_finish_at_exec(recording);
 }
@@ -44,7 +46,7 @@ static bool finish_if_execed(struct recording *recording)
 
 void program_watch_note_end(struct oom_watch *oom, struct recording *recording, int status)
 {
-    if (finish_if_execed(recording))
+    if (finish_if_execed(recording) || recording->state == RECORDING_FINISHING)
         return;
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL && oom_watch_saw_kill(oom))
         recording_finish(recording, END_OOM_KILLED, 0);
@@ -58,15 +60,18 @@ void program_watch_note_end(struct oom_watch *oom, struct recording *recording, 
 static void note_ending(struct oom_watch *oom, struct recording *recording)
 {
     bool is_over = ending_is_over(&recording->ending);
+    uint64_t report_us = recording->ending.awaits_report ? LONGEST_REPORT_US : 0;
+    // A watch has time for the many gigabytes that a leaking service may have to give back.
+    uint64_t longest_us = recording->output.is_in_folder ? 60 * LONGEST_EXIT_US : LONGEST_EXIT_US;
     int status;
     recording->ending_us = recording->ending_us ? recording->ending_us : monotonic_us();
     if (recording->early_end.has_status)
         program_watch_note_end(oom, recording, recording->early_end.status);
     else if (ending_status(&recording->ending, &status))
         program_watch_note_end(oom, recording, status);
-    else if ((is_over || monotonic_us() - recording->ending_us > LONGEST_EXIT_US) &&
+    else if (monotonic_us() - recording->ending_us >= (is_over ? report_us : longest_us) &&
              !finish_if_execed(recording))
-        recording_finish(recording, END_EXITED, 0);
+        recording_finish(recording, oom_watch_saw_kill(oom) ? END_OOM_KILLED : END_EXITED, 0);
 }
 
 static void watch_for_early_end(struct recording *recording)
@@ -85,8 +90,9 @@ static void attach_again(struct recording_set *set, struct listener *listener, s
     uint64_t seen_us = recording->new_image_us;
     if (attach_after_exec(set, listener, recording, &error)) {
         recording->missed.own[MISSED_STARTS]++;
-        console_say("followed %d into %s by attaching again, so its start is not recorded",
-                    recording->target.pid, recording->target.name);
+        if (recording->is_announced || !recording_set_is_watch(set))
+            console_say("followed %d into %s by attaching again, so its start is not recorded",
+                        recording->target.pid, recording->target.name);
         free(recording->refused_exec);
         recording->refused_exec = NULL;
     } else if (recording->new_image_us || target_is_alive(&recording->target)) {
@@ -161,4 +167,31 @@ void program_watch_end(const struct recording_set *set, struct recording *record
         finish_if_execed(recording);
     missed_read(&recording->missed, recording->shared_memory);
     recording->missed.is_final = true;
+}
+
+static void keep_known(const struct recording_set *set, const thread_list *pids, struct id_map *kept)
+{
+    vector_for_each(pid, pids) {
+        if (id_map_find(&set->known_pids, (uint64_t)*pid) != ID_NONE)
+            id_map_add(kept, (uint64_t)*pid);
+    }
+}
+
+void program_watch_forget_pids(struct recording_set *set)
+{
+    enum { SPARE = 1024 };
+    AUTO_FREE thread_list children = {0};
+    struct id_map kept = {0};
+    if (set->known_pids.count < 2 * set->pids_kept + SPARE)
+        return;
+    vector_for_each(each, &set->recordings) {
+        const struct recording *recording = *each;
+        id_map_add(&kept, (uint64_t)recording->target.pid);
+        proc_list_children(recording->target.pid, &children);
+        keep_known(set, &children, &kept);
+        keep_known(set, &recording->missed.census.unknown, &kept);
+    }
+    id_map_deinit(&set->known_pids);
+    set->known_pids = kept;
+    set->pids_kept = kept.count;
 }

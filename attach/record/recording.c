@@ -6,12 +6,28 @@
 #include "attach/record/headroom.h"
 #include "share/util/units.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/wait.h>
 
 static size_t recording_count;
+
+static bool open_output(struct recording *recording, const struct setup *setup, struct error *error)
+{
+    const struct options *options = &setup->options;
+    const struct target *target = &recording->target;
+    struct folder_name name;
+    if (!options->is_watch)
+        return output_init_for(&recording->output, options->output, target->name, target->pid,
+                               options_record_many(options), error);
+    return output_init_in_folder(&recording->output, setup->folder, options->output, target->pid, &name,
+                                 error) &&
+           (folder_tell_reader(recording->control, setup->folder, &name, setup->service,
+                               options->watch.keep_bytes) ||
+            output_cannot_write(&recording->output, errno, error));
+}
 
 struct recording *recording_new(const struct setup *setup, struct target *target, struct error *error)
 {
@@ -20,6 +36,8 @@ struct recording *recording_new(const struct setup *setup, struct target *target
     struct recording *recording = must_calloc(1, sizeof *recording);
     *recording = (struct recording){.number = next_number++,
                                     .target = *target,
+                                    .output.fd = -1,
+                                    .timeout_us = ATTACH_TIMEOUT_US,
                                     .control = -1,
                                     .readers_end = -1,
                                     .shared_memory = -1,
@@ -28,9 +46,8 @@ struct recording *recording_new(const struct setup *setup, struct target *target
                                     .missed.follows_forks = options->follow_forks};
     recording_count++;
     ending_init(&recording->ending, target->pid);
-    if (output_init_for(&recording->output, options->output, target->name, target->pid,
-                        options_record_many(options), error) &&
-        helper_make_sockets(&recording->control, &recording->readers_end, error))
+    if (helper_make_sockets(&recording->control, &recording->readers_end, error) &&
+        open_output(recording, setup, error))
         return recording;
     recording_free(recording);
     return NULL;
@@ -69,6 +86,7 @@ void recording_replace_target(struct recording *recording, const struct target *
     recording->target = *target;
     recording->must_unhook = false;
     recording->new_image_us = 0;
+    recording->ending.has_report = false;
     recording->early_end = (struct early_end){0};
 }
 

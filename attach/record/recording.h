@@ -15,6 +15,9 @@ struct setup {
     struct options options;
     struct helpers helpers;
     int symbol_socket; // becomes each reader's READER_WORKER_FD
+    // The rest is for watch.
+    int folder;
+    const char *service;
 };
 
 enum recording_state {
@@ -24,6 +27,9 @@ enum recording_state {
 };
 
 enum { FIRST_RECORDING_NUMBER = 1 };
+
+// A process that -p does not name is not worth a long wait for a safe point.
+enum { ATTACH_TIMEOUT_US = 10000000, DESCENDANT_TIMEOUT_US = 1000000 };
 
 struct recording {
     uint32_t number; // unlike a pid, it is never reused
@@ -49,8 +55,11 @@ struct recording {
     uint64_t interface, session_id;
     bool is_forced; // --force applies to the detach too
     bool must_unhook, is_started_by_us;
-    bool is_descendant; // -p did not name it, so it is not worth a long wait for a safe point
-    bool ends_at_exec; // libmemattach started it, and the next program could not stop it
+    bool is_descendant; // -p did not name it
+    uint64_t timeout_us; // for each wait of an attach
+    bool ends_at_exec; // the next program is not wanted, or could not stop what libmemattach has started
+    bool is_announced; // watch has logged its start
+    char parents_name[sizeof(struct target){0}.name]; // empty unless it has asked to be recorded as a child
     bool is_in_handshake;
     uint64_t new_image_us; // when a new address space was first seen whose handshake has not come yet
     uint64_t refused_exec_us;

@@ -74,17 +74,35 @@ static void warn_of_unseen_growth(const struct control_totals *totals)
                     human_bytes(growth).text);
 }
 
-bool summary_print(const struct recording *recording, const struct options *options)
+static bool has_failed(const struct recording *recording)
 {
-    const struct control_totals *totals = &recording->totals;
-    const struct target *target = &recording->target;
+    return !recording->reader_finished || end_reason_is_failure(recording->reason);
+}
+
+static char *ending_text(const struct recording *recording)
+{
     AUTO_FREE char *reason = recording->reader_finished
                                  ? end_reason_text(recording->reason, recording->detail)
                                  : must_strdup("the reader was killed");
+    return must_asprintf("recording of %d (%s) %s because %s", recording->target.pid, recording->target.name,
+                         has_failed(recording) ? "was cut short" : "ended", reason);
+}
+
+void summary_log(const struct recording *recording, const struct options *options)
+{
+    const struct control_totals *totals = &recording->totals;
+    AUTO_FREE char *ending = ending_text(recording);
+    console_say("%s; after %s, %s%s not freed", ending, human_duration(totals->elapsed_us).text,
+                options->sample_interval ? "about " : "", human_bytes(totals->live_bytes).text);
+}
+
+bool summary_print(const struct recording *recording, const struct options *options)
+{
+    const struct control_totals *totals = &recording->totals;
+    AUTO_FREE char *ending = ending_text(recording);
     AUTO_FREE char *path = text_shell_word(recording->output.path);
-    bool failed = !recording->reader_finished || end_reason_is_failure(recording->reason);
-    console_say("recording of %d (%s) %s because %s", target->pid, target->name,
-                failed ? "was cut short" : "ended", reason);
+    bool failed = has_failed(recording);
+    console_say("%s", ending);
     console_send_status(failed ? API_FAILED : API_OK);
     for (const char *line = recording->findings, *end; (end = strchr(line, '\n')); line = end + 1)
         console_say("%.*s", (int)(end - line), line);

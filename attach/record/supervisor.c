@@ -2,6 +2,7 @@
 
 #include "attach/base/console.h"
 #include "attach/base/signals.h"
+#include "attach/process/exit_reports.h"
 #include "attach/ptrace/tracee.h"
 #include "attach/record/handshake_queue.h"
 #include "attach/record/headroom.h"
@@ -24,15 +25,11 @@ enum {
     TIDY_EVERY_US = 500000,
 };
 
-bool supervisor_init(struct supervisor *supervisor, struct setup *setup, struct error *error)
+static bool start_symbol_worker(struct supervisor *supervisor, struct setup *setup, struct error *error)
 {
     const char *reader = setup->helpers.reader;
     AUTO_CLOSE int workers_end = -1;
-    *supervisor = (struct supervisor){{setup},
-                                      {.name = random_id(), .secret = random_id(), .proof = random_id()},
-                                      .probe_socket = -1,
-                                      .signals = signals_init(setup->options.command != NULL)};
-    oom_watch_update(&supervisor->oom);
+    supervisor->symbol_worker_us = monotonic_us();
     if (!helper_make_sockets(&setup->symbol_socket, &workers_end, error))
         return false;
     if (!options_record_many(&setup->options))
@@ -41,6 +38,29 @@ bool supervisor_init(struct supervisor *supervisor, struct setup *setup, struct 
         &(struct helper_command){reader, {reader, "shared-symbols"}, &workers_end, 1, POSIX_SPAWN_SETPGROUP},
         error);
     return supervisor->symbol_worker != 0;
+}
+
+bool supervisor_init(struct supervisor *supervisor, struct setup *setup, struct error *error)
+{
+    *supervisor = (struct supervisor){{setup},
+                                      {.name = random_id(), .secret = random_id(), .proof = random_id()},
+                                      .probe_socket = -1,
+                                      .exit_reports = setup->options.is_watch ? exit_reports_open() : -1,
+                                      .signals = signals_init(setup->options.command != NULL)};
+    oom_watch_update(&supervisor->oom);
+    return start_symbol_worker(supervisor, setup, error);
+}
+
+void supervisor_keep_symbol_worker(struct supervisor *supervisor, struct setup *setup)
+{
+    enum { REST_US = 10000000 };
+    struct error ignored;
+    int old = setup->symbol_socket;
+    if (supervisor->symbol_worker || monotonic_us() - supervisor->symbol_worker_us < REST_US)
+        return;
+    start_symbol_worker(supervisor, setup, &ignored);
+    if (setup->symbol_socket != old)
+        close(old);
 }
 
 void supervisor_deinit(struct supervisor *supervisor)
@@ -52,6 +72,7 @@ void supervisor_deinit(struct supervisor *supervisor)
     id_map_deinit(&supervisor->set.known_pids);
     close_fd_at(&supervisor->probe_socket);
     close_fd_at(&supervisor->signals);
+    exit_reports_close(&supervisor->exit_reports);
     if (supervisor->symbol_worker && kill(supervisor->symbol_worker, SIGKILL) == 0)
         waitpid(supervisor->symbol_worker, NULL, 0);
 }
@@ -90,8 +111,10 @@ static struct recording *find_exiting(const struct supervisor *supervisor)
     return NULL;
 }
 
-static void stop_all(struct supervisor *supervisor, enum end_reason reason)
+void supervisor_stop(struct supervisor *supervisor, enum end_reason reason)
 {
+    if (supervisor->note_stop && !supervisor->stopping)
+        supervisor->note_stop(supervisor->context);
     supervisor->stopping = true;
     vector_for_each(recording, &supervisor->set.recordings)
         program_watch_end(&supervisor->set, *recording);
@@ -139,6 +162,8 @@ static void reap_children(struct supervisor *supervisor)
             note_program_end(supervisor, status);
         else if (pid == supervisor->symbol_worker)
             supervisor->symbol_worker = 0;
+        else if (supervisor->note_exit)
+            supervisor->note_exit(supervisor->context, pid, status);
         else
             live_note_exit(&supervisor->live, pid, status);
         vector_for_each(recording, &supervisor->set.recordings) {
@@ -164,7 +189,20 @@ static void take_signals(struct supervisor *supervisor)
         if (supervisor->set.program && !has_arrived)
             kill(supervisor->set.program, number);
         else if (!supervisor->set.program && signals_is_cancelling(number))
-            stop_all(supervisor, END_DETACHED);
+            supervisor_stop(supervisor, END_DETACHED);
+    }
+}
+
+static void take_exit_reports(struct supervisor *supervisor)
+{
+    int status;
+    for (pid_t pid; exit_reports_next(supervisor->exit_reports, &pid, &status);) {
+        vector_for_each(recording, &supervisor->set.recordings) {
+            if ((*recording)->target.pid == pid) {
+                (*recording)->ending.has_report = true;
+                (*recording)->ending.reported_status = status;
+            }
+        }
     }
 }
 
@@ -212,6 +250,7 @@ static void wait_for_events(struct supervisor *supervisor)
     if (exiting)
         leak_scan_run(&supervisor->set, &supervisor->listener, exiting);
     reap_children(supervisor);
+    take_exit_reports(supervisor);
     take_signals(supervisor);
 }
 
@@ -224,6 +263,7 @@ static bool advance(struct supervisor *supervisor, struct recording *recording, 
         size_t ticks =
             recording->ending.pidfd < 0 ? 1 : 1 + supervisor->set.recordings.count / FEW_RECORDINGS;
         recording->next_watch_us = now + ticks * TICK_MS * 1000;
+        recording->ending.awaits_report = supervisor->exit_reports >= 0;
         program_watch(&supervisor->set, &supervisor->listener, &supervisor->oom, recording);
     }
     if (!recording->is_in_handshake) {
@@ -252,7 +292,9 @@ static bool advance(struct supervisor *supervisor, struct recording *recording, 
     if ((!recording->reader_finished && recording->control >= 0) || recording->reader)
         return false;
     missed_read(&recording->missed, recording->shared_memory);
-    if (recording->output.fd < 0 && !summary_print(recording, &supervisor->set.setup->options))
+    if (recording_set_is_watch(&supervisor->set))
+        supervisor->set.watcher.note_end(supervisor->set.watcher.context, recording);
+    else if (recording->output.fd < 0 && !summary_print(recording, &supervisor->set.setup->options))
         supervisor->set.failed = true;
     return true;
 }
@@ -270,30 +312,36 @@ static void advance_all(struct supervisor *supervisor, uint64_t now)
     }
 }
 
-void supervisor_run(struct supervisor *supervisor)
+void supervisor_turn(struct supervisor *supervisor)
 {
     struct recording_set *set = &supervisor->set;
     const struct options *options = &set->setup->options;
-    uint64_t start_us = monotonic_us(), shown_us = start_us, tidied_us = start_us;
-    while (set->recordings.count || set->handshakes.count || set->program) {
-        wait_for_events(supervisor);
-        oom_watch_update(&supervisor->oom);
-        uint64_t now = monotonic_us();
-        if (options->duration_us && !supervisor->stopping && now - start_us >= options->duration_us)
-            stop_all(supervisor, END_DURATION);
-        if (options->live && !live_update(&supervisor->live, set, supervisor->stopping) &&
-            !supervisor->stopping)
-            stop_all(supervisor, END_DETACHED);
-        advance_all(supervisor, now);
-        if (now - tidied_us >= TIDY_EVERY_US) {
-            handshake_queue_tidy(set, &supervisor->listener);
-            tidied_us = now;
-        }
-        if (!supervisor->stopping && now - shown_us >= STATUS_EVERY_US) {
-            summary_show_status(set, now - start_us);
-            shown_us = now;
-        }
+    if (!supervisor->start_us)
+        supervisor->start_us = supervisor->shown_us = supervisor->tidied_us = monotonic_us();
+    wait_for_events(supervisor);
+    oom_watch_update(&supervisor->oom);
+    uint64_t now = monotonic_us(), elapsed_us = now - supervisor->start_us;
+    if (options->duration_us && !supervisor->stopping && elapsed_us >= options->duration_us)
+        supervisor_stop(supervisor, END_DURATION);
+    if (options->live && !live_update(&supervisor->live, set, supervisor->stopping) && !supervisor->stopping)
+        supervisor_stop(supervisor, END_DETACHED);
+    advance_all(supervisor, now);
+    if (now - supervisor->tidied_us >= TIDY_EVERY_US) {
+        handshake_queue_tidy(set, &supervisor->listener);
+        program_watch_forget_pids(set);
+        supervisor->tidied_us = now;
     }
+    if (!supervisor->stopping && !options->is_watch && now - supervisor->shown_us >= STATUS_EVERY_US) {
+        summary_show_status(set, elapsed_us);
+        supervisor->shown_us = now;
+    }
+}
+
+void supervisor_run(struct supervisor *supervisor)
+{
+    const struct recording_set *set = &supervisor->set;
+    while (set->recordings.count || set->handshakes.count || set->program)
+        supervisor_turn(supervisor);
     live_end(&supervisor->live);
     console_clear_status();
 }

@@ -14,9 +14,15 @@ struct supervisor {
     int probe_socket;
     struct live live;
     struct oom_watch oom;
+    int exit_reports; // -1 unless a watch needs them
     int signals;
     pid_t symbol_worker; // the worker that the readers share, or 0
     uint64_t next_statuses_us; // many readers are listened to only now and then
+    uint64_t start_us, shown_us, tidied_us, symbol_worker_us;
+    // A watch is told of each child that is reaped, and before the recordings are ended.
+    void *context;
+    void (*note_exit)(void *context, pid_t pid, int status);
+    void (*note_stop)(void *context);
     bool stopping;
     int program_status; // the wait status of the program under run
 };
@@ -30,6 +36,15 @@ void supervisor_deinit(struct supervisor *supervisor);
 // A signal does not say whom it was sent to, so memattach asks another process in the group, the signal
 // probe, whether it got the signal too. Call this before the program runs.
 bool supervisor_start_signal_probe(struct supervisor *supervisor, struct error *error);
+
+// Starts the shared symbol worker again if it has ended, for the readers that are still to come.
+void supervisor_keep_symbol_worker(struct supervisor *supervisor, struct setup *setup);
+
+// Makes one turn of the main loop, which waits briefly if there is nothing to do.
+void supervisor_turn(struct supervisor *supervisor);
+
+// Ends all recordings. supervisor_run completes them.
+void supervisor_stop(struct supervisor *supervisor, enum end_reason reason);
 
 // Returns once every trace is complete and, under run, the program has ended.
 void supervisor_run(struct supervisor *supervisor);
