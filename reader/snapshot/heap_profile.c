@@ -185,7 +185,7 @@ bool heap_profile_scan(struct heap_profile *profile, bool wants_chains, int root
     types_init(&profile->types, profile->space, query.blocks, query.count);
     if (!reach_init(&profile->reach, profile->space, &query, error))
         return false;
-    scripts_walk(scripts, &profile->reach.index, query.edges, &profile->types);
+    scripts_walk(scripts, &profile->reach.index, query.edges, &profile->types, root);
     scripts_decide(scripts, &profile->reach, profile->finds_lost);
     sum_groups(profile);
     note_other_memory(profile);

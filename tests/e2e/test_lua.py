@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
 import threading
 import time
 import unittest
@@ -147,7 +148,7 @@ class Stacks(LuaTest):
         for number in range(1, 21):
             self.assertGreater(cost_under(stacks, f"chunk{number}.lua:2"), 10000)
         self.assertGreater(cost_under(stacks, "[string]:1"), 10000)
-        self.assertNotIn("swordfish", str(self.objects("allocations")))
+        self.assertNotIn(b"swordfish", subprocess.check_output(["zstd", "-dc", self.trace]))
 
 
 class Totals(LuaTest):

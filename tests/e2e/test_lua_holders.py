@@ -49,7 +49,7 @@ class Scripts(LuaHolderTest):
         self.assertRegex(output_of("memreport", self.trace), r"Held by\n.* _G \. .*\n.*\[Lua garbage\]")
         self.assertEqual(sum(self.paths().values()), found["used"]["bytes"])
         self.assertEqual(sum(arena["used_bytes"] for arena in found["arenas"]), found["used"]["bytes"])
-        self.assertNotIn("Lua's heap", self.words)
+        self.assertNotIn("Lua", "".join(found["notes"]))
         self.assert_has_no(SECRET, b"a_literal_value")
 
     @for_each()
@@ -123,12 +123,13 @@ class Scripts(LuaHolderTest):
 
 class Hosts(LuaHolderTest):
     def test_a_state_in_the_hosts_pool_is_noted(self):
-        target = self.start(harness.program("programs/lua/pooled.c", "gcc -O2 -l:libluajit-5.1.so.2"))
-        self.snapshot("-p", target.pid)
-        self.assertNotIn("its Lua", self.words)
-        target.work()
-        self.snapshot("-p", target.pid)
-        self.assertIn("keeps its objects in a pool of the program's", self.words)
+        for arguments, subject in ([], "its Lua"), (["another"], "one of its Lua states"):
+            target = self.start(harness.program("programs/lua/pooled.c", "gcc -O2 -l:libluajit-5.1.so.2"), *arguments)
+            self.snapshot("-p", target.pid)
+            self.assertNotIn("its Lua", self.words)
+            target.work()
+            self.snapshot("-p", target.pid)
+            self.assertIn(f"{subject} is of a version that we do not know, or keeps its objects in a pool", self.words)
 
     def test_nginx(self):
         with services.Nginx("table") as service:

@@ -46,6 +46,12 @@ class PythonHolders(scripts.ScriptTest, SnapshotTest):
         self.assertEqual(max(paths, key=paths.get), ("__main__", "seen_requests", "[*]"))
         self.assertNotIn(b"customer_5512", subprocess.check_output(["zstd", "-dc", self.trace]))
 
+    def test_a_program_without_a_file_keeps_its_names(self):
+        code = "import collections, sys; rows = collections.namedtuple('Row', sys.argv[1])(bytes(10 ** 6)); input('ready\\n')"
+        self.snapshot("-p", self.start(self.interpreter, "-c", code, "customer_5512").pid)
+        self.assertGreater(self.paths()["__main__", "rows", "[*]"], 10 ** 6)
+        self.assertNotIn(("[Python module]",), [path[:1] for path in self.paths()])
+
     def test_a_core_has_the_same_holders(self):
         self.check_places(self.snapshot(self.gcore(self.grown("holders.py"))))
 

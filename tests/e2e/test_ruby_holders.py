@@ -45,6 +45,14 @@ class RubyHolders(scripts.ScriptTest, SnapshotTest):
     def test_a_core_has_the_same_holders(self):
         self.check_places(self.snapshot(self.gcore(self.grown("holders.rb"))))
 
+    def test_dead_code_gives_no_names(self):
+        for state, variables in ("unmarked", ["$evaluated", "$loaded"]), ("marked", ["$collected"]):
+            with self.subTest(state):
+                self.snapshot("-p", self.grown("dead_code.rb", state).pid)
+                for variable in variables:
+                    self.assertGreater(self.paths()[variable, "[*]"], 1000000)
+                self.assert_has_no_data()
+
     def check_class_state(self):
         paths = self.paths()
         self.assertTrue(20000000 <= paths["Views", "TEMPLATES", "[*]"] <= 23000000, paths)

@@ -21,6 +21,20 @@
 // starts.
 #define LUA_TRACE_MARK " [trace]"
 
+// Lua can be written without spaces, brackets or quotes only if it starts in one of these ways.
+static inline bool lua_may_be_terse_code(const char *chunk)
+{
+    static const char starts[][8] = {"-", ":", "return-", "return.", "do:", "repeat:", "if-", "while-"};
+    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++) {
+        size_t size = 0;
+        while (starts[i][size] && starts[i][size] == chunk[size])
+            size++;
+        if (!starts[i][size])
+            return true;
+    }
+    return false;
+}
+
 // A chunk without a name is named by its source text, which may hold the program's data and must not be
 // shown.
 static inline bool lua_is_plain_name(const char *chunk)
@@ -33,7 +47,7 @@ static inline bool lua_is_plain_name(const char *chunk)
         if (!is_letter && !(c >= '0' && c <= '9') && !strchr("_./:@-", c))
             return false;
     }
-    return size && !chunk[size];
+    return size && !chunk[size] && !lua_may_be_terse_code(chunk);
 }
 
 static inline const char *lua_file_of(const char *chunk)

@@ -84,12 +84,42 @@ local function finish(...)
   os.exit(#pending - 50000 + select("#", ...) - 1)
 end
 
+-- A chunk's name is shown only if it is a file's, or a constant in the code.
+local function fill_chunks()
+  local code = "local text = ... return function() return text end"
+  by_constant = load(code, "=rules")(payload()) -- rules;text 1
+  by_label, by_word = load(code, "=" .. SECRET)(payload()), load(code, SECRET .. 2)(payload()) -- [string];text 4
+  by_path = load(code, "@/srv/" .. SECRET .. ".lua")(payload())
+  package.loaded[SECRET .. 3] = {run = load(code, "@" .. SECRET .. "3.lua")(payload())}
+  by_text = load("--" .. SECRET)
+  paused = coroutine.create(load("local rows = ... coroutine.yield() return rows", "=" .. SECRET .. 4))
+  coroutine.resume(paused, payload()) -- _G;paused;main chunk ([string]);rows 1
+end
+
+local function parse(text, name)
+  local _, _, _, _, _, _, _, _, _, _, _, _ = nil
+  local parsed = load(text, name)(payload())
+  return parsed
+end
+
+-- Data that was loaded as code gives no names, though its chunk is kept, or lies in a stale slot.
+local function fill_with_data()
+  dump = load(("return {%s = ...}"):format(SECRET))
+  from_dump = dump(payload()) -- _G;from_dump;[*] 1
+  parser = coroutine.wrap(function()
+    from_file = parse(("return {%s = ...}"):format(SECRET), "@saved.lua") -- _G;from_file;[*] 1
+    coroutine.yield()
+  end)
+  parser()
+end
+
 wait("ready")
 collectgarbage("stop")
 local kept = payloads(2) -- main chunk (holders.lua);kept;[*] 2
 function use_kept() return kept end
 -- Each runs on a stack of its own, so that no stale slot has the garbage.
-for _, fill in ipairs({fill_globals, fill_closures, fill_weak_tables, fill_coroutines, fill_module}) do
+for _, fill in ipairs({fill_globals, fill_closures, fill_weak_tables, fill_coroutines, fill_module, fill_chunks,
+                       fill_with_data}) do
   coroutine.wrap(fill)()
 end
 finish(kept)

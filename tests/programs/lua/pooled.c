@@ -1,4 +1,5 @@
-// Has a state of LuaJIT whose objects lie in a pool of its own, and before that only a closed one.
+// Has a state of LuaJIT whose objects lie in a pool of its own, and before that only a closed one. With
+// an argument, it also has an ordinary state.
 #include "target.h"
 
 void *lua_newstate(void *(*)(void *, void *, size_t, size_t), void *), *luaL_newstate(void);
@@ -14,8 +15,11 @@ static void *allocate(void *context, void *old, size_t old_size, size_t size)
     return old && block ? memcpy(block, old, old_size < size ? old_size : size) : block;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    (void)argv;
+    if (argc > 1)
+        keep(luaL_newstate());
     keep(malloc(1)); // a snapshot needs a heap
     lua_close(luaL_newstate());
     begin();

@@ -9,4 +9,6 @@ for i = 1, 20 do
   collectgarbage()
 end
 kept[21] = load("local password = 'swordfish'; return padding .. ...")(steps.unique())
+-- This text could pass for a name. The error's message is allocated in its frame.
+kept[22] = select(2, pcall(load("return-swordfish")))
 steps.done()

@@ -1,7 +1,9 @@
 """Keeps Payloads in every kind of place. A line's comment gives the path that holds them, and their number."""
 import collections
 import contextvars
+import dataclasses
 import functools
+import importlib.util
 import os
 import sys
 import threading
@@ -103,6 +105,31 @@ def wait(word):
     sys.stdin.readline()
 
 
+def make_names(secret):
+    """Each of these puts the secret where a name of code would be."""
+    global row, made_record, generated, renamed
+    row = collections.namedtuple(secret, [secret])(new())  # __main__;row;[*] 1
+    made_record = dataclasses.make_dataclass(secret, [secret])(new())  # __main__;made_record;[*] 1
+    loaded = importlib.util.module_from_spec(importlib.util.spec_from_file_location(secret + "_plugin", __file__))
+    sys.modules[loaded.__name__], loaded.plugin_rows = loaded, new()  # [Python module];plugin_rows 1
+    generated = {"pause": pause}
+    exec(f"def {secret}(started, rows): pause(started)", generated)
+    renamed = types.FunctionType(relay.__code__.replace(co_name=secret, co_qualname=f"Plain.{secret}"), globals())
+    for function in generated[secret], renamed:
+        started = threading.Event()
+        threading.Thread(target=lambda: function(started, new()), daemon=True).start()  # [Python frame];rows 2
+        started.wait()
+
+
+def relay(started, rows):
+    pause(started)
+
+
+def pause(started):
+    started.set()
+    threading.Event().wait()
+
+
 def work():
     global table, record, plain, materialised, slotted, mixed, registry, pair, chain, closure, queue, unique, ordered
     global generator, coroutine, failure, bound, partial, left, right, observers, observed, per_thread, variable, größe
@@ -156,6 +183,7 @@ def work():
     made_up.rows = new()  # __main__;made_up;rows 1
     sys.modules[secret] = types.ModuleType(secret)
     sys.modules[secret].rows = new()  # [Python module];rows 1
+    make_names(secret)
     größe = new()  # __main__;größe 1
     per_thread = threading.local()
     per_thread.rows = new()  # __main__;per_thread;[*];rows 1

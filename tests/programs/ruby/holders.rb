@@ -104,6 +104,16 @@ def plant_data
   Thread.current[secret] = blob # path: [Ruby thread];[*] 1
 end
 
+# Code from eval gives only the names that are in the file which it claims to be from.
+def plant_code
+  $by_eval = eval("{ #{secret}: blob }") # path: $by_eval;[*] 1
+  $by_compile = RubyVM::InstructionSequence.compile("{ #{secret}: blob }").then { [_1, _1.eval] } # path: $by_compile;[*] 1
+  Varied.class_eval("def #{secret}(rows) = Fiber.yield", __FILE__, __LINE__)
+  ($in_eval = Fiber.new { Varied.new.send(secret, blob) }).resume # path: $in_eval;[frame];rows 1
+  Varied.class_eval('def keep = @only_in_eval = blob', __FILE__, __LINE__)
+  $of_eval = Varied.new.tap(&:keep) # path: $of_eval;@only_in_eval 1
+end
+
 def plant_weak
   $strong = blob # path: $strong 1
   $weak = ObjectSpace::WeakMap.new
@@ -134,6 +144,7 @@ plant_objects
 plant_containers
 plant_closures
 plant_data
+plant_code
 plant_weak
 ($fiber = Fiber.new { suspended }).resume
 Queue.new.then { |started| Thread.new { serve(started) } && started.pop }

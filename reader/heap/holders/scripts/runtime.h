@@ -3,6 +3,7 @@
 #pragma once
 
 #include "reader/heap/holders/scripts/script_blocks.h"
+#include "reader/heap/holders/scripts/script_files.h"
 #include "reader/heap/holders/scripts/script_graph.h"
 
 // One runtime's view of a space.
@@ -12,6 +13,7 @@ struct script_heap {
     struct script_memory memory;
     struct script_blocks blocks;
     struct script_names names;
+    struct script_files files; // only during `walk`
     struct script_graph *graph; // NULL until `walk`
 };
 

@@ -11,6 +11,9 @@ struct script_names {
     struct string_pool known;
 };
 
+// Returns how many letters, digits and underscores the text starts with.
+size_t script_word_length(const char *text);
+
 // Adds a name that the code has. Any text that is not shaped like an identifier is ignored.
 void script_names_add(struct script_names *names, const char *text, size_t length);
 bool script_names_have(const struct script_names *names, const char *text, size_t length);

@@ -52,7 +52,7 @@ static void mark_blocks(struct script_graph *graph, const range_list *ranges)
 }
 
 void scripts_walk(struct scripts *scripts, const struct block_index *index, const struct edges *edges,
-                  struct types *types)
+                  struct types *types, int root)
 {
     struct script_graph *graph = &scripts->graph;
     if (scripts->count)
@@ -65,7 +65,9 @@ void scripts_walk(struct scripts *scripts, const struct block_index *index, cons
         graph->unheld[i + 1] = script_label(graph, NO_STEPS, script->runtime->unheld);
         mark_blocks(graph, &script->blocks.memory);
         mark_blocks(graph, &script->blocks.backing);
+        script_files_init(&script->files, script->memory.space, root);
         script->runtime->walk(script);
+        script_files_deinit(&script->files);
         vector_deinit(&graph->queue);
         vector_deinit(&graph->later);
         script_memory_deinit(&script->memory);

@@ -1,6 +1,7 @@
 #include "reader/heap/holders/scripts/lua/labels.h"
 
-#include "share/protocol/runtimes/lua.h"
+#include "reader/heap/holders/scripts/lua/chunks.h"
+#include "reader/heap/holders/scripts/lua/tables.h"
 #include "share/util/hash.h"
 #include "share/util/text.h"
 
@@ -12,33 +13,27 @@ void lua_labels_init(struct lua_walk *walk)
         script_label(graph, NO_STEPS, "[Lua stack]"),   script_label(graph, NO_STEPS, "[code]"),
         script_label(graph, NO_STEPS, "[metatable]"),   script_label(graph, NO_STEPS, "[environment]"),
         script_label(graph, NO_STEPS, "[user value]"),  script_label(graph, NO_STEPS, "[upvalue]")};
-    string_pool_init(&walk->modules);
-    string_pool_init(&walk->texts);
+    lua_chunks_init(walk);
     vector_push(&walk->label_lists, 0);
 }
 
 void lua_labels_deinit(struct lua_walk *walk)
 {
-    string_pool_deinit(&walk->modules);
-    string_pool_deinit(&walk->texts);
-    vector_deinit(&walk->chunks);
+    lua_chunks_deinit(walk);
+    id_map_deinit(&walk->literals);
     vector_deinit(&walk->label_lists);
-    id_map_deinit(&walk->chunk_ids);
     id_map_deinit(&walk->frame_lists);
     vector_deinit(&walk->scratch);
 }
 
-void lua_note_module(struct lua_walk *walk, struct lua_value key)
+static void note_constant(struct lua_walk *walk, struct lua_value value, bool is_name)
 {
     char text[LUA_TEXT_SIZE];
-    if (key.kind == LUA_STRING)
-        string_pool_add(&walk->modules, text, lua_text(&walk->reader, key.address, text, sizeof text));
-}
-
-void lua_note_name(struct lua_walk *walk, uint64_t string)
-{
-    char text[LUA_TEXT_SIZE];
-    script_names_add(walk->names, text, lua_text(&walk->reader, string, text, sizeof text));
+    if (value.kind != LUA_STRING)
+        return;
+    id_map_add(&walk->literals, value.address);
+    if (is_name)
+        script_names_add(walk->names, text, lua_text(&walk->reader, value.address, text, sizeof text));
 }
 
 // Reads a variable's name, which is then a name in the code. Returns its length, or 0 if it is not shaped
@@ -53,49 +48,49 @@ static size_t take_variable(struct lua_walk *walk, uint64_t address, char text[L
     return script_names_have(walk->names, text, length) ? length : 0;
 }
 
-// Turns the path into the longest name under which `require` could have found it, such as "app.cache" for
-// "/srv/app/cache/init.lua". Returns NULL unless such a module is loaded.
-static const char *module_of(const struct lua_walk *walk, char *path)
+// LuaJIT makes a template of the constant fields in a table's constructor.
+static void note_template(struct lua_walk *walk, uint32_t block)
 {
-    static const char *const endings[] = {".lua", "/init"};
-    for (size_t i = 0; i < LENGTH(endings); i++) {
-        if (text_ends_with(path, endings[i]))
-            path[strlen(path) - strlen(endings[i])] = '\0';
+    struct lua_reader *reader = &walk->reader;
+    const struct lua_contents *table = lua_read_object(reader, block);
+    for (uint64_t i = 0; i < lua_entry_count(table) && reader->memory->budget; i++) {
+        struct lua_value key;
+        note_constant(walk, reader->format->entry(reader, table, i, &key), false);
+        note_constant(walk, key, true);
     }
-    for (char *slash; (slash = strchr(path, '/'));)
-        *slash = '.';
-    for (const char *name = path; *name; name++) {
-        if ((name == path || name[-1] == '.') &&
-            string_pool_find(&walk->modules, name, strlen(name)) != ID_NONE)
-            return name;
-    }
-    return NULL;
 }
 
-static struct lua_chunk chunk_of(struct lua_walk *walk, uint64_t prototype)
+// Lua programs write data as the main function of a chunk, and load it from a string.
+static bool may_be_data(struct lua_walk *walk, uint64_t prototype, uint64_t source)
 {
-    enum { LONGEST_SOURCE = 1023 };
-    uint64_t source = lua_reference_at(&walk->reader, prototype + walk->reader.format->source);
-    uint32_t id = id_map_intern(&walk->chunk_ids, source, (uint32_t)walk->chunks.count);
-    if (id == walk->chunks.count) {
-        char text[LONGEST_SOURCE + 1];
-        lua_text(&walk->reader, source, text, sizeof text);
-        const char *file = *text == '@' ? path_file_name(text + 1) : lua_file_of(text);
-        struct lua_chunk chunk = {
-            string_pool_add(&walk->texts, *file ? file : lua_file_of(""), LONGEST_SCRIPT_NAME)};
-        const char *module = *text == '@' ? module_of(walk, text + 1) : NULL;
-        chunk.module = module ? string_pool_add(&walk->texts, module, SIZE_MAX) : chunk.file;
-        vector_push(&walk->chunks, chunk);
-    }
-    return walk->chunks.items[id];
+    struct lua_reader *reader = &walk->reader;
+    uint64_t length;
+    return !script_u32(reader->memory, prototype + reader->format->first_line) &&
+           (reader->format->kind_at(reader, source) != LUA_STRING ||
+            script_u8(reader->memory, reader->format->text_of(reader, source, &length)) != '@');
 }
 
-void lua_note_prototype(struct lua_walk *walk, uint64_t prototype)
+void lua_note_prototype(struct lua_walk *walk, uint32_t block, bool is_running)
 {
+    struct lua_reader *reader = &walk->reader;
+    uint64_t prototype = lua_address_of(reader, block);
+    uint64_t source = lua_reference_at(reader, prototype + reader->format->source);
     char text[LUA_TEXT_SIZE];
-    chunk_of(walk, prototype);
+    if (!is_running && may_be_data(walk, prototype, source))
+        return;
+    AUTO_FREE VECTOR(uint32_t) templates = {0};
+    vector_for_each(reference, &lua_read_object(reader, block)->references) {
+        uint32_t table =
+            reference->value.kind == LUA_TABLE ? lua_live_block(walk, reference->value) : ID_NONE;
+        if (table != ID_NONE)
+            vector_push(&templates, table);
+        else if (reference->value.address != source)
+            note_constant(walk, reference->value, reference->role == ROLE_FIELD_NAME);
+    }
+    vector_for_each(table, &templates)
+        note_template(walk, *table);
     walk->scratch.count = 0;
-    walk->reader.format->local_names(&walk->reader, prototype, ALL_POSITIONS, &walk->scratch);
+    reader->format->local_names(reader, prototype, ALL_POSITIONS, &walk->scratch);
     vector_for_each(name, &walk->scratch)
         take_variable(walk, *name, text);
 }
@@ -140,34 +135,23 @@ static bool is_standard_module(const char *name)
     return false;
 }
 
-// A module that is only data leaves no code behind, and the code that has required it may be gone too.
-static bool is_made_of_names(const struct lua_walk *walk, const char *text)
-{
-    for (size_t length; (length = strcspn(text, ".")); text += length + 1) {
-        if (!script_names_have(walk->names, text, length) &&
-            string_pool_find(&walk->texts, text, length) == ID_NONE)
-            return false;
-        if (!text[length])
-            return true;
-    }
-    return false;
-}
-
-// A program may keep its own data in package.loaded too.
+// A program may keep its own data in package.loaded too. A module that is only data leaves no code behind,
+// and the code that has required it may be gone.
 uint32_t lua_module_label(struct lua_walk *walk, struct lua_value key)
 {
     char text[LUA_TEXT_SIZE];
     uint32_t block = key.kind == LUA_STRING ? lua_live_block(walk, key) : ID_NONE;
     size_t length = block == ID_NONE ? 0 : lua_text(&walk->reader, key.address, text, sizeof text);
     bool is_known =
-        length && (lua_node_of(walk, block)->flags & IS_CONSTANT || is_standard_module(text) ||
-                   string_pool_find(&walk->texts, text, length) != ID_NONE || is_made_of_names(walk, text));
+        length &&
+        (id_map_find(&walk->literals, key.address) != ID_NONE || is_standard_module(text) ||
+         string_pool_find(&walk->texts, text, length) != ID_NONE || lua_is_made_of_names(walk, text));
     return is_known ? script_label(walk->graph, NO_STEPS, text) : NO_STEPS;
 }
 
 uint32_t lua_chunk_label(struct lua_walk *walk, uint64_t prototype)
 {
-    uint32_t module = chunk_of(walk, prototype).module;
+    uint32_t module = lua_chunk_of(walk, prototype).module;
     return script_label(walk->graph, NO_STEPS, string_pool_get(&walk->texts, module));
 }
 
@@ -210,7 +194,7 @@ struct lua_labels lua_upvalue_labels(struct lua_walk *walk, uint32_t prototype)
 static uint32_t frame_label(struct lua_walk *walk, uint64_t prototype)
 {
     uint32_t line = script_u32(walk->reader.memory, prototype + walk->reader.format->first_line);
-    uint32_t file_id = chunk_of(walk, prototype).file;
+    uint32_t file_id = lua_chunk_of(walk, prototype).file;
     const char *file = string_pool_get(&walk->texts, file_id);
     AUTO_FREE char *text = line == UINT32_MAX ? must_strdup("[built-in]")
                            : line             ? must_asprintf("function@%u (%s)", line, file)

@@ -1,5 +1,5 @@
 // Names the steps of paths: keys, upvalues, locals, frames and modules. All of Lua's text that reaches a
-// trace passes through here.
+// trace passes through here or through chunks.h.
 #pragma once
 
 #include "reader/heap/holders/scripts/lua/walk.h"
@@ -15,10 +15,8 @@ struct lua_labels {
 void lua_labels_init(struct lua_walk *walk);
 void lua_labels_deinit(struct lua_walk *walk);
 
-// These three must have seen all there is before a key or a module is named. Modules come first.
-void lua_note_module(struct lua_walk *walk, struct lua_value key);
-void lua_note_name(struct lua_walk *walk, uint64_t string);
-void lua_note_prototype(struct lua_walk *walk, uint64_t prototype);
+// Takes the names and literals of a live prototype. It must have seen all before a key or a module is named.
+void lua_note_prototype(struct lua_walk *walk, uint32_t block, bool is_running);
 
 // Returns `[*]` unless the key is a name in the code. `block` is the key's.
 uint32_t lua_key_label(struct lua_walk *walk, uint32_t block);

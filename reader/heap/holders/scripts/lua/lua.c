@@ -103,7 +103,8 @@ static void walk_states(struct script_heap *script, state_list *states)
     struct lua_walk walk = {{states->items->format, &script->memory, graph,
                              must_calloc((size_t)graph->index->count + 1, sizeof(struct lua_node))},
                             graph,
-                            &script->names};
+                            &script->names,
+                            &script->files};
     size_t kept = 0;
     vector_for_each(state, states) {
         if (state->format == walk.reader.format)
@@ -139,42 +140,67 @@ static void claim_buffers(struct script_graph *graph, bool is_whole)
     }
 }
 
-// A program may have Lua but no state, or have closed it. Each state keeps the names of the metamethods,
-// whatever its version and its allocator.
-static bool has_any_state(struct script_heap *script)
+// Each state keeps one string with the name of each metamethod, whatever its version and its allocator. The
+// length lies in the last word of the header, or from 5.3 on in a byte.
+static bool is_name_of_metamethod(struct script_heap *script, uint64_t at)
+{
+    enum { SHORT_LENGTH = 13 };
+    static const char name[] = "__newindex";
+    struct script_memory *memory = &script->memory;
+    char text[sizeof name];
+    script_read(memory, at, text, sizeof text);
+    return !memcmp(text, name, sizeof name) && (script_u32(memory, at - sizeof(uint32_t)) == strlen(name) ||
+                                                script_word(memory, at - WORD_SIZE) == strlen(name) ||
+                                                script_u8(memory, at - SHORT_LENGTH) == strlen(name));
+}
+
+// A closed state leaves its strings in free memory.
+static bool is_in_unknown_use(struct script_heap *script, uint64_t at)
 {
     const struct state *state = script->state;
+    uint32_t block = script_block(script->graph, at);
+    return block != ID_NONE ? !script_is_claimed(script->graph, block)
+                            : state->accounted->count && !ranges_contain(state->accounted, at) &&
+                                  !ranges_contain(&script->memory.space->own, at);
+}
+
+// Saves reading a large heap once more.
+static uint64_t skip_objects(const struct script_graph *graph, uint64_t at)
+{
+    enum { LARGEST_HEADER = 32 };
+    const struct block_index *index = graph->index;
+    size_t block = count_keys_up_to(index->blocks, index->count, sizeof *index->blocks, 0, at);
+    for (block -= block > 0; block < index->count && index->blocks[block].start <= at + LARGEST_HEADER &&
+                             script_is_claimed(graph, (uint32_t)block);
+         block++)
+        at = MAXIMUM(at, index->blocks[block].start + index->blocks[block].size);
+    return at;
+}
+
+// Counts the states that have not been walked.
+static size_t count_other_states(struct script_heap *script)
+{
     struct space *space = script->memory.space;
-    bool knows_free_memory = state->accounted->count;
+    size_t count = 0;
     vector_for_each(region, &space->regions) {
         if (!region_is_anonymous_data(region) || region->flags & REGION_MAIN_STACK)
             continue;
         const struct piece *piece;
         for (uint64_t at = region->start;
-             at < region->end && (piece = space_next_piece(space, at, region->end));) {
-            for (at = piece->start; at < piece->end; at += WORD_SIZE) {
-                if (!memcmp(piece->words + (at - piece->start) / WORD_SIZE, "__newindex", WORD_SIZE) &&
-                    !ranges_contain(&space->own, at) &&
-                    (script_block(script->graph, at) != ID_NONE ||
-                     (knows_free_memory && !ranges_contain(state->accounted, at))))
-                    return true;
-            }
+             (at = ROUND_DOWN(skip_objects(script->graph, at), space->page_size)) < region->end &&
+             (piece = space_next_piece(space, at, region->end));) {
+            for (at = piece->start; at < piece->end; at += WORD_SIZE)
+                count += !memcmp(piece->words + (at - piece->start) / WORD_SIZE, "__newindex", WORD_SIZE) &&
+                         is_in_unknown_use(script, at) && is_name_of_metamethod(script, at);
         }
     }
-    return false;
+    return count;
 }
 
 static void walk(struct script_heap *script)
 {
     AUTO_FREE state_list states = find_states(script);
     bool has_states = states.count;
-    if (!has_states && script->blocks.memory.count)
-        space_note(script->memory.space, "its LuaJIT is of a version that we do not know, or corrupt, so the "
-                                         "objects of that are counted but lack their holders");
-    else if (!has_states && has_any_state(script))
-        space_note(script->memory.space,
-                   "its Lua is of a version that we do not know, or keeps its objects in a pool "
-                   "of the program's, so they are not named and lack their holders");
     // The scan cannot follow LuaJIT's light userdata, by which one state may hold another.
     enum { MOST_ROUNDS = 4 };
     for (size_t round = 0, before = 0; states.count && states.count != before && round < MOST_ROUNDS;
@@ -184,6 +210,14 @@ static void walk(struct script_heap *script)
         while (reachable.count)
             walk_states(script, &reachable);
     }
+    if (!has_states && script->blocks.memory.count)
+        space_note(script->memory.space, "its LuaJIT is of a version that we do not know, or corrupt, so the "
+                                         "objects of that are counted but lack their holders");
+    else if (!script->memory.damage && count_other_states(script) > states.count)
+        space_note(script->memory.space,
+                   "%s is of a version that we do not know, or keeps its objects in a pool "
+                   "of the program's, so they are not named and lack their holders",
+                   has_states ? "one of its Lua states" : "its Lua");
     claim_buffers(script->graph, has_states && !script->memory.damage);
 }
 

@@ -1,5 +1,6 @@
 #include "reader/heap/holders/scripts/lua/mark.h"
 
+#include "reader/heap/holders/scripts/lua/chunks.h"
 #include "reader/heap/holders/scripts/lua/labels.h"
 #include "reader/heap/holders/scripts/lua/tables.h"
 
@@ -11,6 +12,9 @@ struct marker {
     struct lua_walk *walk;
     struct lua_reader *reader;
     VECTOR(struct ephemeron) waiting; // for their keys to be marked
+    range_list stale; // the slots above the tops of the stacks
+    VECTOR(uint32_t) prototypes, module_tables;
+    struct id_map running; // the addresses of prototypes
 };
 
 // The object is not read yet, since it may be far away. Returns its block, or ID_NONE.
@@ -48,7 +52,7 @@ static void mark_if_sound(struct marker *marker, struct lua_value value)
 }
 
 // Each text is one object, so the short ones in the code are shared by whatever has the same.
-static void mark_constant(struct marker *marker, struct lua_value value, bool is_name)
+static void mark_constant(struct marker *marker, struct lua_value value)
 {
     enum { LONGEST_COMMON = 40 };
     uint32_t block = mark(marker, value);
@@ -58,8 +62,6 @@ static void mark_constant(struct marker *marker, struct lua_value value, bool is
     if (value.kind == LUA_STRING)
         marker->reader->format->text_of(marker->reader, value.address, &length);
     lua_node_of(marker->walk, block)->flags |= IS_CONSTANT | (length <= LONGEST_COMMON ? IS_COMMON : 0);
-    if (is_name && value.kind == LUA_STRING)
-        lua_note_name(marker->walk, value.address);
 }
 
 static void mark_entries(struct marker *marker, uint32_t block)
@@ -67,14 +69,13 @@ static void mark_entries(struct marker *marker, uint32_t block)
     struct lua_reader *reader = marker->reader;
     const struct lua_contents table = reader->contents;
     unsigned mode = lua_table_mode(marker->walk);
-    // LuaJIT makes a template of the constant fields in a table's constructor.
     bool is_template = lua_node_of(marker->walk, block)->flags & IS_CONSTANT;
     for (uint64_t i = 0; i < lua_entry_count(&table) && reader->memory->budget; i++) {
         struct lua_value key, value = reader->format->entry(reader, &table, i, &key);
         bool is_key_weak = mode & HAS_WEAK_KEYS && lua_can_be_cleared(key);
         if (is_template) {
-            mark_constant(marker, key, true);
-            mark_constant(marker, value, false);
+            mark_constant(marker, key);
+            mark_constant(marker, value);
             continue;
         }
         if (!is_key_weak)
@@ -101,7 +102,7 @@ static void mark_references(struct marker *marker)
     vector_for_each(reference, &marker->reader->contents.references) {
         enum lua_role role = reference->role;
         if (role == ROLE_CONSTANT || role == ROLE_FIELD_NAME) {
-            mark_constant(marker, reference->value, role == ROLE_FIELD_NAME);
+            mark_constant(marker, reference->value);
         } else if (role == ROLE_TRACED || role == ROLE_OPEN) {
             mark_if_sound(marker, reference->value);
         } else if (role != ROLE_LIST) {
@@ -118,6 +119,14 @@ static void mark_references(struct marker *marker)
     }
 }
 
+static void mark_slots(struct marker *marker, struct range slots)
+{
+    struct lua_reader *reader = marker->reader;
+    for (uint64_t slot = slots.start; slot < slots.end && reader->memory->budget;
+         slot += reader->format->slot_size)
+        mark_if_sound(marker, reader->format->value_at(reader, slot));
+}
+
 static void visit(struct marker *marker, uint32_t block)
 {
     struct lua_reader *reader = marker->reader;
@@ -130,13 +139,16 @@ static void visit(struct marker *marker, uint32_t block)
     }
     const struct lua_contents *contents = lua_read_object(reader, block);
     mark_references(marker);
-    for (uint64_t slot = contents->stack; slot < contents->limit && reader->memory->budget;
-         slot += reader->format->slot_size)
-        mark_if_sound(marker, reader->format->value_at(reader, slot));
-    vector_for_each(frame, &contents->frames)
+    uint64_t top = MAXIMUM(contents->stack, MINIMUM(contents->top, contents->limit));
+    mark_slots(marker, (struct range){contents->stack, top});
+    if (top < contents->limit)
+        vector_push(&marker->stale, (struct range){top, contents->limit});
+    vector_for_each(frame, &contents->frames) {
         mark_if_sound(marker, frame->function);
+        id_map_add(&marker->running, frame->prototype);
+    }
     if (object.kind == LUA_PROTOTYPE)
-        lua_note_prototype(marker->walk, object.address);
+        vector_push(&marker->prototypes, block);
     else if (object.kind == LUA_TABLE)
         mark_entries(marker, block);
 }
@@ -169,14 +181,31 @@ static void mark_state(struct marker *marker, const struct lua_state *state)
     struct lua_value loaded = lua_field(walk, registry, "_LOADED");
     uint32_t block =
         loaded.kind == LUA_TABLE && lua_is_sound(reader, loaded) ? mark(marker, loaded) : ID_NONE;
-    if (block == ID_NONE)
-        return;
-    const struct lua_contents *modules = lua_read_object(reader, block);
-    for (uint64_t i = modules->array_size; i < lua_entry_count(modules); i++) {
-        struct lua_value key;
-        reader->format->entry(reader, modules, i, &key);
-        lua_note_module(walk, key);
+    if (block != ID_NONE)
+        vector_push(&marker->module_tables, block);
+}
+
+static void mark_queued(struct marker *marker)
+{
+    do {
+        for (struct script_object object; script_next(marker->walk->graph, &object);)
+            visit(marker, object.block);
+    } while (mark_ephemerons(marker));
+}
+
+// Only the first `count` prototypes are surely alive.
+static void note_names(struct marker *marker, size_t count)
+{
+    struct lua_walk *walk = marker->walk;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t block = marker->prototypes.items[i];
+        lua_note_prototype(walk, block,
+                           id_map_find(&marker->running, lua_address_of(marker->reader, block)) != ID_NONE);
     }
+    vector_for_each(table, &marker->module_tables)
+        lua_note_modules(walk, *table);
+    for (size_t i = 0; i < count; i++)
+        lua_chunk_of(walk, lua_address_of(marker->reader, marker->prototypes.items[i]));
 }
 
 void lua_mark(struct lua_walk *walk)
@@ -188,11 +217,18 @@ void lua_mark(struct lua_walk *walk)
     }
     vector_for_each(state, &walk->states)
         mark_state(&marker, state);
-    do {
-        for (struct script_object object; script_next(walk->graph, &object);)
-            visit(&marker, object.block);
-    } while (mark_ephemerons(&marker));
+    mark_queued(&marker);
+    size_t live_prototypes = marker.prototypes.count;
+    for (size_t done = 0; done < marker.stale.count; done++) {
+        mark_slots(&marker, marker.stale.items[done]);
+        mark_queued(&marker);
+    }
+    note_names(&marker, live_prototypes);
     vector_deinit(&marker.waiting);
+    vector_deinit(&marker.stale);
+    vector_deinit(&marker.prototypes);
+    vector_deinit(&marker.module_tables);
+    id_map_deinit(&marker.running);
     // The edges will need the memory.
     vector_deinit(&walk->graph->queue);
     vector_deinit(&walk->graph->later);

@@ -37,17 +37,22 @@ struct lua_walk {
     struct lua_reader reader;
     struct script_graph *graph;
     struct script_names *names;
+    const struct script_files *files;
     VECTOR(struct lua_state) states; // all have the reader's format
     uint32_t types[LUA_KINDS];
     struct {
         uint32_t state, garbage, stack, code, metatable, environment, user_value, upvalue;
     } labels;
 
-    // These belong to labels.c.
-    struct string_pool modules, texts;
+    // These belong to chunks.c.
+    struct string_pool modules, folders, texts;
     VECTOR(struct lua_chunk) chunks;
+    struct id_map chunk_ids;
+
+    // These belong to labels.c.
+    struct id_map literals; // the addresses of the strings that the code spells out
     VECTOR(uint32_t) label_lists; // each is its length and then its labels
-    struct id_map chunk_ids, frame_lists;
+    struct id_map frame_lists;
     lua_names scratch;
 };
 

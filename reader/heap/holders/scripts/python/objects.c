@@ -182,18 +182,18 @@ static bool append_utf8(struct python_text *text, uint32_t code)
     return true;
 }
 
-void python_text(struct python *python, uint64_t string, struct python_text *text)
+static void read_text(struct python *python, uint64_t string, struct python_text *text, bool takes_end)
 {
     enum { WIDTH_SHIFT = 2, COMPACT = 1 << 5, ASCII = 1 << 6 };
     uint8_t units[LONGEST_SCRIPT_NAME * sizeof(uint32_t)];
     uint8_t state =
         python_is(python, string, KIND_STRING) ? script_u8(python->memory, string + UNICODE_STATE) : 0;
     uint64_t length = state ? python_word(python, string + OBJECT_SIZE) : 0, width = state >> WIDTH_SHIFT & 7;
+    uint64_t first = takes_end ? length - MINIMUM(length, LONGEST_SCRIPT_NAME) : 0;
+    uint64_t header = state & ASCII ? python->layout->ascii_header_size : python->layout->unicode_header_size;
+    length -= first;
     bool is_whole = state & COMPACT && length <= LONGEST_SCRIPT_NAME && width <= sizeof(uint32_t) &&
-                    script_read(python->memory,
-                                string + (state & ASCII ? python->layout->ascii_header_size
-                                                        : python->layout->unicode_header_size),
-                                units, length * width);
+                    script_read(python->memory, string + header + first * width, units, length * width);
     text->length = 0;
     for (size_t i = 0; is_whole && i < length; i++) {
         uint32_t code = 0;
@@ -202,6 +202,16 @@ void python_text(struct python *python, uint64_t string, struct python_text *tex
     }
     text->length = is_whole ? text->length : 0;
     text->bytes[text->length] = '\0';
+}
+
+void python_text(struct python *python, uint64_t string, struct python_text *text)
+{
+    read_text(python, string, text, false);
+}
+
+void python_text_end(struct python *python, uint64_t string, struct python_text *text)
+{
+    read_text(python, string, text, true);
 }
 
 uint32_t python_key_label(struct python *python, uint64_t key)

@@ -82,6 +82,8 @@ struct python_text {
 };
 
 void python_text(struct python *python, uint64_t string, struct python_text *text);
+// Like that, but takes the last characters of a long string.
+void python_text_end(struct python *python, uint64_t string, struct python_text *text);
 
 // Returns the label of a key, which is `[*]` unless it is a name in the code.
 uint32_t python_key_label(struct python *python, uint64_t key);

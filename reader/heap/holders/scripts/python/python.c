@@ -1,15 +1,11 @@
 #include "reader/heap/holders/scripts/python/python.h"
 
+#include "reader/heap/holders/scripts/python/names.h"
 #include "reader/heap/holders/scripts/python/pymalloc.h"
 #include "reader/heap/holders/scripts/python/references.h"
 #include "reader/heap/holders/scripts/python/roots.h"
 #include "reader/heap/modules.h"
 #include "share/util/text.h"
-
-struct code_search {
-    struct id_map seen; // codes and strings
-    VECTOR(uint64_t) codes, names, sys_modules;
-};
 
 static bool find(struct script_heap *script, const struct heap *heap)
 {
@@ -32,43 +28,6 @@ static struct python_type *find_object(struct python *python, uint32_t block, ui
     return NULL;
 }
 
-// A qualified name has the names of the classes, whose own code is gone once it has run.
-static void add_name(struct python *python, struct code_search *search, uint64_t string)
-{
-    struct python_text text;
-    if (!id_map_add(&search->seen, string))
-        return;
-    python_text(python, string, &text);
-    vector_push(&search->names, string);
-    for (char *rest = text.bytes, *name; (name = strsep(&rest, "."));)
-        script_names_add(python->names, name, strlen(name));
-}
-
-static void note_code(struct python *python, struct code_search *search, uint64_t code)
-{
-    if (python_is(python, code, KIND_CODE) && id_map_add(&search->seen, code))
-        vector_push(&search->codes, code);
-}
-
-// In 3.11 the code of the frozen modules is static, so only functions and other code lead to it.
-static void add_names(struct python *python, struct code_search *search)
-{
-    while (search->codes.count) {
-        uint64_t code = search->codes.items[--search->codes.count];
-        const uint64_t tuples[] = {python_word(python, code + CODE_NAMES),
-                                   python_word(python, code + CODE_LOCAL_NAMES)};
-        uint64_t constants = python_word(python, code + CODE_CONSTANTS);
-        add_name(python, search, python_word(python, code + CODE_NAME));
-        add_name(python, search, python_word(python, code + CODE_QUALIFIED_NAME));
-        for (size_t i = 0; i < LENGTH(tuples); i++) {
-            for (uint64_t at = python_tuple_size(python, tuples[i]); at-- > 0 && python->memory->budget;)
-                add_name(python, search, python_tuple_item(python, tuples[i], at));
-        }
-        for (uint64_t at = python_tuple_size(python, constants); at-- > 0 && python->memory->budget;)
-            note_code(python, search, python_tuple_item(python, constants, at));
-    }
-}
-
 static bool is_sys(struct python *python, uint64_t module)
 {
     struct python_text name;
@@ -77,38 +36,28 @@ static bool is_sys(struct python *python, uint64_t module)
     return text_equal(name.bytes, "sys");
 }
 
-static void search_code(struct python *python, struct code_search *search)
-{
-    for (uint32_t block = 0; block < python->graph->index->count && python->memory->budget; block++) {
-        uint64_t object;
-        const struct python_type *type = find_object(python, block, &object);
-        if (type && type->kind == KIND_CODE)
-            note_code(python, search, object);
-        else if (type && type->kind == KIND_FUNCTION)
-            note_code(python, search, python_word(python, object + FUNCTION_CODE));
-        else if (type && type->kind == KIND_MODULE && is_sys(python, object))
-            vector_push(&search->sys_modules, object);
-    }
-    add_names(python, search);
-}
-
 // Python keeps one copy of each name, which says nothing about the objects that use it.
 static void add_roots(struct python *python)
 {
-    struct code_search search = {0};
+    AUTO(python_code_search) search = {0};
+    AUTO_FREE VECTOR(uint64_t) sys_modules = {0};
+    for (uint32_t block = 0; block < python->graph->index->count && python->memory->budget; block++) {
+        uint64_t object;
+        const struct python_type *type = find_object(python, block, &object);
+        if (type && type->kind == KIND_MODULE && is_sys(python, object))
+            vector_push(&sys_modules, object);
+        else if (type)
+            python_note_object(python, &search, object, type->kind);
+    }
+    python_add_names(python, &search);
     uint32_t label = script_label(python->graph, NO_STEPS, "[names in Python code]");
-    search_code(python, &search);
-    vector_for_each(name, &search.names) {
+    vector_for_each(name, &search.strings) {
         if (python_is(python, *name, KIND_STRING))
             python_add_root(python, *name, label);
     }
-    vector_for_each(sys, &search.sys_modules)
+    vector_for_each(sys, &sys_modules)
         python_add_modules(python, *sys);
     python_add_threads(python);
-    id_map_deinit(&search.seen);
-    vector_deinit(&search.codes);
-    vector_deinit(&search.names);
-    vector_deinit(&search.sys_modules);
 }
 
 // The interpreter's own variables are its collector's lists, its caches and its free lists. Those of a

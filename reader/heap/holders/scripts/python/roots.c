@@ -1,5 +1,6 @@
 #include "reader/heap/holders/scripts/python/roots.h"
 
+#include "reader/heap/holders/scripts/python/names.h"
 #include "reader/heap/holders/scripts/python/references.h"
 #include "share/util/hash.h"
 #include "share/util/text.h"
@@ -79,18 +80,6 @@ static void claim_definitions(struct python *python, const struct module *module
     }
 }
 
-// The name of a module that was imported is a name of code. Any other module's may be data.
-static uint32_t label_of(struct python *python, const struct module *module)
-{
-    const struct python_text *name = &module->name;
-    bool is_imported =
-        script_block(python->graph, python_dict_get(python, module->dict, "__spec__")) != ID_NONE;
-    return name->length && (is_imported || text_equal(name->bytes, "__main__") ||
-                            script_names_have(python->names, name->bytes, name->length))
-               ? script_label(python->graph, NO_STEPS, name->bytes)
-               : script_label(python->graph, NO_STEPS, "[Python module]");
-}
-
 // Python moves a module to the end of sys.modules once it has run. So where several have an object under the
 // same name, the later ones have imported it.
 static void add_globals(struct python *python, const struct module *module, struct id_map *bindings)
@@ -120,7 +109,7 @@ void python_add_modules(struct python *python, uint64_t sys)
             !python_set_home(python, module.dict, script_block(python->graph, entries.value), AS_GLOBALS))
             continue;
         python_text(python, python_dict_get(python, module.dict, "__name__"), &module.name);
-        module.label = label_of(python, &module);
+        module.label = python_module_label(python, entries.value, &module.name);
         module.code_label = script_label(python->graph, module.label, "[code]");
         python_add_root(python, entries.value, module.label);
         claim_definitions(python, &module, module.dict, 0);
@@ -132,16 +121,11 @@ void python_add_modules(struct python *python, uint64_t sys)
 
 static void add_frames(struct python *python, uint64_t frame, struct id_map *seen)
 {
-    struct python_text name;
     for (; frame && id_map_add(seen, frame);
          frame = python_word(python, frame + python->layout->frame_previous)) {
         uint64_t code = python_word(python, frame + python->layout->frame_code) & ~(uint64_t)3;
-        if (!python_is(python, code, KIND_CODE))
-            continue;
-        python_text(python, python_word(python, code + CODE_QUALIFIED_NAME), &name);
-        python_hold_frame(python, SCRIPT_ROOT, frame,
-                          script_label(python->graph, NO_STEPS, name.length ? name.bytes : "[Python frame]"),
-                          HOLD_LOCAL);
+        if (python_is(python, code, KIND_CODE))
+            python_hold_frame(python, SCRIPT_ROOT, frame, python_frame_label(python, code), HOLD_LOCAL);
     }
 }
 

@@ -110,18 +110,21 @@ static void count_operand(struct ruby *ruby, struct census *census, uint64_t ins
         vector_push(&census->operands, (struct operand){index, operand});
 }
 
-static void add_instructions(struct ruby *ruby, struct census *census, struct ruby_values words)
+static void add_instructions(struct ruby *ruby, struct census *census, struct ruby_values words,
+                             bool takes_literals)
 {
     for (uint64_t i = 0, last = 0; i < words.count && ruby->memory->budget; i++) {
         uint64_t word = ruby_value(ruby, words, i);
         if (ruby_module_has(ruby, last))
             count_operand(ruby, census, last, word);
-        add_literal(ruby, last = word);
+        if (takes_literals)
+            add_literal(ruby, word);
+        last = word;
     }
 }
 
 // What a call site knows is either packed into an odd word, or an object.
-static void add_calls(struct ruby *ruby, uint64_t body)
+static void add_calls(struct ruby *ruby, uint64_t body, bool takes_keywords)
 {
     enum { INFO_KEYWORDS = 8, INFO_METHOD = 16 };
     uint64_t count_at = ruby->at.code_local_count + (ruby->release == RUBY_3_1 ? CALL_COUNT_3_1 : CALL_COUNT);
@@ -135,7 +138,7 @@ static void add_calls(struct ruby *ruby, uint64_t body)
             continue;
         uint64_t keywords = ruby_word(ruby, info + INFO_KEYWORDS);
         add_id(ruby, ruby_word(ruby, info + INFO_METHOD));
-        if (keywords)
+        if (keywords && takes_keywords)
             add_symbols(ruby, code_buffer(ruby, keywords + WORD_SIZE, ruby_u32(ruby, keywords)));
     }
 }
@@ -157,7 +160,52 @@ static void add_constant_paths(struct ruby *ruby, uint64_t body)
     }
 }
 
-void ruby_add_code_names(struct ruby *ruby)
+// The path is a string, or an array with the real path too, which code from a string lacks.
+static uint64_t path_of(struct ruby *ruby, uint64_t body, bool wants_real)
+{
+    uint64_t path = body ? ruby_word(ruby, body + BODY_PATH) : 0;
+    return ruby_type_of(ruby, path) == T_ARRAY
+               ? ruby_value(ruby, ruby_array(ruby, NO_OWNER, path), wants_real)
+               : path;
+}
+
+// RubyVM::InstructionSequence.compile makes up a real path.
+static bool is_from_file(struct ruby *ruby, uint64_t body)
+{
+    struct ruby_text text;
+    uint64_t path = path_of(ruby, body, true);
+    ruby_string(ruby, path, &text);
+    return ruby_type_of(ruby, path) == T_STRING && !text_equal(text.bytes, "<compiled>");
+}
+
+// The program itself may be a string: an option, standard input, or a host's.
+static bool is_from_eval(struct ruby *ruby, uint64_t body)
+{
+    static const char *const programs[] = {"-e", "-", "eval", "(irb)"};
+    struct ruby_text path;
+    if (is_from_file(ruby, body))
+        return false;
+    ruby_string(ruby, path_of(ruby, body, false), &path);
+    for (size_t i = 0; i < LENGTH(programs); i++) {
+        if (text_equal(path.bytes, programs[i]))
+            return false;
+    }
+    return !text_starts_with(path.bytes, "<internal:");
+}
+
+// A file that `load` has run may be a dump of data, and its code stays until the next collection.
+static bool is_loaded_top_level(struct ruby *ruby, uint64_t body)
+{
+    enum { TYPE_TOP = 0 };
+    return ruby_u32(ruby, body + offsetof(struct ruby_iseq_body, type)) == TYPE_TOP;
+}
+
+static uint64_t body_of_definition(struct ruby *ruby, uint64_t definition)
+{
+    return body_of(ruby, ruby_word(ruby, definition + WORD_SIZE));
+}
+
+static void add_names(struct ruby *ruby, bool of_eval)
 {
     // Binding#local_variable_set makes an empty body for a variable, whose name may be data.
     enum { EMPTY_BODY_WORDS = 2 };
@@ -166,10 +214,11 @@ void ruby_add_code_names(struct ruby *ruby)
         uint64_t body = body_of(ruby, *code);
         uint64_t size = body ? ruby_u32(ruby, body + offsetof(struct ruby_iseq_body, size)) : 0;
         uint64_t start = body ? ruby_word(ruby, body + offsetof(struct ruby_iseq_body, instructions)) : 0;
-        if (size <= EMPTY_BODY_WORDS)
+        if (size <= EMPTY_BODY_WORDS || is_from_eval(ruby, body) != of_eval)
             continue;
-        add_instructions(ruby, &census, code_buffer(ruby, start, size));
-        add_calls(ruby, body);
+        bool has_keys = !is_loaded_top_level(ruby, body);
+        add_instructions(ruby, &census, code_buffer(ruby, start, size), has_keys);
+        add_calls(ruby, body, has_keys);
         if (ruby->release >= RUBY_3_2)
             add_constant_paths(ruby, body);
         struct ruby_values locals = ruby_code_locals(ruby, *code);
@@ -182,12 +231,43 @@ void ruby_add_code_names(struct ruby *ruby)
     }
     vector_for_each(method, &ruby->methods) {
         uint64_t definition = written_definition_of(ruby, *method);
-        if (definition)
+        if (definition && is_from_eval(ruby, body_of_definition(ruby, definition)) == of_eval)
             add_id(ruby, ruby_word(ruby, definition + DEFINITION_NAME));
     }
     id_map_deinit(&census.instructions);
     vector_deinit(&census.scores);
     vector_deinit(&census.operands);
+}
+
+// Code from eval may have data in place of any name. But it is also how Rack loads config.ru, and how
+// templates run, so its names count if they are words in a file that such code says it is from.
+static void add_names_of_eval(struct ruby *ruby)
+{
+    struct script_names *names = ruby->names, found, words;
+    struct ruby_text path;
+    string_pool_init(&found.known);
+    string_pool_init(&words.known);
+    ruby->names = &found;
+    add_names(ruby, true);
+    ruby->names = names;
+    vector_for_each(code, &ruby->codes) {
+        uint64_t body = body_of(ruby, *code);
+        if (is_from_eval(ruby, body) && ruby_string(ruby, path_of(ruby, body, false), &path))
+            script_file_add_words(ruby->files, path.bytes, &words);
+    }
+    vector_for_each(name, &found.known.strings) {
+        const char *word = *name + strspn(*name, "@$");
+        if (script_names_have(&words, word, script_word_length(word)))
+            script_names_add(names, *name, strlen(*name));
+    }
+    string_pool_deinit(&found.known);
+    string_pool_deinit(&words.known);
+}
+
+void ruby_add_code_names(struct ruby *ruby)
+{
+    add_names(ruby, false);
+    add_names_of_eval(ruby);
 }
 
 // The text is checked, since dead code's label may have given its slot to any string.
@@ -205,17 +285,12 @@ uint32_t ruby_code_label(struct ruby *ruby, uint64_t code)
     return script_label(ruby->graph, NO_STEPS, name);
 }
 
-// The path is a string, or an array with the real path, which code from eval lacks.
 uint64_t ruby_method_nesting(struct ruby *ruby, uint64_t method)
 {
     uint64_t definition = written_definition_of(ruby, method);
-    if (!definition)
-        return 0;
-    uint64_t body = body_of(ruby, ruby_word(ruby, definition + WORD_SIZE));
-    uint64_t path = body ? ruby_word(ruby, body + BODY_PATH) : 0;
-    if (ruby_type_of(ruby, path) == T_ARRAY)
-        path = ruby_value(ruby, ruby_array(ruby, NO_OWNER, path), 1);
-    return ruby_type_of(ruby, path) == T_STRING ? ruby_word(ruby, definition + 2 * (uint64_t)WORD_SIZE) : 0;
+    return definition && is_from_file(ruby, body_of_definition(ruby, definition))
+               ? ruby_word(ruby, definition + 2 * (uint64_t)WORD_SIZE)
+               : 0;
 }
 
 void ruby_describe_code(struct ruby *ruby, uint32_t block, uint64_t code)

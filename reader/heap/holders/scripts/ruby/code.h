@@ -3,7 +3,7 @@
 
 #include "reader/heap/holders/scripts/ruby/symbols.h"
 
-// Adds each name that the instructions mention.
+// Adds each name that the instructions mention, unless it may be data.
 void ruby_add_code_names(struct ruby *ruby);
 
 // Returns the ids of the variables of an instruction sequence. Any other value has none.

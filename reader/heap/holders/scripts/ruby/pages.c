@@ -1,13 +1,29 @@
 #include "reader/heap/holders/scripts/ruby/pages.h"
 
+// The descriptor's start of the slots is followed by a free list, two links, and bitmaps. Of those, the marks
+// come second.
+static uint64_t marks_after(const struct ruby *ruby, uint64_t start_at)
+{
+    uint64_t bits = ((uint64_t)1 << ruby->at.page_bits) / SMALLEST_SLOT;
+    return start_at + 4 * (uint64_t)WORD_SIZE + ROUND_UP(bits, 64) / 8;
+}
+
+// What such an object points to may have been swept, and its slot given to any other.
+static bool is_dead(struct ruby *ruby, const struct ruby_page *page, uint64_t slot)
+{
+    uint64_t bit = slot % ((uint64_t)1 << ruby->at.page_bits) / SMALLEST_SLOT;
+    return page->marks && !(script_u8(ruby->memory, page->marks + bit / 8) >> bit % 8 & 1);
+}
+
 // A page's first word points to its descriptor, which starts with the size and number of its slots. One of
 // the next few words points back. Sets a count of 0 for a page that awaits its next use.
 static bool read_page(struct ruby *ruby, uint64_t address, uint64_t descriptor, struct ruby_page *page)
 {
-    enum { LARGEST_SLOT = 640 };
+    enum { LARGEST_SLOT = 640, AWAITS_SWEEP = 1 };
     struct {
-        uint16_t slot_size, slot_count;
-        uint64_t words[6];
+        uint16_t slot_size, slot_count, other_counts[4];
+        uint32_t flags;
+        uint64_t words[5];
     } content;
     if (!descriptor || descriptor % WORD_SIZE ||
         !script_read(ruby->memory, descriptor, &content, sizeof content))
@@ -17,6 +33,9 @@ static bool read_page(struct ruby *ruby, uint64_t address, uint64_t descriptor, 
     for (size_t i = 0; i < LENGTH(content.words); i++) {
         uint64_t offset = content.words[i] - address;
         *page = (struct ruby_page){content.words[i], content.slot_size, content.slot_count};
+        if (content.flags & AWAITS_SWEEP)
+            page->marks =
+                marks_after(ruby, descriptor + offsetof(__typeof__(content), words) + i * WORD_SIZE);
         if (!offset && !size && !page->slot_count && ruby->release >= RUBY_3_4)
             return true;
         if (is_size && offset && offset < 2 * size && page->start % SMALLEST_SLOT == 0 &&
@@ -37,9 +56,9 @@ static void take_slots(struct ruby *ruby, const struct ruby_page *page, struct s
         script_add_block(blocks, slot, page->slot_size);
         if ((flags & T_MASK) == T_DATA)
             vector_push(&ruby->data_objects, slot);
-        else if ((flags & INTERNAL_TYPE_MASK) == INTERNAL_ISEQ)
+        else if ((flags & INTERNAL_TYPE_MASK) == INTERNAL_ISEQ && !is_dead(ruby, page, slot))
             vector_push(&ruby->codes, slot);
-        else if ((flags & INTERNAL_TYPE_MASK) == INTERNAL_METHOD_ENTRY)
+        else if ((flags & INTERNAL_TYPE_MASK) == INTERNAL_METHOD_ENTRY && !is_dead(ruby, page, slot))
             vector_push(&ruby->methods, slot);
     }
 }

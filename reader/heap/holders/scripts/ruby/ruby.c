@@ -78,6 +78,7 @@ static void walk(struct script_heap *script)
     struct ruby *ruby = script->state;
     struct script_graph *graph = ruby->graph = script->graph;
     ruby->names = &script->names;
+    ruby->files = &script->files;
     ruby->labels.vm = script_label(graph, NO_STEPS, "[Ruby VM]");
     ruby->labels.class = script_label(graph, NO_STEPS, "[class]");
     ruby->labels.methods = script_label(graph, NO_STEPS, "[methods]");

@@ -58,6 +58,7 @@ struct ruby_offsets {
 struct ruby_page {
     uint64_t start; // of the first slot
     uint16_t slot_size, slot_count;
+    uint64_t marks; // the address of its mark bits while it waits to be swept, or 0
 };
 
 // A block whose pointers remain to be adopted; see adoption.h.
@@ -72,6 +73,7 @@ typedef VECTOR(uint64_t) address_list;
 struct ruby {
     struct script_memory *memory;
     struct script_names *names;
+    struct script_files *files;
     struct script_graph *graph;
     const struct ruby_version *version;
     enum ruby_release release;
@@ -80,7 +82,8 @@ struct ruby {
     struct range module, transient_heap;
     VECTOR(struct ruby_page) pages; // by address
     struct id_map page_ids;
-    address_list codes, data_objects, methods;
+    address_list data_objects;
+    address_list codes, methods; // without those that the collector has found dead
     uint64_t object_class, vm, shapes;
     uint64_t symbols_place, globals, generic_ivars;
     address_list symbol_chunks;
