@@ -79,7 +79,7 @@ class Selectors(WatchTest):
             service.send(end) if isinstance(end, str) else service.child.send_signal(end)
             watch.expect(rf"recording of {service.pid} .* ended because .*{words}")
         self.stop(watch)
-        self.assertEqual(cost_under(folded(self.traces, "bytes"), "leak_in_service"), 3000)
+        self.assertEqual(cost_under(folded(self.traces, "allocated"), "leak_in_service"), 3000)
 
     def test_names_match_as_in_pgrep_and_add_up(self):
         long_name = f"{unique_name()}-and-more"
@@ -161,7 +161,7 @@ class Selectors(WatchTest):
             service.send("exit 0\n")
             watch.expect(f"recording of {pid} ")
         self.stop(watch)
-        self.assertEqual(cost_under(folded(self.traces, "bytes"), "leak_in_worker"), 2 * 777)
+        self.assertEqual(cost_under(folded(self.traces, "allocated"), "leak_in_worker"), 2 * 777)
 
     def test_children_that_a_filter_keeps_from_asking_are_attached_to(self):
         harness.need_root()
@@ -212,7 +212,7 @@ class Troubles(WatchTest):
         self.tell(service, "leak")
         self.stop(second)
         wait_until(lambda: all(map(has_ended, helpers)), "the first one's helpers have ended")
-        self.assertEqual(cost_under(folded(self.traces, "bytes"), "leak_in_service"), 2000)
+        self.assertEqual(cost_under(folded(self.traces, "allocated"), "leak_in_service"), 2000)
 
     def test_helpers_that_die_are_replaced(self):
         service = self.start(self.binary)
@@ -285,7 +285,7 @@ class ShortLives(WatchTest):
         self.tell(service, "brief 60")
         wait_until(lambda: len(helpers_of(watch, "record")) == 1 and descriptors() <= before, "their recordings are closed")
         self.stop(watch)
-        self.assertEqual(cost_under(folded(self.traces, "bytes"), "leak_in_worker"), 60 * 777)
+        self.assertEqual(cost_under(folded(self.traces, "allocated"), "leak_in_worker"), 60 * 777)
 
 
 class CommandLine(WatchTest):
