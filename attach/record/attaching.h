@@ -1,7 +1,7 @@
 // Attaches to the processes that -p names and, under -f, to the descendants that they have already.
 #pragma once
 
-#include "attach/record/listener.h"
+#include "attach/record/handshake/listener.h"
 #include "attach/record/recording_set.h"
 
 // Says which processes are recorded and which are refused. Only the refusal of a named one fails the set.

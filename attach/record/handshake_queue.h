@@ -6,7 +6,7 @@
 // events. Its reader starts when no other child is waiting.
 #pragma once
 
-#include "attach/record/listener.h"
+#include "attach/record/handshake/listener.h"
 #include "attach/record/recording_set.h"
 
 // Adds the descriptors that become readable when there is something to serve.

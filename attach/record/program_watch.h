@@ -1,7 +1,7 @@
 // Notices that a recorded process has ended or called exec, and ends or continues its recording.
 #pragma once
 
-#include "attach/record/listener.h"
+#include "attach/record/handshake/listener.h"
 #include "attach/record/recording_set.h"
 
 // Call this periodically, and when the process's pidfd is readable.

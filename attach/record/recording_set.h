@@ -1,7 +1,7 @@
 // A recording set holds all the recordings of one memattach.
 #pragma once
 
-#include "attach/record/listener.h"
+#include "attach/record/handshake/listener.h"
 #include "attach/record/recording.h"
 
 enum admission { ADMITTED, POSTPONED, NOT_WANTED };

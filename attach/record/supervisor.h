@@ -3,7 +3,7 @@
 #pragma once
 
 #include "attach/process/ending.h"
-#include "attach/record/listener.h"
+#include "attach/record/handshake/listener.h"
 #include "attach/record/live.h"
 #include "attach/record/recording_set.h"
 

@@ -1,4 +1,4 @@
-#include "attach/record/listener.h"
+#include "attach/record/handshake/listener.h"
 
 #include "attach/record/headroom.h"
 #include "share/util/files.h"

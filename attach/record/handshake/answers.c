@@ -1,4 +1,4 @@
-#include "attach/record/handshake.h"
+#include "attach/record/handshake/answers.h"
 
 #include "attach/inject/hook_sites.h"
 #include "attach/inject/pool_sites.h"

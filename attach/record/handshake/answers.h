@@ -1,8 +1,8 @@
-// Implements memattach's side of the handshake with a program that asks to be recorded: at its start, after
-// an exec, or as a child.
+// Makes memattach's answers to a program that asks to be recorded, at its start, after an exec or as a child,
+// and to its other requests.
 #pragma once
 
-#include "attach/record/listener.h"
+#include "attach/record/handshake/listener.h"
 #include "attach/record/recording.h"
 
 // What the library has reported so far.
