@@ -1,6 +1,6 @@
 // memreport: reads traces and writes a report.
 #include "reader/analysis/load/load.h"
-#include "reader/analysis/trends/trends.h"
+#include "reader/analysis/service/folders.h"
 #include "reader/live/follow.h"
 #include "reader/report/caveats.h"
 #include "reader/report/text/text.h"
@@ -55,7 +55,6 @@ static int copy_to_memory(int pipe)
 
 static bool open_traces(struct report_options *options, struct error *error)
 {
-    AUTO_CLOSE int output = options->output ? open(options->output, O_PATH | O_CLOEXEC) : -1;
     allow_many_descriptors();
     vector_for_each(file, &options->query.files) {
         AUTO_CLOSE int fd =
@@ -66,6 +65,11 @@ static bool open_traces(struct report_options *options, struct error *error)
                         errno == EACCES
                             ? "a trace is private to the user who recorded it, so use sudo or chown"
                             : "check its name");
+    }
+    if (!options->follow && !folders_open(&options->query, error))
+        return false;
+    AUTO_CLOSE int output = options->output ? open(options->output, O_PATH | O_CLOEXEC) : -1;
+    vector_for_each(file, &options->query.files) {
         if (same_file(output, file->fd))
             return fail(error, "%s is the trace itself; choose another file with -o", options->output);
     }
@@ -141,7 +145,7 @@ static bool load_traces(struct report_options *options, struct profile *profile,
         return fail(error, "--cost=temporary needs every block; record without --sample");
     suppressions_apply(&options->suppressions, profile);
     if (options->format->shows_trends)
-        trends_judge(profile, &options->query);
+        report_judge(profile, &options->query);
     options->report.profile = profile;
     return true;
 }

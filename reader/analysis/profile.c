@@ -1,5 +1,6 @@
 #include "reader/analysis/profile.h"
 
+#include "reader/trace/snapshot_format.h"
 #include "share/protocol/control.h"
 #include "share/util/hash.h"
 #include "share/util/text.h"
@@ -72,6 +73,12 @@ bool trace_saw_process_end(const struct trace_facts *trace)
 {
     return trace->has_end && (trace->end_reason == END_EXITED || trace->end_reason == END_SIGNALLED ||
                               trace->end_reason == END_OOM_KILLED || trace->end_reason == END_EXEC);
+}
+
+bool trace_is_approximate(const struct trace_facts *trace)
+{
+    struct cursor record = cursor_over(trace->snapshot.items, trace->snapshot.count);
+    return cursor_varint(&record) & SNAPSHOT_IS_APPROXIMATE;
 }
 
 bool trace_reaches_its_end(const struct trace_facts *trace)

@@ -4,12 +4,14 @@
 
 #include "reader/analysis/changes.h"
 #include "reader/analysis/costs.h"
+#include "reader/analysis/history.h"
 #include "reader/analysis/query.h"
 #include "reader/analysis/rss_breakdown.h"
 #include "reader/analysis/timeline.h"
 #include "reader/analysis/trend.h"
 #include "reader/trace/file_reader.h"
 #include "reader/trace/format.h"
+#include "reader/trace/overview.h"
 #include "share/elf/build_id.h"
 #include "share/protocol/control.h"
 #include "share/util/string_pool.h"
@@ -79,14 +81,20 @@ struct trace_facts {
     bool is_base, attached, has_end;
     bool was_forked, was_running; // when its recording began
     bool is_resumed; // an earlier trace of a folder has the same process
+    bool is_past_start_up; // in a folder: however short this is, it shows more than a young process's start
     bool is_left_behind; // the folder's recording goes on long after this one's end, or in a later watch
     char *command; // of the last image, quoted as for a shell
     uint64_t pid, start_wall_us, duration_us, lost_events, lost_faults, sample_interval;
+    uint64_t last_rss;
+    uint32_t fastest_site; // among merged traces, 1 + the location of the one that grew fastest here, or 0
     uint64_t offset_us; // of its start, among merged traces
     uint64_t end_reason, end_detail;
     uint64_t missed[MISSED_KINDS];
     VECTOR(uint32_t) notes; // the library's messages about what it could not record
     VECTOR(struct trace_gap) gaps;
+    const char *folder; // as in its trace_file, like the next
+    bool is_being_written;
+    struct overview overview;
     buffer snapshot; // the record, in a trace that has one
     bool was_scanned;
     enum file_state file_state;
@@ -139,6 +147,11 @@ struct profile {
     size_t sample_count;
 
     struct input *inputs; // one for each trace, if profile_init has read them
+
+    bool is_service; // the traces other than the base come from a folder
+    struct history history;
+    struct input *snapshot; // the folder's newest in the window, or NULL; only its holders count
+    struct trace_facts snapshot_facts;
 };
 
 // Adds a frame's next location, from the outermost inwards. The location's module is taken from the frame.
@@ -174,11 +187,20 @@ uint64_t profile_missed(const struct profile *profile, enum missed_kind kind);
 // Returns true if the recording ended because the process's memory was gone.
 bool trace_saw_process_end(const struct trace_facts *trace);
 
+// Returns true if the trace sums many processes that have ended.
+static inline bool trace_is_folded(const struct trace_facts *trace)
+{
+    return trace->overview.processes.count;
+}
+
 // Returns true if the trace's memory does not count beside that of others after its end.
 static inline bool trace_leaves_curves(const struct trace_facts *trace)
 {
-    return trace_saw_process_end(trace) || trace->is_left_behind;
+    return trace_saw_process_end(trace) || trace->is_left_behind || trace_is_folded(trace);
 }
+
+// Returns true for a snapshot that was read while the program ran.
+bool trace_is_approximate(const struct trace_facts *trace);
 
 // Returns false if the file ends before its recording did, or if the recording was cut short.
 bool trace_reaches_its_end(const struct trace_facts *trace);
@@ -189,6 +211,12 @@ bool trace_is_complete(const struct trace_facts *trace);
 static inline bool trace_lacks_events(const struct trace_facts *trace)
 {
     return trace->gaps.count || trace->lost_events;
+}
+
+// Returns the location of the site that grew fastest in that process, or ID_NONE.
+static inline uint32_t restart_site(const struct profile *profile, const struct restart *restart)
+{
+    return restart->trace == ID_NONE ? ID_NONE : profile->traces.items[restart->trace].fastest_site - 1;
 }
 
 static inline const char *profile_text(const struct profile *profile, uint32_t id)

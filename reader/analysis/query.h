@@ -2,6 +2,7 @@
 #pragma once
 
 #include "reader/analysis/clock_time.h"
+#include "share/util/cursor.h"
 #include "share/util/memory.h"
 
 #include <stdbool.h>
@@ -14,11 +15,16 @@ struct trace_file {
     int fd; // seekable
     bool is_base; // what the others are compared with
     bool skips_index; // loading sets this if it finds the index damaged
+    const char *folder; // the name of the folder that it is from, or NULL
+    bool is_being_written; // known only for a folder's
+    struct cursor mapping; // the whole file, which stands for `fd` once descriptors run short
 };
 
 // What the folders among the inputs have recorded.
 struct service {
-    struct clock_span span; // of all inputs, also those that lie outside the window; zero without a folder
+    struct clock_span span; // of all inputs, also those that lie outside the window
+    char *name; // as the watch was told to find the service, or else the folder's; NULL without a folder
+    struct trace_file snapshot; // the newest in the window; its name is NULL if there is none
 };
 
 struct profile;
@@ -35,6 +41,7 @@ struct query {
     word_list suppressed; // the patterns of the user's suppressions, for loading to match
     bool by_holder; // each stack gives way to the path that holds its blocks
     bool filters_paths; // `focus` and `ignore` then match that path as well as the stack
+    bool only_running; // of a folder, only the traces that are still being written
     bool wants_releases, keeps_interpreter_frames, wants_steps;
 
     // If the window's chunks take more than about this many bytes, summaries are read instead. 0 is the
@@ -52,15 +59,9 @@ struct query {
 #define DEFAULT_BUDGET ((uint64_t)48 << 20)
 #define UNLIMITED_BUDGET UINT64_MAX
 
-// Returns each trace's share of the budget.
-static inline uint64_t query_budget(const struct query *query)
-{
-    return (query->budget ? query->budget : DEFAULT_BUDGET) / query->files.count;
-}
-
 static inline bool query_has_folder(const struct query *query, bool is_base)
 {
-    return query->services[is_base].span.end_us != 0;
+    return query->services[is_base].name != NULL;
 }
 
 static inline bool query_has_window(const struct query *query)

@@ -1,5 +1,9 @@
 #include "reader/analysis/timeline.h"
 
+#include "share/util/search.h"
+
+#include <string.h>
+
 enum { MAX_MOMENTS = 4096 };
 
 static void append(struct timeline *timeline, struct moment moment)
@@ -26,6 +30,21 @@ void timeline_add(struct timeline *timeline, struct moment moment)
             append(timeline, timeline->moments.items[i]);
     }
     append(timeline, moment);
+}
+
+void timeline_add_gap(struct timeline *timeline, uint64_t start_us, uint64_t end_us)
+{
+    size_t count = timeline->moments.count;
+    size_t at = count_keys_up_to(timeline->moments.items, count, sizeof(struct moment), 0, start_us);
+    if (!at || at == count || end_us < start_us + timeline->resolution_us + 2 ||
+        timeline->moments.items[at].time_us < end_us)
+        return;
+    vector_reserve(&timeline->moments, count + 2);
+    struct moment *moments = timeline->moments.items;
+    memmove(moments + at + 2, moments + at, (count - at) * sizeof *moments);
+    moments[at] = (struct moment){start_us + 1};
+    moments[at + 1] = (struct moment){end_us - 1};
+    timeline->moments.count += 2;
 }
 
 // Interpolates linearly between two moments.

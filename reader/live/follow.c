@@ -55,6 +55,11 @@ static bool add_traces(struct view *view, const struct query *query, struct erro
         if (text_equal(file->name, "-") || (stat(file->name, &status) == 0 && S_ISFIFO(status.st_mode)))
             return fail(error,
                         "--follow cannot read a pipe; give the name of the file that memattach is writing");
+        if (fstat(file->fd, &status) == 0 && S_ISDIR(status.st_mode))
+            return fail(error,
+                        "--follow cannot read the folder %s, whose traces a watch replaces; report on its "
+                        "latest minutes with --from -10m, or open the page of memattach watch --listen",
+                        file->name);
         vector_push(&view->traces, (struct followed_trace){file->name});
     }
     // The traces are opened in reverse, so that the first one stays shown.

@@ -5,6 +5,9 @@
 #include "share/protocol/runtimes/lua.h"
 #include "share/util/text.h"
 
+// A folder may have thousands of traces, so only this many are named for what they lack.
+enum { FLAWED_SHOWN = 3 };
+
 static char *why_incomplete(const struct trace_facts *trace)
 {
     struct human duration = human_duration(trace->duration_us), sound = human_count(trace->sound_bytes);
@@ -136,36 +139,99 @@ static void add_window(struct caveats *caveats, const struct report *report)
                                    span.text));
 }
 
+// A watch's traces are still being written, and the time after a killed watch shows as a gap.
+static bool is_usual_in_folder(const struct trace_facts *trace)
+{
+    return trace->file_state != FILE_DAMAGED && (!trace->has_end || trace->end_reason == END_MEMATTACH_GONE);
+}
+
+static void add_losses(struct caveats *caveats, const struct report *report, const struct trace_facts *trace)
+{
+    const struct profile *profile = report->profile;
+    const char *name = profile->traces.count > 1 ? trace->name : "the trace";
+    AUTO_FREE char *why = why_incomplete(trace);
+    if (!trace_reaches_its_end(trace) && !(trace->folder && is_usual_in_folder(trace)))
+        add(caveats, must_asprintf("%s is %s", name, why));
+    AUTO_FREE char *gaps = trace->gaps.count ? describe_gaps(trace) : NULL;
+    if (gaps)
+        add(caveats, must_asprintf("%s is %s", name, gaps));
+    // The event at which a recording failed counts as lost, but it lies beyond the trace's end and
+    // affects no figure.
+    if (trace->lost_events && trace->end_reason != END_READER_STALLED &&
+        trace->end_reason != END_LIBRARY_FAILED && trace->end_reason != END_SANDBOXED &&
+        trace->end_reason != END_NEAR_LIMIT)
+        add(caveats, must_asprintf("%s lacks %s events, so the figures are not exact", name,
+                                   human_count(trace->lost_events).text));
+    if (trace->lost_faults && report_is_of(report, "faults"))
+        add(caveats, must_asprintf("%s lacks %s page faults that came too fast, so the figures are too low",
+                                   name, human_count(trace->lost_faults).text));
+}
+
+// Old time is kept in long steps. That matters at a window's end, at the peak, and where it shows in a curve.
+static void add_coarse(struct caveats *caveats, const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    const struct query *query = report->query;
+    uint64_t until_us = 0, step_us = 0, end_us = query->to_us ?: report_end_us(report);
+    bool moves_bounds = false;
+    vector_for_each(trace, &profile->traces) {
+        uint64_t start_us = trace->offset_us,
+                 coarse_us = start_us + MINIMUM(trace->overview.coarse_until_us, trace->duration_us);
+        uint64_t bounds_us[] = {query->from_us, query->to_us,
+                                query->older_than_us ? end_us - query->older_than_us : 0};
+        if (trace->is_base || coarse_us <= MAXIMUM(query->from_us, start_us) || start_us >= end_us)
+            continue;
+        for (size_t i = 0; i < LENGTH(bounds_us); i++)
+            moves_bounds |= bounds_us[i] > start_us && bounds_us[i] < coarse_us;
+        until_us = MAXIMUM(until_us, coarse_us);
+        step_us = MAXIMUM(step_us, trace->overview.longest_step_us);
+    }
+    bool hides_peak = report->cost == COST_PEAK || step_us > profile->duration_us / MAX_SAMPLES;
+    if (until_us && (moves_bounds || hides_peak))
+        add(caveats, must_asprintf("before %s, time is coarse, in steps of up to %s; %s",
+                                   report_time(profile, until_us).text, human_duration(step_us).text,
+                                   moves_bounds ? "the window is widened to whole steps"
+                                                : "the curves and the peak show no finer detail"));
+}
+
+static void add_service(struct caveats *caveats, const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    const struct trace_facts *snapshot = &profile->snapshot_facts;
+    if (snapshot->name && !profile->snapshot)
+        add(caveats, must_asprintf("the snapshot %s is damaged or unfinished, so no holders are shown",
+                                   snapshot->name));
+    vector_for_each(note, &snapshot->notes)
+        add(caveats, must_strdup(profile_text(profile, *note)));
+    if (profile->keeps_step_ends && profile->has_long_steps && profile->traces.count > 1)
+        add(caveats, must_strdup("long traces were read from their summaries, so the figures of a range on "
+                                 "the timeline are approximate; --from and --to give exact ones"));
+}
+
 struct caveats report_caveats(const struct report *report)
 {
     const struct profile *profile = report->profile;
     struct caveats caveats = {0};
+    size_t flawed = 0;
     AUTO(id_map) notes = {0}; // workers often have the same ones
     vector_for_each(trace, &profile->traces) {
-        const char *name = profile->traces.count > 1 ? trace->name : "the trace";
-        AUTO_FREE char *why = why_incomplete(trace);
-        if (!trace_reaches_its_end(trace))
-            add(&caveats, must_asprintf("%s is %s", name, why));
-        AUTO_FREE char *gaps = trace->gaps.count ? describe_gaps(trace) : NULL;
-        if (gaps)
-            add(&caveats, must_asprintf("%s is %s", name, gaps));
-        // The event at which a recording failed counts as lost, but it lies beyond the trace's end and
-        // affects no figure.
-        if (trace->lost_events && trace->end_reason != END_READER_STALLED &&
-            trace->end_reason != END_LIBRARY_FAILED && trace->end_reason != END_SANDBOXED &&
-            trace->end_reason != END_NEAR_LIMIT)
-            add(&caveats, must_asprintf("%s lacks %s events, so the figures are not exact", name,
-                                        human_count(trace->lost_events).text));
-        if (trace->lost_faults && report_is_of(report, "faults"))
-            add(&caveats,
-                must_asprintf("%s lacks %s page faults that came too fast, so the figures are too low", name,
-                              human_count(trace->lost_faults).text));
+        size_t count = caveats.list.count;
+        add_losses(&caveats, report, trace);
+        if (caveats.list.count > count && trace->folder && ++flawed > FLAWED_SHOWN) {
+            while (caveats.list.count > count)
+                free((char *)caveats.list.items[--caveats.list.count]);
+        }
         vector_for_each(note, &trace->notes) {
             if (id_map_add(&notes, *note))
                 add(&caveats, must_strdup(profile_text(profile, *note)));
         }
     }
+    if (flawed > FLAWED_SHOWN)
+        add(&caveats, must_asprintf("%s more of the folder's traces are incomplete",
+                                    human_count(flawed - FLAWED_SHOWN).text));
     add_missed(&caveats, profile);
+    add_service(&caveats, report);
+    add_coarse(&caveats, report);
     add_window(&caveats, report);
     if (profile->has_separate_layers)
         add(&caveats,
@@ -178,7 +244,7 @@ struct caveats report_caveats(const struct report *report)
             must_strdup("in frames marked" LUA_TRACE_MARK ", LuaJIT's compiled code hides which of a few "
                         "lines allocated; record with --no-jit for the exact one, which slows Lua down"));
     size_t ended_early = count_ended_early(profile);
-    if (ended_early)
+    if (ended_early && !profile->is_service)
         add(&caveats,
             must_asprintf("%s of the processes ended before the others; what they left unfreed counts "
                           "as leaked, but has left the curves and the peak",

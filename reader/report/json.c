@@ -6,6 +6,7 @@
 #include "reader/report/findings.h"
 #include "reader/report/holder_summary.h"
 #include "reader/report/json_writer.h"
+#include "reader/report/service_words.h"
 #include "reader/report/snapshot_summary.h"
 #include "share/protocol/control.h"
 
@@ -219,8 +220,10 @@ static void put_traces(struct json_writer *json, const struct profile *profile)
     bool are_complete = true;
     vector_for_each(trace, &profile->traces)
         are_complete &= trace_is_complete(trace) && !trace_lacks_events(trace);
+    vector_for_each(gap, &profile->history.gaps)
+        are_complete &= !gap->is_unwatched;
     json_break(json, KEY_INDENT);
-    put_trace(json, profile->traces.items, are_complete, profile->duration_us);
+    put_trace(json, &profile->traces.items[profile->history.main_trace], are_complete, profile->duration_us);
     open_section(json, "traces", '[');
     vector_for_each(trace, &profile->traces) {
         open_item(json);
@@ -232,11 +235,88 @@ static void put_traces(struct json_writer *json, const struct profile *profile)
     json_close(json, ']');
 }
 
+static void put_clock(struct json_writer *json, const char *key, uint64_t wall_us)
+{
+    json_string(json, key, human_iso_clock(wall_us).text);
+}
+
+static void put_restart(struct json_writer *json, const struct profile *profile,
+                        const struct restart *restart)
+{
+    static const char *const causes[RESTART_CAUSES] = {[CAUSE_EXIT] = "exit",
+                                                       [CAUSE_UNSEEN] = "unknown",
+                                                       [CAUSE_SIGNAL] = "signal",
+                                                       [CAUSE_OOM_KILL] = "oom_kill"};
+    AUTO_FREE char *reason = restart_cause_text(restart);
+    open_item(json);
+    put_clock(json, "time", profile->origin_wall_us + restart->time_us);
+    put_seconds(json, "time_s", restart->time_us);
+    json_string(json, "cause", causes[restart->cause]);
+    json_string(json, "reason", reason);
+    if (restart->cause == CAUSE_SIGNAL || (restart->cause == CAUSE_EXIT && restart->detail >= 0))
+        json_signed(json, restart->cause == CAUSE_SIGNAL ? "signal" : "status", restart->detail);
+    json_break(json, DETAIL_INDENT);
+    json_unsigned(json, "pid", restart->pid);
+    if (restart->folder)
+        json_string(json, "folder", restart->folder);
+    json_bool(json, "worker", restart->is_worker);
+    json_unsigned(json, "processes", restart->others + 1);
+    put_seconds(json, "age_s", restart->age_us);
+    json_unsigned(json, "rss_bytes", restart->rss);
+    if (restart->next_us)
+        put_clock(json, "next_start_time", profile->origin_wall_us + restart->next_us);
+    if (restart_site(profile, restart) != ID_NONE)
+        put_location(json, "site", profile, &profile->locations.items[restart_site(profile, restart)]);
+    json_close(json, '}');
+}
+
+static void put_service(struct json_writer *json, const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    const struct service *service = report->query->services;
+    open_section(json, "service", '{');
+    json_string(json, "name", service->name);
+    put_clock(json, "start_time", service->span.start_us);
+    put_clock(json, "end_time", service->span.end_us);
+    json_unsigned(json, "processes", profile->history.processes);
+    json_unsigned(json, "worker_exits", profile->history.worker_exits);
+    json_close(json, '}');
+    open_section(json, "restarts", '[');
+    vector_for_each(restart, &profile->history.restarts)
+        put_restart(json, profile, restart);
+    json_close(json, ']');
+    open_section(json, "gaps", '[');
+    vector_for_each(gap, &profile->history.gaps) {
+        if (!gap->is_unwatched)
+            continue;
+        open_item(json);
+        put_clock(json, "start_time", profile->origin_wall_us + gap->start_us);
+        put_clock(json, "end_time", profile->origin_wall_us + gap->end_us);
+        put_seconds(json, "start_s", gap->start_us);
+        put_seconds(json, "end_s", gap->end_us);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+    if (!profile->snapshot)
+        return;
+    open_section(json, "snapshot", '{');
+    json_string(json, "file", profile->snapshot_facts.name);
+    json_unsigned(json, "pid", profile->snapshot_facts.pid);
+    put_clock(json, "time", profile->snapshot_facts.start_wall_us);
+    json_bool(json, "approximate", trace_is_approximate(&profile->snapshot_facts));
+    json_close(json, '}');
+}
+
 static void put_totals(struct json_writer *json, const struct report *report)
 {
     const struct profile *profile = report->profile;
     json_break(json, KEY_INDENT);
     put_seconds(json, "start_s", profile->start_us);
+    if (profile->origin_wall_us) {
+        put_clock(json, "start_time", profile->origin_wall_us + profile->start_us);
+        put_clock(json, "end_time", profile->origin_wall_us + report_end_us(report));
+        json_break(json, KEY_INDENT);
+    }
     json_bool(json, "peak_is_exact", profile->peak_is_exact);
     json_unsigned(json, "lost_events", profile->lost_events);
     json_unsigned(json, "unrecorded_children",
@@ -485,6 +565,10 @@ static void put_snapshot(struct json_writer *json, const struct report *report)
     put_amount(json, "free", summary.free);
     json_break(json, KEY_INDENT);
     json_unsigned(json, "outside_heap_bytes", summary.other_bytes);
+    bool is_approximate = false;
+    vector_for_each(trace, &report->profile->traces)
+        is_approximate |= trace_is_approximate(trace);
+    json_bool(json, "approximate", is_approximate);
     put_holders(json, report);
     put_snapshot_table(json, report, &summary.types, false);
     put_snapshot_table(json, report, &summary.sizes, true);
@@ -512,6 +596,8 @@ void report_json(const struct report *report)
     json_break(&json, KEY_INDENT);
     json_unsigned(&json, "version", JSON_VERSION);
     put_traces(&json, profile);
+    if (profile->is_service)
+        put_service(&json, report);
     put_findings(&json, report);
     put_totals(&json, report);
     put_sources(&json, profile);

@@ -1,6 +1,7 @@
 #include "reader/report/report.h"
 
 #include "reader/analysis/load/load.h"
+#include "reader/analysis/service/snapshot_links.h"
 #include "reader/analysis/trends/trends.h"
 #include "share/util/text.h"
 
@@ -38,6 +39,12 @@ bool report_shows_fragmentation(const struct report *report)
                                          report->profile->totals.of[COST_ALLOCATED]);
 }
 
+void report_judge(struct profile *profile, const struct query *query)
+{
+    trends_judge(profile, query);
+    snapshot_links_find(profile, query);
+}
+
 bool report_load_costs(const struct report *report, const char *source, struct profile *profile)
 {
     struct error ignored;
@@ -58,7 +65,7 @@ bool report_load_source(const struct report *report, const char *source, struct 
 {
     if (!report_load_costs(report, source, profile))
         return false;
-    trends_judge(profile, report->query);
+    report_judge(profile, report->query);
     return true;
 }
 

@@ -20,6 +20,10 @@ extern const char *const cost_names[COST_KINDS];
 // These titles complete "sites by ...".
 extern const char *const cost_titles[COST_KINDS];
 
+// Judges the trends, and links the sites with the holders of a folder's snapshot. Suppressions must have been
+// applied.
+void report_judge(struct profile *profile, const struct query *query);
+
 // Loads another of the profile's sources, with the report's filters and suppressions. Call
 // profile_deinit even after a failure.
 bool report_load_source(const struct report *report, const char *source, struct profile *profile);
@@ -52,7 +56,7 @@ struct human report_change(const struct report *report, uint64_t cost, uint64_t 
 // Formats a time on the clock of --from: as a date and a time of day where the profile shows those.
 struct human report_time(const struct profile *profile, uint64_t time_us);
 
-// Formats a count with its noun, as in "1,024 blocks". The noun may have up to 10 letters.
+// Formats a count with its noun, as in "1,024 blocks". The noun may have up to 10 characters.
 struct human counted(uint64_t count, const char *noun);
 
 // Returns whether growing sites are listed even if they have no cost.

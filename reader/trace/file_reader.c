@@ -3,13 +3,29 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { FIRST_READ_SIZE = 4 << 10, INPUT_SIZE = 256 << 10, OUTPUT_STEP = 256 << 10 };
 
+ssize_t file_reader_pread(const struct file_reader *reader, void *bytes, size_t size, uint64_t offset)
+{
+    if (!reader->mapping.at)
+        return TEMP_FAILURE_RETRY(pread(reader->fd, bytes, size, (off_t)offset));
+    offset = MINIMUM(offset, cursor_left(&reader->mapping));
+    size = MINIMUM(size, cursor_left(&reader->mapping) - offset);
+    memcpy(bytes, reader->mapping.at + offset, size);
+    return (ssize_t)size;
+}
+
+uint64_t file_reader_size(const struct file_reader *reader)
+{
+    struct stat status;
+    return fstat(reader->fd, &status) == 0 ? (uint64_t)status.st_size : cursor_left(&reader->mapping);
+}
+
 static bool refill(struct file_reader *reader)
 {
-    ssize_t size = TEMP_FAILURE_RETRY(
-        pread(reader->fd, (void *)reader->input.src, reader->read_size, (off_t)reader->offset));
+    ssize_t size = file_reader_pread(reader, (void *)reader->input.src, reader->read_size, reader->offset);
     // The first reads are short, because a part of the index may be small.
     reader->read_size = MINIMUM(4 * reader->read_size, INPUT_SIZE);
     reader->read_error = size < 0 ? errno : 0;
@@ -114,7 +130,12 @@ void file_reader_resume(struct file_reader *reader)
 
 bool file_reader_init(struct file_reader *reader, int fd, struct error *error)
 {
-    *reader = (struct file_reader){fd, .read_size = FIRST_READ_SIZE};
+    return file_reader_init_mapped(reader, fd, (struct cursor){0}, error);
+}
+
+bool file_reader_init_mapped(struct file_reader *reader, int fd, struct cursor mapping, struct error *error)
+{
+    *reader = (struct file_reader){fd, mapping, .read_size = FIRST_READ_SIZE};
     uint64_t type = 0;
     struct cursor header = {0};
     bool has_record = file_reader_next(reader, &type, &header);

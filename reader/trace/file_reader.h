@@ -6,6 +6,7 @@
 #include "share/util/cursor.h"
 #include "share/util/error.h"
 
+#include <sys/types.h>
 #include <zstd.h>
 
 enum file_state {
@@ -16,6 +17,7 @@ enum file_state {
 
 struct file_reader {
     int fd;
+    struct cursor mapping; // the whole file, if `fd` is -1
     ZSTD_DCtx *decompressor;
     ZSTD_inBuffer input;
     buffer frame;
@@ -30,7 +32,13 @@ struct file_reader {
 // Reads the header from the start of a seekable file. The error does not name the file. Call
 // file_reader_deinit() even after a failure.
 bool file_reader_init(struct file_reader *reader, int fd, struct error *error);
+// Does the same for a file that may be in memory instead. Then `fd` is -1.
+bool file_reader_init_mapped(struct file_reader *reader, int fd, struct cursor mapping, struct error *error);
 void file_reader_deinit(struct file_reader *reader);
+
+// These work like pread and fstat. The size is 0 after an error.
+ssize_t file_reader_pread(const struct file_reader *reader, void *bytes, size_t size, uint64_t offset);
+uint64_t file_reader_size(const struct file_reader *reader);
 
 // Returns false at the end of the file or at damage. `payload` is valid until the next call.
 bool file_reader_next(struct file_reader *reader, uint64_t *type, struct cursor *payload);

@@ -1,8 +1,6 @@
 #include "reader/trace/index_reader.h"
 
-#include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { MOST_FRAME_BYTES = 2 * MOST_SEGMENT_RECORD_BYTES, SEARCH_STEP = 256 << 10 };
 
@@ -36,7 +34,7 @@ static bool take_segment(struct search *search, const uint8_t *bytes, size_t ava
 
 static size_t read_at(const struct search *search, uint8_t *bytes, size_t size, uint64_t offset)
 {
-    ssize_t count = TEMP_FAILURE_RETRY(pread(search->file->fd, bytes, size, (off_t)offset));
+    ssize_t count = file_reader_pread(search->file, bytes, size, offset);
     return count > 0 ? (size_t)count : 0;
 }
 
@@ -45,9 +43,8 @@ static size_t read_at(const struct search *search, uint8_t *bytes, size_t size, 
 static bool find_last_segment(struct search *search)
 {
     static const uint8_t magic[] = {0x28, 0xb5, 0x2f, 0xfd};
-    struct stat status;
     AUTO_FREE uint8_t *bytes = must_reallocarray(NULL, SEARCH_STEP + MOST_FRAME_BYTES, 1);
-    for (uint64_t start = fstat(search->file->fd, &status) == 0 ? (uint64_t)status.st_size : 0; start;) {
+    for (uint64_t start = file_reader_size(search->file); start;) {
         size_t step = MINIMUM(start, SEARCH_STEP);
         size_t size = read_at(search, bytes, step + MOST_FRAME_BYTES, start -= step);
         if (size < step)

@@ -65,7 +65,10 @@ enum {
 
 // RECORD_SNAPSHOT holds flags, the bytes in use outside the heap, a table of arenas and a table of free
 // chunks.
-enum { SNAPSHOT_KNOWS_RESIDENT = 1 };
+enum {
+    SNAPSHOT_KNOWS_RESIDENT = 1,
+    SNAPSHOT_IS_APPROXIMATE = 2, // the program went on while it was read
+};
 
 enum arena_kind { ARENA_MAIN, ARENA_THREADS, ARENA_MAPPED, ARENA_SCRIPT };
 

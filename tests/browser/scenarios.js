@@ -8,7 +8,7 @@ const {createInterface} = require('node:readline');
 const {ReportPage, launchChromium, launchFirefox} = require('./report_page.js');
 
 /** @type {Record<string, (report: ReportPage, page: import('playwright-core').Page) => Promise<void>>} */
-const scenarios = {...require('./holder_scenarios.js')};
+const scenarios = {...require('./holder_scenarios.js'), ...require('./folder_scenarios.js')};
 
 const namesOf = (rows) => rows.map(({name}) => name);
 

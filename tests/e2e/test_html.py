@@ -5,6 +5,7 @@ import re
 
 import harness
 from browser import BrowserTest
+from folders import HOUR, Folder, write_night
 from harness import TOP, cost_under, folded, output_of, program, wait_until
 from holder_traces import held_at_end, write_growing
 from trace_writer import (CHUNK, EXEC, EXITED, HEAP, LOST, LOST_EVENTS, MAPPING_BUCKET, MARK, NOTE, OWN_MAPPINGS, POOL, SCANNED,
@@ -61,6 +62,15 @@ class InEveryBrowser:
 
     def test_sites_and_holders_lead_to_each_other(self):
         self.browse("holdersAndSites", write_growing(self.trace))
+
+    def test_a_folder_shows_its_kills_and_gaps_by_the_clock(self):
+        self.browse("night", write_night(self.folder / "traces", is_approximate=True).path)
+
+    def test_folded_workers_leave_the_curves(self):
+        service = Folder(self.folder / "traces")
+        service.fold(HOUR, 200)
+        service.process(1, 0, 5 * HOUR, None, steps=600)
+        self.browse("foldedWorkers", service.path)
 
     def test_back_undoes_one_step_and_reload_keeps_the_place(self):
         writer = TraceWriter(self.trace)

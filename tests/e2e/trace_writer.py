@@ -44,12 +44,16 @@ def zstd_frame(content):
 class TraceWriter:
     """A frame is a function's name, or (name, file, line, kind)."""
 
-    def __init__(self, path, command="server", pid=100, start_us=10 ** 15, sample_interval=0, module="/opt/server"):
+    def __init__(self, path, command="server", pid=100, start_us=10 ** 15, sample_interval=0, module="/opt/server",
+                 first=None):
+        """`first` is the type and the payload of a record that follows the header."""
         self.path, self.pending = path, []
         self.frames, self.stacks, self.buckets, self.unnamed = {}, {}, [], []
         self.new = {FRAMES: [], STACKS: [], BUCKETS: []}
         self.chunk_count, self.time_us, self.rows = 0, 0, {}
         self.add(HEADER, text("memattach trace") + number(1))
+        if first:
+            self.add(*first)
         self.add(IMAGE, number(0) + number(start_us) + number(pid) + number(1) + text(command + "\0") + number(sample_interval))
         self.add(MODULE, text(module) + text(""))
         self.add_source(HEAP, "heap")
@@ -162,7 +166,7 @@ class TraceWriter:
         with open(self.path, "ab") as file:
             file.write(frame or self.take_frame())
 
-    def finish(self, reason=DETACHED):
-        self.add(END, number(reason) + number(0))
+    def finish(self, reason=DETACHED, detail=0):
+        self.add(END, number(reason) + number(detail))
         self.append()
         return self.path

@@ -62,19 +62,19 @@ void accumulator_finish(struct accumulator *accumulator)
 }
 
 static void observe(const struct accumulator *accumulator, const struct chunk_iterator *iterator,
-                    uint32_t owner, uint64_t allocated, struct costs change)
+                    uint32_t owner, uint64_t allocated, struct costs change, uint64_t ended_bytes)
 {
     accumulator->observer->observe(accumulator->observer->context,
                                    &(struct observation){owner, iterator_time_of(iterator, allocated),
                                                          iterator->start_us, iterator->end_us, &change,
-                                                         iterator->input->facts});
+                                                         iterator->input->facts, ended_bytes});
 }
 
 ALWAYS_INLINE void add_change(struct accumulator *accumulator, const struct chunk_iterator *iterator,
                               struct owned_row *alloc, uint64_t allocated, struct costs change)
 {
     if (unlikely(accumulator->observer)) {
-        observe(accumulator, iterator, alloc->owner, allocated, change);
+        observe(accumulator, iterator, alloc->owner, allocated, change, 0);
         return;
     }
     costs_add(&update_peak_cost(accumulator, alloc->owner)->costs, &change);
@@ -174,7 +174,21 @@ static void add_release(struct accumulator *accumulator, struct release_sum rele
 static bool is_freed(const struct free_entry *freed)
 {
     return freed->reason != REASON_EXEC && freed->reason != REASON_LENT && freed->reason != REASON_GAP &&
-           !free_reason_is_lost(freed->reason);
+           freed->reason != REASON_ENDED && !free_reason_is_lost(freed->reason);
+}
+
+// In a folded trace, these bytes go with their process. They stay leaked.
+static void add_ended(struct accumulator *accumulator, const struct chunk_iterator *iterator,
+                      struct owned_row *alloc, uint64_t bytes, uint64_t allocated, bool has_peak)
+{
+    if (accumulator->observer) {
+        observe(accumulator, iterator, alloc->owner, allocated, (struct costs){0}, bytes);
+        return;
+    }
+    add_change(accumulator, iterator, alloc, allocated,
+               (struct costs){{[COST_LEAKED] = -bytes, [COST_PEAK] = has_peak ? -bytes : 0}});
+    accumulator->profile->allocating.items[alloc->owner].costs.of[COST_LEAKED] += bytes;
+    accumulator->profile->allocating.items[alloc->owner].ended_bytes += bytes;
 }
 
 ALWAYS_INLINE void add_free(struct accumulator *accumulator, const struct chunk_iterator *iterator,
@@ -193,6 +207,10 @@ ALWAYS_INLINE void add_free(struct accumulator *accumulator, const struct chunk_
                    (struct costs){{[COST_UNREACHABLE] = freed->bytes},
                                   .unreachable_blocks = freed->count,
                                   .indirectly_unreachable = freed->reason == REASON_LOST ? 0 : freed->bytes});
+        return;
+    }
+    if (unlikely(freed->reason == REASON_ENDED)) {
+        add_ended(accumulator, iterator, alloc, freed->bytes, allocated, has_peak);
         return;
     }
     const struct free_entry released = is_freed(freed) ? *freed : (struct free_entry){0};

@@ -10,6 +10,7 @@ struct observation {
     uint64_t start_us, end_us; // the bounds of a chunk in the time step that the row belongs to
     const struct costs *change; // its peak cost is not set
     const struct trace_facts *trace;
+    uint64_t ended_bytes; // those that went with one of a folded trace's processes
 };
 
 // Receives each row that a window counts, for reports that need costs by time.

@@ -109,7 +109,8 @@ void iterator_init(struct chunk_iterator *iterator, struct progress *progress)
 {
     struct error unchanged;
     iterator->end_us = iterator->input->facts->offset_us;
-    if (file_reader_init(&iterator->file, iterator->input->source->fd, &unchanged))
+    if (file_reader_init_mapped(&iterator->file, iterator->input->source->fd,
+                                iterator->input->source->mapping, &unchanged))
         fetch(iterator, progress);
     save_memory(iterator);
 }

@@ -324,6 +324,9 @@ void input_read_record(struct input *input, struct profile *profile, uint64_t ty
     case RECORD_IMAGE:
         read_image(input->facts, record);
         break;
+    case RECORD_OVERVIEW:
+        overview_read(&input->facts->overview, record);
+        break;
     case RECORD_SOURCE:
         read_source(input, profile, record);
         break;

@@ -72,6 +72,7 @@ struct input {
     uint64_t last_chunk_end_us; // of the chunks in that window
     bool is_filtered; // some of that source's buckets do not count
     uint64_t chunk_count;
+    uint64_t budget; // its share of the query's
     segment_list segments; // empty unless its index is used
     bool has_bad_index; // the traces must be loaded again, without this one's index
 };

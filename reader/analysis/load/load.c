@@ -6,8 +6,7 @@
 #include "reader/analysis/load/suppressed_buckets.h"
 #include "reader/analysis/load/window_bounds.h"
 #include "reader/analysis/load/window_sum.h"
-
-#include <sys/stat.h>
+#include "reader/analysis/service/lives.h"
 
 // From this length on, reports give the times of the clock.
 #define LONG_RECORDING_US ((uint64_t)3600 * 1000000)
@@ -60,9 +59,9 @@ static bool read_definitions(struct input *input, struct profile *profile, struc
     struct file_reader file;
     struct cursor record;
     input_begin(input, profile);
-    bool is_trace = file_reader_init(&file, input->source->fd, error);
+    bool is_trace = file_reader_init_mapped(&file, input->source->fd, input->source->mapping, error);
     if (is_trace && !input->source->skips_index)
-        read_indexed(input, profile, &file, query_budget(progress->query));
+        read_indexed(input, profile, &file, input->budget);
     for (uint64_t type, reported_offset = 0; is_trace && file_reader_next(&file, &type, &record);
          reported_offset = file.offset) {
         input_read_record(input, profile, type, &record);
@@ -86,7 +85,7 @@ static int compare_starts(const void *first, const void *second)
 
 // A trace that began while another was running keeps its offset in time, as for a server's workers. Other
 // traces all start at 0, unless there is a folder or the window is given by the clock.
-static void align_in_time(struct profile *profile, const struct query *query, bool is_base)
+static void align_in_time(struct profile *profile, struct query *query, bool is_base)
 {
     AUTO_FREE VECTOR(struct trace_facts *) traces = {0};
     vector_for_each(trace, &profile->traces) {
@@ -98,7 +97,10 @@ static void align_in_time(struct profile *profile, const struct query *query, bo
     vector_sort(&traces, compare_starts);
     bool has_folder = query_has_folder(query, is_base);
     bool keeps_clock = has_folder || window_bounds_are_absolute(query, profile, is_base);
-    uint64_t first_us = has_folder ? query->services[is_base].span.start_us : traces.items[0]->start_wall_us;
+    struct clock_span *span = &query->services[is_base].span;
+    uint64_t first_us = traces.items[0]->start_wall_us;
+    if (has_folder)
+        first_us = span->start_us = MINIMUM(span->start_us, first_us ?: UINT64_MAX);
     uint64_t start_us = first_us, end_us = first_us;
     vector_for_each(item, &traces) {
         struct trace_facts *trace = *item;
@@ -108,6 +110,9 @@ static void align_in_time(struct profile *profile, const struct query *query, bo
             MINIMUM(trace->start_wall_us - MINIMUM(start_us, trace->start_wall_us), TRACE_LATEST_US);
         end_us = MAXIMUM(end_us, trace->start_wall_us + trace->duration_us);
     }
+    // A time such as -2h must not move if the folder has grown since it chose the traces.
+    if (has_folder && !query->from_mark && !query->to_mark)
+        span->end_us = MAXIMUM(span->end_us, first_us + profile_end_us(profile, is_base));
     if (is_base)
         return;
     profile->origin_wall_us = start_us == first_us ? first_us : 0;
@@ -130,25 +135,82 @@ static bool read_holders(struct profile *profile, const struct query *query, str
     return true;
 }
 
+// The snapshot is no part of the sums. If it is damaged, the report does without it.
+static void read_snapshot(struct profile *profile, const struct query *query)
+{
+    const struct service *service = query->services;
+    struct trace_facts *facts = &profile->snapshot_facts;
+    struct error ignored;
+    if (!service->snapshot.name || profile->has_base)
+        return;
+    *facts = (struct trace_facts){service->snapshot.name, .folder = service->snapshot.folder,
+                                  .command = must_strdup("")};
+    struct input input = {&service->snapshot, facts, .budget = UNLIMITED_BUDGET};
+    static const struct query silent;
+    size_t source_count = profile->sources.count;
+    bool is_sound = read_definitions(&input, profile, &(struct progress){&silent}, &ignored) &&
+                    facts->snapshot.count && holdings_read(&input, profile) && input.has_holders;
+    profile->sources.count = source_count;
+    facts->offset_us = facts->start_wall_us - MINIMUM(facts->start_wall_us, service->span.start_us);
+    if (is_sound)
+        profile->snapshot = memcpy(must_calloc(1, sizeof input), &input, sizeof input);
+    else
+        input_deinit(&input);
+}
+
+static uint64_t size_of(const struct trace_file *file)
+{
+    return file_reader_size(&(struct file_reader){file->fd, file->mapping});
+}
+
+// A service's main process may have a longer trace than a thousand workers together.
+static uint64_t share_of_budget(const struct query *query, const struct trace_file *file, uint64_t total_size)
+{
+    // A page's ranges end at time steps, and the long steps of several traces do not line up. So it uses no
+    // summaries, unless it is of a folder, which may have a month.
+    bool has_folder = query_has_folder(query, false) || query_has_folder(query, true);
+    bool needs_chunks =
+        query->wants_steps && query->files.count > 1 && (!has_folder || query->reads_every_chunk);
+    uint64_t budget = needs_chunks    ? UNLIMITED_BUDGET
+                      : query->budget ? query->budget
+                                      : DEFAULT_BUDGET,
+             even = budget / query->files.count;
+    double share = (double)size_of(file) / (double)(total_size + 1);
+    return budget == UNLIMITED_BUDGET ? even : MAXIMUM(even, (uint64_t)((double)budget * MINIMUM(share, 1)));
+}
+
+static bool fail_for_empty_window(const struct query *query, struct error *error)
+{
+    struct clock_span span = query->services[0].span;
+    struct clock_span window = {span.start_us + query->from_us,
+                                query->to_us ? span.start_us + query->to_us : span.end_us};
+    return fail(
+        error,
+        "nothing was recorded from %s; the recording runs from %s, and a report on all of it shows its gaps",
+        clock_span_text(window).text, clock_span_text(span).text);
+}
+
 static bool load(struct profile *profile, struct query *query, struct error *error)
 {
     profile_init_empty(profile);
     profile->keeps_step_ends = query->wants_steps;
     profile->is_by_holder = query->by_holder;
+    profile->is_service = query_has_folder(query, false);
     struct input *inputs = profile->inputs = must_calloc(query->files.count, sizeof *inputs);
     struct progress progress = {query};
     size_t count = query->files.count;
     vector_for_each(file, &query->files) {
-        struct stat status;
-        progress.total += fstat(file->fd, &status) == 0 ? 2 * (uint64_t)status.st_size : 0;
+        progress.total += 2 * size_of(file);
         profile->has_base |= file->is_base;
-        vector_push(&profile->traces,
-                    (struct trace_facts){file->name, file->is_base, .command = must_strdup("")});
+        vector_push(&profile->traces, (struct trace_facts){file->name, file->is_base, .folder = file->folder,
+                                                           .is_being_written = file->is_being_written,
+                                                           .command = must_strdup("")});
     }
     AUTO(sharing) sharing = {0};
     for (size_t i = 0; i < count; i++) {
         inputs[i] = (struct input){
             &query->files.items[i], &profile->traces.items[i], .is_by_holder = query->by_holder,
+            .budget = share_of_budget(query, &query->files.items[i], progress.total / 2),
             .keeps_interpreter_frames = query->keeps_interpreter_frames || query->suppressed.count};
         if (!read_definitions(&inputs[i], profile, &progress, error) || inputs[i].has_bad_index)
             return false;
@@ -158,6 +220,7 @@ static bool load(struct profile *profile, struct query *query, struct error *err
     }
     if (!read_holders(profile, query, error))
         return false;
+    read_snapshot(profile, query);
     if (query->add_symbols)
         query->add_symbols(query->context, profile);
     vector_for_each(frame, &profile->frames)
@@ -165,6 +228,7 @@ static bool load(struct profile *profile, struct query *query, struct error *err
     suppressed_buckets_mark(query, profile);
     align_in_time(profile, query, false);
     align_in_time(profile, query, true);
+    lives_mark_traces(profile, query);
     selection_gather_marks(profile);
     if (!selection_choose_blocks(query, profile, error) ||
         (profile->has_base && !window_bounds_set(query, profile, true, error)))
@@ -175,6 +239,10 @@ static bool load(struct profile *profile, struct query *query, struct error *err
     window_sum_traces(profile, false, &progress, NULL);
     if (query->by_holder)
         holdings_sum(profile);
+    if (profile->is_service)
+        lives_find_history(profile, query);
+    if (profile->is_service && !profile->timeline.moments.count && query->from_us)
+        return fail_for_empty_window(query, error);
     profile->was_scanned = true;
     vector_for_each(trace, &profile->traces) {
         profile->lost_events += trace->lost_events;
@@ -208,16 +276,27 @@ void profile_replay(const struct profile *profile, const struct query *query, st
     }
 }
 
+static void trace_facts_deinit(struct trace_facts *trace)
+{
+    free(trace->command);
+    vector_deinit(&trace->notes);
+    vector_deinit(&trace->gaps);
+    overview_deinit(&trace->overview);
+    vector_deinit(&trace->snapshot);
+}
+
 void profile_deinit(struct profile *profile)
 {
     vector_for_each(allocating, &profile->allocating)
         free(allocating->changes);
-    vector_for_each(trace, &profile->traces) {
-        free(trace->command);
-        vector_deinit(&trace->notes);
-        vector_deinit(&trace->gaps);
-        vector_deinit(&trace->snapshot);
-    }
+    vector_for_each(trace, &profile->traces)
+        trace_facts_deinit(trace);
+    trace_facts_deinit(&profile->snapshot_facts);
+    if (profile->snapshot)
+        input_deinit(profile->snapshot);
+    free(profile->snapshot);
+    vector_deinit(&profile->history.restarts);
+    vector_deinit(&profile->history.gaps);
     for (size_t i = 0; profile->inputs && i < profile->traces.count; i++)
         input_deinit(&profile->inputs[i]);
     free(profile->inputs);

@@ -21,6 +21,8 @@ static void take_reading(struct series *series, struct chunk_iterator *iterator,
     iterator->metrics[kind] = value;
     if (kind == METRIC_LOST_EVENTS)
         input->facts->lost_events = value;
+    if (kind == METRIC_RSS && value)
+        input->facts->last_rss = value;
     if (kind == METRIC_LOST_FAULTS)
         input->facts->lost_faults = value;
     input->facts->was_scanned |= kind == METRIC_SCANNED && input_counts_heap(input);
@@ -96,6 +98,14 @@ void series_end_process(struct series *series, const struct chunk_iterator *iter
     series->rss -= iterator->metrics[METRIC_RSS];
     for (unsigned part = 0; part < BREAKDOWN_PARTS; part++)
         series->profile->breakdown.parts[part] -= iterator->metrics[METRIC_BREAKDOWN + part];
+    for (unsigned id = 0; id < MAX_SOURCES && series->profile->is_service; id++) {
+        struct profile_source *source =
+            profile_find_source(series->profile, iterator->input->source_names[id]);
+        if (source) {
+            source->live_bytes -= iterator->metrics[METRIC_LIVE_BYTES + id];
+            source->own_total -= iterator->metrics[METRIC_OWN_TOTAL + id];
+        }
+    }
 }
 
 // Merges each pair of samples, so that a trace of any length fits.

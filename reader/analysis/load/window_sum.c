@@ -277,13 +277,21 @@ static bool counts_from_start(const struct window_sum *sum, const struct query *
             (facts->offset_us < FIRST_ATTACHES_US && !facts->is_resumed));
 }
 
+// A folder's traces from just before the window are there only for its history.
+static bool is_over_before(const struct query *query, const struct trace_facts *facts)
+{
+    return facts->folder && trace_leaves_curves(facts) && query->from_us &&
+           facts->offset_us + facts->duration_us <= query->from_us;
+}
+
 static void start_traces(struct window_sum *sum, struct progress *progress)
 {
     const struct query *query = progress->query;
     struct window *window = &sum->window;
     const struct profile *profile = sum->profile;
     for (size_t i = 0; i < profile->traces.count; i++) {
-        if (profile->traces.items[i].is_base == sum->accumulator.is_base)
+        if (profile->traces.items[i].is_base == sum->accumulator.is_base &&
+            !is_over_before(query, &profile->traces.items[i]))
             vector_push(&sum->traces, (struct merged_trace){{&profile->inputs[i], window}});
     }
     window->end_us = profile_end_us(profile, sum->accumulator.is_base);
@@ -299,7 +307,7 @@ static void start_traces(struct window_sum *sum, struct progress *progress)
         iterator->input->from_us = window->from_us;
         iterator->input->older_than_us = window->older_than_us;
         iterator->input->end_us = window->end_us;
-        iterator->resolution = plan_choose_resolution(iterator->input, window, query_budget(query));
+        iterator->resolution = plan_choose_resolution(iterator->input, window, iterator->input->budget);
         iterator->reads_every_chunk =
             query->reads_every_chunk || (query->is_about_peak && !sum->peak_is_exact &&
                                          iterator->input->is_filtered && !sum->accumulator.observer);

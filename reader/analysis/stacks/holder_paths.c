@@ -18,7 +18,7 @@ static void add(struct held_sum *sum, struct held_sum part)
 
 bool holder_paths_are_known(const struct profile *profile)
 {
-    for (size_t i = 0; i < profile->traces.count; i++) {
+    for (size_t i = 0; i < profile->traces.count && !profile->snapshot; i++) {
         if (!profile->inputs[i].has_holders)
             return false;
     }
@@ -92,13 +92,14 @@ struct holder_paths holder_paths_of(const struct profile *profile, enum cost_kin
         const struct costs *costs = &profile->allocating.items[owner].costs;
         lost_left[owner] = (struct held_sum){costs->of[COST_UNREACHABLE], costs->unreachable_blocks};
     }
-    for (const struct input *input = profile->inputs; input < profile->inputs + profile->traces.count;
+    const struct input *inputs = profile->snapshot ? profile->snapshot : profile->inputs;
+    for (const struct input *input = inputs; input < inputs + (profile->snapshot ? 1 : profile->traces.count);
          input++) {
         builder.has_suppressions = false;
         vector_for_each(bucket, &input->buckets)
             builder.has_suppressions |= bucket->suppressed_by != 0;
         vector_for_each(holding, &input->holdings) {
-            if (holding_counts(input, holding) &&
+            if ((profile->snapshot ? holding->passes_filters : holding_counts(input, holding)) &&
                 (kind != COST_UNREACHABLE || reachability_is_lost(holding->reachability)))
                 add_holding(&builder, input, holding);
         }

@@ -26,7 +26,8 @@ struct holder_paths {
     VECTOR(struct holder_link) links;
 };
 
-// Returns true if all of the profile's traces say what holds the blocks of the counted source.
+// Returns true if all of the profile's traces say what holds the blocks of the counted source, or if
+// its folder has a snapshot.
 bool holder_paths_are_known(const struct profile *profile);
 
 // Counts the blocks that are in use, or with COST_UNREACHABLE the lost ones. Suppressions must have been

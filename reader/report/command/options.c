@@ -15,10 +15,11 @@
 #include <sys/stat.h>
 
 static const char help[] =
-    "Usage: memreport [OPTION...] TRACE...\n"
+    "Usage: memreport [OPTION...] (TRACE | FOLDER)...\n"
     "\n"
     "Shows what is growing, and which lines hold the memory, from traces that memattach has written\n"
-    "or is still writing. Several traces are merged.\n"
+    "or is still writing. Several traces are merged. The folder of a memattach watch is read as one\n"
+    "service, with its restarts.\n"
     "\n"
     "What to count\n"
     "      --cost COST           leaked (default), peak, allocations, allocated, temporary or unreachable\n"
@@ -30,7 +31,7 @@ static const char help[] =
     "      --thread ID|NAME      only this thread's blocks\n"
     "      --focus PATTERN       only stacks with this function, file or module\n"
     "      --ignore PATTERN      no stacks with it\n"
-    "      --diff BASE           what has changed since this trace\n"
+    "      --diff BASE           what has changed since this trace or folder\n"
     "      --suppressions FILE   known leaks, as lines of leak:PATTERN\n"
     "      --no-default-suppressions   also show what libc takes once and keeps\n"
     "      --fail-over SIZE      exit with 1 if the cost is higher: 10M, 1.5 GiB\n"
@@ -302,10 +303,6 @@ static void suit_query_to_format(struct report_options *options)
     query->wants_releases = options->format->write == report_lines;
     query->is_about_peak = options->report.cost == COST_PEAK || options->format->write == report_massif;
     query->wants_steps = options->format->write == report_html;
-    // A page's ranges end at time steps, and the long steps of several traces do not line up. So no summaries
-    // are used.
-    if (query->wants_steps && query->files.count > 1)
-        query->budget = UNLIMITED_BUDGET;
 }
 
 bool report_options_init(struct report_options *options, int count, char **arguments, struct error *error)
@@ -316,7 +313,7 @@ bool report_options_init(struct report_options *options, int count, char **argum
     if (!take_options(options, &pending, count, arguments, error))
         return false;
     if (optind == count)
-        return fail(error, "give a trace, as in: memreport memattach.nginx.4312.zst");
+        return fail(error, "give a trace or a watch's folder, as in: memreport memattach.nginx.4312.zst");
     while (optind < count)
         vector_push(&options->query.files, (struct trace_file){arguments[optind++], -1});
     if (pending.base)

@@ -39,9 +39,14 @@ static void choose_steps(struct cell_tables *tables)
     // A recording opens with an empty chunk, which is not worth a step.
     size_t first = profile->start_us == 0 && !profile->has_long_steps && profile->step_ends.count > 1;
     vector_push(&tables->steps, profile->start_us);
+    // A folder has far more chunks in its latest hour than in its earliest day.
+    uint64_t shortest_us = profile->is_service ? profile->duration_us / (MOST_STEPS - 2) : 0;
+    const uint64_t *ends_us = profile->step_ends.items;
     for (size_t i = first; i < profile->step_ends.count; i++) {
-        if (profile->step_ends.items[i] > *vector_last(&tables->steps))
-            vector_push(&tables->steps, profile->step_ends.items[i]);
+        uint64_t last_us = *vector_last(&tables->steps);
+        bool precedes_pause = i + 1 == profile->step_ends.count || ends_us[i + 1] > ends_us[i] + shortest_us;
+        if (ends_us[i] > last_us + (precedes_pause ? 0 : shortest_us))
+            vector_push(&tables->steps, ends_us[i]);
     }
     // A long step may reach beyond the window.
     if (profile->has_long_steps && profile->start_us + profile->duration_us > *vector_last(&tables->steps))
@@ -150,11 +155,11 @@ static void enter_row(struct cell_tables *tables, struct cell_table *table, cons
     uint32_t stack_set = table->stack_set_of[row->owner];
     uint16_t allocated = cell_tables_step_at(tables, MAXIMUM(row->allocated_us, 1) - 1);
     add_to_cell(table, &(struct cell){stack_set, allocated, cell_tables_step_at(tables, row->start_us),
-                                      *row->change});
+                                      *row->change, row->trace->is_base ? 0 : row->ended_bytes});
     uint64_t end_us = row->trace->offset_us + row->trace->duration_us;
     if (!row->trace->is_base && trace_leaves_curves(row->trace) && end_us < *vector_last(&tables->steps))
         add_to_cell(table, &(struct cell){stack_set, allocated, cell_tables_step_at(tables, end_us),
-                                          .ended_bytes = row->change->of[COST_LEAKED]});
+                                          .ended_bytes = row->change->of[COST_LEAKED] - row->ended_bytes});
     while (table->cells.count > tables->most_cells)
         make_room(tables, table);
 }
@@ -163,7 +168,7 @@ static void observe(void *context, const struct observation *row)
 {
     static const struct costs nothing;
     struct cell_tables *tables = context;
-    if (memcmp(row->change, &nothing, sizeof nothing) == 0)
+    if (memcmp(row->change, &nothing, sizeof nothing) == 0 && !row->ended_bytes)
         return;
     enter_row(tables, &tables->down, row);
     enter_row(tables, &tables->up, row);

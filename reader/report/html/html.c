@@ -21,7 +21,8 @@ __asm__(".pushsection .rodata\n"
         PAGE_FILE("data.js") PAGE_FILE("format.js") PAGE_FILE("dom.js") PAGE_FILE("state.js")
         PAGE_FILE("sums.js") PAGE_FILE("labels.js") PAGE_FILE("holder_sums.js") PAGE_FILE("holders.js")
         PAGE_FILE("site_details.js") PAGE_FILE("sites.js")
-        PAGE_FILE("overview.js") PAGE_FILE("timeline.js") PAGE_FILE("flame_layout.js") PAGE_FILE("flame.js")
+        PAGE_FILE("overview.js") PAGE_FILE("restarts.js")
+        PAGE_FILE("timeline.js") PAGE_FILE("flame_layout.js") PAGE_FILE("flame.js")
         PAGE_FILE("rss_breakdown.js") PAGE_FILE("snapshot.js") PAGE_FILE("scroll.js") PAGE_FILE("main.js")
         ".byte 0\n"
         ".popsection\n");
@@ -66,6 +67,16 @@ static void put_trace(struct json_writer *json, const struct trace_facts *trace)
     json_close(json, '}');
 }
 
+static void put_folder(struct json_writer *json, const struct service *service, bool is_base)
+{
+    json_open(json, NULL, '{');
+    json_string(json, "name", service->name);
+    json_unsigned(json, "started", service->span.start_us);
+    json_unsigned(json, "duration", service->span.end_us - service->span.start_us);
+    json_bool(json, "isBase", is_base);
+    json_close(json, '}');
+}
+
 static void put_filters(struct json_writer *json, const struct query *query)
 {
     json_open(json, "filters", '{');
@@ -82,8 +93,18 @@ static void put_facts(struct json_writer *json, const struct report *report)
     json_open(json, NULL, '{');
     json_string(json, "version", PACKAGE_VERSION);
     json_open(json, "traces", '[');
-    vector_for_each(trace, &profile->traces)
-        put_trace(json, trace);
+    if (profile->is_service)
+        put_trace(json, &profile->traces.items[profile->history.main_trace]);
+    vector_for_each(trace, &profile->traces) {
+        if (!trace->folder || trace->snapshot.count)
+            put_trace(json, trace);
+    }
+    json_close(json, ']');
+    json_open(json, "folders", '[');
+    for (int is_base = 0; is_base < 2; is_base++) {
+        if (query_has_folder(report->query, is_base))
+            put_folder(json, &report->query->services[is_base], is_base);
+    }
     json_close(json, ']');
     json_open(json, "sources", '[');
     vector_for_each(source, &profile->sources)

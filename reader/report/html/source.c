@@ -4,6 +4,7 @@
 #include "reader/report/caveats.h"
 #include "reader/report/findings.h"
 #include "reader/report/html/holders.h"
+#include "reader/report/service_words.h"
 #include "reader/report/snapshot_summary.h"
 
 enum { CELLS_PER_NODE = 4 };
@@ -195,6 +196,47 @@ static void put_findings(struct json_writer *json, const struct report *report, 
     json_close(json, ']');
 }
 
+static void put_restart(struct json_writer *json, const struct profile *profile,
+                        const struct restart *restart, struct numbering *locations)
+{
+    AUTO_FREE char *cause = restart_cause_text(restart);
+    AUTO_FREE char *details = restart_details_text(restart);
+    json_open(json, NULL, '{');
+    json_unsigned(json, "time", restart->time_us);
+    json_string(json, "cause", cause);
+    json_string(json, "details", details);
+    json_bool(json, "isKill", restart->cause >= CAUSE_SIGNAL);
+    if (restart->cause >= CAUSE_SIGNAL && restart_site(profile, restart) != ID_NONE)
+        json_unsigned(json, "location", number_of(locations, restart_site(profile, restart)));
+    json_close(json, '}');
+}
+
+static void put_service(struct json_writer *json, const struct profile *profile, struct numbering *locations)
+{
+    AUTO_FREE char *summary = history_text(&profile->history);
+    AUTO_FREE char *snapshot = profile->snapshot ? snapshot_text(profile) : must_strdup("");
+    json_open(json, "service", '{');
+    json_string(json, "summary", summary);
+    json_unsigned(json, "processes", profile->history.processes);
+    json_string(json, "snapshot", snapshot);
+    json_bool(json, "isApproximate", trace_is_approximate(&profile->snapshot_facts));
+    json_open(json, "restarts", '[');
+    vector_for_each(restart, &profile->history.restarts)
+        put_restart(json, profile, restart, locations);
+    json_close(json, ']');
+    json_open(json, "gaps", '[');
+    vector_for_each(gap, &profile->history.gaps) {
+        json_open(json, NULL, '{');
+        json_unsigned(json, "from", gap->start_us);
+        json_unsigned(json, "to", gap->end_us);
+        json_bool(json, "isUnwatched", gap->is_unwatched);
+        json_bool(json, "isEmpty", gap->is_empty);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+    json_close(json, '}');
+}
+
 static void put_amount(struct json_writer *json, const char *key, struct amount amount)
 {
     json_open(json, key, '{');
@@ -272,6 +314,7 @@ static void put_traits(struct json_writer *json, const struct report *report)
     json_close(json, '}');
     json_unsigned(json, "sampleInterval", sample_interval(profile, false));
     json_unsigned(json, "baseSampleInterval", sample_interval(profile, true));
+    json_unsigned(json, "clock", profile->shows_clock ? profile->origin_wall_us : 0);
     json_bool(json, "hasBase", profile->has_base);
     json_bool(json, "hasCollections", profile->has_collections);
     json_bool(json, "canTellGrowth", profile->sample_count >= TREND_FEWEST_SAMPLES);
@@ -304,6 +347,8 @@ void html_put_source(struct json_writer *json, const struct report *report, size
               &locations);
     html_put_holders(json, &tables, most_nodes);
     put_findings(json, report, &locations);
+    if (profile->is_service)
+        put_service(json, profile, &locations);
     put_locations(json, profile, &locations);
     json_close(json, '}');
 }

@@ -1,5 +1,6 @@
 #include "reader/report/text/holders.h"
 
+#include "reader/report/service_words.h"
 #include "share/util/text.h"
 
 enum { DEFAULT_TOP = 10, LEADING_HOLDERS = 5 };
@@ -38,6 +39,8 @@ void print_held_by(const struct printer *printer, const struct holder_paths *pat
             print(printer, WARNING "nothing" PLAIN);
         else
             put_path(printer, &steps);
+        if (printer->profile->snapshot && trace_is_approximate(&printer->profile->snapshot_facts))
+            print(printer, "  " DIM "(approximate)" PLAIN);
         end_with_share(printer, holders, i);
     }
 }
@@ -49,6 +52,8 @@ static const char *unrecorded_words(const struct profile *profile)
         is_sampled |= trace->sample_interval != 0;
         began_late |= trace->attached || trace->was_forked;
     }
+    if (profile->snapshot)
+        return "at lines that a snapshot cannot tell";
     return is_sampled && began_late ? "before the recording, or not sampled"
            : is_sampled             ? "by calls that were not sampled"
            : began_late             ? "before the recording"
@@ -57,6 +62,8 @@ static const char *unrecorded_words(const struct profile *profile)
 
 static void put_sites(const struct printer *printer, int indent, struct share_run sites)
 {
+    if (printer->profile->snapshot && sites.count == 1 && sites.items[0].other == ID_NONE)
+        return;
     for (size_t i = 0; i < count_notable(sites); i++) {
         print(printer, "%*s" DIM "%9s" PLAIN " ", indent, "", i ? "and" : "allocated");
         if (sites.items[i].other == ID_NONE) {
@@ -106,7 +113,9 @@ void print_holders(const struct printer *printer, const char *before, const char
     AUTO(holder_shares) sites = {0};
     if (!printer->profile->traces.items[0].snapshot.count)
         sites = holder_shares_by_path(&summary.paths, printer->profile, false);
-    print(printer, "%s" BOLD "Held by" PLAIN "\n", before);
+    AUTO_FREE char *snapshot = printer->profile->snapshot ? snapshot_text(printer->profile) : NULL;
+    print(printer, "%s" BOLD "Held by" PLAIN "%s%s\n", before, snapshot ? ", in " : "",
+          snapshot ? snapshot : "");
     for (size_t i = 0; i < shown; i++) {
         put_holder(printer, &summary.paths, summary.ranked.items[i].path);
         put_sites(printer, printer->profile->has_base ? 28 : 16,

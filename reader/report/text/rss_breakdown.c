@@ -115,7 +115,8 @@ void print_breakdown(const struct printer *printer)
     AUTO_FREE char *last =
         must_asprintf("at %s", human_duration(vector_last(&breakdown->samples)->time_us).text);
     print(printer, "\n" BOLD "%-*s" PLAIN " %10s %10s %11s\n", TITLE_WIDTH + 2, "Where the RSS went",
-          profile->start_us ? first : "at first", last, "change");
+          profile->start_us && !profile->shows_clock ? first : "at first",
+          profile->shows_clock ? "at the end" : last, "change");
     for (enum rss_part part = 0; part < RSS_PARTS; part++)
         put_row(printer,
                 part == RSS_ALLOCATOR && !has_source(profile, "heap") ? "the allocator's heaps"

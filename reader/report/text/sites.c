@@ -358,6 +358,9 @@ void print_sites(const struct printer *printer)
         must_asprintf("%s by %s%s", growing ? "Other sites" : "Sites", change, cost_titles[report->cost]);
     if (count) {
         put_section(&listing, "Growing", ranking.list.items, growing);
+        // Not every site can be linked with its holder in a folder's snapshot, so those come early.
+        if (profile->snapshot && by_growth)
+            print_holders(printer, "\n", "");
         put_section(&listing, title, ranking.list.items + growing, count - growing);
     } else {
         print(printer, "\nNo site has any %s%s.%s\n", change, cost_titles[report->cost],

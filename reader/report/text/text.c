@@ -3,6 +3,7 @@
 #include "reader/analysis/load/load.h"
 #include "reader/report/caveats.h"
 #include "reader/report/findings.h"
+#include "reader/report/text/history.h"
 #include "reader/report/text/holders.h"
 #include "reader/report/text/rss_breakdown.h"
 #include "reader/report/text/sites.h"
@@ -15,14 +16,20 @@
 
 enum { CURVE_WIDTH = 40, TRACES_SHOWN = 4, LONGEST_COMMAND = 200 };
 
-static void put_trace(const struct printer *printer, const struct trace_facts *trace)
+static char *short_command(const struct trace_facts *trace)
 {
     AUTO_FREE char *start = must_strndup(trace->command, LONGEST_COMMAND);
     AUTO_FREE char *command = text_printable(start);
+    return must_asprintf("%s%s", command, text_equal(start, trace->command) ? "" : "...");
+}
+
+static void put_trace(const struct printer *printer, const struct trace_facts *trace)
+{
+    AUTO_FREE char *command = short_command(trace);
     AUTO_FREE char *reason = end_reason_text(trace->end_reason, trace->end_detail);
     struct human date = human_clock(trace->start_wall_us);
-    print(printer, "%s" BOLD "%s%s" PLAIN " (pid %" PRIu64 ")\n", trace->is_base ? "compared with " : "",
-          command, text_equal(start, trace->command) ? "" : "...", trace->pid);
+    print(printer, "%s" BOLD "%s" PLAIN " (pid %" PRIu64 ")\n", trace->is_base ? "compared with " : "",
+          command, trace->pid);
     if (trace->snapshot.count) {
         print(printer, DIM "snapshot taken %s" PLAIN "\n", date.text);
         return;
@@ -30,6 +37,21 @@ static void put_trace(const struct printer *printer, const struct trace_facts *t
     print(printer, DIM "%s %s and recorded for %s%s%s" PLAIN "\n", trace->attached ? "attached" : "started",
           date.text, human_duration(trace->duration_us).text, trace_reaches_its_end(trace) ? ", until " : "",
           trace_reaches_its_end(trace) ? reason : "");
+}
+
+static void put_service(const struct printer *printer, bool is_base)
+{
+    const struct profile *profile = printer->profile;
+    const struct service *service = &printer->report->query->services[is_base];
+    AUTO_FREE char *name = text_printable(service->name);
+    AUTO_FREE char *command = short_command(&profile->traces.items[profile->history.main_trace]);
+    if (is_base)
+        print(printer, "compared with " BOLD "%s" PLAIN "\n", name);
+    else
+        print(printer, BOLD "%s" PLAIN ": %s (%s process%s)\n", name, command,
+              human_count(profile->history.processes).text, profile->history.processes == 1 ? "" : "es");
+    print(printer, DIM "watched from %s (%s)" PLAIN "\n", clock_span_text(service->span).text,
+          human_duration(service->span.end_us - service->span.start_us).text);
 }
 
 static void put_filter(const struct printer *printer, const char *lead, const word_list *words)
@@ -45,10 +67,14 @@ static void put_heading(const struct printer *printer)
     const struct profile *profile = printer->profile;
     const struct query *query = printer->report->query;
     size_t merged = 0;
+    if (profile->is_service)
+        put_service(printer, false);
     vector_for_each(trace, &profile->traces) {
-        if (trace->is_base || merged++ < TRACES_SHOWN)
+        if ((!trace->folder || trace->snapshot.count) && (trace->is_base || merged++ < TRACES_SHOWN))
             put_trace(printer, trace);
     }
+    if (query_has_folder(query, true))
+        put_service(printer, true);
     if (merged > 1)
         print(printer, "%zu traces merged\n", merged);
     if (query->from_us || query->to_us)
@@ -154,6 +180,17 @@ static void put_unreachable(const struct printer *printer)
                        : "\n");
 }
 
+static void put_ended(const struct printer *printer)
+{
+    uint64_t bytes = 0;
+    vector_for_each(stack, &printer->profile->allocating)
+        bytes += stack->is_base ? 0 : MINIMUM(stack->ended_bytes, stack->costs.of[COST_LEAKED]);
+    if (bytes && printer->profile->is_service)
+        print(printer,
+              "  " DIM "           %9s  of that went with processes that ended, or with a gap" PLAIN "\n",
+              human_bytes(bytes).text);
+}
+
 static void put_totals(const struct printer *printer)
 {
     const struct profile *profile = printer->profile;
@@ -161,6 +198,7 @@ static void put_totals(const struct printer *printer)
     uint64_t allocations = totals->of[COST_ALLOCATIONS];
     start_total(printer, COST_LEAKED);
     print(printer, "in %s not freed by the end\n", counted(totals->leaked_blocks, "block").text);
+    put_ended(printer);
     put_own_total(printer);
     put_unreachable(printer);
     put_suppressed(printer);
@@ -198,6 +236,7 @@ static void put_curves(const struct printer *printer)
         print(printer, "  %s to %s\n", human_bytes(timeline->moments.items[0].bytes[curve]).text,
               human_bytes(timeline->last.bytes[curve]).text);
     }
+    print_history_marks(printer, width + 3, CURVE_WIDTH);
     print(printer, "  %*s " DIM "%-*s%*s" PLAIN "\n", width, "", CURVE_WIDTH / 2,
           start_us || printer->profile->shows_clock ? report_time(printer->profile, start_us).text : "0",
           CURVE_WIDTH / 2, report_time(printer->profile, start_us + timeline->last.time_us).text);
@@ -228,12 +267,14 @@ static void put_source(const struct printer *printer)
         put_totals(printer);
     if (!is_snapshot && !report->leak_only)
         put_curves(printer);
+    if (printer->profile->is_service && !report->leak_only)
+        print_history(printer);
     if (report->tree || report->reverse) {
         print_tree(printer);
     } else if (!is_snapshot) {
         print_groups(printer);
         print_sites(printer);
-        if (report->cost == COST_LEAKED && !report->leak_only)
+        if (report->cost == COST_LEAKED && !report->leak_only && !printer->profile->snapshot)
             print_holders(printer, "\n", "");
     }
 }

@@ -17,7 +17,8 @@
 /**
  * @typedef {object} Facts
  * @property {string} version
- * @property {Trace[]} traces
+ * @property {Trace[]} traces of a folder, only that of its main process
+ * @property {{name: string, started: number, duration: number, isBase: boolean}[]} folders
  * @property {{olderThan: number, threads: string[], focus: string[], ignore: string[]}} filters
  * @property {string[]} sources
  * @property {{source: string, cost: Cost, byHolder: boolean, reverse: boolean, inverted: boolean}} start the first view
@@ -55,6 +56,19 @@
  */
 
 /**
+ * What happened to a folder's processes.
+ * @typedef {object} Service
+ * @property {string} summary
+ * @property {number} processes
+ * @property {string} snapshot names the one that the holders come from, or is empty
+ * @property {boolean} isApproximate whether that snapshot is
+ * @property {{time: number, cause: string, details: string, isKill: boolean, location?: number}[]} restarts
+ *   `location` is the site that grew fastest in the process
+ * @property {{from: number, to: number, isUnwatched: boolean, isEmpty: boolean}[]} gaps the times in which none of
+ *   a folder's processes was recorded; `isEmpty` unless something else may have been
+ */
+
+/**
  * @typedef {object} SiteFacts
  * @property {string} trend over the whole report
  * @property {number} growth in bytes per second
@@ -75,6 +89,8 @@
  * @property {boolean} hasBase
  * @property {Snapshot} [snapshot]
  * @property {Holders} [holders]
+ * @property {Service} [service]
+ * @property {number} clock the time 0, since 1970; or 0 if times are better counted from the start
  * @property {{from: number, to: number}} window the --from and --to that the page was written with; 0 is open
  * @property {number} sampleInterval the mean bytes between samples; 0 where every block was recorded
  * @property {number} baseSampleInterval

@@ -31,8 +31,9 @@ export function costWords({snapshot}, cost) {
  * Names all the time that the page covers.
  * @param {import('./data.js').Source} source
  */
-export function wholeText({window: {from, to}, steps}) {
-  return from || to ? `the time from ${durationText(steps[0])} to ${durationText(steps[steps.length - 1])}` :
+export function wholeText(source) {
+  const {window: {from, to}, steps} = source;
+  return from || to ? `the time from ${timeText(source, steps[0])} to ${timeText(source, steps[steps.length - 1])}` :
     'the whole recording';
 }
 
@@ -66,6 +67,23 @@ export function durationText(microseconds) {
   if (seconds < 60) return `${seconds}.${Math.floor(microseconds / 1e5) % 10} s`;
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
   return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+}
+
+/**
+ * Writes local time as --from takes it.
+ * @param {number} microseconds since 1970
+ */
+export function clockText(microseconds) {
+  const date = new Date(microseconds / 1000);
+  return (new Date(date.getTime() - date.getTimezoneOffset() * 60e3).toJSON() || '').slice(0, 19).replace('T', ' ');
+}
+
+/**
+ * @param {import('./data.js').Source} source
+ * @param {number} time since the start
+ */
+export function timeText({clock}, time) {
+  return clock ? clockText(clock + time) : durationText(time);
 }
 
 /** @param {Cost} cost */

@@ -56,6 +56,7 @@ function holderDetails(sums, node) {
     html('button', {class: 'jump', click: () => openRow(`site-${site}`, {site, callers: '', filter: ''})},
       placeLabel(source, source.up.nodes.location[site])) :
     html('span', {class: 'place where'}, site !== UNRECORDED ? 'other sites' :
+      source.service && source.service.snapshot ? 'lines that a snapshot cannot tell' :
       `not recorded: older than the recording${source.sampleInterval ? ', or not sampled' : ''}`);
   const showInFlame = () => {
     change({byHolder: true, cost: kind, zoom: node, search: ''});
@@ -116,7 +117,7 @@ export function showHolders(sums) {
     [kind === 'leaked' ? 'In use' : 'Unreachable', 'The bytes at the end of this very path'], ['Blocks', 'Their number'],
     ['Holds', 'With the bytes of all longer paths that start with it']];
   fill(part('holder-count'), plural(all.length, 'holder'));
-  fill(part('holder-notes'), source.snapshot ? '' :
+  fill(part('holder-notes'), source.snapshot ? '' : source.service && source.service.snapshot ? `From ${source.service.snapshot}` :
     `What was in use when recording ended${sums.isWhole ? '' : ', of the blocks allocated in the range'}`);
   fill(part('holders'),
     html('thead', {}, html('tr', {}, html('th', {class: 'name'}, 'Path'),

@@ -3,9 +3,10 @@ import {showBreakdown} from './rss_breakdown.js';
 import {memoize, unpack} from './data.js';
 import {fill, hideTip, html, part} from './dom.js';
 import {listenToFlame, showFlame} from './flame.js';
-import {costWords, durationText} from './format.js';
+import {costWords, timeText} from './format.js';
 import {showHolders} from './holders.js';
 import {amountLabel, unknownLabel} from './labels.js';
+import {showRestarts} from './restarts.js';
 import {keepScrollPositions} from './scroll.js';
 import {fitSites, showSites} from './sites.js';
 import {showSnapshot} from './snapshot.js';
@@ -50,7 +51,8 @@ function showScope({source, span, isWhole, totals, unknown}) {
   }, costWords(source, cost).title, !isWhole && (cost === 'peak' ? ' ≥ ' : ' '),
   !isWhole && (unknown.includes(cost) ? unknownLabel() : amountLabel(cost, totals[cost])))));
   fill(part('range'), ...!options.length ? [html('span', {class: 'note'}, 'Whole recording')] : [
-    html('span', {}, 'Allocated from ', html('b', {}, from ? durationText(from) : '0'), ' to ', html('b', {}, durationText(to))),
+    html('span', {}, 'Allocated from ', html('b', {}, from || source.clock ? timeText(source, from) : '0'), ' to ',
+      html('b', {}, timeText(source, to))),
     html('code', {title: 'The same range, for memreport'}, options.join(' ')),
     !isWhole && html('button', {id: 'clear-range', click: () => change({from: 0, to: 0})}, 'Clear')]);
 }
@@ -116,6 +118,7 @@ function showPage(facts) {
   if (isStale('overview', source, wholeNames, sums.isWhole)) {
     showHeading(facts, source);
     showOverview(wholeSums(source), !sums.isWhole);
+    showRestarts(source);
     showSnapshot(source);
   }
   if (isStale('totals', sums)) showTotals(sums);

@@ -1,6 +1,6 @@
 // The top of the page: what was recorded, the warnings, the totals, and the sites that are growing.
 import {fill, html, part} from './dom.js';
-import {bytesText, costWords, countText, durationText, plural, shareText, wholeText} from './format.js';
+import {bytesText, clockText, costWords, countText, durationText, plural, shareText, timeText, wholeText} from './format.js';
 import {holderSums, largestShares, pathLabel} from './holder_sums.js';
 import {amountLabel, changeLabel, errorLabel, placeLabel, sparkline, trendLabel, unknownLabel} from './labels.js';
 import {openSite} from './sites.js';
@@ -16,6 +16,12 @@ function traceText({pid, started, duration, attached, isSnapshot, ending}) {
   if (isSnapshot) return `pid ${pid} · snapshot of ${date}`;
   return `pid ${pid} · ${attached ? 'attached' : 'started'} ${date} · recorded for ${durationText(duration)}` +
     (ending && `, until ${ending}`);
+}
+
+/** @param {import('./data.js').Facts['folders'][number]} folder */
+function watchedText({started, duration}) {
+  const zone = new Intl.DateTimeFormat().resolvedOptions().timeZone;
+  return `watched from ${clockText(started)} to ${clockText(started + duration)} (${zone}) · ${durationText(duration)}`;
 }
 
 /**
@@ -36,17 +42,21 @@ function filterText({olderThan, threads, focus, ignore}, source) {
  * @param {import('./data.js').Facts} facts
  * @param {import('./data.js').Source} source
  */
-export function showHeading({traces, filters, version}, source) {
+export function showHeading({traces, folders, filters, version}, source) {
   const TRACES_SHOWN = 4;
   const merged = traces.filter((trace) => !trace.isBase);
-  document.title = `${merged[0].command.slice(0, 80)} · memattach`;
-  fill(part('command'), merged[0].command);
-  part('command').title = merged[0].command;
+  const {service} = source;
+  const subject = service ? `${folders[0].name}: ${merged[0].command}` : merged[0].command;
+  document.title = `${subject.slice(0, 80)} · memattach`;
+  fill(part('command'), subject);
+  part('command').title = subject;
   const lines = [
-    traceText(merged[0]),
+    service ? `${watchedText(folders[0])} · ${countText(service.processes)} process${service.processes === 1 ? '' : 'es'}` :
+      traceText(merged[0]),
     ...merged.slice(1, TRACES_SHOWN).map((trace) => `merged with ${trace.command} · ${traceText(trace)}`),
     ...merged.length > TRACES_SHOWN ? [`and with ${plural(merged.length - TRACES_SHOWN, 'more trace')}`] : [],
     ...traces.filter((trace) => trace.isBase).map((trace) => `compared with ${trace.command} · ${traceText(trace)}`),
+    ...folders.filter(({isBase}) => isBase).map((folder) => `compared with ${folder.name} · ${watchedText(folder)}`),
     filterText(filters, source),
   ].filter(Boolean);
   fill(part('facts'), ...lines.map((line) => html('p', {title: line}, line)));
@@ -62,7 +72,7 @@ function totalNote({source, span, isWhole, totals, peakTime}, cost) {
   return {
     leaked: `in ${plural(totals.blocks, 'block')}` + (totals.suppressed ? `, ${bytesText(totals.suppressed)} suppressed` : ''),
     unreachable: `${shareText(totals.unreachable, totals.leaked)} of what ${source.snapshot ? 'is used' : 'leaked'}`,
-    peak: `after ${durationText(peakTime)}${isWhole && source.peakIsExact ? '' : '; a lower bound'}`,
+    peak: `${source.clock ? 'at' : 'after'} ${timeText(source, peakTime)}${isWhole && source.peakIsExact ? '' : '; a lower bound'}`,
     allocated: `${bytesText(totals.allocated / seconds)}/s`,
     allocations: `${countText(totals.allocations / seconds)} a second`,
     temporary: `${shareText(totals.temporary, totals.allocations)} of allocations`,
@@ -150,11 +160,12 @@ function recordingAdvice({sites}) {
  * @param {number} site
  */
 function heldByLabel(sums, site) {
-  const {holders} = sums.source;
+  const {holders, service} = sums.source;
   if (!holders) return false;
   const [largest] = largestShares(holderSums(sums, 'leaked').nodesOfSite, site);
   return Boolean(largest) && html('span', {class: 'library held-by'}, 'held by ',
-    holders.nodes.name[largest[0]] === '[unreachable]' ? 'nothing' : pathLabel(holders, largest[0]));
+    holders.nodes.name[largest[0]] === '[unreachable]' ? 'nothing' : pathLabel(holders, largest[0]),
+    Boolean(service && service.isApproximate) && '(approximate)');
 }
 
 /**

@@ -1,6 +1,6 @@
 // The RSS breakdown at the start and at the end of the chosen range.
 import {fill, html, part} from './dom.js';
-import {durationText} from './format.js';
+import {timeText} from './format.js';
 import {amountLabel, changeLabel} from './labels.js';
 
 /** @param {import('./sums.js').Sums} sums */
@@ -22,7 +22,7 @@ export function showBreakdown({source, span}) {
   const total = /** @type {typeof rows[0]} */ (rows.pop());
   fill(part('breakdown'),
     html('thead', {}, html('tr', {}, html('th', {class: 'part'}, 'Held by'),
-      ...[first, last].map((at) => html('th', {}, `at ${durationText(times[at])}`)),
+      ...[first, last].map((at) => html('th', {}, `at ${timeText(source, times[at])}`)),
       html('th', {}, 'Change'), html('th', {class: 'name'}))),
     html('tbody', {}, ...rows.filter(({before, after}) => before || after).map(line)), html('tfoot', {}, line(total)));
   fill(part('breakdown-notes'), notes.join(' '));

@@ -1,7 +1,7 @@
 // Live bytes over time, stacked by the largest sites, above the RSS. Dragging on it chooses the range.
 import {placeOf, memoize} from './data.js';
 import {fill, hideTip, html, part, showTip, svg} from './dom.js';
-import {bytesText, durationText, whereText} from './format.js';
+import {bytesText, clockText, durationText, timeText, whereText} from './format.js';
 import {colourClass, leadingSites, shownName} from './labels.js';
 import {openSite} from './sites.js';
 import {change, state} from './state.js';
@@ -112,19 +112,60 @@ function lane(most, top, bottom, parts) {
   return {y, grid, points, curve};
 }
 
+/**
+ * Returns round times of the local clock, each with its label. The first, and each day's first, has the date.
+ * @param {number} start
+ * @param {number} end
+ * @param {number} interval at least a second
+ * @returns {[number, string][]}
+ */
+function clockTicks(start, end, interval) {
+  const DAY = 86400e6;
+  const {clock} = timeline.source;
+  const first = new Date((clock + start) / 1000);
+  const midnight = new Date(first.getFullYear(), first.getMonth(), first.getDate());
+  const ticks = /** @type {[number, string][]} */ ([]);
+  let shownDay = '';
+  // Date counts in local time, so the ticks stay round when the clocks change.
+  for (let count = Math.max(Math.floor(((first.getTime() - midnight.getTime()) * 1000 - 3600e6) / interval), 0); ; count++) {
+    const date = new Date(first.getFullYear(), first.getMonth(), first.getDate(), 0, 0, count * interval / 1e6);
+    const time = date.getTime() * 1000 - clock;
+    if (!(time <= end)) return ticks;
+    if (time < start || ticks.some(([other]) => other === time)) continue;
+    const day = date.toLocaleDateString('en-US', {month: 'short', day: 'numeric'});
+    const hour = clockText(clock + time).slice(11, interval < 60e6 ? 19 : 16);
+    ticks.push([time, interval >= DAY ? day : day === shownDay ? hour : `${day} ${hour}`]);
+    shownDay = day;
+  }
+}
+
+/**
+ * @param {number} start
+ * @param {number} end
+ * @param {number} interval
+ * @returns {[number, string][]}
+ */
+function elapsedTicks(start, end, interval) {
+  const ticks = /** @type {[number, string][]} */ ([]);
+  for (let time = Math.ceil(start / interval) * interval; time <= end; time += interval) {
+    const text = interval < 1e5 ? `${time / 1000} ms` : durationText(time).replace(/\.0 s$/, ' s').replace(/ 0 \w+$/, '');
+    ticks.push([time, time ? text : '0']);
+  }
+  return ticks;
+}
+
 function timeAxis() {
-  const {steps} = timeline.source;
+  const {steps, clock} = timeline.source;
   const [start, end] = [steps[0], steps[steps.length - 1]];
   const least = (end - start) / Math.max((timeline.width - PLOT.left) / 110, 1);
   const intervals = [1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800,
     3600, 7200, 21600, 43200].map((seconds) => Math.round(seconds * 1e6));
   const interval = intervals.find((other) => other >= least) || Math.ceil(least / 86400e6) * 86400e6;
   const axis = svg('g', {class: 'grid'});
-  for (let time = Math.ceil(start / interval) * interval; time <= end; time += interval) {
+  for (const [time, text] of clock ? clockTicks(start, end, Math.max(interval, 1e6)) : elapsedTicks(start, end, interval)) {
     const x = xOfTime(time);
-    const text = interval < 1e5 ? `${time / 1000} ms` : durationText(time).replace(/\.0 s$/, ' s').replace(/ 0 \w+$/, '');
     axis.append(svg('line', {x1: x, x2: x, y1: PLOT.bottom, y2: PLOT.bottom + 4}),
-      svg('text', {x, y: PLOT.bottom + 17, 'text-anchor': x > timeline.width - 40 ? 'end' : 'middle'}, time ? text : '0'));
+      svg('text', {x, y: PLOT.bottom + 17, 'text-anchor': x > timeline.width - 40 ? 'end' : 'middle'}, text));
   }
   return axis;
 }
@@ -142,6 +183,47 @@ function markLines() {
   }).filter(Boolean);
 }
 
+/**
+ * @param {Source} source
+ * @returns {Pick<import('./data.js').Service, 'restarts' | 'gaps'>}
+ */
+function historyOf({service}) {
+  return service || {restarts: [], gaps: []};
+}
+
+/** Covers the times without a recording, across which the curves would be drawn. */
+function gapAreas() {
+  const WORD_WIDTH = 76;
+  return historyOf(timeline.source).gaps.map(({from, to, isUnwatched, isEmpty}) => {
+    const [x, width] = [xOfTime(from), xOfTime(to) - xOfTime(from)];
+    const title = `${isUnwatched ? 'unwatched' : 'no process recorded'} for ${durationText(to - from)}`;
+    return (isUnwatched || (isEmpty && width >= 1)) &&
+      svg('g', {class: isUnwatched ? 'gap unwatched' : 'gap', opacity: isEmpty ? 1 : 0.5}, svg('title', {}, title),
+      svg('rect', {x, y: PLOT.top - 4, width: Math.max(width, 2), height: PLOT.bottom - PLOT.top + 4}),
+      isUnwatched && width > WORD_WIDTH && svg('text', {x: x + width / 2, y: PLOT.top + 14, 'text-anchor': 'middle'}, 'unwatched'));
+  }).filter(Boolean);
+}
+
+/** Kills come first and the latest first, in taking a place and the room for a label. */
+function restartLines() {
+  const LETTER_WIDTH = 6.7;
+  const restarts = [...historyOf(timeline.source).restarts]
+    .sort((a, b) => Number(b.isKill) - Number(a.isKill) || b.time - a.time);
+  const [drawn, labelled] = [new Set(), /** @type {number[][]} */ ([])];
+  return restarts.map(({time, cause, details, isKill}) => {
+    const x = Math.round(xOfTime(time));
+    if (drawn.has(x)) return false;
+    drawn.add(x);
+    const name = cause.replace(/ \(.*/, '');
+    const left = x - 5 - name.length * LETTER_WIDTH;
+    const fits = left > 0 && labelled.every(([from, to]) => x < from || left > to);
+    if (fits) labelled.push([left, x]);
+    return svg('g', {class: isKill ? 'restart kill' : 'restart'}, svg('title', {}, `${cause}: ${details}`),
+      svg('line', {x1: x, x2: x, y1: fits ? 4 : PLOT.top - 4, y2: PLOT.bottom}),
+      fits && svg('text', {x: x - 5, y: 14, 'text-anchor': 'end'}, name));
+  }).filter(Boolean);
+}
+
 function drawTimeline() {
   const {source, width} = timeline;
   const {steps, moments} = source;
@@ -153,7 +235,7 @@ function drawTimeline() {
   const hasMoments = moments.time.length > 0;
   fill(part('timeline'), svg('svg', {width, height: PLOT.height}, live.grid, rss.grid, timeAxis(),
     hasMoments && live.curve(moments.time, moments.live, 'total'), ...areas,
-    hasMoments && rss.curve(moments.time, moments.rss, 'rss'),
+    hasMoments && rss.curve(moments.time, moments.rss, 'rss'), ...gapAreas(), ...restartLines(),
     svg('text', {class: 'lane', x: width - PLOT.right - 8, y: PLOT.bottom - 6, 'text-anchor': 'end'}, 'RSS'), ...markLines(),
     ...['before', 'after', 'chosen'].map((name) =>
       svg('rect', {id: `range-${name}`, y: PLOT.top - 4, height: PLOT.bottom - PLOT.top + 4})),
@@ -192,13 +274,14 @@ function moveTimeCursor(step, clientY) {
   const {source} = timeline;
   const time = source.steps[timeline.cursor = step];
   const layers = layersOf(source);
-  const markNames = source.marks.filter((mark) => nearestIndex(source.steps, mark.time) === step).map(({name}) => name);
+  const marks = [...historyOf(source).restarts.map((restart) => ({...restart, name: restart.cause})), ...source.marks];
+  const markNames = marks.filter((mark) => nearestIndex(source.steps, mark.time) === step).map(({name}) => name);
   /** @type {(colour: string, name: string, bytes: number) => Element} */
   const row = (colour, name, bytes) => html('p', {class: 'row'}, html('i', {class: `swatch ${colour}`}),
     html('span', {}, name), html('b', {}, bytesText(bytes)));
   for (const end of ['x1', 'x2']) part('time-cursor').setAttribute(end, String(xOfTime(time)));
   showTip({clientX: part('timeline').getBoundingClientRect().left + xOfTime(time), clientY},
-    html('h3', {}, [durationText(time), ...markNames.slice(0, 3)].join(' · ')),
+    html('h3', {}, [timeText(source, time), ...markNames.slice(0, 3)].join(' · ')),
     row('', 'live', layers[layers.length - 1].top[step]),
     ...layers.filter(({own}) => own[step]).reverse().map(({site, colour, own}) =>
       row(colour, site ? shownName(placeOf(source, site.location)) : 'other sites', own[step])),
