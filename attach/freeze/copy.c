@@ -1,5 +1,6 @@
 #include "attach/freeze/copy.h"
 
+#include "attach/freeze/copy_guard.h"
 #include "attach/process/filters.h"
 #include "attach/process/limits.h"
 #include "share/linux/memory_limits.h"
@@ -13,11 +14,12 @@ enum { BORROW_TIMEOUT_US = 2000000, MOST_SAVED_BYTES = 64 << 20, UNSHARE_FIRST =
 
 // While the copy lives, it counts as one of the program's processes, and each page that the program writes is
 // doubled.
-static bool has_headroom(const struct target *target, struct error *error)
+static bool has_headroom(const struct target *target, bool may_end_early, struct error *error)
 {
     enum { FEW_TASKS = 16 };
     AUTO_FREE char *status = proc_read(target_view(target), "status", NULL);
-    uint64_t needed = proc_status_bytes(status, "RssAnon") + proc_status_bytes(status, "VmPTE");
+    uint64_t needed = (may_end_early ? copy_guard_reserve(status) : proc_status_bytes(status, "RssAnon")) +
+                      proc_status_bytes(status, "VmPTE");
     struct memory_limits limits = memory_limits_of(target_view(target));
     uint64_t task_room = limits_task_room(target), charged = proc_status_bytes(status, "VmData");
     if (MINIMUM(task_room, limits.task_room) < FEW_TASKS)
@@ -35,7 +37,8 @@ static bool has_headroom(const struct target *target, struct error *error)
                 human_bytes(limits.room).text);
 }
 
-bool copy_is_possible(struct tracing *tracing, const struct freeze_map *map, bool force, struct error *error)
+bool copy_is_possible(struct tracing *tracing, const struct freeze_map *map, bool force, bool may_end_early,
+                      struct error *error)
 {
     uint64_t left_out = 0;
     vector_for_each(mapping, &map->mappings) {
@@ -45,7 +48,7 @@ bool copy_is_possible(struct tracing *tracing, const struct freeze_map *map, boo
     }
     if (left_out > MOST_SAVED_BYTES)
         return fail(error, "it has marked %s of its memory as not to be copied", human_bytes(left_out).text);
-    return has_headroom(tracing->target, error) &&
+    return has_headroom(tracing->target, may_end_early, error) &&
            (!seccomp_needs_check(tracing->target) ||
             seccomp_check(tracing, &(struct seccomp_request){TO_COPY, force}, error));
 }

@@ -12,8 +12,10 @@ struct copy {
     struct tracee thread;
 };
 
-// Checks that making a copy is safe for the program. It stops no thread for long.
-bool copy_is_possible(struct tracing *tracing, const struct freeze_map *map, bool force, struct error *error);
+// Checks that making a copy is safe for the program. It stops no thread for long. There must be room for the
+// program to write all its pages, unless the caller can do with a copy that `may_end_early`.
+bool copy_is_possible(struct tracing *tracing, const struct freeze_map *map, bool force, bool may_end_early,
+                      struct error *error);
 
 // Borrows one thread for system calls. After a success, call return_thread.
 bool copy_borrow_thread(struct borrowing *borrowing, struct tracing *tracing, struct error *error);

@@ -80,26 +80,36 @@ void description_add_kernel_words(struct description *description, const struct 
     add_timer_values(description, target_view(target));
 }
 
-bool description_save(struct description *description, const struct target *target,
-                      const struct freeze_mapping *mapping)
+bool description_store(struct description *description, const struct target *target,
+                       const struct frozen_region *region, struct range part)
 {
     enum { STEP = 256 << 10 };
-    struct freeze_mapping saved = *mapping;
-    uint64_t size = saved.region.end - saved.region.start;
-    AUTO_FREE uint8_t *bytes = must_calloc(MINIMUM(size, STEP), 1);
-    saved.region.saved_at = description->size;
-    saved.region.flags &= ~(uint64_t)REGION_NO_POINTERS;
-    description->size += size;
-    vector_push(&description->saved, saved);
+    AUTO_FREE uint8_t *bytes = must_reallocarray(NULL, MINIMUM(part.end - part.start, STEP), 1);
     // What cannot be read stays zero, such as the part of a mapping beyond the end of its file.
-    for (uint64_t done = 0; done < size; done += STEP) {
-        ssize_t got =
-            pread(target->memory, bytes, MINIMUM(size - done, STEP), (off_t)(saved.region.start + done));
-        if (got > 0 &&
-            pwrite(description->fd, bytes, (size_t)got, (off_t)(saved.region.saved_at + done)) != got)
+    for (uint64_t at = part.start; at < part.end; at += STEP) {
+        ssize_t got = pread(target->memory, bytes, MINIMUM(part.end - at, STEP), (off_t)at);
+        if (got > 0 && pwrite(description->fd, bytes, (size_t)got,
+                              (off_t)(region->saved_at + at - region->start)) != got)
             return false;
     }
     return true;
+}
+
+void description_add_saved(struct description *description, const struct freeze_mapping *mapping)
+{
+    description->size += mapping->region.end - mapping->region.start;
+    vector_push(&description->saved, *mapping);
+}
+
+bool description_save(struct description *description, const struct target *target,
+                      const struct freeze_mapping *mapping)
+{
+    struct freeze_mapping saved = *mapping;
+    saved.region.saved_at = description->size;
+    saved.region.flags &= ~(uint64_t)REGION_NO_POINTERS;
+    description_add_saved(description, &saved);
+    return description_store(description, target, &saved.region,
+                             (struct range){saved.region.start, saved.region.end});
 }
 
 struct tables {
@@ -144,7 +154,8 @@ bool description_finish(struct description *description, const struct freeze_map
         add_region(&tables, &description->saved.items[next], UINT64_MAX);
     struct frozen_header header = {
         description->size,      description->threads.count,      tables.regions.count,
-        description->own.count, description->kernel_words.count, tables.text.count};
+        description->own.count, description->kernel_words.count, tables.text.count,
+        description->is_running};
     int fd = description->fd;
     bool written = pwrite(fd, &header, sizeof header, 0) == sizeof header &&
                    lseek(fd, (off_t)header.tables_at, SEEK_SET) > 0 &&

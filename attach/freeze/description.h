@@ -11,6 +11,7 @@ struct description {
     VECTOR(struct freeze_mapping) saved; // sorted by address
     range_list own;
     VECTOR(uint64_t) kernel_words;
+    bool is_running; // as in frozen_header
 };
 
 bool description_init(struct description *description, struct error *error);
@@ -28,6 +29,11 @@ void description_add_kernel_words(struct description *description, const struct 
 // Saves the mapping's current content. Its path must stay valid until description_finish.
 bool description_save(struct description *description, const struct target *target,
                       const struct freeze_mapping *mapping);
+
+// These are its steps. The region's `saved_at` must be the description's size until it has been added.
+bool description_store(struct description *description, const struct target *target,
+                       const struct frozen_region *region, struct range part);
+void description_add_saved(struct description *description, const struct freeze_mapping *mapping);
 
 // Writes the tables. Saved mappings replace the parts of `map` that they overlap.
 bool description_finish(struct description *description, const struct freeze_map *map, struct error *error);

@@ -1,25 +1,15 @@
 #include "attach/freeze/freeze.h"
 
 #include "attach/base/signals.h"
+#include "attach/freeze/running.h"
 #include "share/protocol/library.h"
 #include "share/protocol/wire.h"
-#include "share/util/text.h"
 #include "share/util/units.h"
 
 #include <fcntl.h>
 
 // A fork does not freeze shared memory, so up to this much of it is saved during the pause.
 enum { MOST_SHARED_BYTES = 16 << 20 };
-
-// The tracking library's buffers are full of block addresses, so they are marked as holding no pointers.
-static void read_map(struct freeze_map *map, pid_t id)
-{
-    freeze_map_init(map, id);
-    vector_for_each(mapping, &map->mappings) {
-        if (mapping->region.flags & REGION_SHARED && text_starts_with(mapping->path, "/memfd:memattach "))
-            mapping->region.flags |= REGION_NO_POINTERS;
-    }
-}
 
 static void find_own_memory(struct freeze *freeze)
 {
@@ -52,7 +42,7 @@ static bool save_what_is_not_frozen(struct freeze *freeze, const struct freeze_m
     vector_for_each(mapping, &map->mappings) {
         uint64_t size = mapping->region.end - mapping->region.start;
         bool is_shared = (mapping->region.flags & (REGION_SHARED | REGION_NO_POINTERS)) == REGION_SHARED;
-        bool is_left_out = mapping->trait == FORK_LEAVES_OUT && !freeze->request->stays_paused;
+        bool is_left_out = mapping->trait == FORK_LEAVES_OUT && freeze->request->method == FREEZE_BY_COPY;
         if (!is_left_out && (!is_shared || size > room))
             continue;
         room -= is_left_out ? 0 : size;
@@ -92,7 +82,9 @@ static bool pause_program(void *context, struct error *error)
     threads_list(&freeze->tracing);
     if (!stop_threads(freeze, error))
         return false;
-    read_map(&freeze->frozen, target_view(freeze->target));
+    if (freeze->request->method == FREEZE_REGISTERS_ONLY)
+        return true;
+    freeze_map_init(&freeze->frozen, target_view(freeze->target));
     return save_what_is_not_frozen(freeze, &freeze->frozen, error);
 }
 
@@ -100,12 +92,12 @@ static bool copy_program(void *context, struct error *error)
 {
     struct freeze *freeze = context;
     const struct remote *remote = &freeze->borrowing.remote;
-    read_map(&freeze->before, target_view(freeze->target));
+    freeze_map_init(&freeze->before, target_view(freeze->target));
     threads_init(&freeze->tracing, &freeze->modules);
     freeze->is_tracing = true;
-    freeze->is_borrowing =
-        copy_is_possible(&freeze->tracing, &freeze->before, freeze->request->force, error) &&
-        copy_borrow_thread(&freeze->borrowing, &freeze->tracing, error);
+    freeze->is_borrowing = copy_is_possible(&freeze->tracing, &freeze->before, freeze->request->force,
+                                            !freeze->pause_option, error) &&
+                           copy_borrow_thread(&freeze->borrowing, &freeze->tracing, error);
     if (!freeze->is_borrowing)
         return false;
     description_add_thread(&freeze->description, remote->tracee->tid, NULL, &remote->tracee->cut.program);
@@ -165,7 +157,7 @@ static bool nothing_was_left_out(const struct freeze *freeze, struct error *erro
 {
     struct freeze_map after;
     bool is_whole = true;
-    read_map(&after, target_view(freeze->target));
+    freeze_map_init(&after, target_view(freeze->target));
     vector_for_each(mapping, &after.mappings) {
         bool was_saved = mapping->trait != FORK_LEAVES_OUT;
         for (size_t i = 0; i < freeze->description.saved.count && !was_saved; i++) {
@@ -183,14 +175,21 @@ static bool hold_still(struct freeze *freeze, struct error *error)
     const struct freeze_request *request = freeze->request;
     struct error ignored;
     bool is_still =
-        tracer_run(&freeze->tracer, request->stays_paused ? pause_program : copy_program, error) &&
-        (!request->while_stopped || request->while_stopped(request->context, error));
-    if (request->stays_paused)
+        tracer_run(&freeze->tracer, request->method == FREEZE_BY_COPY ? copy_program : pause_program, error);
+    if (freeze->copy.pid)
+        copy_guard_start(&freeze->guard, freeze->copy.pid);
+    is_still = is_still && (!request->while_stopped || request->while_stopped(request->context, error));
+    if (request->method == FREEZE_BY_PAUSE)
         return is_still;
     tracer_run(&freeze->tracer, resume, &ignored);
     if (!is_still)
         return false;
-    read_map(&freeze->frozen, freeze->copy.pid);
+    if (request->method == FREEZE_REGISTERS_ONLY) {
+        freeze->description.is_running = true;
+        running_save(&freeze->description, freeze->target, &freeze->before, &freeze->frozen);
+        return true;
+    }
+    freeze_map_init(&freeze->frozen, freeze->copy.pid);
     return nothing_was_left_out(freeze, error);
 }
 
@@ -223,10 +222,17 @@ static bool may_trace(const struct target *target, struct error *error)
     return false;
 }
 
+static void suggest_pause(const struct freeze *freeze, struct error *error)
+{
+    if (freeze->pause_option && target_is_alive(freeze->target))
+        error_set(error, "%s. With %s it is examined without a copy, and stands still meanwhile", error->text,
+                  freeze->pause_option);
+}
+
 bool freeze_init(struct freeze *freeze, const struct target *target, const struct freeze_request *request,
                  struct error *error)
 {
-    *freeze = (struct freeze){target, .request = request};
+    *freeze = (struct freeze){target, .pause_option = request->pause_option, .request = request};
     memset(freeze->fds, -1, sizeof freeze->fds);
     if (!may_trace(target, error) || !description_init(&freeze->description, error))
         return false;
@@ -236,11 +242,12 @@ bool freeze_init(struct freeze *freeze, const struct target *target, const struc
     // These are read before and after the pause, because many descriptors would make the pause long.
     description_add_kernel_words(&freeze->description, target);
     signals_hold_job_control(true);
-    bool frozen = hold_still(freeze, error);
+    bool makes_copy = request->method == FREEZE_BY_COPY;
+    bool frozen =
+        (!makes_copy || copy_guard_init(&freeze->guard, target, error)) && hold_still(freeze, error);
     signals_hold_job_control(freeze->is_paused);
-    if (!frozen && !request->stays_paused && target_is_alive(target))
-        error_set(error, "%s. With %s it is examined without a copy, and stands still meanwhile", error->text,
-                  request->pause_option);
+    if (!frozen && makes_copy)
+        suggest_pause(freeze, error);
     if (frozen)
         description_add_kernel_words(&freeze->description, target);
     frozen = frozen && open_descriptors(freeze, error);
@@ -257,6 +264,15 @@ void freeze_tick(struct freeze *freeze)
         tracer_run(&freeze->tracer, watch, &ignored);
 }
 
+bool freeze_lost_copy(const struct freeze *freeze, struct error *error)
+{
+    if (!copy_guard_has_killed(&freeze->guard))
+        return false;
+    error_set(error, "memory became too tight for a copy, so we ended ours");
+    suggest_pause(freeze, error);
+    return true;
+}
+
 bool freeze_deinit(struct freeze *freeze, struct error *error)
 {
     for (size_t i = 0; i < LENGTH(freeze->fds); i++)
@@ -264,6 +280,7 @@ bool freeze_deinit(struct freeze *freeze, struct error *error)
     if (!freeze->has_tracer)
         return true;
     bool is_clean = tracer_run(&freeze->tracer, unfreeze, error);
+    copy_guard_deinit(&freeze->guard);
     tracer_deinit(&freeze->tracer);
     modules_deinit(&freeze->modules);
     freeze->has_tracer = freeze->is_paused = false;

@@ -17,7 +17,9 @@ static void add_mapping(struct freeze_map *map, const struct mapping *mapping)
                    (mapping->inode && !frozen_path_is_anonymous(mapping->path) ? REGION_FILE : 0) |
                    (text_equal(mapping->path, "[stack]") ? REGION_MAIN_STACK : 0);
     // take_field clears this flag for a private mapping that has pages of its own.
-    if (!mapping->shared || !mapping->writable || is_device(mapping->path))
+    // The tracking library's buffers are full of block addresses, which hold nothing.
+    if (!mapping->shared || !mapping->writable || is_device(mapping->path) ||
+        text_starts_with(mapping->path, "/memfd:memattach "))
         region.flags |= REGION_NO_POINTERS;
     vector_push(&map->mappings, (struct freeze_mapping){region, mapping->path});
 }

@@ -30,6 +30,7 @@ struct snapshot {
     struct freeze *freeze; // NULL for a core
     int trace, signals;
     uint64_t pause_us;
+    bool is_cancelled;
 };
 
 static bool is_cancelled(int signals)
@@ -57,7 +58,7 @@ static void take_reply(const struct snapshot *snapshot, int control)
         say("%s", snapshot->reply.text);
     else if (snapshot->reply.kind == SNAPSHOT_MAY_PRINT)
         send_with_fds(control, "", 1, NULL, 0);
-    else
+    else if (snapshot->reply.kind != SNAPSHOT_FAILED)
         unfreeze(snapshot->freeze);
 }
 
@@ -69,7 +70,8 @@ static bool await_last_reply(struct snapshot *snapshot, int control, struct erro
     for (*reply = (struct snapshot_reply){.kind = SNAPSHOT_PROGRESS}; reply->kind < SNAPSHOT_RETRY;) {
         struct pollfd watched[] = {{control, POLLIN}, {snapshot->signals, POLLIN}};
         poll(watched, LENGTH(watched), TICK_MS);
-        if (is_cancelled(snapshot->signals))
+        snapshot->is_cancelled = is_cancelled(snapshot->signals);
+        if (snapshot->is_cancelled)
             return fail(error, "cancelled");
         if (snapshot->freeze)
             freeze_tick(snapshot->freeze);
@@ -120,17 +122,29 @@ static bool open_output(struct snapshot *snapshot, const char *program, pid_t pi
     return !pattern || output_init(&snapshot->output, output_name(pattern, program, pid, false), error);
 }
 
+// After a success, the reply may be SNAPSHOT_RETRY.
 static bool examine_once(struct snapshot *snapshot, const struct target *target, struct error *error)
 {
-    struct freeze_request request = {snapshot->options.pause, snapshot->options.force, "--pause"};
+    const struct snapshot_options *options = &snapshot->options;
+    char *why_running = snapshot->request.why_running;
+    struct freeze_request request = {options->pause ? FREEZE_BY_PAUSE
+                                     : *why_running ? FREEZE_REGISTERS_ONLY
+                                                    : FREEZE_BY_COPY,
+                                     options->force, options->approximate ? NULL : "--pause"};
     struct freeze freeze;
     snapshot->freeze = &freeze;
-    bool examined = freeze_init(&freeze, target, &request, error) &&
-                    run_reader(snapshot, freeze.fds, LENGTH(freeze.fds), error);
+    bool is_frozen = freeze_init(&freeze, target, &request, error);
+    bool examined = is_frozen && run_reader(snapshot, freeze.fds, LENGTH(freeze.fds), error);
+    bool lacks_copy = !examined && (freeze_lost_copy(&freeze, error) || !is_frozen);
     unfreeze(&freeze);
     snapshot->freeze = NULL;
     snapshot->pause_us += freeze.pause_us;
-    return examined;
+    if (!lacks_copy || !options->approximate || *why_running || snapshot->is_cancelled ||
+        signals_cancel_pending())
+        return examined;
+    memcpy(why_running, error->text, sizeof snapshot->request.why_running);
+    snapshot->reply.kind = SNAPSHOT_RETRY;
+    return true;
 }
 
 static bool examine_target(struct snapshot *snapshot, const struct target *target, struct error *error)
@@ -145,7 +159,7 @@ static bool examine_target(struct snapshot *snapshot, const struct target *targe
     request->pid = target->pid;
     snapshot->reply.kind = SNAPSHOT_RETRY;
     for (int try = 1; snapshot->reply.kind == SNAPSHOT_RETRY; try++) {
-        request->may_retry = try < TRIES;
+        request->may_retry = try < TRIES && !*request->why_running;
         if (!examine_once(snapshot, target, error))
             return false;
     }

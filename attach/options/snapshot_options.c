@@ -24,6 +24,7 @@ static const char help[] =
     "      --fail-over SIZE  exit 1 if more than this is unreachable\n"
     "      --holders         accepted as for a recording; a snapshot always finds them\n"
     "      --pause           make no copy, and keep the process paused instead\n"
+    "      --approximate     if no copy can be had, read the process while it runs\n"
     "      --sysroot DIR     where a core's program and libraries are, for types and variables\n"
     "      --force           make a copy although a seccomp filter could not be checked\n"
     "  -h, --help            show this text\n"
@@ -86,6 +87,7 @@ bool snapshot_options_init(struct snapshot_options *options, int count, char **a
         {"fail-over", required_argument, NULL, OPTION_FAIL_OVER},
         {"holders", no_argument, &(int){0}, true}, // a snapshot always finds them
         {"pause", no_argument, &options->pause, true},
+        {"approximate", no_argument, &options->approximate, true},
         {"sysroot", required_argument, NULL, OPTION_SYSROOT},
         {"force", no_argument, &options->force, true},
         {"help", no_argument, NULL, 'h'},
@@ -107,6 +109,11 @@ bool snapshot_options_init(struct snapshot_options *options, int count, char **a
         return fail(error, "give -p PID or a core file; see memattach snapshot --help");
     if (options->core && (options->pause || options->force))
         return fail(error, "--pause and --force are for a running process; leave them out for a core");
+    if (options->approximate && (options->core || options->pause))
+        return fail(error, "a core or a paused process is always read exactly; leave out --approximate");
+    if (options->approximate && options->has_limit)
+        return fail(error,
+                    "--fail-over needs the lost blocks, which --approximate may not find; use --pause");
     return options->core || !options->sysroot ||
            fail(error, "--sysroot is for a core; a running process's files are found without it");
 }

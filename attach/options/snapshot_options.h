@@ -13,7 +13,7 @@ struct snapshot_options {
     const char *list, *why; // empty if not given
     uint64_t limit;
     bool has_limit;
-    int pause, force; // flags that getopt_long sets
+    int pause, approximate, force; // flags that getopt_long sets
 };
 
 // `arguments` start at the word "snapshot". --help and --version end the process.

@@ -43,8 +43,8 @@ static bool scan_program(struct leak_scan *scan, struct error *error)
     const struct target *target = &scan->recording->target;
     // A program that is about to end gains nothing from a copy.
     struct freeze_request request = {
-        options->scan_paused || scan->recording->exiting_threads.count, options->force,
-        options->find_leaks ? "--find-leaks=paused" : "--holders=paused", make_cut, scan};
+        options->scan_paused || scan->recording->exiting_threads.count ? FREEZE_BY_PAUSE : FREEZE_BY_COPY,
+        options->force, options->find_leaks ? "--find-leaks=paused" : "--holders=paused", make_cut, scan};
     struct error leftover;
     if (!target_is_alive(target))
         return fail(error, "it has ended, or called exec");
@@ -52,6 +52,8 @@ static bool scan_program(struct leak_scan *scan, struct error *error)
         console_say("looking for %s in %d (%s)", sought(options), target->pid, target->name);
     bool scanned = freeze_init(&scan->freeze, target, &request, error) &&
                    ask_reader(scan, CONTROL_SCAN, FROZEN_FD_COUNT, error);
+    if (!scanned)
+        freeze_lost_copy(&scan->freeze, error);
     if (!freeze_deinit(&scan->freeze, &leftover))
         console_say("in %d, %s", target->pid, leftover.text);
     return scanned;

@@ -74,6 +74,8 @@ bool live_load(struct space *space, const int *fds, struct error *error)
         return fail(error,
                     "the reader cannot make sense of memattach's description of it; install both again");
     space->is_live = space->knows_files = true;
-    note_blind_spots(space);
+    space->is_running = space->lacks_roots = header.is_running;
+    if (!space->is_running)
+        note_blind_spots(space);
     return true;
 }

@@ -134,10 +134,10 @@ struct byte_source space_bytes(struct space *space)
     return (struct byte_source){read_for_source, space};
 }
 
-// A core has holes where the pages were never touched.
+// A core has holes where the pages were never touched, and so has what was saved of a running program.
 static uint64_t skip_hole(const struct space *space, const struct region *region, uint64_t address)
 {
-    if (space->is_live)
+    if (space->is_live && region->pagemap >= 0)
         return address;
     off_t at = (off_t)(region->stored_at + (address - region->start));
     off_t data = lseek(region->fd, at, SEEK_DATA);

@@ -41,6 +41,7 @@ struct space {
     VECTOR(uint64_t) kernel_words;
     char *text; // holds the paths
     bool is_live, knows_files;
+    bool is_running; // the program went on while it was read, so no two pages need agree
     bool lacks_roots; // pointers may lie in what is missing, so no block can be called lost
     bool skips_protected; // a page that the program has written to, and then protected, could not be read
     int failure; // an errno, once reading has failed for good

@@ -4,6 +4,7 @@
 #include "reader/heap/live.h"
 #include "reader/snapshot/explain.h"
 #include "reader/snapshot/trace.h"
+#include "share/linux/memory_limits.h"
 #include "share/linux/proc.h"
 #include "share/util/files.h"
 #include "share/util/units.h"
@@ -13,6 +14,7 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <time.h>
 
@@ -22,7 +24,7 @@ struct job {
     struct heap_profile profile;
     int root;
     const char *stage;
-    uint64_t read_bytes, told_us;
+    uint64_t time_us, read_bytes, told_us;
 };
 
 static void tell(struct snapshot_reply reply, const char *text)
@@ -49,6 +51,19 @@ static void start_stage(struct job *job, const char *stage)
     on_progress(job, 0);
 }
 
+// Under a limit that we share with the program, it is we who must run out of memory.
+static void spare_program(pid_t pid)
+{
+    uint64_t room = cgroup_room_shared_with(pid);
+    AUTO_FREE char *status = proc_read(getpid(), "status", NULL);
+    struct rlimit limit;
+    proc_offer_to_oom_killer(getpid());
+    if (room == UINT64_MAX || getrlimit(RLIMIT_DATA, &limit) != 0)
+        return;
+    limit.rlim_cur = MINIMUM(limit.rlim_cur, proc_status_bytes(status, "VmData") + room / 4 * 3);
+    setrlimit(RLIMIT_DATA, &limit);
+}
+
 static bool load(struct job *job, struct error *error)
 {
     struct snapshot_request *request = &job->request;
@@ -57,14 +72,25 @@ static bool load(struct job *job, struct error *error)
         int fds[FROZEN_FD_COUNT];
         for (int i = 0; i < FROZEN_FD_COUNT; i++)
             fds[i] = SNAPSHOT_FIRST_FD + i;
-        *core = (struct core){.time = time(NULL), .open_fd = -1};
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        job->time_us = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+        spare_program(request->pid);
+        *core = (struct core){.open_fd = -1};
         job->root = proc_open(proc_live_thread(request->pid), "root", O_PATH | O_DIRECTORY);
         space_init(&core->space);
+        if (request->why_running[0])
+            space_note(
+                &core->space,
+                "the snapshot is approximate, and calls no block lost: the program ran while it was read, "
+                "since %s",
+                request->why_running);
         return live_load(&core->space, fds, error);
     }
     job->root = SNAPSHOT_FIRST_FD + SNAPSHOT_SYSROOT;
     if (!core_init(core, SNAPSHOT_FIRST_FD + SNAPSHOT_CORE, job->root, error))
         return false;
+    job->time_us = (uint64_t)core->time * 1000000;
     request->pid = (int32_t)core->pid;
     request->command_size = 0;
     for (char *rest, *word = strtok_r(core->arguments, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
@@ -156,7 +182,7 @@ static bool run(struct job *job, struct snapshot_reply *reply, struct error *err
     tell((struct snapshot_reply){SNAPSHOT_RELEASE}, "");
     note_missing_files(&job->core);
     heap_profile_find_holders(&job->profile);
-    int failure = snapshot_trace_write(&job->profile, &job->request, job->core.time, READER_OUTPUT_FD);
+    int failure = snapshot_trace_write(&job->profile, &job->request, job->time_us, READER_OUTPUT_FD);
     if (failure)
         return fail(error, "the trace cannot be made: %s", strerror(failure));
     *reply = sum_up(job);

@@ -36,6 +36,12 @@ bool heap_profile_init(struct heap_profile *profile, struct space *space, struct
     if (allocator)
         space_note(space, "its malloc is that of %s, and only the blocks in %s's own heap are counted; %s",
                    allocator, heap->allocator->name, other_way);
+    // A running program's heap never adds up.
+    if (space->is_running) {
+        profile->is_partial = allocator;
+        heap->damage_at = 0;
+        return true;
+    }
     if (heap->damage.text[0])
         space_note(space,
                    "the heap is %s: %s. The figures cover only the part that makes sense, where some freed "

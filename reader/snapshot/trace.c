@@ -47,7 +47,9 @@ static void put_snapshot_record(buffer *out, const struct heap_profile *profile)
     const struct heap *heap = &profile->heap;
     buffer payload = {0};
     struct table_writer table = {0};
-    put_varint(&payload, profile->space->is_live ? SNAPSHOT_KNOWS_RESIDENT : 0);
+    put_varint(&payload, profile->space->is_running ? SNAPSHOT_IS_APPROXIMATE
+                         : profile->space->is_live  ? SNAPSHOT_KNOWS_RESIDENT
+                                                    : 0);
     put_varint(&payload, profile->other_bytes);
     vector_for_each(arena, &heap->arenas) {
         uint64_t row[] = {
@@ -129,22 +131,22 @@ static void put_chunk(buffer *out, const struct snapshot_buckets *buckets, uint6
     table_add_row(&metrics, (uint64_t[]){METRIC_RSS, rss}, METRIC_COLUMNS);
     table_add_row(&metrics, (uint64_t[]){METRIC_LIVE_BYTES + SOURCE_HEAP, sums.live_bytes}, METRIC_COLUMNS);
     // A partial heap does not count as scanned, so that a check for leaks cannot pass on it.
-    if (!profile->is_partial)
+    if (!profile->is_partial && profile->finds_lost)
         table_add_row(&metrics, (uint64_t[]){METRIC_SCANNED, true}, METRIC_COLUMNS);
     put_chunk_record(out, END_US, &metrics, (struct sums *[MAX_SOURCES]){[SOURCE_HEAP] = &sums});
     sums_deinit(&sums);
 }
 
 int snapshot_trace_write(const struct heap_profile *profile, const struct snapshot_request *program,
-                         time_t time, int fd)
+                         uint64_t time_us, int fd)
 {
     AUTO_FREE buffer records = {0};
     struct file_writer writer;
     AUTO(snapshot_buckets) buckets;
     snapshot_buckets_init(&buckets, profile);
     put_source_record(&records, SOURCE_HEAP, "heap");
-    put_image_record(&records, &(struct image_record){0, (uint64_t)time * 1000000, (uint32_t)program->pid,
-                                                      true, program->command, program->command_size});
+    put_image_record(&records, &(struct image_record){0, time_us, (uint32_t)program->pid, true,
+                                                      program->command, program->command_size});
     vector_for_each(note, &profile->space->notes)
         put_annotation_record(&records, RECORD_NOTE, 0, note->text);
     put_snapshot_record(&records, profile);

@@ -3,6 +3,6 @@
 
 #include "reader/snapshot/heap_profile.h"
 
-// `time` is when the memory was captured. Returns 0 or an errno.
+// `time_us` is when the memory was captured. Returns 0 or an errno.
 int snapshot_trace_write(const struct heap_profile *profile, const struct snapshot_request *program,
-                         time_t time, int fd);
+                         uint64_t time_us, int fd);

@@ -14,3 +14,15 @@ struct memory_limits {
 };
 
 struct memory_limits memory_limits_of(pid_t id);
+
+struct cgroup_usage {
+    uint64_t limit;
+    uint64_t used; // without page cache and whatever else the kernel can reclaim
+};
+
+// Finds the limit that is most used up, among those of the process's cgroup and its ancestors. Returns false
+// if there is none.
+bool cgroup_usage_of(pid_t id, struct cgroup_usage *usage);
+
+// Returns what is left under the limits that we share with the process, or UINT64_MAX if there are none.
+uint64_t cgroup_room_shared_with(pid_t id);

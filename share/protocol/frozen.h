@@ -42,4 +42,5 @@ struct frozen_header {
     uint64_t own_count; // entries of struct range, which cover the tracking library's memory
     uint64_t kernel_word_count; // words that the kernel stores for the program and will hand back
     uint64_t text_size; // bytes of strings, each ended by a NUL
+    uint64_t is_running; // the program was not held still, so no two pages need agree
 };

@@ -17,6 +17,7 @@ struct snapshot_request {
     uint64_t rss;
     char command[4096]; // the program's arguments, each ended by a NUL
     char list[1024], why[1024]; // the values of --list and --why, or empty
+    char why_running[1024]; // why the program could not be held still, or empty
 };
 
 enum snapshot_reply_kind {

@@ -79,8 +79,9 @@ enum run_end chunks_walk(struct space *space, const struct arena *arena, uint64_
         header = following;
     }
     enum run_end end = fence ? RUN_AT_FENCE : chunk == arena->top ? RUN_AT_TOP : RUN_DAMAGED;
-    // Only the damaged header says that the last block is in use, so that block is dropped.
-    if (end == RUN_DAMAGED && blocks->count > segment->first_block &&
+    // Only the damaged header says that the last block is in use, so that block is dropped. In a running
+    // program the header has merely changed.
+    if (end == RUN_DAMAGED && !space->is_running && blocks->count > segment->first_block &&
         vector_last(blocks)->start + vector_last(blocks)->size - CHUNK_OVERHEAD == chunk)
         chunk = blocks->items[--blocks->count].start - CHUNK_HEADER;
     segment->range.end = fence ? fence : chunk;

@@ -1,6 +1,7 @@
 #include "reader/heap/malloc/glibc/segments.h"
 
 #include "reader/heap/malloc/glibc/mapped_chunks.h"
+#include "share/util/text.h"
 
 enum { LARGEST_HEAP_INFO = 64, SMALLEST_HEAP = 1 << 20 };
 #define LARGEST_HEAP ((uint64_t)4 << 30)
@@ -92,6 +93,44 @@ static enum run_end walk_run(struct search *search, uint32_t index, struct range
     return end;
 }
 
+// Returns the next address at which several chunks follow one another, or the end of `rest`.
+static uint64_t find_chunks(struct search *search, const struct arena *arena, struct range rest)
+{
+    enum { CONVINCING_BLOCKS = 4, TRIAL_COST = 64, TRIAL_SIZE = 4 << 20 };
+    block_list *found = &search->heap->found;
+    for (uint64_t at = rest.start; at < rest.end && search->trial_budget; at += CHUNK_ALIGNMENT) {
+        uint64_t word = space_word(search->space, at + WORD_SIZE);
+        if (word < SMALLEST_CHUNK || word >= rest.end - at || word & (WORD_SIZE | CHUNK_IS_MAPPED))
+            continue;
+        struct segment trial = {{at}};
+        chunks_walk(search->space, arena, MINIMUM(rest.end, at + TRIAL_SIZE), &trial, found);
+        found->count = trial.first_block;
+        search->trial_budget -= MINIMUM(search->trial_budget, TRIAL_COST);
+        if (trial.block_count >= CONVINCING_BLOCKS)
+            return at;
+    }
+    return rest.end;
+}
+
+// In a running program, the top has moved since the arena was read, and chunks are split and merged between
+// two reads. So the walk ignores the top, and goes on after whatever makes no sense, which counts as free.
+static void walk_changing_run(struct search *search, uint32_t index, struct range rest, uint64_t skipped)
+{
+    struct arena arena = search->heap->arenas.items[index];
+    arena.top = 0;
+    search->found_bytes[index] += rest.end - rest.start;
+    for (; rest.start < rest.end; skipped = 0) {
+        struct segment segment = {{ROUND_UP(rest.start + skipped, CHUNK_ALIGNMENT)}, index};
+        chunks_walk(search->space, &arena, rest.end, &segment, &search->heap->found);
+        uint64_t next =
+            find_chunks(search, &arena, (struct range){segment.range.end + CHUNK_HEADER, rest.end});
+        segment.free_bytes += next - MINIMUM(segment.range.end, next);
+        segment.range = (struct range){rest.start, next};
+        vector_push(&search->heap->segments, segment);
+        rest.start = next;
+    }
+}
+
 static bool read_heap_info(struct space *space, const struct arena *arena, uint64_t at,
                            struct heap_info *info)
 {
@@ -123,8 +162,14 @@ static void walk_threads_arena(struct search *search, uint32_t index)
             heap_note_damage(search->heap->result, at, "the list of a thread's heaps is broken");
             return;
         }
-        walk_run(search, index, &(struct range){at, at + info.size},
-                 at == first ? arena->state.end - first : info_size, false);
+        struct range run = {at, at + info.size};
+        uint64_t skipped = at == first ? arena->state.end - first : info_size;
+        if (search->space->is_running) {
+            run.end = MAXIMUM(run.end, MINIMUM(writable_end(search->space, at), at + ARENA_HEAP_SIZE));
+            walk_changing_run(search, index, run, skipped);
+        } else {
+            walk_run(search, index, &run, skipped, false);
+        }
         if (at == first)
             return;
     }
@@ -154,6 +199,16 @@ static enum run_end walk_after_gap(struct search *search, uint32_t index, struct
     return RUN_DAMAGED;
 }
 
+static struct range brk_range(const struct space *space)
+{
+    struct range range = {0};
+    vector_for_each(region, &space->regions) {
+        if (text_equal(region->path, "[heap]"))
+            range = (struct range){range.end ? range.start : region->start, region->end};
+    }
+    return range;
+}
+
 static void walk_main_arena(struct search *search, uint32_t index)
 {
     enum { NOT_CONTIGUOUS = 2 };
@@ -161,6 +216,10 @@ static void walk_main_arena(struct search *search, uint32_t index)
     // The arena's flags follow its lock. Runs that come from mmap are found later, by search_mappings().
     if (!arena->system_bytes || space_word(search->space, arena->state.start) >> 32 & NOT_CONTIGUOUS)
         return;
+    if (search->space->is_running) {
+        walk_changing_run(search, index, brk_range(search->space), 0);
+        return;
+    }
     uint64_t end = arena->top < SPACE_END ? top_end(search->space, arena) : 0;
     struct range rest = {end - MINIMUM(arena->system_bytes, end), end};
     if (rest.start > arena->top || extent_end(search, rest.start) <= arena->top) {
