@@ -6,6 +6,7 @@
 #include "share/linux/memory_limits.h"
 #include "share/util/units.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -41,6 +42,8 @@ bool copy_is_possible(struct tracing *tracing, const struct freeze_map *map, boo
                       struct error *error)
 {
     uint64_t left_out = 0;
+    if (kill(tracing->target->pid, 0) != 0 && errno == EPERM)
+        return fail(error, "we lack CAP_KILL, and so could not end a copy of it");
     vector_for_each(mapping, &map->mappings) {
         if (mapping->trait == FORK_IS_UNSAFE)
             return fail(error, "it uses userfaultfd or private huge pages, with which a copy could harm it");

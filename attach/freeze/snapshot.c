@@ -231,7 +231,7 @@ static int summarise(const struct snapshot *snapshot)
         reply->finds_lost ? lost : "");
     if (options->pid)
         say("it was paused for %s", human_duration(snapshot->pause_us).text);
-    if (options->output) {
+    if (options->output && !text_starts_with(options->output, "/dev/fd/")) {
         AUTO_FREE char *path = text_shell_word(snapshot->output.path);
         say("next: memreport %s%s", path[0] == '-' ? "./" : "", path);
     }

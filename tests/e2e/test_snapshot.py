@@ -171,7 +171,9 @@ class Live(SnapshotTest):
     def test_a_tight_cgroup(self):
         wrapper = self.in_seeming_cgroup({"memory.max": 5 << 20, "memory.current": 5 << 20,
                                           "memory.stat": "anon 1\ninactive_file 2048"})
-        self.assert_offers_pause(self.known(), "its cgroup has 2.00 KiB left", wrapper)
+        command = [*wrapper, "memattach", "snapshot", "-p", self.known().pid, "-o", self.trace]
+        self.assert_refused(command, "its cgroup has 2.00 KiB left.*With --pause")
+        self.assert_refused([*command, "--pause"], "under the same memory limit, which has only 2.00 KiB left")
 
     def test_a_limit_on_processes(self):
         harness.need_root()
