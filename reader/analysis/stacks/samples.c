@@ -2,11 +2,16 @@
 
 const char *const trend_names[TREND_KINDS] = {"growing", "levelled", "churning", "released"};
 
-static struct samples running_sum(const struct profile *profile, const struct changes *changes, bool is_brief)
+enum blocks { ALL, BRIEF, FREED };
+
+static struct samples running_sum(const struct profile *profile, const struct changes *changes,
+                                  enum blocks blocks)
 {
     struct samples samples = {profile->sample_count, profile->sample_times};
     changes_for_each(sample, change, changes)
-        samples.bytes[sample] = is_brief ? change->brief_bytes : change->bytes;
+        samples.bytes[sample] = blocks == ALL     ? change->bytes
+                                : blocks == BRIEF ? change->brief_bytes
+                                                  : change->freed_bytes;
     for (uint64_t i = 0, sum = 0; i < samples.count; i++)
         samples.bytes[i] = sum += samples.bytes[i];
     return samples;
@@ -14,16 +19,26 @@ static struct samples running_sum(const struct profile *profile, const struct ch
 
 struct samples samples_of(const struct profile *profile, const struct changes *changes)
 {
-    return running_sum(profile, changes, false);
+    return running_sum(profile, changes, ALL);
+}
+
+static struct samples samples_without(const struct profile *profile, const struct changes *changes,
+                                      enum blocks blocks)
+{
+    struct samples samples = running_sum(profile, changes, ALL), part = running_sum(profile, changes, blocks);
+    for (size_t i = 0; i < samples.count; i++)
+        samples.bytes[i] -= MINIMUM(part.bytes[i], samples.bytes[i]);
+    return samples;
 }
 
 struct samples samples_of_lasting(const struct profile *profile, const struct changes *changes)
 {
-    struct samples samples = running_sum(profile, changes, false),
-                   brief = running_sum(profile, changes, true);
-    for (size_t i = 0; i < samples.count; i++)
-        samples.bytes[i] -= MINIMUM(brief.bytes[i], samples.bytes[i]);
-    return samples;
+    return samples_without(profile, changes, BRIEF);
+}
+
+struct samples samples_of_survivors(const struct profile *profile, const struct changes *changes)
+{
+    return samples_without(profile, changes, FREED);
 }
 
 void samples_add_to_timeline(const struct samples *samples, struct timeline *timeline)

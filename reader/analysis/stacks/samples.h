@@ -18,6 +18,9 @@ struct samples samples_of(const struct profile *profile, const struct changes *c
 // window.
 struct samples samples_of_lasting(const struct profile *profile, const struct changes *changes);
 
+// Returns the same with only the blocks that are never freed, or only in what may be a shutdown.
+struct samples samples_of_survivors(const struct profile *profile, const struct changes *changes);
+
 void samples_add_to_timeline(const struct samples *samples, struct timeline *timeline);
 
 // Whether it is growing is taken from `trend`.

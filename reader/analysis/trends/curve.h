@@ -34,6 +34,11 @@ static inline struct span later_half(const struct points *curve)
     return (struct span){(curve->count - 1) / 2, curve->count - 1};
 }
 
+static inline struct span after_start_up(const struct points *curve)
+{
+    return (struct span){curve->count / 10, curve->count - 1};
+}
+
 static inline double length_of(const struct points *curve, struct span span)
 {
     return MAXIMUM(curve->seconds[span.last] - curve->seconds[span.first], 1e-6);

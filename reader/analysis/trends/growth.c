@@ -8,9 +8,6 @@
 
 enum { FEWEST_STEPS = 3, MANY_STEPS = 8, FEWEST_NOISY_POINTS = 12, MOST_OUTLIERS = 2 };
 
-// Lazy initialisation and high-water marks rise in a few small steps.
-#define SMALLEST_RISE_IN_FEW_STEPS (64 * 1024.0)
-
 // The tails start at these shares of the time. The first leaves out the start-up.
 static const double tail_starts[] = {0.1, 0.35, 0.6};
 

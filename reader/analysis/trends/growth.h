@@ -3,6 +3,9 @@
 
 #include "reader/analysis/trends/curve.h"
 
+// Lazy initialisation and high-water marks rise in a few small steps.
+#define SMALLEST_RISE_IN_FEW_STEPS (64 * 1024.0)
+
 enum growth_kind {
     GROWTH_NONE,
     GROWTH_DOUBTFUL, // it rises, but more and more slowly, or by no more than its noise might

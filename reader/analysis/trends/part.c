@@ -1,5 +1,7 @@
 #include "reader/analysis/trends/part.h"
 
+#include "reader/analysis/trends/survivors.h"
+
 // Among many noisy sites, some rise by chance. So the sites share one allowance for that, each by its part of
 // the peak, as in a weighted Bonferroni correction.
 static double significance_for(const struct points *curve, double peak)
@@ -54,6 +56,12 @@ struct points curve_before_shutdown(const struct process *process, const struct 
                             may_shut_down ? count_before_shutdown(samples) : samples->count);
 }
 
+static void lower_point(struct part *part, size_t i, double bytes)
+{
+    part->blocks[i] *= MINIMUM(bytes / MAXIMUM(part->curve.bytes[i], 1), 1);
+    part->curve.bytes[i] = MINIMUM(bytes, part->curve.bytes[i]);
+}
+
 // Noise is mostly blocks that come and go, so a leak that it hides shows in the others. If those rise
 // steadily, they become the part's curve.
 static void judge_lasting(struct part *part, const struct process *process, struct points curve,
@@ -79,19 +87,18 @@ static void judge_lasting(struct part *part, const struct process *process, stru
     for (size_t i = 0; i <= last && growth.kind == GROWTH_STEADY; i++) {
         double bytes = curve.bytes[MINIMUM(i, end.first)] +
                        growth.bytes_per_s * MAXIMUM(curve.seconds[i] - curve.seconds[end.first], 0);
-        part->blocks[i] *= MINIMUM(bytes / MAXIMUM(part->curve.bytes[i], 1), 1);
-        part->curve.bytes[i] = MINIMUM(bytes, part->curve.bytes[i]);
+        lower_point(part, i, bytes);
     }
 }
 
-static void judge_part(struct part *part, const struct process *process, const struct changes *changes)
+// Returns true if the noise is all in the brief blocks.
+static bool judge_without_brief(struct part *part, const struct process *process,
+                                const struct changes *changes)
 {
-    enum { FEWEST_SAMPLES = 3 * BRIEF_SAMPLES };
     const struct points *curve = &part->curve;
-    double peak = (double)process->totals.of[COST_PEAK], depth = depth_of(curve, later_half(curve));
-    part->growth = judge_curve(curve, peak, process->sample_interval);
-    if (curve->count < FEWEST_SAMPLES || depth <= MAXIMUM(rise_of(curve, later_half(curve)) / 8, 0))
-        return;
+    double depth = depth_of(curve, later_half(curve));
+    if (depth <= MAXIMUM(rise_of(curve, later_half(curve)) / 8, 0))
+        return false;
     size_t count = process->clock.samples[curve->count - 1] + 1;
     struct samples samples = samples_of_lasting(process->profile, changes);
     struct points lasting = work_clock_curve(&process->clock, samples.bytes, count),
@@ -104,6 +111,45 @@ static void judge_part(struct part *part, const struct process *process, const s
         part->growth = (struct growth){GROWTH_NONE};
     if (depth_left < depth / 2)
         judge_lasting(part, process, lasting, &known, is_noisy);
+    return !is_noisy;
+}
+
+// Judges a curve whose falls are large enough for noise to have made its rise, or to hide one.
+static void judge_noisy(struct part *part, const struct process *process, const struct changes *changes)
+{
+    struct survivors survivors = survivors_of(process, changes, &part->curve);
+    size_t last = part->curve.count - 1;
+    double rate = survivors.growth.bytes_per_s,
+           least_gain = MAXIMUM(FEWEST_INTERVALS * process->sample_interval, SMALLEST_RISE_IN_FEW_STEPS);
+    part->is_under_noise = survivors.growth.kind != GROWTH_NONE;
+    part->adds_blocks = process->counts_older_frees &&
+                        rate * part->blocks[last] > 2 * survivors.older_frees_per_s * part->curve.bytes[last];
+    if (survivors.growth.kind == GROWTH_STEADY && rate * part->curve.seconds[last] >= least_gain) {
+        part->growth = survivors.growth;
+        for (size_t i = 0; i <= last; i++)
+            lower_point(part, i, rate * part->curve.seconds[i]);
+        return;
+    }
+    // Noise that lasts makes slopes of its own. But samples may be too few for survivors to be even.
+    bool noise_lasts = !judge_without_brief(part, process, changes);
+    if (survivors.are_lacking || (noise_lasts && survivors.are_uneven && !process->sample_interval))
+        part->growth.kind = MINIMUM(part->growth.kind, GROWTH_DOUBTFUL);
+    if (!part->growth.kind && survivors.growth.kind)
+        part->growth = (struct growth){GROWTH_DOUBTFUL, rate};
+}
+
+static void judge_part(struct part *part, const struct process *process, const struct changes *changes)
+{
+    enum { FEWEST_SAMPLES = 3 * BRIEF_SAMPLES };
+    const struct points *curve = &part->curve;
+    part->growth = judge_curve(curve, (double)process->totals.of[COST_PEAK], process->sample_interval);
+    if (curve->count < FEWEST_SAMPLES)
+        return;
+    struct span tail = after_start_up(curve), late = later_half(curve);
+    if (depth_of(curve, tail) > MAXIMUM(MINIMUM(rise_of(curve, tail) / 8, rise_of(curve, late) / 4), 0))
+        judge_noisy(part, process, changes);
+    else
+        judge_without_brief(part, process, changes);
 }
 
 struct part part_of(const struct process *process, const struct member *members, size_t count)

@@ -18,6 +18,8 @@ struct part {
     struct points curve; // up to its own shutdown
     double blocks[MAX_SAMPLES]; // the same curve in blocks, estimated from each stack's mean size
     struct growth growth;
+    bool is_under_noise; // survivors show its rise, and their noise would hide it in the process's totals
+    bool adds_blocks; // those survivors far outnumber the older blocks that were freed meanwhile
     bool replaces_older;
     bool may_displace; // it may rather be a leak that takes the room of another's cache
 };

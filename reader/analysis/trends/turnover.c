@@ -102,7 +102,7 @@ static bool may_replace(const struct balance *balance, const struct process *pro
 {
     const struct part *part = candidate->part;
     double blocks = part->blocks[part->curve.count - 1], bytes = part->curve.bytes[part->curve.count - 1];
-    if (!process->has_older_blocks || blocks < FEWEST_ENTRIES)
+    if (!process->has_older_blocks || blocks < FEWEST_ENTRIES || part->adds_blocks)
         return false;
     if (!candidate->evicts &&
         bytes >= MAXIMUM(balance->held / 4, 2 * (balance->held - process->resident_gain)) &&

@@ -173,7 +173,7 @@ static void add_to_verdict(struct verdict *verdict, const struct process *proces
                        (process->older_bytes + 1);
         trend =
             (struct trend){.record_for_us = whole_number(2e6 * seconds / MINIMUM(MAXIMUM(share, 1e-4), 1)),
-                           .replaces_older = !part->may_displace};
+                           .replaces_older = !part->may_displace && !part->is_under_noise};
     } else if (part->replaces_older || is_small_cache(process, part)) {
         trend = (struct trend){0};
     } else if (may_fill_python_cache(process, part, verdict->allocations)) {
