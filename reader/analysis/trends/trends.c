@@ -76,12 +76,22 @@ static bool clear_trends(struct profile *profile)
     return profile->sample_count >= TREND_FEWEST_SAMPLES;
 }
 
+static void note_fastest_site(struct trace_facts *trace, const struct verdicts *verdicts)
+{
+    uint64_t highest = 0;
+    vector_for_each(verdict, &verdicts->list) {
+        trace->fastest_site = verdict->trend.bytes_per_s > highest ? verdict->site + 1 : trace->fastest_site;
+        highest = MAXIMUM(highest, verdict->trend.bytes_per_s);
+    }
+}
+
 void trends_judge_process(struct profile *profile, const uint32_t *site_of_owner)
 {
     if (!clear_trends(profile))
         return;
     AUTO(verdicts) verdicts = verdicts_of(profile, site_of_owner);
     AUTO(shares) shares = {0};
+    note_fastest_site(profile->traces.items, &verdicts);
     vector_for_each(verdict, &verdicts.list)
         shares_add(&shares, verdict->site, verdict->trend);
     share_out(profile, &shares, site_of_owner, verdicts.gains, false);
@@ -101,7 +111,7 @@ static double typical_seconds(const struct profile *profile)
         uint64_t start_us = MAXIMUM(trace->offset_us, profile->start_us),
                  end_us =
                      MINIMUM(trace->offset_us + trace->duration_us, profile->start_us + profile->duration_us);
-        if (!trace->is_base && end_us > start_us + SHORTEST_US)
+        if (!trace->is_base && !trace_is_folded(trace) && end_us > start_us + SHORTEST_US)
             vector_push(&times_us, end_us - start_us);
     }
     vector_sort(&times_us, compare_times);
@@ -109,7 +119,7 @@ static double typical_seconds(const struct profile *profile)
 }
 
 static void add_process(struct workers *workers, struct single_process *process, const struct profile *merged,
-                        const uint32_t *site_of_owner, double *gains)
+                        struct trace_facts *trace, const uint32_t *site_of_owner, double *gains)
 {
     AUTO_FREE uint32_t *sites = must_calloc(process->owners.count, sizeof *sites);
     for (size_t i = 0; i < process->owners.count; i++) {
@@ -121,7 +131,8 @@ static void add_process(struct workers *workers, struct single_process *process,
         }
     }
     AUTO(verdicts) verdicts = verdicts_of(&process->profile, sites);
-    workers_add(workers, &verdicts);
+    note_fastest_site(trace, &verdicts);
+    workers_add(workers, &verdicts, (double)(trace->offset_us + process->profile.start_us) / 1e6);
     for (size_t i = 0; i < process->owners.count; i++)
         gains[process->owners.items[i]] += verdicts.gains[i];
 }
@@ -132,12 +143,12 @@ static void judge_merged(struct profile *profile, const struct query *query, con
     AUTO(shares) shares = {0};
     AUTO_FREE double *gains = must_calloc(profile->allocating.count, sizeof *gains);
     for (size_t trace = 0; trace < profile->traces.count; trace++) {
-        if (profile->traces.items[trace].is_base)
+        if (profile->traces.items[trace].is_base || trace_is_folded(&profile->traces.items[trace]))
             continue;
         AUTO(single_process) process;
         single_process_init(&process, profile, query, trace);
         if (process.profile.sample_count >= TREND_FEWEST_SAMPLES)
-            add_process(&workers, &process, profile, site_of_owner, gains);
+            add_process(&workers, &process, profile, &profile->traces.items[trace], site_of_owner, gains);
     }
     AUTO(id_map) judged = {0};
     for (size_t owner = 0; owner < profile->allocating.count; owner++) {
@@ -155,7 +166,7 @@ void trends_judge(struct profile *profile, const struct query *query)
     AUTO_FREE uint32_t *site_of_owner = must_calloc(profile->allocating.count, sizeof *site_of_owner);
     for (size_t owner = 0; owner < profile->allocating.count; owner++)
         site_of_owner[owner] = sites_of_stack(&sites, profile->allocating.items[owner].stack);
-    if (profile->traces.count == 1)
+    if (profile->traces.count == 1 && !trace_is_folded(profile->traces.items))
         trends_judge_process(profile, site_of_owner);
     else
         judge_merged(profile, query, site_of_owner);

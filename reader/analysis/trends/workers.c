@@ -14,6 +14,8 @@ struct merged_site {
     // Of those in which it is: the time that they were recorded, and the most that they held, weighted by
     // that.
     double growing_s, held;
+    // What it gained in those, for how long any of them ran, and until when.
+    double growing_gain, spanned_s, until_s;
     // For how long the other processes were recorded, by the logarithm of the most that they held.
     float level_s[SIZE_CLASSES];
     // What the processes gained in each step of their age, and how many of them reached that age.
@@ -26,7 +28,8 @@ struct merged_site {
 struct workers workers_of(const struct profile *profile, double typical_s)
 {
     return (struct workers){(double)profile->duration_us / 1e6, typical_s,
-                            (double)profile->totals.of[COST_PEAK], (double)profile_sample_interval(profile)};
+                            (double)profile->totals.of[COST_PEAK], (double)profile_sample_interval(profile),
+                            profile->is_service};
 }
 
 void workers_deinit(struct workers *workers)
@@ -52,12 +55,13 @@ static void add_to_sum(const struct workers *workers, struct merged_site *site, 
     site->summed_s += seconds;
 }
 
-void workers_add(struct workers *workers, const struct verdicts *verdicts)
+void workers_add(struct workers *workers, const struct verdicts *verdicts, double start_s)
 {
     const struct process *process = &verdicts->process;
     bool lacks_older_frees = process->has_older_blocks && !process->counts_older_frees;
     // One that began late may have done nothing yet but start up.
-    bool is_starting = !process->shuts_down && process->seconds < MINIMUM(workers->window_s / 2, STARTED_S);
+    bool is_starting = !process->shuts_down && !process->profile->traces.items->is_past_start_up &&
+                       process->seconds < MINIMUM(workers->window_s / 2, STARTED_S);
     workers->resident_bytes_per_s += 2 * process->resident.amount / workers->window_s;
     vector_for_each(verdict, &verdicts->list) {
         uint32_t index = id_map_intern(&workers->indexes, verdict->site, (uint32_t)workers->sites.count);
@@ -72,6 +76,9 @@ void workers_add(struct workers *workers, const struct verdicts *verdicts)
         } else if (verdict->trend.bytes_per_s) {
             site->growing_s += seconds;
             site->held += most * seconds;
+            site->growing_gain += (double)verdict->trend.bytes_per_s * seconds;
+            site->spanned_s += MAXIMUM(start_s + seconds - MAXIMUM(start_s, site->until_s), 0);
+            site->until_s = MAXIMUM(site->until_s, start_s + seconds);
         } else {
             trend_add(&site->doubt, &verdict->trend);
             site->level_s[size_class_of_bytes(most)] += (float)process->seconds;
@@ -128,6 +135,9 @@ struct trend workers_trend(const struct workers *workers, uint32_t id)
         return (struct trend){0};
     const struct merged_site *site = &workers->sites.items[index];
     struct trend trend = judge_sum(workers, site);
+    // A folder's month may have only one day with the leak.
+    if (workers->is_service && site->spanned_s > 0 && grows_in_enough(workers, site))
+        return (struct trend){(uint64_t)(site->growing_gain / site->spanned_s) + 1};
     if (!trend.bytes_per_s && grows_in_enough(workers, site))
         return (struct trend){(uint64_t)(site->gained / workers->window_s) + 1};
     // The doubts about a process that was recorded briefly are settled by the others.
