@@ -107,18 +107,16 @@ void accumulator_begin_chunk(struct accumulator *accumulator, uint64_t chunk, si
     accumulator->sample = sample;
 }
 
-// Notes that blocks from an earlier sample, which are freed now, were brief if they were.
-static void note_brief(const struct accumulator *accumulator, uint32_t owner, uint64_t allocated,
-                       uint64_t bytes)
+// Notes the lifetime of blocks from an earlier sample, which are freed now.
+static void note_lifetime(const struct accumulator *accumulator, uint32_t owner, uint64_t allocated,
+                          uint64_t bytes)
 {
     size_t sample = accumulator->sample;
-    while (sample > 0 && accumulator->first_chunks[sample] > allocated) {
-        if (accumulator->sample - --sample > BRIEF_SAMPLES)
-            return;
-    }
-    struct changes **changes = &accumulator->profile->allocating.items[owner].changes;
-    changes_add_at(changes, sample, (struct change){.brief_bytes = bytes});
-    changes_add_at(changes, accumulator->sample, (struct change){.brief_bytes = -bytes});
+    while (sample > 0 && accumulator->first_chunks[sample] > allocated)
+        sample--;
+    changes_note_lifetime(
+        &accumulator->profile->allocating.items[owner].changes, sample, accumulator->sample, bytes,
+        accumulator->has_known_end && accumulator->sample >= MAX_SAMPLES - SHUTDOWN_SAMPLES);
 }
 
 ALWAYS_INLINE void prefetch_stack(const struct accumulator *accumulator, size_t row)
@@ -225,8 +223,8 @@ ALWAYS_INLINE void add_free(struct accumulator *accumulator, const struct chunk_
                               .collections = released.collections,
                               .most_collections = released.most_collections});
     if (allocated < accumulator->first_chunks[accumulator->sample] && released.bytes &&
-        accumulator->finds_brief)
-        note_brief(accumulator, alloc->owner, allocated, released.bytes);
+        accumulator->notes_lifetimes)
+        note_lifetime(accumulator, alloc->owner, allocated, released.bytes);
     if (accumulator->wants_releases && (released.count || released.bytes) && !accumulator->observer)
         add_release(accumulator,
                     (struct release_sum){alloc->owner, input_stack(iterator->input, freed->free_stack),

@@ -51,7 +51,8 @@ struct accumulator {
     const struct observer *observer; // if set, it gets the rows instead of the profile
     bool is_base, wants_releases;
 
-    bool finds_brief; // it sums one trace, and not the base
+    bool notes_lifetimes; // it sums one trace, and not the base
+    bool has_known_end; // so its last samples are the last of MAX_SAMPLES
     uint64_t step_end_us; // the caller sets it for each chunk
     size_t sample; // the current one of the stacks' `changes`
     uint64_t first_chunks[MAX_SAMPLES]; // of each sample so far

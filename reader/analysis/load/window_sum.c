@@ -300,7 +300,8 @@ static void start_traces(struct window_sum *sum, struct progress *progress)
                          !sum->traces.items->iterator.input->is_filtered;
     sum->is_about_peak = query->is_about_peak;
     sum->accumulator.finds_spikes = !sum->peak_is_exact && !sum->accumulator.observer;
-    sum->accumulator.finds_brief =
+    sum->accumulator.has_known_end = true;
+    sum->accumulator.notes_lifetimes =
         sum->traces.count == 1 && !sum->accumulator.observer && !sum->accumulator.is_base;
     vector_for_each(trace, &sum->traces) {
         struct chunk_iterator *iterator = &trace->iterator;
@@ -367,7 +368,7 @@ void window_sum_init_open(struct window_sum *sum, struct profile *profile, struc
     *sum = (struct window_sum){profile,
                                {from_us},
                                {profile, &sum->window, .is_open_ended = true, .rss = rss},
-                               {profile, .finds_brief = true, .finds_spikes = from_us != 0},
+                               {profile, .notes_lifetimes = true, .finds_spikes = from_us != 0},
                                .peak_is_exact = !from_us};
     vector_push(&sum->traces,
                 (struct merged_trace){{input, &sum->window, .index = first_chunk,
