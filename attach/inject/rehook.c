@@ -148,7 +148,7 @@ static void repair_jumps(struct rehook *rehook, const struct target *target, uin
 
 // A loss must be seen twice, since the library may be about to repair it, or a module may just be unloading.
 bool rehook_watch(struct rehook *rehook, const struct target *target, uint64_t interface,
-                  const struct options *options)
+                  const struct options *options, unsigned slowdown)
 {
     if (!interface || monotonic_us() < rehook->next_us || rehook->repairs > MOST_REPAIRS)
         return false;
@@ -157,6 +157,6 @@ bool rehook_watch(struct rehook *rehook, const struct target *target, uint64_t i
     if (is_lost && rehook->repairs++ < MOST_REPAIRS)
         repair_jumps(rehook, target, interface, options);
     rehook->lost_site = is_lost ? 0 : site;
-    rehook->next_us = monotonic_us() + (rehook->lost_site ? AGAIN_US : EVERY_US);
+    rehook->next_us = monotonic_us() + (rehook->lost_site ? AGAIN_US : (uint64_t)EVERY_US * slowdown);
     return is_lost;
 }

@@ -12,6 +12,7 @@ struct rehook {
     unsigned repairs;
 };
 
-// Call this periodically. `interface` is the library's. Returns true if calls may have been missed.
+// Call this periodically. `interface` is the library's. It looks once in `slowdown` seconds. Returns true if
+// calls may have been missed.
 bool rehook_watch(struct rehook *rehook, const struct target *target, uint64_t interface,
-                  const struct options *options);
+                  const struct options *options, unsigned slowdown);

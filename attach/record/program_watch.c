@@ -132,7 +132,8 @@ void program_watch_children(const struct recording_set *set, struct recording *r
         (struct census_facts){&set->known_pids, set->child_requests, set->recordings.count - 1});
     // Each thread has its own list of children.
     uint64_t rest_us = (monotonic_us() - start_us) * REST_FACTOR * set->recordings.count;
-    recording->next_census_us = start_us + MINIMUM(MAXIMUM(rest_us, EVERY_US), LONGEST_REST_US);
+    recording->next_census_us = start_us + MINIMUM(MAXIMUM(rest_us, EVERY_US), LONGEST_REST_US) *
+                                               recording_slowdown(&set->setup->options, 5);
 }
 
 void program_watch(struct recording_set *set, struct listener *listener, struct oom_watch *oom,

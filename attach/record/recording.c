@@ -193,6 +193,12 @@ static bool tell_library(const struct recording *recording, size_t offset, uint3
     return pwrite(recording->shared_memory, &value, sizeof value, (off_t)offset) == sizeof value;
 }
 
+unsigned recording_slowdown(const struct options *options, unsigned most)
+{
+    enum { RECORDINGS_PER_STEP = 5 };
+    return options->is_watch ? (unsigned)MINIMUM(1 + recording_count / RECORDINGS_PER_STEP, most) : 1;
+}
+
 void recording_watch_limits(struct recording *recording, const struct options *options)
 {
     enum { EVERY_US = 50000, REST_FACTOR = 200, LONGEST_REST_US = 2000000 };
@@ -212,15 +218,17 @@ void recording_watch_limits(struct recording *recording, const struct options *o
     // hurry, and share one allowance of time.
     uint64_t taken_us = MINIMUM(monotonic_us() - start_us, EVERY_US / 5);
     uint64_t rest_us = taken_us * REST_FACTOR * (latest.has_memory_limit ? 1 : recording_count);
-    recording->next_limits_us = start_us + MINIMUM(MAXIMUM(EVERY_US, rest_us), LONGEST_REST_US);
+    unsigned slowdown = latest.has_memory_limit ? 1 : recording_slowdown(options, 5);
+    recording->has_memory_limit = latest.has_memory_limit;
+    recording->next_limits_us = start_us + MINIMUM(MAXIMUM(EVERY_US, rest_us), LONGEST_REST_US) * slowdown;
 }
 
-void recording_tell_missed(struct recording *recording)
+void recording_tell_missed(struct recording *recording, const struct options *options)
 {
     enum { EVERY_US = 1000000 };
     if (recording->state != RECORDING_ACTIVE || monotonic_us() < recording->next_missed_us)
         return;
-    recording->next_missed_us = monotonic_us() + EVERY_US;
+    recording->next_missed_us = monotonic_us() + (uint64_t)EVERY_US * recording_slowdown(options, 10);
     missed_read(&recording->missed, recording->shared_memory);
     missed_tell(&recording->missed, recording->control, false);
 }

@@ -71,7 +71,7 @@ struct recording {
     VECTOR(int) exiting_threads; // the sockets of the threads that wait in _exit for the scan
 
     struct rehook rehook;
-    bool is_forked;
+    bool is_forked, has_memory_limit;
     uint64_t near_limit_us; // when the recording was ended because a limit was near, or 0
     uint64_t next_watch_us, next_limits_us, next_missed_us, next_census_us, finish_asked_us;
     bool owes_finish; // the reader has not been sent `reason` and `detail` yet
@@ -118,12 +118,16 @@ bool recording_hand_over(struct recording *recording, struct image *image, struc
 // faults are tracked, this sends the image itself, and under run it comes before the exec.
 bool recording_begin(struct recording *recording, const struct options *options, struct error *error);
 
+// A watch lasts for weeks, so the more it records, the less often it makes each of the periodic checks.
+// Returns the factor for their intervals, which is at most `most`, and 1 for the other commands.
+unsigned recording_slowdown(const struct options *options, unsigned most);
+
 // Call this periodically. It has the library give up its descriptor or its memory if the program is near one
 // of its limits.
 void recording_watch_limits(struct recording *recording, const struct options *options);
 
 // Call this periodically too. It keeps the trace up to date on what is missed.
-void recording_tell_missed(struct recording *recording);
+void recording_tell_missed(struct recording *recording, const struct options *options);
 
 // Returns true while the hooks must stay, because they can give memory back during the very call that needs
 // it.

@@ -19,6 +19,9 @@
 
 enum {
     TICK_MS = 50,
+    // A watch may rest this long, or with many recordings the second time.
+    CALM_TICK_MS = 100,
+    CROWDED_TICK_MS = 250,
     STATUS_EVERY_US = 250000,
     // The hooks are removed once the reader has stopped taking events, or after this long.
     CUT_TIMEOUT_US = 1000000,
@@ -220,15 +223,26 @@ static void watch_recordings(const struct supervisor *supervisor, bool takes_sta
         bool may_end =
             is_active || (recording_is_ahead_of_reader(recording) && !recording->early_end.is_over);
         vector_push(watched, (struct pollfd){may_end ? recording->ending.pidfd : -1, POLLIN});
+        if (!is_active || recording->has_memory_limit)
+            *timeout_ms = MINIMUM(*timeout_ms, TICK_MS);
         if (recording->exiting_threads.count || program_watch_is_urgent(recording))
             *timeout_ms = MINIMUM(*timeout_ms, !recording->exiting_threads.count);
     }
 }
 
+static int longest_rest_ms(const struct recording_set *set)
+{
+    if (set->has_work)
+        return 0;
+    if (!recording_set_is_watch(set) || set->handshakes.count)
+        return TICK_MS;
+    return set->recordings.count <= FEW_RECORDINGS ? CALM_TICK_MS : CROWDED_TICK_MS;
+}
+
 static void wait_for_events(struct supervisor *supervisor)
 {
     AUTO_FREE poll_list watched = {0};
-    int timeout_ms = supervisor->set.has_work ? 0 : TICK_MS;
+    int timeout_ms = longest_rest_ms(&supervisor->set);
     bool takes_statuses =
         supervisor->set.recordings.count <= FEW_RECORDINGS || monotonic_us() >= supervisor->next_statuses_us;
     watch_recordings(supervisor, takes_statuses, &watched, &timeout_ms);
@@ -257,21 +271,23 @@ static void wait_for_events(struct supervisor *supervisor)
 // Returns true once nothing is left to do for the recording.
 static bool advance(struct supervisor *supervisor, struct recording *recording, uint64_t now)
 {
+    const struct options *options = &supervisor->set.setup->options;
     struct error error;
     // A pidfd tells of an end at once, so with many recordings only an unannounced exec is seen later.
     if (now >= recording->next_watch_us) {
-        size_t ticks =
-            recording->ending.pidfd < 0 ? 1 : 1 + supervisor->set.recordings.count / FEW_RECORDINGS;
+        size_t ticks = recording->ending.pidfd < 0 ? 1
+                                                   : (1 + supervisor->set.recordings.count / FEW_RECORDINGS) *
+                                                         recording_slowdown(options, 5);
         recording->next_watch_us = now + ticks * TICK_MS * 1000;
         recording->ending.awaits_report = supervisor->exit_reports >= 0;
         program_watch(&supervisor->set, &supervisor->listener, &supervisor->oom, recording);
     }
     if (!recording->is_in_handshake) {
-        recording_watch_limits(recording, &supervisor->set.setup->options);
-        recording_tell_missed(recording);
+        recording_watch_limits(recording, options);
+        recording_tell_missed(recording, options);
         if (recording->state == RECORDING_ACTIVE &&
-            rehook_watch(&recording->rehook, &recording->target, recording->interface,
-                         &supervisor->set.setup->options))
+            rehook_watch(&recording->rehook, &recording->target, recording->interface, options,
+                         recording_slowdown(options, 30)))
             control_send_text(recording->control, CONTROL_NOTE, LOST_HOOK_NOTE);
     }
     if (recording->state != RECORDING_FINISHING || recording->is_in_handshake)
@@ -294,7 +310,7 @@ static bool advance(struct supervisor *supervisor, struct recording *recording, 
     missed_read(&recording->missed, recording->shared_memory);
     if (recording_set_is_watch(&supervisor->set))
         supervisor->set.watcher.note_end(supervisor->set.watcher.context, recording);
-    else if (recording->output.fd < 0 && !summary_print(recording, &supervisor->set.setup->options))
+    else if (recording->output.fd < 0 && !summary_print(recording, options))
         supervisor->set.failed = true;
     return true;
 }
