@@ -22,6 +22,7 @@ dist_man_MANS = man/memattach.1 man/memreport.1 man/memattach-trace.5 man/mematt
 
 include share/share.am
 include share/api/api.am
+include share/data/systemd/systemd.am
 include attach/attach.am
 include attach/freeze/freeze.am
 include attach/watch/watch.am
@@ -62,7 +63,7 @@ EXTRA_DIST = \
 	reader/report/flamegraph.js share/api/libmemattach.pc.in share/api/library.map \
 	share/api/memattach.pc.in share/doc/screenshot.png tests/.clang-tidy tests/bench tests/browser \
 	tests/cases tests/e2e tests/eslintrc.json tests/fuzz tests/package-lock.json tests/package.json \
-	tests/coverage tests/on tests/programs tests/run tests/services tests/soak tests/traces
+	tests/coverage tests/guest tests/on tests/programs tests/run tests/services tests/soak tests/traces
 
 # A folder in EXTRA_DIST also brings what was built in its twin.
 dist-hook:

@@ -2,6 +2,7 @@
 
 #include "attach/base/console.h"
 #include "attach/watch/coverage.h"
+#include "attach/watch/snapshot_at.h"
 #include "attach/watch/watch_helpers.h"
 #include "share/util/files.h"
 #include "share/util/units.h"
@@ -16,6 +17,7 @@ struct watch {
     struct supervisor supervisor;
     struct coverage coverage;
     struct watch_helpers helpers;
+    struct snapshot_at snapshot_at;
 };
 
 static void make_parents(const char *path)
@@ -62,19 +64,30 @@ static void note_exit(void *context, pid_t pid, int status)
     watch_helpers_note_exit(&watch->helpers, pid, status);
 }
 
+static void note_stop(void *context)
+{
+    struct watch *watch = context;
+    snapshot_at_deinit(&watch->snapshot_at);
+}
+
 static void run(struct watch *watch, struct setup *setup)
 {
     struct supervisor *supervisor = &watch->supervisor;
     struct recording_set *set = &supervisor->set;
     const struct options *options = &setup->options;
+    watch->snapshot_at = (struct snapshot_at){options->watch.snapshot_bytes, options->watch.snapshot_percent,
+                                              setup->folder, options->force};
     coverage_init(&watch->coverage, supervisor, &watch->processes);
     supervisor->note_exit = note_exit;
+    supervisor->note_stop = note_stop;
     supervisor->context = watch;
     console_say("watching %s into %s, which is kept within %s", setup->service, options->output,
                 human_bytes(options->watch.keep_bytes).text);
     do {
         watch_helpers_tick(&watch->helpers, &watch->coverage.health);
         supervisor_keep_symbol_worker(supervisor, setup);
+        snapshot_at_tick(&watch->snapshot_at, set->recordings.items, set->recordings.count);
+        watch->coverage.health.snapshots_total = watch->snapshot_at.taken.count;
         if (watch->helpers.has_failed)
             break;
         if (!coverage_tick(&watch->coverage)) {
