@@ -67,6 +67,7 @@ class Scripts(LuaHolderTest):
         self.assertTrue(20000000 <= cost_under(paths, "label_lookup") <= 24000000, paths)
         self.assertTrue(2000000 <= cost_under(paths, "recent_errors") <= 2300000, paths)
         self.assertLessEqual(len(paths), 3000)
+        self.assertGreater(paths["[Lua state]", "[table of interned strings]"], 20000 * 4)
         self.assert_has_no(SECRET)
 
     @for_each()

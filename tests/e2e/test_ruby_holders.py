@@ -57,6 +57,8 @@ class RubyHolders(scripts.ScriptTest, SnapshotTest):
         paths = self.paths()
         self.assertTrue(20000000 <= paths["Views", "TEMPLATES", "[*]"] <= 23000000, paths)
         self.assertTrue(4000000 <= paths["$bus", "@subscribers", "[*]"] <= 4400000, paths)
+        if harness.output_of(self.interpreter, "-e", "print RUBY_VERSION") < "4":
+            self.assertGreater(paths["[Ruby VM]", "[table of interned strings]"], 10000 * 24)
         self.assert_has_no_data()
 
     def test_class_state_in_a_snapshot(self):

@@ -112,6 +112,8 @@ def make_names(secret):
     made_record = dataclasses.make_dataclass(secret, [secret])(new())  # __main__;made_record;[*] 1
     loaded = importlib.util.module_from_spec(importlib.util.spec_from_file_location(secret + "_plugin", __file__))
     sys.modules[loaded.__name__], loaded.plugin_rows = loaded, new()  # [Python module];plugin_rows 1
+    module = sys.modules[f"collections.{secret}"] = types.ModuleType(f"collections.{secret}")
+    module.inner_rows = new()  # collections.[*];inner_rows 1
     generated = {"pause": pause}
     exec(f"def {secret}(started, rows): pause(started)", generated)
     renamed = types.FunctionType(relay.__code__.replace(co_name=secret, co_qualname=f"Plain.{secret}"), globals())

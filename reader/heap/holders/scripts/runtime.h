@@ -6,6 +6,9 @@
 #include "reader/heap/holders/scripts/script_files.h"
 #include "reader/heap/holders/scripts/script_graph.h"
 
+// The step for the table in which an interpreter looks up its strings. It holds none of them.
+#define INTERNED_STRINGS_LABEL "[table of interned strings]"
+
 // One runtime's view of a space.
 struct script_heap {
     const struct script_runtime *runtime;

@@ -182,11 +182,13 @@ static void hold_reference(struct describer *describer, const struct lua_node *n
     }
 }
 
-static void claim_parts(struct describer *describer, uint32_t owner)
+static void claim_parts(struct describer *describer, uint32_t owner, uint32_t exception)
 {
     struct script_graph *graph = describer->walk->graph;
-    vector_for_each(part, &describer->reader->contents.parts)
-        script_part(graph, owner, graph->index->blocks[*part].start);
+    vector_for_each(part, &describer->reader->contents.parts) {
+        if (*part != exception)
+            script_part(graph, owner, graph->index->blocks[*part].start);
+    }
 }
 
 // Reads the object, and takes what it has to itself.
@@ -196,7 +198,7 @@ static const struct lua_contents *claim(struct describer *describer, uint32_t bl
     const struct lua_contents *contents = lua_read_object(describer->reader, block);
     describer->from = block;
     script_claim(walk->graph, block, walk->types[lua_node_of(walk, block)->kind]);
-    claim_parts(describer, block);
+    claim_parts(describer, block, ID_NONE);
     if (contents->payload.start < contents->payload.end && !(lua_node_of(walk, block)->flags & IS_MAIN) &&
         script_guesses(walk->graph, block).count)
         vector_push(&describer->natives, (struct native_pointers){block, NO_STEPS, contents->payload});
@@ -304,7 +306,11 @@ static void describe_state(struct describer *describer, const struct lua_state *
     uint64_t buckets = contents->buckets, bucket_count = contents->bucket_count;
     AUTO_FREE VECTOR(uint64_t) lists = {0};
     script_claim(graph, state->block, script_type(graph, LUA_STATE_TYPE));
-    claim_parts(describer, state->block);
+    uint32_t strings = script_block(graph, buckets);
+    claim_parts(describer, state->block, strings);
+    if (script_claim(graph, strings, script_type(graph, LUA_STATE_TYPE)))
+        script_hold(graph, state->block, strings, script_label(graph, NO_STEPS, INTERNED_STRINGS_LABEL),
+                    HOLD_STRONG);
     vector_push(&describer->natives, (struct native_pointers){state->block, NO_STEPS, {0, SPACE_END}});
     vector_for_each(reference, &contents->references) {
         if (reference->role == ROLE_LIST)

@@ -167,20 +167,15 @@ static bool is_made_of_names(struct python *python, struct python_text text)
     return true;
 }
 
-// Whether `import` would look for the module at this path, as for a.b in /lib/a/b.py or /lib/a/b/__init__.py.
-static bool is_named_after(struct python *python, uint64_t path, struct python_text name)
+// Whether a folder in the path has this name, or its file has it before the first dot.
+static bool is_in_path(const char *path, const char *name)
 {
-    struct python_text end;
-    python_text_end(python, path, &end);
-    char *file = strrchr(end.bytes, '/');
-    if (!file)
-        return false;
-    file[text_starts_with(file, "/__init__.") ? 0 : strcspn(file, ".")] = '\0';
-    for (char *dot; (dot = strchr(name.bytes, '.'));)
-        *dot = '/';
-    size_t length = strlen(end.bytes);
-    return length > name.length && text_ends_with(end.bytes, name.bytes) &&
-           end.bytes[length - name.length - 1] == '/';
+    size_t length = strlen(name);
+    for (const char *slash = path; length && (slash = strchr(slash, '/')); slash++) {
+        if (text_starts_with(slash + 1, name) && (slash[1 + length] == '/' || slash[1 + length] == '.'))
+            return true;
+    }
+    return false;
 }
 
 static bool is_defined_in_c(struct python *python, uint64_t module, const struct python_text *name)
@@ -200,15 +195,26 @@ static bool is_built_in(const char *name)
            text_equal(name, "_frozen_importlib") || text_equal(name, "_frozen_importlib_external");
 }
 
-// Only a module that a loader has made has a __spec__, and then __file__ is where it was found.
+// Only a module that a loader has made has a __spec__, and then __file__ is where it was found. A package may
+// be imported under another name than its folder's.
 uint32_t python_module_label(struct python *python, uint64_t module, const struct python_text *name)
 {
+    if (is_built_in(name->bytes) || is_defined_in_c(python, module, name))
+        return script_label(python->graph, NO_STEPS, name->bytes);
+    struct python_text path = {0}, parts = *name;
     uint64_t dict = python_word(python, module + MODULE_DICT);
-    bool is_known = is_built_in(name->bytes) || is_made_of_names(python, *name) ||
-                    is_defined_in_c(python, module, name) ||
-                    (script_block(python->graph, python_dict_get(python, dict, "__spec__")) != ID_NONE &&
-                     is_named_after(python, python_dict_get(python, dict, "__file__"), *name));
-    return script_label(python->graph, NO_STEPS, name->length && is_known ? name->bytes : "[Python module]");
+    if (script_block(python->graph, python_dict_get(python, dict, "__spec__")) != ID_NONE)
+        python_text_end(python, python_dict_get(python, dict, "__file__"), &path);
+    AUTO_FREE char *label = NULL;
+    bool has_known_part = false;
+    for (char *rest = parts.bytes, *part; (part = strsep(&rest, "."));) {
+        AUTO_FREE char *before = label;
+        bool is_known = script_names_have(python->names, part, strlen(part)) || is_in_path(path.bytes, part);
+        label =
+            must_asprintf("%s%s%s", before ? before : "", before ? "." : "", is_known ? part : STEP_ELEMENTS);
+        has_known_part |= is_known;
+    }
+    return script_label(python->graph, NO_STEPS, has_known_part ? label : "[Python module]");
 }
 
 uint32_t python_frame_label(struct python *python, uint64_t code)

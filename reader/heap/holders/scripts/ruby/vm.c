@@ -7,7 +7,7 @@
 #include "reader/heap/holders/scripts/ruby/ivars.h"
 #include "reader/heap/holders/scripts/ruby/pages.h"
 
-enum { FLAG_HAS_FINALIZER = 1 << 7, FLAG_HAS_GENERIC_IVARS = 1 << 10 };
+enum { FLAG_HAS_FINALIZER = 1 << 7, FLAG_HAS_GENERIC_IVARS = 1 << 10, FLAG_IS_INTERNED = 1 << 29 };
 enum { GLOBAL_VARIABLE = 0, GLOBAL_ID = 8, VARIABLE_DATA = 8 };
 
 // The members of the VM and of its collector that matter here lie within this many bytes.
@@ -157,8 +157,23 @@ static void describe_finalizers(struct ruby *ruby, uint32_t vm, uint64_t member)
     }
 }
 
+// Up to 3.4, this table is a member of the VM, and has each string as its own value.
+static void describe_interned_strings(struct ruby *ruby, uint32_t vm, uint64_t table)
+{
+    struct ruby_entry entry;
+    uint32_t block = script_block(ruby->graph, table);
+    if (!is_data_address(ruby, table) || !first_entry(ruby, ruby_table(ruby, NO_OWNER, table), &entry) ||
+        entry.key != entry.value ||
+        (ruby_flags(ruby, entry.key) & (T_MASK | FLAG_IS_INTERNED)) != (T_STRING | FLAG_IS_INTERNED) ||
+        !script_claim(ruby->graph, block, ruby->internal_type))
+        return;
+    script_hold(ruby->graph, vm, block, script_label(ruby->graph, NO_STEPS, INTERNED_STRINGS_LABEL),
+                HOLD_STRONG);
+    ruby_table(ruby, block, table);
+}
+
 // Up to 3.4, the table of the symbols by their text comes just before that by their number.
-static void describe_symbols(struct ruby *ruby, uint32_t vm)
+static void describe_symbols(struct ruby *ruby)
 {
     uint64_t start = ruby->symbols_place - WORD_SIZE, end = ruby->symbols_place + 2 * (uint64_t)WORD_SIZE;
     ruby_hold(ruby, SCRIPT_ROOT, ruby_word(ruby, ruby->symbols_place),
@@ -166,7 +181,8 @@ static void describe_symbols(struct ruby *ruby, uint32_t vm)
     id_map_add(&ruby->roots, ruby_word(ruby, ruby->symbols_place));
     script_weaken_roots(ruby->graph, start, end);
     if (ruby->release < RUBY_4_0)
-        ruby_table(ruby, vm, ruby_word(ruby, start));
+        ruby_table(ruby, script_block(ruby->graph, ruby_word(ruby, ruby->symbols_place)),
+                   ruby_word(ruby, start));
 }
 
 void ruby_describe_vm(struct ruby *ruby)
@@ -188,9 +204,11 @@ void ruby_describe_vm(struct ruby *ruby)
     ruby_adopt_part(ruby, vm, ruby->vm, TABLE_DEPTH, 1);
     vector_for_each(page, &ruby->pages)
         ruby_own(ruby, vm, ruby_word(ruby, page->start >> ruby->at.page_bits << ruby->at.page_bits));
-    for (uint64_t at = 0; at < MEMBER_BYTES; at += WORD_SIZE)
+    for (uint64_t at = 0; at < MEMBER_BYTES; at += WORD_SIZE) {
         describe_finalizers(ruby, vm, ruby_word(ruby, ruby->vm + at));
+        describe_interned_strings(ruby, vm, ruby_word(ruby, ruby->vm + at));
+    }
     describe_globals(ruby, vm);
     describe_generic_ivars(ruby, vm);
-    describe_symbols(ruby, vm);
+    describe_symbols(ruby);
 }
