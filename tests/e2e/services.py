@@ -27,8 +27,6 @@ class Service(contextlib.ExitStack):
     holders = {}
     # The further requests after which a leak holds more than any cache.
     to_outgrow = {}
-    # The leaks that never get so large, with the bytes that their holder has at least.
-    small_leaks = {}
 
     def __init__(self, leak):
         super().__init__()
@@ -78,19 +76,20 @@ class Service(contextlib.ExitStack):
         assert "cannot" not in memattach.output, memattach.output
         return sorted(self.folder.glob("*.zst"))
 
-    def outgrow(self):
-        """Lets the leak grow on, and gives the process that has it. A slow leak is in every twentieth order."""
-        for _ in range(self.to_outgrow.get(self.leak, 0)):
+    def leak_on(self, count):
+        """A slow leak is in every twentieth order, so only those are placed."""
+        for _ in range(count):
             self.served += 20 - self.served % 20 if self.leak == "slow" else 1
             self.request(self.served)
-        return self.busiest()
 
     def busiest(self):
         return max(harness.children_of(self.pid) or [self.pid], key=lambda pid: int(harness.status_field(pid, "RssAnon")))
 
     def snapshot(self):
+        """Of the largest process, once the service has run on until it has clearly grown."""
         path = self.folder / SNAPSHOT
-        output_of("memattach", "snapshot", "-p", self.outgrow(), "-o", path)
+        self.leak_on(self.to_outgrow.get(self.leak, 0))
+        output_of("memattach", "snapshot", "-p", self.busiest(), "-o", path)
         return path
 
 
@@ -109,19 +108,21 @@ class Flask(Service):
 
 class RecycledFlask(Flask):
     """Each worker fills its caches anew, and lives long enough for that."""
-    arguments = ["--workers=2", "--max-requests=600", "--max-requests-jitter=150", "--env=CACHE_SIZE=100"]
+    arguments = ["--config=settings.py", "--env=CACHE_SIZE=100"]
     warm_up, requests = 400, 4000
-    small_leaks = {"slow": 20000}
+    to_outgrow = {**dict.fromkeys(Flask.holders, 1000), "slow": 6000}
 
-    def outgrow(self):
-        """One new worker serves as many requests as it surely lives for."""
+    def start(self):
+        (self.folder / "settings.py").write_text("workers, max_requests, max_requests_jitter = 2, 600, 150\n")
+        super().start()
+
+    def leak_on(self, count):
+        """Recycling keeps a worker from growing. So a user who wants to see the leak turns it off, and reloads."""
         old = set(harness.children_of(self.pid))
+        (self.folder / "settings.py").write_text("workers = 1\n")
         os.kill(self.pid, signal.SIGHUP)
-        harness.wait_until(lambda: len(now := set(harness.children_of(self.pid))) == 2 and not now & old, "new workers")
-        os.kill(self.pid, signal.SIGTTOU)
-        harness.wait_until(lambda: len(harness.children_of(self.pid)) == 1, "one worker")
-        self.load(590)
-        return self.busiest()
+        harness.wait_until(lambda: len(now := set(harness.children_of(self.pid))) == 1 and not now & old, "a new worker")
+        super().leak_on(count)
 
 
 class Sinatra(Service):
@@ -155,8 +156,7 @@ class Redis(Service):
     """It is at maxmemory, and the recording is too short to replace all its keys."""
     source, warm_up = "redis_module.c", 8000
     holders = {"kept": "receipts", **dict.fromkeys(["malloc", "counted", "string", "slow"], "[unreachable]")}
-    to_outgrow = {"malloc": 17000, "counted": 9000, "string": 11000, "kept": 9000}
-    small_leaks = {"slow": 25000}
+    to_outgrow = {"malloc": 17000, "counted": 9000, "string": 11000, "kept": 9000, "slow": 5000000}
 
     def start(self):
         harness.need("redis-server")
@@ -180,13 +180,18 @@ class Redis(Service):
         replies = [self.replies.readline() for _ in commands]
         assert all(reply[:1] in (b"+", b":") for reply in replies), replies
 
+    def leak_on(self, count):
+        """Only the command that leaks, in pipelines."""
+        for _ in range(count // 1000):
+            self.connection.sendall(b"SHOP.PRICE\r\n" * 1000)
+            assert self.replies.read(4000) == b":1\r\n" * 1000
+
 
 class Postgres(Service):
     source, warm_up = "postgres_extension.c", 200
     holders = {"chunk": "memory context CacheMemoryContext", "context": "memory context prices", "malloc": "[unreachable]",
                "kept": "memory context TopMemoryContext . receipts", "slow": "memory context TopMemoryContext . [no variable]"}
-    to_outgrow = {"kept": 3800}
-    small_leaks = {"slow": 10000}
+    to_outgrow = {"kept": 1300, "slow": 300000}
 
     def start(self):
         programs = postgres.installations()[0]
@@ -210,6 +215,10 @@ class Postgres(Service):
         answer = session.query(f"select place({number}); update orders set total = total + 1 where id = {number // 2};"
                                f"select json_agg(o) is null from orders o where id > {number - 20};")
         assert re.fullmatch(r"\d+\nf", answer), answer
+
+    def leak_on(self, count):
+        """Only the function that leaks, once for each row."""
+        assert self.sessions[0].query(f"select count(price()) from (select generate_series(1, {count})) rows;") == str(count)
 
     def busiest(self):
         return self.sessions[0].backend
@@ -258,11 +267,7 @@ class Trial:
 
     def holder_problem(self, snapshot):
         """Garbage comes and goes with the collector, so it may be anywhere in the list."""
-        wanted, least = self.service.holders[self.leak], self.service.small_leaks.get(self.leak)
-        if least:
-            held = sum(holder["held"]["bytes"] for holder in harness.report(snapshot)["holders"]
-                       if " . ".join(holder["path"]) == wanted)
-            return "" if held >= least else f"wanted {wanted} to hold {least} bytes, not {held}"
+        wanted = self.service.holders[self.leak]
         section = re.search(r"(?m)^Held by\n((?:.+\n)+)", output_of("memreport", snapshot))
         paths = [path for path in re.findall(r"(?m)^ +[\d.]+ \w+  (.*)  in ", section[1]) if not path.endswith("garbage]")]
         return "" if f"{paths[0]} ".startswith(f"{wanted} ") else f"wanted {wanted} as the first holder, of {paths}"
