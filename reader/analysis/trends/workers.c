@@ -72,7 +72,11 @@ void workers_add(struct workers *workers, const struct verdicts *verdicts, doubl
         for (size_t i = 0; i < verdict->curve.count; i++)
             most = MAXIMUM(most, verdict->curve.bytes[i]);
         if (verdict->trend.bytes_per_s && is_starting) {
-            trend_add(&site->doubt, &(struct trend){.record_for_us = (uint64_t)(2e6 * workers->window_s)});
+            trend_add(&site->doubt,
+                      &(struct trend){
+                          .record_for_us =
+                              (uint64_t)(2e6 * (workers->is_service ? MINIMUM(workers->window_s, STARTED_S)
+                                                                    : workers->window_s))});
         } else if (verdict->trend.bytes_per_s) {
             site->growing_s += seconds;
             site->held += most * seconds;
