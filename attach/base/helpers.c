@@ -1,6 +1,8 @@
 #include "attach/base/helpers.h"
 
+#include "share/linux/proc.h"
 #include "share/protocol/control.h"
+#include "share/protocol/serve.h"
 #include "share/util/files.h"
 #include "share/util/memory.h"
 #include "share/util/text.h"
@@ -13,6 +15,8 @@
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+
+#define READER_PROGRAM "memattach-reader"
 
 // Returns the relative path from BINDIR to HELPERDIR, such as "../libexec/memattach".
 static char *installed_relative_path(void)
@@ -49,7 +53,7 @@ bool helper_find(const char *name, char path[PATH_MAX], struct error *error)
 bool helpers_init(struct helpers *helpers, struct error *error)
 {
     if (!helper_find("libmemattach-preload.so", helpers->library, error) ||
-        !helper_find("memattach-reader", helpers->reader, error))
+        !helper_find(READER_PROGRAM, helpers->reader, error))
         return false;
     // An upgrade may replace the file while we record.
     helpers->library_fd = open(helpers->library, O_RDONLY | O_CLOEXEC);
@@ -79,6 +83,20 @@ int helpers_library_copy(const struct helpers *helpers)
         fcntl(copy, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
         close_fd_at(&copy);
     return copy;
+}
+
+bool program_is_memattach(const char *path)
+{
+    const char *name = path_file_name(path);
+    return text_equal(name, "memattach") || text_equal(name, READER_PROGRAM) ||
+           text_equal(name, SERVE_PROGRAM);
+}
+
+bool process_is_memattach(pid_t id)
+{
+    AUTO_CLOSE int program = proc_open(id, "exe", O_PATH);
+    AUTO_FREE char *path = path_of_fd(program);
+    return program_is_memattach(path);
 }
 
 bool helper_make_sockets(int *ours, int *its, struct error *error)

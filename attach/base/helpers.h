@@ -24,6 +24,10 @@ const char *helpers_library_in(const struct helpers *helpers, int root);
 // Returns a sealed copy of the library that anyone may read, or -1. It stays open.
 int helpers_library_copy(const struct helpers *helpers);
 
+// These return true for memattach and its helpers, of any installation.
+bool program_is_memattach(const char *path);
+bool process_is_memattach(pid_t id);
+
 // Makes a socket pair for talking to a helper.
 bool helper_make_sockets(int *ours, int *its, struct error *error);
 

@@ -19,6 +19,7 @@ enum {
     // For this long, the search avoids threads that have children and calls that the stub would have to
     // finish.
     GRACE_US = 100000,
+    YIELD_AFTER_US = 2 * GRACE_US,
     SAY_AFTER_US = 1000000,
 };
 
@@ -351,11 +352,14 @@ bool safe_point_may_wait(struct borrowing *borrowing, const char *obstacle, stru
         return fail(error, TARGET_ENDED_OR_EXECED);
     if (tracer_is_cancelled())
         return fail(error, "cancelled");
-    if (now - borrowing->waiting_since_us >= borrowing->timeout_us)
+    bool yields = now - borrowing->search_since_us >= YIELD_AFTER_US &&
+                  poll(borrowing->others, borrowing->other_count, 0) > 0;
+    if (yields || now - borrowing->waiting_since_us >= borrowing->timeout_us)
         return fail(
             error,
             "no thread came to a safe point in %s: the last seen was %s; try again, or use memattach run",
-            human_duration(borrowing->timeout_us).text, obstacle);
+            human_duration(yields ? now - borrowing->waiting_since_us : borrowing->timeout_us).text,
+            obstacle);
     if (!borrowing->was_announced && now - borrowing->waiting_since_us >= SAY_AFTER_US) {
         console_say("waiting up to %s for a thread of %d that can be used without harm; one is %s",
                     human_duration(borrowing->timeout_us).text, target->pid, obstacle);
@@ -389,6 +393,7 @@ bool borrow_thread(struct borrowing *borrowing, struct error *error)
 {
     struct search search = {borrowing->tracing, borrowing->tracing->modules, borrowing->safety,
                             .obstacle = "not stopping"};
+    borrowing->search_since_us = monotonic_us();
     struct tracee *tracee = search_until(&search, borrowing, error);
     vector_deinit(&search.stack.pcs);
     id_map_deinit(&search.refused_waits);

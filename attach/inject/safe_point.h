@@ -5,6 +5,8 @@
 #include "attach/inject/seccomp.h"
 #include "attach/ptrace/remote.h"
 
+#include <poll.h>
+
 enum safety {
     SAFE_FOR_LIBC, // the call may use malloc and the loader
     SAFE_FOR_LIBC_UNSEEN_ALLOCATOR, // the same, in a program whose malloc is part of the application's code
@@ -18,7 +20,10 @@ struct borrowing {
     // The chosen thread's filters are checked against this request, because a filter may have been added
     // since all threads were checked. It is NULL if they were checked just now.
     struct seccomp_request *seccomp;
-    uint64_t waiting_since_us;
+    // While one of these descriptors is ready, somebody else waits for us, and a search gives up early.
+    struct pollfd *others;
+    size_t other_count;
+    uint64_t waiting_since_us, search_since_us;
     bool was_announced;
     struct remote remote;
 };

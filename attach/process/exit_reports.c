@@ -1,5 +1,6 @@
 #include "attach/process/exit_reports.h"
 
+#include "attach/process/ending.h"
 #include "share/util/memory.h"
 
 #include <arpa/inet.h>
@@ -11,7 +12,7 @@
 #include <stdint.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/utsname.h>
+#include <sys/wait.h>
 
 enum { PAYLOAD_AT = NLMSG_HDRLEN + sizeof(struct cn_msg) };
 #define EVENT_AT(field) (PAYLOAD_AT + offsetof(struct proc_event, field))
@@ -45,15 +46,28 @@ static bool request(int socket, enum proc_cn_mcast_op operation)
     return send(socket, message, sizeof message, 0) == sizeof message;
 }
 
+static bool kernel_keeps_statuses(void)
+{
+    struct ending ending;
+    int status;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(0);
+    if (child < 0)
+        return false;
+    ending_init(&ending, child);
+    bool is_kept = waitpid(child, NULL, 0) == child && ending_status(&ending, &status);
+    ending_deinit(&ending);
+    return is_kept;
+}
+
 // The reports give the pids of the first pid namespace.
 static bool is_useful(void)
 {
     static const char first_namespace[] = "pid:[4026531836]";
     char namespace[sizeof first_namespace] = "";
-    struct utsname system;
-    return uname(&system) == 0 && strverscmp(system.release, "6.15") < 0 &&
-           readlink("/proc/self/ns/pid", namespace, sizeof namespace - 1) > 0 &&
-           strcmp(namespace, first_namespace) == 0;
+    return readlink("/proc/self/ns/pid", namespace, sizeof namespace - 1) > 0 &&
+           strcmp(namespace, first_namespace) == 0 && !kernel_keeps_statuses();
 }
 
 int exit_reports_open(void)

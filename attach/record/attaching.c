@@ -28,16 +28,23 @@ static bool is_named(const struct attaching *attaching, pid_t pid)
     return false;
 }
 
-static bool hook_image(struct listener *listener, struct recording *recording, const struct setup *setup,
-                       struct error *error)
+static bool hook_image(const struct recording_set *set, struct listener *listener,
+                       struct recording *recording, struct error *error)
 {
+    const struct setup *setup = set->setup;
     struct error warning = {""};
+    AUTO_FREE poll_list others = {0};
     char address[HANDSHAKE_ADDRESS_SIZE] = "";
     bool needs_library = options_need_library(&setup->options);
     bool listens = needs_library && listener_open_for(listener, target_view(&recording->target),
                                                       recording->number, address, error);
+    if (recording_set_is_watch(set)) {
+        if (process_is_memattach(target_view(&recording->target)))
+            return fail(error, "it has become a memattach");
+        handshake_queue_watch(set, listener, &others);
+    }
     if ((!listens && options_must_follow_forks(&setup->options)) ||
-        (needs_library && !hooking_attach(recording, setup, address, &warning, error)) ||
+        (needs_library && !hooking_attach(recording, setup, address, &others, &warning, error)) ||
         !recording_begin(recording, &setup->options, error))
         return false;
     if (warning.text[0])
@@ -55,7 +62,7 @@ bool attach_after_exec(const struct recording_set *set, struct listener *listene
     close_fd_at(&recording->lock);
     if (ending_was_reaped(&recording->ending))
         return fail(error, TARGET_ENDED);
-    return hook_image(listener, recording, set->setup, error);
+    return hook_image(set, listener, recording, error);
 }
 
 // `has_new_image` is set if an exec caused the failure.
@@ -80,7 +87,7 @@ static bool attach_once(struct attaching *attaching, pid_t pid, bool *has_new_im
         recording_free(recording);
         return false;
     }
-    bool attached = hook_image(attaching->listener, recording, setup, error);
+    bool attached = hook_image(attaching->set, attaching->listener, recording, error);
     if (!attached)
         error_set(error, "cannot attach to %d (%s): %s", pid, target.name, error->text);
     if (!attached || !output_publish(&recording->output, error)) {

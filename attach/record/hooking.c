@@ -44,6 +44,7 @@ struct hooking {
     struct recording *recording;
     struct target *target;
     const struct setup *setup; // NULL for a detach
+    const poll_list *others;
     struct modules modules;
     struct hook_sites sites;
     struct library_interface library; // a copy, which the program could have forged
@@ -74,8 +75,12 @@ static struct borrowing *borrowing_for_libc(struct hooking *hooking, struct trac
 {
     enum safety safety =
         hooking->sites.allocator_in_application ? SAFE_FOR_LIBC_UNSEEN_ALLOCATOR : SAFE_FOR_LIBC;
-    hooking->borrowing =
-        (struct borrowing){tracing, safety, hooking->recording->timeout_us, &hooking->seccomp};
+    hooking->borrowing = (struct borrowing){tracing,
+                                            safety,
+                                            hooking->recording->timeout_us,
+                                            &hooking->seccomp,
+                                            hooking->others->items,
+                                            hooking->others->count};
     return &hooking->borrowing;
 }
 
@@ -401,8 +406,6 @@ static void choose_settings(struct hooking *hooking, const char *handshake_addre
                                    &hooking->setup->options);
     if (!(forbidden & TO_ASK))
         snprintf(settings->handshake_address, sizeof settings->handshake_address, "%s", handshake_address);
-    // A watch finds the children that cannot ask.
-    settings->follow_forks &= *settings->handshake_address != 0;
     if (forbidden & TO_LEARN_LUA && settings->runtimes >> RUNTIME_LUA & 1) {
         settings->runtimes &= ~(1U << RUNTIME_LUA);
         if (modules_symbol(&hooking->modules, ROLE_APPLICATION, LUA_MARKER).address)
@@ -411,6 +414,9 @@ static void choose_settings(struct hooking *hooking, const char *handshake_addre
     }
     // The library in the next program would not know what a filter forbids. Attaching again checks that.
     bool is_confined = forbidden || (hooking->recording->is_forced && hooking->filter_count);
+    // Nor would the library in a child. A watch attaches to the children that do not ask.
+    if (hooking->setup->options.is_watch && (is_confined || !*handshake_address))
+        settings->follow_forks = false;
     settings->asks_only_for_hooks =
         hooking->recording->ends_at_exec || (is_confined && !settings->follow_forks);
     settings->omits_limit_calls = (forbidden & TO_SPARE_LIMITS) != 0;
@@ -418,10 +424,11 @@ static void choose_settings(struct hooking *hooking, const char *handshake_addre
 }
 
 bool hooking_attach(struct recording *recording, const struct setup *setup, const char *handshake_address,
-                    struct error *warning, struct error *error)
+                    const poll_list *others, struct error *warning, struct error *error)
 {
     struct hooking *hooking = hooking_new(recording);
     hooking->setup = setup;
+    hooking->others = others;
     hooking->warning = warning;
     recording->is_forced = setup->options.force;
     bool attached = examine_program(hooking, &setup->options, error) && clear_leftovers(hooking, error) &&

@@ -92,8 +92,11 @@ void summary_log(const struct recording *recording, const struct options *option
 {
     const struct control_totals *totals = &recording->totals;
     AUTO_FREE char *ending = ending_text(recording);
-    console_say("%s; after %s, %s%s not freed", ending, human_duration(totals->elapsed_us).text,
-                options->sample_interval ? "about " : "", human_bytes(totals->live_bytes).text);
+    if (!recording->reader_finished)
+        console_say("%s", ending);
+    else
+        console_say("%s; after %s, %s%s not freed", ending, human_duration(totals->elapsed_us).text,
+                    options->sample_interval ? "about " : "", human_bytes(totals->live_bytes).text);
 }
 
 bool summary_print(const struct recording *recording, const struct options *options)

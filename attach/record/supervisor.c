@@ -48,8 +48,8 @@ bool supervisor_init(struct supervisor *supervisor, struct setup *setup, struct 
     *supervisor = (struct supervisor){{setup},
                                       {.name = random_id(), .secret = random_id(), .proof = random_id()},
                                       .probe_socket = -1,
-                                      .exit_reports = setup->options.is_watch ? exit_reports_open() : -1,
                                       .signals = signals_init(setup->options.command != NULL)};
+    supervisor->exit_reports = setup->options.is_watch ? exit_reports_open() : -1;
     oom_watch_update(&supervisor->oom);
     return start_symbol_worker(supervisor, setup, error);
 }

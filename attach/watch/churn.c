@@ -8,9 +8,9 @@
 
 #define SECONDS(count) ((uint64_t)1000000 * (count))
 
-// Each end adds a debt, which passing time pays off. So 16 commands are recorded and then one a minute, or
-// 1,024 workers and then one a second.
-enum { ALLOWANCE_S = 1024, LOG_DEBT_S = 64, COMMAND_DEBT_S = 64, WORKER_DEBT_S = 1 };
+// Each end adds a debt, which passing time pays off. So about 16 commands are logged and recorded, and then
+// one a minute. Of workers, about 250 are logged and 1,000 recorded.
+enum { ALLOWANCE_S = 1024, COMMAND_DEBT_S = 64, WORKER_LOG_DEBT_S = 4, WORKER_DEBT_S = 1 };
 enum { SHORT_COMMAND_S = 60, SHORT_WORKER_S = 10, SAY_EVERY_S = 24 * 3600 };
 
 static const struct churn_entry *find(const struct churn *churn, const char *name)
@@ -44,17 +44,20 @@ static uint64_t age_under(const struct churn_entry *entry, uint64_t debt_until_u
 }
 
 // The debt is capped, so that a burst is forgotten within the time of one allowance.
-static void add_debt(const struct churn_entry *entry, uint64_t *until_us, unsigned debt_s, uint64_t *said_us,
-                     const char *verb)
+static void add_debt(uint64_t *until_us, unsigned debt_s)
 {
     uint64_t now = monotonic_us();
     *until_us = MINIMUM(MAXIMUM(*until_us, now) + SECONDS(debt_s), now + SECONDS(ALLOWANCE_S));
-    if (!age_under(entry, *until_us) || (*said_us && now - *said_us < SECONDS(SAY_EVERY_S)))
+}
+
+static void say_now_and_then(const struct churn_entry *entry, uint64_t *said_us, const char *verb)
+{
+    if (*said_us && monotonic_us() - *said_us < SECONDS(SAY_EVERY_S))
         return;
-    *said_us = now;
+    *said_us = monotonic_us();
     console_say("many processes named %s end soon after they start; while that lasts, most are %s only once "
                 "they have run for %s",
-                entry->name, verb, human_duration(age_under(entry, *until_us)).text);
+                entry->name, verb, human_duration(age_under(entry, entry->log_debt_until_us)).text);
 }
 
 void churn_note_end(struct churn *churn, const char *name, uint64_t life_us, bool is_command)
@@ -64,9 +67,12 @@ void churn_note_end(struct churn *churn, const char *name, uint64_t life_us, boo
     struct churn_entry *entry = find_or_replace(churn, name);
     // The longest life fades, so that one slow process does not hold up all later ones.
     entry->longest_life_us = MAXIMUM(life_us, entry->longest_life_us / 8 * 7);
-    add_debt(entry, &entry->log_debt_until_us, LOG_DEBT_S, &entry->said_log_us, "logged");
-    add_debt(entry, &entry->recording_debt_until_us, is_command ? COMMAND_DEBT_S : WORKER_DEBT_S,
-             &entry->said_recording_us, "recorded");
+    add_debt(&entry->log_debt_until_us, is_command ? COMMAND_DEBT_S : WORKER_LOG_DEBT_S);
+    add_debt(&entry->recording_debt_until_us, is_command ? COMMAND_DEBT_S : WORKER_DEBT_S);
+    if (age_under(entry, entry->recording_debt_until_us))
+        say_now_and_then(entry, &entry->said_recording_us, "recorded");
+    else if (age_under(entry, entry->log_debt_until_us))
+        say_now_and_then(entry, &entry->said_log_us, "logged");
 }
 
 uint64_t churn_age_to_log(const struct churn *churn, const char *name)

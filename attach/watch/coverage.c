@@ -16,9 +16,9 @@ enum {
     SETTLED_US = 30000,
     // By this age a recorded process's child has asked to be recorded, or has called exec, if it is going to.
     CHILD_SETTLED_US = 1000000,
-    // Programs give up on us after most of a second, and are not answered during an attach.
-    FIRST_TIMEOUT_US = 250000,
-    LATER_TIMEOUT_US = 700000,
+    // During an attach, no other process is found. One that asks for us cuts the wait short.
+    FIRST_TIMEOUT_US = 500000,
+    LATER_TIMEOUT_US = 1000000,
     FIRST_PAUSE_US = 100000,
     LONGEST_PAUSE_US = 300000000,
     LONGEST_PAUSE_FOR_DISK_US = 5000000,
@@ -26,7 +26,7 @@ enum {
     QUICK_TRIES = 2,
     REST_FACTOR = 10,
     // A recording that has lasted so long makes up for the failures before it.
-    HEALTHY_US = 600000000,
+    HEALTHY_US = 60000000,
 };
 
 static struct recording_set *set_of(const struct coverage *coverage)
@@ -157,8 +157,8 @@ static enum admission admit(void *context, const struct peer *peer, const struct
     process->has_selected_parent |= is_child;
     bool is_new =
         is_child || (origin->is_forked && process_age_us(process, monotonic_us()) < CHILD_SETTLED_US);
-    if (request->kind == REQUEST_EXEC && (program_is_memattachs(path_file_name(request->path)) ||
-                                          (is_new && !wants_program(coverage, process, request->path))))
+    if (request->kind == REQUEST_EXEC &&
+        (program_is_memattach(request->path) || (is_new && !wants_program(coverage, process, request->path))))
         return NOT_WANTED;
     return is_child && origin && churn_age_to_record(&coverage->children, origin->target.name) ? POSTPONED
                                                                                                : ADMITTED;
@@ -251,7 +251,7 @@ static void try_to_attach(struct coverage *coverage, pid_t pid, uint64_t now)
     struct error error = {.code = API_FAILED};
     struct process *process = processes_get(coverage->processes, pid);
     if (!process) {
-        processes_find(coverage->processes, pid)->next_try_us = UINT64_MAX;
+        processes_find(coverage->processes, pid)->next_try_us = now + CHILD_SETTLED_US;
         return;
     }
     if (!is_due(coverage, process, now))

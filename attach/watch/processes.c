@@ -1,7 +1,7 @@
 #include "attach/watch/processes.h"
 
+#include "attach/base/helpers.h"
 #include "attach/process/census.h"
-#include "share/protocol/serve.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 #include "share/util/units.h"
@@ -64,7 +64,8 @@ static bool read_stat(struct process *process)
     for (size_t i = PARENT_FIELD; i < LENGTH(fields); i++)
         fields[i] = strtol(at, &at, 10);
     if (process->start_ticks != fields[START_TIME_FIELD])
-        *process = (struct process){process->pid, .start_ticks = fields[START_TIME_FIELD],
+        *process = (struct process){process->pid, .listed_as = process->listed_as,
+                                    .start_ticks = fields[START_TIME_FIELD],
                                     .start_us = monotonic_start_us(fields[START_TIME_FIELD])};
     snprintf(process->name, sizeof process->name, "%s", name + 1);
     process->parent = (pid_t)fields[PARENT_FIELD];
@@ -81,7 +82,7 @@ static void plan_next_look(const struct processes *processes, struct process *pr
     const struct watch_options *options = &processes->selection.options->watch;
     uint64_t now = monotonic_us();
     uint64_t longest_us = processes->list.count * (is_waiting ? WAITING_REST_EACH_US : REST_EACH_US);
-    process->next_look_us = process->is_no_program || !(options->names.count + options->units.count)
+    process->next_look_us = !options->names.count && !options->units.count
                                 ? UINT64_MAX
                                 : now + MINIMUM(process_age_us(process, now) / AGE_DIVISOR, longest_us);
 }
@@ -98,8 +99,10 @@ static bool examine(struct processes *processes, struct process *process, bool i
     process->is_ours |= process->pid == getpid() || (parent && parent->is_ours);
     process->is_in_tree |= parent && parent->is_in_tree;
     process->has_selected_parent |= parent && processes_select(processes, parent);
-    if (process->is_no_program || process->is_ours)
+    if (process->is_no_program || process->is_ours) {
+        process->next_look_us = UINT64_MAX;
         return true;
+    }
     process->has_name = selection_has_name(&processes->selection, process->name, process->pid);
     process->is_in_unit = selection_has_unit_of(&processes->selection, process->pid);
     return true;
@@ -145,6 +148,10 @@ static void list_processes(struct processes *processes)
             vector_push(&processes->list, old.items[next++]);
         else if (entry)
             vector_push(&processes->list, (struct process){pid, .start_ticks = -1});
+        if (entry && vector_last(&processes->list)->listed_as != entry->d_ino) {
+            vector_last(&processes->list)->listed_as = entry->d_ino;
+            vector_last(&processes->list)->next_look_us = 0;
+        }
     }
     closedir(directory);
     vector_deinit(&old);
@@ -188,7 +195,7 @@ bool processes_scan(struct processes *processes, bool is_waiting)
     uint64_t rest_us = (thread_time_us() - start_us) * (is_waiting ? WAITING_REST_FACTOR : REST_FACTOR);
     processes->next_scan_us = now + MINIMUM(MAXIMUM(rest_us, SCAN_EVERY_US), LONGEST_REST_US);
     vector_for_each(process, &processes->list) {
-        if (now >= process->next_look_us && !process->is_recorded && !process->is_ours)
+        if (now >= process->next_look_us && !process->is_recorded)
             examine(processes, process, is_waiting);
     }
     return true;
@@ -241,25 +248,20 @@ bool processes_select(const struct processes *processes, const struct process *p
            (process->has_name || process->is_kept || processes_contain(processes, process));
 }
 
-bool program_is_memattachs(const char *name)
+// A launcher sets up the service's sandbox, and then calls exec. systemd's has the program's name in
+// parentheses for most of that time.
+static bool is_known_launcher(const struct process *process, int program)
 {
-    return text_equal(name, "memattach") || text_equal(name, "memattach-reader") ||
-           text_equal(name, SERVE_PROGRAM);
+    AUTO_FREE char *path = path_of_fd(program);
+    return (process->name[0] == '(' && text_ends_with(process->name, ")")) ||
+           text_ends_with(path, "/systemd-executor") || text_starts_with(process->name, "runc:[");
 }
 
-// systemd's child has the program's name in parentheses while it sets up the unit's sandbox.
-static bool is_launcher(const struct process *process, const char *program)
-{
-    return (process->name[0] == '(' && text_ends_with(process->name, ")") &&
-            text_starts_with(program, "systemd")) ||
-           text_starts_with(process->name, "runc:[");
-}
-
-// Any other launcher is told by its child, which for a moment is in the service but still runs its program.
+// Any other is told by its child, which for a moment is in the service's cgroup but still runs its program.
 static bool is_launchers_copy(const struct process *process, int program)
 {
     enum { LONGEST_LAUNCH_US = 2000000 };
-    if (process->has_execed || process->has_selected_parent ||
+    if (process->has_execed || process->has_selected_parent || process->has_name || process->is_in_tree ||
         process_age_us(process, monotonic_us()) > LONGEST_LAUNCH_US)
         return false;
     AUTO_CLOSE int parents = proc_open(process->parent, "exe", O_PATH);
@@ -270,10 +272,7 @@ bool process_is_attachable(const struct process *process)
 {
     pid_t view = proc_live_thread(process->pid);
     AUTO_CLOSE int program = proc_open(view, "exe", O_PATH);
-    AUTO_FREE char *path = path_of_fd(program);
-    // We may not be allowed to see the program's path.
-    const char *name = *path ? path_file_name(path) : process->name;
-    return view && !program_is_memattachs(name) && !is_launcher(process, name) &&
+    return view && !process_is_memattach(view) && !is_known_launcher(process, program) &&
            !is_launchers_copy(process, program) &&
            (process->has_execed || !child_has_parents_memory(process->pid));
 }

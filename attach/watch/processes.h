@@ -12,6 +12,7 @@ enum { PROCESS_NAME_SIZE = 32 };
 struct process {
     pid_t pid, parent;
     char name[PROCESS_NAME_SIZE];
+    ino_t listed_as; // its inode in /proc, which changes if the pid passes to another process
     long start_ticks;
     uint64_t start_us; // on the monotonic clock; 0 if it is older than that
     uint64_t next_look_us;
@@ -55,9 +56,6 @@ struct process *processes_get(struct processes *processes, pid_t pid);
 // Returns true if the process belongs to the service whatever its name.
 bool processes_contain(const struct processes *processes, const struct process *process);
 bool processes_select(const struct processes *processes, const struct process *process);
-
-// Returns true for the file name of memattach or of one of its helpers.
-bool program_is_memattachs(const char *name);
 
 // Returns false for a process that must be left alone at present, although it is selected: one of another
 // memattach, or one that is yet to become the service's program.

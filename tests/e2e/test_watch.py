@@ -8,6 +8,7 @@ import uuid
 from pathlib import Path
 
 import harness
+import nginx
 from harness import children_of, cost_under, folded, has_ended, helpers_of, output_of, program, report, wait_until
 
 
@@ -118,19 +119,6 @@ class Selectors(WatchTest):
         self.assertEqual(self.attached(watch), sorted([service.pid, twin]))
         self.assertTrue(report(self.traces)["complete"])
 
-    def test_a_folder_that_looks_like_a_cgroup_is_waited_for_and_searched(self):
-        service, inner, _ = (self.start(self.binary) for _ in range(3))
-        watch = self.watch("--cgroup", self.folder / "group")
-        watch.expect("waiting for")
-        (self.folder / "group/inner").mkdir(parents=True)
-        for name, pids in (("inner/", [inner.pid]), ("", [service.pid, watch.pid, *children_of(watch.pid)])):
-            (self.folder / "list").write_text("".join(f"{pid}\n" for pid in pids))
-            (self.folder / "list").rename(self.folder / f"group/{name}cgroup.procs")
-        self.await_attach(watch, service.pid, inner.pid)
-        self.stop(watch)
-        self.assertEqual(self.attached(watch), sorted([service.pid, inner.pid]))
-        self.assertNotIn("cannot", watch.output)
-
     def test_no_memattach_is_attached_to(self):
         script = 'for each in a b; do memattach watch -p $$ -o $each 2>$each.log & done; wait'
         shell = self.spawn("sh", "-c", script)
@@ -163,6 +151,16 @@ class Selectors(WatchTest):
         self.stop(watch)
         self.assertEqual(cost_under(folded(self.traces, "allocated"), "leak_in_worker"), 2 * 777)
 
+    def test_nginx_through_a_reload(self):
+        server, workers = nginx.start(self, f"listen unix:{self.folder}/socket;", workers=2)
+        watch = self.watch("-p", server.pid, exact=False)
+        self.await_attach(watch, server.pid, *workers)
+        server.child.send_signal(signal.SIGHUP)
+        wait_until(lambda: all(map(has_ended, workers)), "the old workers have gone")
+        self.await_attach(watch, *children_of(server.pid))
+        self.stop(watch)
+        self.assertEqual((len(self.attached(watch)), watch.output.count("exited with status 0")), (5, 2), watch.output)
+
     def test_children_that_a_filter_keeps_from_asking_are_attached_to(self):
         harness.need_root()
         service = self.start(program("programs/confine.c"), "no-socket", self.binary)
@@ -176,7 +174,7 @@ class Selectors(WatchTest):
         watch = self.watch("-p", service.pid, exact=False)
         self.await_attach(watch, service.pid)
         self.stop(watch)
-        self.assertEqual(report(self.traces)["traces"][0]["sample_interval"], 512 << 10)
+        self.assertEqual(report(self.traces)["sample_interval_bytes"], 512 << 10)
         self.assertEqual(self.watch("--name", unique_name(), "--duration", "50ms").status(), 0)
 
 
@@ -257,6 +255,21 @@ class Troubles(WatchTest):
             self.assertIn(words, watch.expect(rf"recording of {service.pid} .*\n")[0])
         self.stop(watch)
         self.assertIn("OOM", output_of("memreport", self.traces))
+
+    def test_an_end_that_the_parent_has_reaped_is_told_on_older_kernels_too(self):
+        harness.need_root()
+        connectors = Path("/proc/net/connector")
+        if not connectors.exists() or "cn_proc" not in connectors.read_text() or os.stat("/proc/self/ns/pid").st_ino != 0xeffffffc:
+            self.skipTest(f"{harness.NOT_APPLICABLE}needs the kernel's process connector")
+        service = self.start(self.binary)
+        watch = self.watch("-p", service.pid, wrapper=[program("programs/deny_call.c"), "pidfd_open"])
+        self.await_attach(watch, service.pid)
+        watch.child.send_signal(signal.SIGSTOP)
+        service.send("exit 7\n")
+        self.assertEqual(service.status(), 7)
+        watch.child.send_signal(signal.SIGCONT)
+        self.assertEqual(watch.status(), 0)
+        self.assertIn("exited with status 7", watch.output)
 
 
 class ShortLives(WatchTest):

@@ -1,4 +1,4 @@
-// usage: deny_call perf_event_open|pidfd_getfd COMMAND...
+// usage: deny_call perf_event_open|pidfd_getfd|pidfd_open COMMAND...
 // Runs a command to which that call is denied, as in a container.
 #include "target.h"
 
@@ -10,7 +10,9 @@
 int main(int argc, char **argv)
 {
     CHECK(argc > 2);
-    unsigned denied = strcmp(argv[1], "pidfd_getfd") == 0 ? SYS_pidfd_getfd : SYS_perf_event_open;
+    unsigned denied = strcmp(argv[1], "pidfd_getfd") == 0  ? SYS_pidfd_getfd
+                      : strcmp(argv[1], "pidfd_open") == 0 ? SYS_pidfd_open
+                                                           : SYS_perf_event_open;
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, denied, 0, 1),
