@@ -60,6 +60,7 @@ void block_index_deinit(struct block_index *index)
 {
     table_memory_free(index->slots, index->slot_count * sizeof *index->slots);
     vector_deinit(&index->clusters);
+    *index = (struct block_index){0};
 }
 
 static const uint32_t *slot_for(const struct block_index *index, uint64_t address)

@@ -189,6 +189,8 @@ static bool run(struct job *job, struct snapshot_reply *reply, struct error *err
     // Neither the search for holders nor a pager may keep the program paused.
     tell((struct snapshot_reply){SNAPSHOT_RELEASE}, "");
     note_missing_files(&job->core);
+    if (!job->request.why[0] && !job->request.list[0])
+        heap_profile_drop_addresses(&job->profile);
     heap_profile_find_holders(&job->profile);
     int failure = snapshot_trace_write(&job->profile, &job->request, job->time_us, READER_OUTPUT_FD);
     if (failure)

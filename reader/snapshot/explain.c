@@ -52,7 +52,7 @@ static bool *choose_groups(const struct heap_profile *profile, const char *descr
 
 static uint32_t next_chosen(const struct heap_profile *profile, const bool *chosen, uint32_t block)
 {
-    while (block < profile->heap.block_count && !chosen[heap_profile_group_of(profile, block)])
+    while (block < profile->heap.block_count && !chosen[profile->groups.of_block[block]])
         block++;
     return block < profile->heap.block_count ? block : ID_NONE;
 }
@@ -66,7 +66,7 @@ static bool no_such_group(const char *group, struct error *error)
 // Prints "ADDRESS GROUP", with or without the group's reachability.
 static void put_block(const struct heap_profile *profile, uint32_t block, bool with_reach, FILE *out)
 {
-    const struct group *group = &profile->groups.items[heap_profile_group_of(profile, block)];
+    const struct group *group = group_of(&profile->groups, block);
     struct group_frames frames;
     name_group(profile, group, &frames);
     size_t first = with_reach ? 0 : frames.count - 1 - (group->type != 0);
@@ -161,7 +161,7 @@ bool explain_choose(struct chain *chain, const struct heap_profile *profile, con
     *chain = (struct chain){0};
     if (!find_subject(profile, subject, &block, error))
         return false;
-    chain_init(chain, &profile->holders, block);
+    chain_init(chain, block);
     return true;
 }
 
@@ -169,6 +169,12 @@ static char *printable_steps(const struct holders *holders, uint32_t sequence)
 {
     AUTO_FREE char *text = steps_text(&holders->steps, NO_STEPS, sequence);
     return text_printable(text);
+}
+
+static const struct shape *shape_of(const struct holders *holders, uint32_t block)
+{
+    const struct holder_graph *graph = &holders->graph;
+    return &graph->shapes.items[graph->shape_of[graph->node_of[block]]];
 }
 
 static void put_link(const struct heap_profile *profile, const struct chain_link *link, FILE *out)
@@ -179,8 +185,7 @@ static void put_link(const struct heap_profile *profile, const struct chain_link
         fputs(", which", out);
     else
         fprintf(out, ", whose word at +%" PRIu32, link->offset);
-    if (*member && !text_equal(member, STEP_ELEMENTS) &&
-        holders->graph.shapes.items[holders->graph.shape_of[link->block]].has_members)
+    if (*member && !text_equal(member, STEP_ELEMENTS) && shape_of(holders, link->block)->has_members)
         fprintf(out, " (%s)", member);
     fputs(" points to", out);
 }
@@ -198,7 +203,7 @@ static void put_root(const struct heap_profile *profile, const struct chain *cha
     AUTO_FREE char *place = describe_root(profile, chain->root, block);
     AUTO_FREE char *text = text_printable(place);
     // A step may be no member, but the class of the block.
-    if (last->depth > 1U + (last->name == holders->graph.shapes.items[holders->graph.shape_of[block]].name))
+    if (last->depth > 1U + (last->name == shape_of(holders, block)->name))
         fprintf(out, "  %s, which is %s, points to\n", text, label);
     else
         fprintf(out, "  %s points to\n", text);

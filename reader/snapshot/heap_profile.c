@@ -2,7 +2,6 @@
 
 #include "reader/heap/malloc/allocators.h"
 #include "reader/heap/malloc/join.h"
-#include "share/util/hash.h"
 #include "share/util/units.h"
 
 static const char other_way[] = "record it with --find-leaks, which works with any allocator";
@@ -124,48 +123,6 @@ static void on_piece(void *context, const struct piece *piece)
     }
 }
 
-static struct group group_for(const struct heap_profile *profile, uint32_t block)
-{
-    return (struct group){profile->reach.reachabilities[block], profile->types.of_block[block],
-                          profile->heap.blocks[block].size};
-}
-
-static bool is_same_group(const struct group *a, const struct group *b)
-{
-    return a->reachability == b->reachability && a->type == b->type && a->size == b->size;
-}
-
-// Returns ID_NONE for a new group, and sets `key` to the key under which to add it.
-static uint32_t find_group(const struct heap_profile *profile, const struct group *wanted, uint64_t *key)
-{
-    for (*key = hash_pair(wanted->size, (uint64_t)wanted->type << 8 | wanted->reachability);; ++*key) {
-        uint32_t id = id_map_find(&profile->group_ids, *key);
-        if (id == ID_NONE || is_same_group(&profile->groups.items[id], wanted))
-            return id;
-    }
-}
-
-uint32_t heap_profile_group_of(const struct heap_profile *profile, uint32_t block)
-{
-    uint64_t key;
-    struct group wanted = group_for(profile, block);
-    return find_group(profile, &wanted, &key);
-}
-
-static void sum_groups(struct heap_profile *profile)
-{
-    for (uint32_t block = 0; block < profile->heap.block_count; block++) {
-        uint64_t key;
-        struct group wanted = group_for(profile, block);
-        uint32_t id = find_group(profile, &wanted, &key);
-        if (id == ID_NONE) {
-            id = id_map_intern(&profile->group_ids, key, (uint32_t)profile->groups.count);
-            vector_push(&profile->groups, wanted);
-        }
-        profile->groups.items[id].count++;
-    }
-}
-
 static void note_other_memory(struct heap_profile *profile)
 {
     enum { NOTABLE_BYTES = 24 << 20 };
@@ -187,25 +144,30 @@ bool heap_profile_scan(struct heap_profile *profile, bool wants_chains, int root
     struct reach_query query = {heap->blocks,     (uint32_t)heap->block_count,
                                 &heap->accounted, !profile->finds_lost || scripts->count,
                                 wants_chains,     on_piece,
-                                profile,          &profile->holders.edges};
+                                profile,          true};
     types_init(&profile->types, profile->space, query.blocks, query.count);
     if (!reach_init(&profile->reach, profile->space, &query, error))
         return false;
-    scripts_walk(scripts, &profile->reach.index, query.edges, &profile->types, root);
+    scripts_walk(scripts, &profile->reach, &profile->types, root);
     scripts_decide(scripts, &profile->reach, profile->finds_lost);
-    sum_groups(profile);
+    groups_init(&profile->groups, &profile->types, profile->reach.reachabilities);
     note_other_memory(profile);
     places_init(&profile->holders.places, profile->space, root);
     return true;
 }
 
+void heap_profile_drop_addresses(struct heap_profile *profile)
+{
+    struct heap *heap = &profile->heap;
+    block_index_deinit(&profile->reach.index);
+    table_memory_free(heap->blocks, heap->capacity * sizeof *heap->blocks);
+    heap->blocks = NULL;
+    heap->capacity = 0;
+}
+
 void heap_profile_find_holders(struct heap_profile *profile)
 {
-    profile->holders.graph.ahead = profile->reach.graph.ahead;
-    holders_find(&profile->holders, &profile->types, profile->space);
-    // Only a chain names single edges, and writing the trace needs the room.
-    if (!profile->reach.holders)
-        edges_deinit(&profile->holders.edges);
+    holders_find(&profile->holders, &profile->reach.graph, &profile->groups, &profile->types, profile->space);
 }
 
 void heap_profile_deinit(struct heap_profile *profile)
@@ -214,6 +176,5 @@ void heap_profile_deinit(struct heap_profile *profile)
     types_deinit(&profile->types);
     reach_deinit(&profile->reach);
     heap_deinit(&profile->heap);
-    vector_deinit(&profile->groups);
-    id_map_deinit(&profile->group_ids);
+    groups_deinit(&profile->groups);
 }

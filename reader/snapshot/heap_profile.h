@@ -5,21 +5,13 @@
 #include "reader/heap/holders/holders.h"
 #include "reader/heap/scan/reach.h"
 
-// Blocks of one reachability, type and size.
-struct group {
-    enum reachability reachability;
-    uint32_t type;
-    uint64_t size, count;
-};
-
 struct heap_profile {
     struct space *space;
     struct heap heap;
     struct reach reach;
     struct types types;
     struct holders holders;
-    VECTOR(struct group) groups;
-    struct id_map group_ids;
+    struct groups groups;
     uint64_t other_bytes; // written, private and anonymous, but no part of the heap
     bool is_partial, finds_lost, is_recorded;
 };
@@ -32,8 +24,8 @@ bool heap_profile_scan(struct heap_profile *profile, bool wants_chains, int root
 // in where the heap cannot be walked.
 bool heap_profile_init_recorded(struct heap_profile *profile, struct space *space, const block_list *recorded,
                                 struct error *error);
+// After the scan, this frees the blocks and their index, for a caller that needs no addresses.
+void heap_profile_drop_addresses(struct heap_profile *profile);
 // This comes third, and no longer reads the program's memory.
 void heap_profile_find_holders(struct heap_profile *profile);
 void heap_profile_deinit(struct heap_profile *profile);
-
-uint32_t heap_profile_group_of(const struct heap_profile *profile, uint32_t block);

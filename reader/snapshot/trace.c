@@ -21,7 +21,7 @@ struct snapshot_buckets {
 
 static uint64_t bucket_key(const struct heap_profile *profile, uint32_t block)
 {
-    return (uint64_t)heap_profile_group_of(profile, block) << 32 | profile->holders.paths.position_of[block];
+    return (uint64_t)profile->groups.of_block[block] << 32 | profile->holders.paths.position_of[block];
 }
 
 static void snapshot_buckets_init(struct snapshot_buckets *buckets, const struct heap_profile *profile)
@@ -92,7 +92,7 @@ static struct traced_block describe(const void *context, uint32_t block)
     const struct snapshot_buckets *buckets = context;
     const struct heap_profile *profile = buckets->profile;
     return (struct traced_block){id_map_find(&buckets->ids, bucket_key(profile, block)),
-                                 profile->heap.blocks[block].size, END_US};
+                                 group_of(&profile->groups, block)->size, END_US};
 }
 
 static void put_lost_holders_record(buffer *out, const struct snapshot_buckets *buckets)

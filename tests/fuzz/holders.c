@@ -12,7 +12,8 @@ static void walk(struct heap_profile *profile, struct cursor answer)
     module_names_init(&names, &holders->steps, (uint32_t)profile->types.names.strings.count);
     module_names_take(&names, answer);
     module_names_sort(&names);
-    native_walk(&holders->graph, &holders->edges, &profile->types, &holders->places, &names);
+    native_walk(&holders->graph, &profile->reach.graph, NULL, &profile->groups, &profile->types,
+                &holders->places, &names);
     paths_init(&holders->paths, &holders->graph, &holders->steps);
 }
 

@@ -41,13 +41,13 @@ static void list_places(struct sample *sample, const struct heap_profile *profil
     for (size_t type = 0; type < profile->types.names.strings.count; type++)
         vector_push(&sample->by_type, (range_list){0});
     for (uint32_t block = 0; block < profile->heap.block_count; block++) {
-        uint32_t type = profile->types.of_block[block];
+        uint32_t type = group_of(&profile->groups, block)->type;
         const struct heap_block *place = &profile->heap.blocks[block];
         if (!type || sample->by_type.items[type].count < BLOCKS_PER_TYPE)
             add_place(&sample->by_type.items[type], profile->space, place->start,
                       MINIMUM((uint64_t)place->size, (uint64_t)WORDS_PER_BLOCK * WORD_SIZE));
     }
-    vector_for_each(pointer, &profile->holders.edges.roots)
+    vector_for_each(pointer, &profile->reach.graph.roots)
         add_place(&roots, profile->space, pointer->where, WORD_SIZE);
     vector_push(&sample->by_type, roots);
     range_list headers = {0};

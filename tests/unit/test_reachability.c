@@ -85,6 +85,104 @@ UNIT_TEST(the_quick_search_finds_a_pointer_at_any_byte)
     assert_true(total > 4000);
 }
 
+static uint32_t of_any_length(struct random *random)
+{
+    uint32_t number = (uint32_t)random_below(random, (uint64_t)1 << random_below(random, 33));
+    return random_below(random, 8) ? number : ~number;
+}
+
+static struct four any_four(struct random *random)
+{
+    struct four four;
+    for (size_t i = 0; i < LENGTH(four.numbers); i++)
+        four.numbers[i] = of_any_length(random);
+    return four;
+}
+
+UNIT_TEST(a_packed_queue_returns_what_it_was_given)
+{
+    struct random sizes = {5}, pushed = {6}, taken = {6};
+    struct packed_queue queue = {0};
+    size_t waiting = 0;
+    for (int round = 0; round < 30; round++) {
+        for (uint64_t left = random_below(&sizes, 50000); left; left--, waiting++)
+            packed_queue_push(&queue, any_four(&pushed));
+        struct four found;
+        for (uint64_t left = round % 5 == 4 ? waiting : random_below(&sizes, waiting); left;
+             left--, waiting--) {
+            struct four wanted = any_four(&taken);
+            assert_true(packed_queue_take(&queue, &found));
+            assert_memory_equal(&found, &wanted, sizeof found);
+        }
+        assert_true(waiting || !packed_queue_take(&queue, &found));
+    }
+    packed_queue_deinit(&queue);
+}
+
+typedef VECTOR(struct edge) edge_vector;
+
+static void assert_lists_equal(const struct edge_lists *lists, const edge_vector *model, uint32_t nodes)
+{
+    for (uint32_t node = 0; node < nodes; node++) {
+        struct edge_cursor cursor = edges_of(lists, node);
+        struct edge found;
+        vector_for_each(wanted, &model[node]) {
+            assert_true(edges_next(&cursor, &found));
+            assert_memory_equal(&found, wanted, sizeof found);
+        }
+        assert_false(edges_next(&cursor, &found));
+    }
+}
+
+static bool is_multiple(const void *factor, uint32_t node)
+{
+    return node % *(const uint32_t *)factor == 0;
+}
+
+UNIT_TEST(packed_lists_keep_their_edges_in_order)
+{
+    enum { MOST = 100, LONG_RUN = 10000 };
+    struct random random = {7};
+    size_t wide = 0;
+    for (int round = 0; round < 100; round++) {
+        edge_vector model[MOST] = {0};
+        struct packed_queue queue = {0};
+        AUTO(edge_lists) lists;
+        uint32_t nodes = (uint32_t)random_below(&random, MOST);
+        bool is_queued = round % 2;
+        for (uint32_t run = 0; run < nodes; run++) {
+            uint32_t from = (uint32_t)random_below(&random, nodes);
+            for (uint64_t left = random_below(&random, run % 40 ? 4 : LONG_RUN); left; left--) {
+                struct four four = any_four(&random);
+                struct edge edge = {four.numbers[0], is_queued ? 0 : four.numbers[1], four.numbers[2],
+                                    .weakness = four.numbers[3]};
+                vector_push(&model[from], edge);
+                if (is_queued)
+                    edge_queue_push(&queue, from, edge);
+            }
+        }
+        if (is_queued) {
+            edge_lists_init_from(&lists, nodes, &queue);
+        } else {
+            edge_lists_init(&lists, nodes);
+            for (uint32_t node = 0; node < nodes; node++) {
+                vector_for_each(edge, &model[node])
+                    edge_lists_add(&lists, node, *edge);
+            }
+            edge_lists_end(&lists, nodes);
+        }
+        assert_lists_equal(&lists, model, nodes);
+        wide += lists.wide_starts.count > 0;
+        edge_lists_keep(&lists, is_multiple, &(uint32_t){2});
+        for (uint32_t node = 1; node < nodes; node += 2)
+            model[node].count = 0;
+        assert_lists_equal(&lists, model, nodes);
+        for (uint32_t node = 0; node < nodes; node++)
+            vector_deinit(&model[node]);
+    }
+    assert_true(wide > 10);
+}
+
 enum { NODES = 24, FAR = 1000 };
 
 struct model {
@@ -100,7 +198,7 @@ static void make_graph(struct model *model, struct graph *graph, struct random *
             model->distance[from][to] = from == to ? 0 : FAR;
         for (uint64_t left = random_below(random, density + 1); left; left--) {
             uint32_t to = (uint32_t)random_below(random, NODES);
-            graph_add_pointer(graph, from, to);
+            graph_add_pointer(graph, from, (struct edge){to});
             model->distance[from][to] = from != to;
         }
         uint64_t draw = random_below(random, 30);
@@ -233,9 +331,10 @@ UNIT_TEST(a_long_scattered_list_is_followed_to_its_end)
     AUTO_FREE uint8_t *reachabilities = must_calloc(COUNT, 1);
     struct graph graph;
     graph_init(&graph, COUNT, reachabilities, NULL);
-    for (uint64_t step = 0; step + 1 < COUNT; step++) {
-        if (step + 1 != CUT)
-            graph_add_pointer(&graph, step * STRIDE % COUNT, (step + 1) * STRIDE % COUNT);
+    for (uint32_t block = 0; block < COUNT; block++) {
+        uint32_t next = (block + STRIDE) % COUNT;
+        if (next && next != (uint64_t)CUT * STRIDE % COUNT)
+            graph_add_pointer(&graph, block, (struct edge){next});
     }
     graph_add_root(&graph, 0, ROOT_MEMORY, 0);
     graph_decide(&graph, true);
@@ -278,10 +377,10 @@ enum { MOST_NODES = 24, MOST_EDGES_EACH = 4 };
 // Returns a bit for each node that the root reaches without passing `removed`.
 static uint32_t reached_without(const struct holder_graph *graph, uint32_t removed)
 {
-    uint32_t reached = 1U << graph->root;
+    uint32_t reached = 1U << ROOT_NODE;
     for (uint32_t before = 0; before != reached;) {
         before = reached;
-        for (uint32_t node = 0; node <= graph->root; node++) {
+        for (uint32_t node = 0; node < graph->count; node++) {
             for_each_held(edge, graph, node)
                 reached |= before >> node & 1 && edge->target != removed ? 1U << edge->target : 0;
         }
@@ -305,15 +404,15 @@ UNIT_TEST(a_node_dominates_what_is_lost_without_it)
 {
     struct random random = {1};
     for (int round = 0; round < 3000; round++) {
-        struct edge edges[MOST_NODES * MOST_EDGES_EACH];
-        uint32_t first[MOST_NODES + 1] = {0}, held[MOST_NODES] = {0};
-        struct holder_graph graph = {1 + (uint32_t)random_below(&random, MOST_NODES - 1), first, edges};
-        for (uint32_t node = 0; node <= graph.root; node++) {
-            first[node + 1] = first[node] + (uint32_t)random_below(&random, MOST_EDGES_EACH + 1);
-            for (uint32_t i = first[node]; i < first[node + 1]; i++)
-                edges[i] = (struct edge){(uint32_t)random_below(&random, graph.root),
-                                         .weakness = random_below(&random, 8) ? 0 : EDGE_DROPPED};
+        uint32_t held[MOST_NODES] = {0};
+        struct holder_graph graph = {2 + (uint32_t)random_below(&random, MOST_NODES - 1)};
+        edge_lists_init(&graph.edges, graph.count);
+        for (uint32_t node = 0; node < graph.count; node++) {
+            for (uint64_t left = random_below(&random, MOST_EDGES_EACH + 1); left; left--)
+                edge_lists_add(&graph.edges, node,
+                               (struct edge){1 + (uint32_t)random_below(&random, graph.count - 1)});
         }
+        edge_lists_end(&graph.edges, graph.count);
         AUTO(dominators) dominators;
         uint64_t all = UINT64_MAX;
         dominators_init(&dominators, &graph, &all);
@@ -329,6 +428,7 @@ UNIT_TEST(a_node_dominates_what_is_lost_without_it)
                 following |= 1U << dominators.order[i + (uint32_t)j];
             assert_int_equal(following, held[node]);
         }
+        edge_lists_deinit(&graph.edges);
     }
 }
 
@@ -337,6 +437,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_core_is_read_with_its_own_page_size),
         cmocka_unit_test(an_address_is_found_in_the_block_that_has_it),
+        cmocka_unit_test(a_packed_queue_returns_what_it_was_given),
+        cmocka_unit_test(packed_lists_keep_their_edges_in_order),
         cmocka_unit_test(reachability_and_chains_follow_from_the_pointers),
         cmocka_unit_test(the_quick_search_finds_a_pointer_at_any_byte),
         cmocka_unit_test(the_trace_tells_which_buckets_lead_to_each_lost_block),

@@ -1,40 +1,23 @@
 #include "reader/heap/holders/chain.h"
 
-void chain_init(struct chain *chain, const struct holders *holders, uint32_t subject)
+void chain_init(struct chain *chain, uint32_t subject)
 {
-    const struct edges *edges = &holders->edges;
     *chain = (struct chain){0};
     vector_push(&chain->links, (struct chain_link){subject});
-    vector_for_each(first, &edges->first)
-        vector_push(&chain->pointers.first, *first);
-    vector_for_each(edge, &edges->list)
-        vector_push(&chain->pointers.list, *edge);
-    vector_for_each(root, &edges->roots)
-        vector_push(&chain->pointers.roots, *root);
 }
 
 void chain_deinit(struct chain *chain)
 {
-    edges_deinit(&chain->pointers);
     vector_deinit(&chain->links);
 }
 
-// Returns the index of the first edge that holds `to`. There must be one.
-static uint32_t holding_edge(const struct holder_graph *graph, uint32_t from, uint32_t to)
+static struct edge first_edge(const struct edge_lists *lists, uint32_t from, uint32_t to)
 {
-    uint32_t at = graph->first[from];
-    while (graph->edges[at].target != to || graph->edges[at].weakness == EDGE_DROPPED)
-        at++;
-    return at;
-}
-
-static uint32_t first_offset(const struct edges *pointers, uint32_t from, uint32_t to)
-{
-    for (uint32_t at = pointers->first.items[from]; at < pointers->first.items[from + 1]; at++) {
-        if (pointers->list.items[at].target == to)
-            return pointers->list.items[at].offset;
+    for_each_edge(edge, edges_of(lists, from)) {
+        if (edge->target == to)
+            return *edge;
     }
-    return OFFSET_UNKNOWN;
+    return (struct edge){to, OFFSET_UNKNOWN};
 }
 
 // Returns each node's holder + 1, or 0, as far as the search has come when it finds the subject.
@@ -42,7 +25,7 @@ static uint32_t *search(const struct holder_graph *graph, uint32_t subject)
 {
     uint32_t *holder_of = node_array(graph);
     AUTO_FREE uint32_t *queue = node_array(graph);
-    queue[0] = graph->root;
+    queue[0] = ROOT_NODE;
     for (uint32_t done = 0, count = 1; done < count && !holder_of[subject]; done++) {
         for_each_held(edge, graph, queue[done]) {
             if (!holder_of[edge->target]) {
@@ -54,25 +37,22 @@ static uint32_t *search(const struct holder_graph *graph, uint32_t subject)
     return holder_of;
 }
 
-// The edges of the root and of a native block are the scan's pointers, in their order. A script's roots
-// follow.
-static void follow_holders(struct chain *chain, const struct holder_graph *graph, const uint32_t *holder_of)
+static void follow_holders(struct chain *chain, const struct holder_graph *graph, const struct graph *scanned,
+                           const uint32_t *holder_of)
 {
-    const struct edges *pointers = &chain->pointers;
-    for (uint32_t to = chain->links.items->block;; to = holder_of[to] - 1) {
-        uint32_t from = holder_of[to] - 1, edge = holding_edge(graph, from, to);
-        uint32_t number = edge - graph->first[from], label = graph->edges[edge].label;
-        if (from == graph->root) {
-            const struct root_pointer *root =
-                number < pointers->roots.count ? &pointers->roots.items[number] : NULL;
+    AUTO_FREE uint32_t *blocks = node_blocks(graph);
+    for (uint32_t to = graph->node_of[chain->links.items->block];; to = holder_of[to] - 1) {
+        uint32_t from = holder_of[to] - 1;
+        struct edge edge = first_edge(&graph->edges, from, to);
+        if (from == ROOT_NODE) {
+            const struct root_pointer *root = edge.offset ? &scanned->roots.items[edge.offset - 1] : NULL;
             chain->root = root ? (struct holder){root->kind, root->where} : (struct holder){ROOT_NONE};
-            chain->root_label = label;
+            chain->root_label = edge.label;
             return;
         }
-        uint32_t offset = script_is_claimed(graph->scripts, from)
-                              ? first_offset(pointers, from, to)
-                              : pointers->list.items[pointers->first.items[from] + number].offset;
-        vector_push(&chain->links, (struct chain_link){from, offset, label});
+        if (script_is_claimed(graph->scripts, blocks[from]))
+            edge.offset = first_edge(&scanned->pointers, blocks[from], blocks[to]).offset;
+        vector_push(&chain->links, (struct chain_link){blocks[from], edge.offset, edge.label});
     }
 }
 
@@ -81,7 +61,8 @@ static void follow_any_pointers(struct chain *chain, const struct reach *reach)
     uint32_t to = chain->links.items->block;
     while (reach->holders[to].kind == ROOT_NONE && reach->holders[to].where) {
         uint32_t from = (uint32_t)reach->holders[to].where - 1;
-        vector_push(&chain->links, (struct chain_link){from, first_offset(&chain->pointers, from, to)});
+        vector_push(&chain->links,
+                    (struct chain_link){from, first_edge(&reach->graph.pointers, from, to).offset});
         to = from;
     }
     chain->root = reach->holders[to];
@@ -89,11 +70,10 @@ static void follow_any_pointers(struct chain *chain, const struct reach *reach)
 
 void chain_find(struct chain *chain, const struct holders *holders, const struct reach *reach)
 {
-    uint32_t subject = chain->links.items->block;
+    uint32_t subject = holders->graph.node_of[chain->links.items->block];
     AUTO_FREE uint32_t *holder_of = search(&holders->graph, subject);
-    edges_start(&chain->pointers, holders->graph.root);
     if (holder_of[subject])
-        follow_holders(chain, &holders->graph, holder_of);
+        follow_holders(chain, &holders->graph, &reach->graph, holder_of);
     else
         follow_any_pointers(chain, reach);
 }

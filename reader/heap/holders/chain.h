@@ -11,14 +11,14 @@ struct chain_link {
 };
 
 struct chain {
-    struct edges pointers; // as the scan found them, since the holders' edges lose their offsets
     VECTOR(struct chain_link) links; // the subject first
     struct holder root; // what points to the last link; its kind is ROOT_NONE for a script's root or for none
     uint32_t root_label; // may be NO_STEPS
 };
 
-// The first must be called before holders_find(), and the second after it. The scan must have kept chains.
-void chain_init(struct chain *chain, const struct holders *holders, uint32_t subject);
+void chain_init(struct chain *chain, uint32_t subject);
+
+// This comes after holders_find(). The scan must have kept chains.
 void chain_find(struct chain *chain, const struct holders *holders, const struct reach *reach);
 
 // A zeroed chain may be deinitialised.

@@ -82,17 +82,12 @@ static uint32_t without_elements(const struct steps *steps, uint32_t label)
 static void take_edges(struct co_holders *co_holders, const struct holder_graph *graph,
                        const struct dominators *dominators, struct node_lists *siblings)
 {
-    struct lookahead lookahead = {0};
     AUTO_FREE uint32_t *depth = node_array(graph);
     AUTO_FREE uint32_t *above = node_array(graph); // the current node's dominators, by depth
     for (uint32_t i = 1; i < dominators->count; i++)
         depth[dominators->order[i]] = depth[dominators->of_node[dominators->order[i]]] + 1;
     for (uint32_t i = 0; i < dominators->count; i++) {
         uint32_t node = dominators->order[i];
-        uint32_t later = look_ahead(&lookahead, graph, node);
-        machine_prefetch(&depth[later]);
-        machine_prefetch(&dominators->of_node[later]);
-        machine_prefetch(&co_holders->of_node[later]);
         above[depth[node]] = node;
         for_each_held(edge, graph, node) {
             uint32_t *set = &co_holders->of_node[edge->target];
@@ -115,13 +110,19 @@ void co_holders_init(struct co_holders *co_holders, const struct holder_graph *g
     AUTO_FREE VECTOR(uint32_t) changed = {0};
     uint32_t *sets = co_holders->of_node;
     take_edges(co_holders, graph, dominators, &siblings);
-    for (uint32_t node = 0; node < graph->root; node++) {
+    AUTO_FREE uint64_t *starts = node_set(graph);
+    for (uint32_t node = 0; node < graph->count; node++) {
         if (sets[node] && siblings.heads[node])
-            vector_push(&changed, node);
+            node_set_add(starts, node);
+    }
+    for (uint32_t block = 0; block < graph->block_count; block++) {
+        if (node_set_has(starts, graph->node_of[block]))
+            vector_push(&changed, graph->node_of[block]);
         while (changed.count) {
             uint32_t from = changed.items[--changed.count];
-            for (uint32_t cell = siblings.heads[from]; cell; cell = siblings.cells.items[cell - 1].next) {
-                uint32_t to = siblings.cells.items[cell - 1].value, before = sets[to];
+            for (struct node_cell cell = {.next = siblings.heads[from]}; cell.next;) {
+                cell = node_lists_cell(&siblings, cell.next);
+                uint32_t to = cell.value, before = sets[to];
                 sets[to] = unite(co_holders, before, sets[from]);
                 if (sets[to] != before)
                     vector_push(&changed, to);

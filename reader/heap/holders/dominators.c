@@ -7,7 +7,7 @@ struct search {
     uint32_t count;
     uint32_t *node, *ancestor, *semi;
     uint32_t *best; // the node with the lowest semidominator on the way up to `ancestor`
-    uint32_t *dominator;
+    uint32_t *dominator; // takes each item of `sources.heads` once that has been used
     struct node_lists sources; // of the edges that are not in the search's tree
     VECTOR(uint32_t) path;
 };
@@ -18,13 +18,13 @@ uint64_t *dominators_needed(const struct holder_graph *graph)
     AUTO_FREE uint64_t *shared = node_set(graph);
     AUTO_FREE uint32_t *holder = node_array(graph);
     uint64_t *needed = node_set(graph);
-    for (uint32_t node = 0; node <= graph->root; node++) {
+    for (uint32_t node = 0; node < graph->count; node++) {
         for_each_held(edge, graph, node) {
             node_set_add(node_set_has(held, edge->target) ? shared : held, edge->target);
             holder[edge->target] = node;
         }
     }
-    for (uint32_t node = 0; node <= graph->root; node++) {
+    for (uint32_t node = 0; node < graph->count; node++) {
         for_each_held(edge, graph, node) {
             if (!node_set_has(shared, edge->target))
                 continue;
@@ -39,32 +39,32 @@ uint64_t *dominators_needed(const struct holder_graph *graph)
 static void number_nodes(struct search *search, const struct holder_graph *graph, const uint64_t *needed)
 {
     AUTO_FREE uint32_t *number = node_array(graph);
-    uint32_t *next_edge = search->best;
-    struct lookahead lookahead = {0};
-    search->node[0] = graph->root;
-    next_edge[0] = graph->first[graph->root];
+    AUTO_FREE VECTOR(const uint8_t *) left = {0}; // of the edges of each node above the current one
+    struct edge_cursor edges = edges_of(&graph->edges, ROOT_NODE);
     search->count = 1;
     for (uint32_t at = 0;;) {
-        if (next_edge[at] == graph->first[search->node[at] + 1]) {
-            if (!at)
+        struct edge edge;
+        if (!edges_next(&edges, &edge)) {
+            if (!left.count)
                 return;
             at = search->ancestor[at];
+            edges = edges_of(&graph->edges, search->node[at]);
+            edges.at = left.items[--left.count];
             continue;
         }
-        const struct edge *edge = &graph->edges[next_edge[at]++];
-        if (edge->weakness == EDGE_DROPPED || !node_set_has(needed, edge->target))
+        if (!node_set_has(needed, edge.target))
             continue;
-        uint32_t known = number[edge->target];
+        uint32_t known = number[edge.target];
         if (known) {
             if (search->ancestor[known] != at)
                 node_lists_add(&search->sources, known, at);
             continue;
         }
-        uint32_t fresh = number[edge->target] = search->count++;
-        machine_prefetch(&number[look_ahead(&lookahead, graph, edge->target)]);
-        search->node[fresh] = edge->target;
+        uint32_t fresh = number[edge.target] = search->count++;
+        search->node[fresh] = edge.target;
         search->ancestor[fresh] = at;
-        next_edge[fresh] = graph->first[edge->target];
+        vector_push(&left, edges.at);
+        edges = edges_of(&graph->edges, edge.target);
         at = fresh;
     }
 }
@@ -84,11 +84,11 @@ static uint32_t best_above(struct search *search, uint32_t start, uint32_t curre
     return best[start];
 }
 
-static void find_dominators(struct search *search, const struct holder_graph *graph)
+static void find_dominators(struct search *search)
 {
-    // The nodes that wait for their semidominator's turn are chained through `dominator`.
-    AUTO_FREE uint32_t *waiting = node_array(graph);
-    uint32_t *semi = search->semi, *dominator = search->dominator;
+    // The nodes that wait for their semidominator's turn are chained through `dominator`. Until that turn,
+    // its item of `best` is free to start the chain.
+    uint32_t *waiting = search->best, *semi = search->semi, *dominator = search->dominator;
     for (uint32_t at = search->count; at-- > 0;) {
         for (uint32_t below = waiting[at], next; below; below = next) {
             uint32_t best = best_above(search, below, at);
@@ -96,9 +96,9 @@ static void find_dominators(struct search *search, const struct holder_graph *gr
             dominator[below] = semi[best] < semi[below] ? best : at;
         }
         uint32_t parent = search->ancestor[at], lowest = parent;
-        for (uint32_t cell = search->sources.heads[at]; cell;
-             cell = search->sources.cells.items[cell - 1].next) {
-            uint32_t source = search->sources.cells.items[cell - 1].value;
+        for (struct node_cell cell = {.next = search->sources.heads[at]}; cell.next;) {
+            cell = node_lists_cell(&search->sources, cell.next);
+            uint32_t source = cell.value;
             uint32_t found = source <= at ? source : semi[best_above(search, source, at)];
             lowest = MINIMUM(lowest, found);
         }
@@ -141,14 +141,13 @@ void dominators_init(struct dominators *dominators, const struct holder_graph *g
                             .ancestor = node_array(graph),
                             .semi = node_array(graph),
                             .best = node_array(graph),
-                            .dominator = node_array(graph),
                             .sources = node_lists_for(graph)};
+    search.dominator = search.sources.heads;
     number_nodes(&search, graph, needed);
-    find_dominators(&search, graph);
+    find_dominators(&search);
     list_in_order(dominators, &search, needed);
     free(search.node);
     free(search.semi);
-    free(search.dominator);
     node_lists_deinit(&search.sources);
     vector_deinit(&search.path);
 }

@@ -2,10 +2,10 @@
 
 #include "reader/heap/holders/native/walk.h"
 
-static range_list root_words(const struct edges *edges)
+static range_list root_words(const struct graph *scanned)
 {
     range_list words = {0};
-    vector_for_each(root, &edges->roots) {
+    vector_for_each(root, &scanned->roots) {
         if (words.count && vector_last(&words)->end == root->where)
             vector_last(&words)->end += WORD_SIZE;
         else if (root->kind == ROOT_MEMORY || root->kind == ROOT_STACK)
@@ -35,10 +35,10 @@ static bool has_vtable(const struct types *types, const struct loaded_module *mo
     return false;
 }
 
-static void read_modules(struct holders *holders, struct module_names *names, const struct types *types,
-                         struct space *space)
+static void read_modules(struct holders *holders, struct module_names *names, const struct graph *scanned,
+                         const struct types *types, struct space *space)
 {
-    AUTO_FREE range_list roots = root_words(&holders->edges);
+    AUTO_FREE range_list roots = root_words(scanned);
     AUTO_FREE call_frame_list frames = places_frames(&holders->places);
     vector_for_each(module, &holders->places.modules) {
         struct module_question question = {&holders->places, module, &roots, &frames, &types->names};
@@ -51,21 +51,23 @@ static void read_modules(struct holders *holders, struct module_names *names, co
     module_names_sort(names);
 }
 
-void holders_find(struct holders *holders, const struct types *types, struct space *space)
+void holders_find(struct holders *holders, struct graph *scanned, const struct groups *groups,
+                  const struct types *types, struct space *space)
 {
     struct module_names names;
     steps_init(&holders->steps);
     module_names_init(&names, &holders->steps, (uint32_t)types->names.strings.count);
-    read_modules(holders, &names, types, space);
-    script_graph_merge(&holders->scripts.graph, &holders->edges, &holders->steps);
-    holders->graph.scripts = holders->scripts.count ? &holders->scripts.graph : NULL;
-    native_walk(&holders->graph, &holders->edges, types, &holders->places, &names);
+    read_modules(holders, &names, scanned, types, space);
+    script_graph_finish(&holders->scripts.graph, scanned, &holders->steps);
+    native_walk(&holders->graph, scanned, holders->scripts.count ? &holders->scripts.graph : NULL, groups,
+                types, &holders->places, &names);
     if (names.layouts.is_cut)
         space_note(space,
                    "some types in the debug data are too complex to follow, so some holders lack names");
     module_names_deinit(&names);
-    vector_deinit(&holders->edges.roots);
     paths_init(&holders->paths, &holders->graph, &holders->steps);
+    if (!scanned->holders)
+        holder_graph_drop_nodes(&holders->graph);
     if (holders->paths.is_cut)
         space_note(space,
                    "some paths of holders are cut short, since they are too many or too long; their bytes "
@@ -74,11 +76,10 @@ void holders_find(struct holders *holders, const struct types *types, struct spa
 
 void holders_deinit(struct holders *holders)
 {
-    edges_deinit(&holders->edges);
     places_deinit(&holders->places);
     scripts_deinit(&holders->scripts);
     steps_deinit(&holders->steps);
-    free(holders->graph.shape_of);
+    holder_graph_drop_nodes(&holders->graph);
     vector_deinit(&holders->graph.shapes);
     paths_deinit(&holders->paths);
 }

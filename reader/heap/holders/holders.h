@@ -1,13 +1,13 @@
 // Finds what holds each block of a still heap: a path from a variable, through members and containers.
 #pragma once
 
+#include "reader/heap/holders/groups.h"
 #include "reader/heap/holders/native/places.h"
 #include "reader/heap/holders/paths.h"
 #include "reader/heap/holders/scripts/scripts.h"
 
 // A zeroed structure may be deinitialised.
 struct holders {
-    struct edges edges; // for the scan to fill in
     struct places places; // to be filled in before the program's memory is released
     struct scripts scripts; // likewise
     struct steps steps;
@@ -16,8 +16,9 @@ struct holders {
 };
 
 // Reads the modules' files, but not the program's memory. Adds a note to the space where the answer is
-// partial.
-void holders_find(struct holders *holders, const struct types *types, struct space *space);
+// partial. Unless the scan has kept chains, it frees the edges of both graphs, except the lost blocks'.
+void holders_find(struct holders *holders, struct graph *scanned, const struct groups *groups,
+                  const struct types *types, struct space *space);
 void holders_deinit(struct holders *holders);
 
 // Returns the position of a block, whose path is NO_STEPS if nothing holds it.

@@ -75,15 +75,15 @@ static void take_component(struct summary *summary, const uint32_t *members, siz
     const struct graph *graph = summary->graph;
     struct lost_block *blocks = summary->blocks;
     uint32_t set = 0;
-    if (!graph->links[members[0]].first)
+    if (!edges_size(graph_pointers(graph, members[0])))
         return;
     for (size_t i = 0; i < count; i++)
         set = join(summary, set, blocks[members[i]].holders);
     for (size_t i = 0; i < count; i++)
         set = intern_set(summary, (struct bucket_set){set, .bucket = blocks[members[i]].bucket + 1});
     for (size_t i = 0; i < count; i++) {
-        for_each_target(target, graph, members[i])
-        {
+        for_each_edge(pointer, graph_pointers(graph, members[i])) {
+            uint32_t target = pointer->target;
             if (reachability_is_lost(graph->reachabilities[target]))
                 blocks[target].holders = join(summary, blocks[target].holders, set);
         }
@@ -100,9 +100,11 @@ static void find_holders(struct summary *summary)
         if (end >= AHEAD && components.items[end - AHEAD] < summary->graph->count) {
             uint32_t later = components.items[end - AHEAD];
             machine_prefetch(&summary->blocks[later]);
-            machine_prefetch(&summary->graph->links[later]);
+            edge_lists_prefetch_start(&summary->graph->pointers, later);
             machine_prefetch(&summary->graph->reachabilities[later]);
         }
+        if (end >= AHEAD / 2 && components.items[end - AHEAD / 2] < summary->graph->count)
+            edge_lists_prefetch(&summary->graph->pointers, components.items[end - AHEAD / 2]);
         take_component(summary, components.items + end, count);
     }
 }
@@ -126,7 +128,7 @@ void lost_holders_put(buffer *out, const struct graph *graph, block_describer *d
     struct summary summary = {graph, table_memory_new(graph->count * sizeof *summary.blocks)};
     vector_push(&summary.sets, (struct bucket_set){0});
     for (uint32_t id = 0; id < graph->count; id++) {
-        if (reachability_is_lost(graph->reachabilities[id]) && graph->links[id].first)
+        if (reachability_is_lost(graph->reachabilities[id]) && edges_size(graph_pointers(graph, id)))
             summary.blocks[id].bucket = describe(context, id).bucket;
     }
     find_holders(&summary);

@@ -53,14 +53,11 @@ static uint32_t move(struct walk *walk, uint32_t from, uint32_t label, uint32_t 
 
 static void name_pools(struct paths *paths, const struct script_graph *scripts, struct steps *steps)
 {
-    const struct block_index *index = scripts->index;
     struct id_map moved = {0};
     vector_for_each(pool, &scripts->pools) {
         uint32_t label =
             steps_add_text(steps, NO_STEPS, string_pool_get(&scripts->steps.names, (uint32_t)pool->value));
-        size_t block =
-            count_keys_up_to(index->blocks, index->count, sizeof *index->blocks, 0, pool->start - 1);
-        for (; block < index->count && index->blocks[block].start < pool->end; block++) {
+        for (size_t block = pool->start; block < pool->end; block++) {
             uint32_t *id = &paths->position_of[block];
             struct position position = paths->positions.items[*id];
             *id = id_map_intern(&moved, (uint64_t)label << 32 | *id, (uint32_t)paths->positions.count);
@@ -74,27 +71,18 @@ static void name_pools(struct paths *paths, const struct script_graph *scripts, 
 }
 
 // The search is breadth first, so a node's dominator has its position before the node, and paths are short.
-void paths_init(struct paths *paths, const struct holder_graph *graph, struct steps *steps)
+static uint32_t *place_nodes(struct paths *paths, const struct holder_graph *graph, struct steps *steps)
 {
     AUTO_FREE uint64_t *needed = dominators_needed(graph);
     AUTO(dominators) dominators;
     AUTO(co_holders) co_holders;
     dominators_init(&dominators, graph, needed);
     co_holders_init(&co_holders, graph, &dominators, steps);
-    *paths = (struct paths){node_array(graph)};
-    vector_push(&paths->positions, (struct position){0});
 
     struct walk walk = {paths, graph, steps};
-    struct lookahead lookahead = {0};
-    uint32_t *position_of = paths->position_of, *queue = dominators.order;
+    uint32_t *position_of = node_array(graph), *queue = dominators.order;
     for (uint32_t done = 0, count = 1; done < count; done++) {
-        uint32_t node = queue[done], later = look_ahead(&lookahead, graph, node);
-        machine_prefetch(&position_of[later]);
-        if (node_set_has(needed, later)) {
-            machine_prefetch(&dominators.of_node[later]);
-            machine_prefetch(&co_holders.of_node[later]);
-        }
-        machine_prefetch(&graph->shape_of[later]);
+        uint32_t node = queue[done];
         for_each_held(edge, graph, node) {
             uint32_t target = edge->target;
             if (position_of[target])
@@ -111,6 +99,17 @@ void paths_init(struct paths *paths, const struct holder_graph *graph, struct st
         }
     }
     id_map_deinit(&walk.moves);
+    return position_of;
+}
+
+void paths_init(struct paths *paths, const struct holder_graph *graph, struct steps *steps)
+{
+    *paths = (struct paths){0};
+    vector_push(&paths->positions, (struct position){0});
+    AUTO_FREE uint32_t *of_node = place_nodes(paths, graph, steps);
+    paths->position_of = with_huge_pages(must_calloc(graph->block_count, sizeof *paths->position_of));
+    for (uint32_t block = 0; block < graph->block_count; block++)
+        paths->position_of[block] = of_node[graph->node_of[block]];
     if (graph->scripts)
         name_pools(paths, graph->scripts, steps);
 }

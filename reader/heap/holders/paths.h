@@ -1,4 +1,4 @@
-// Gives each node of a holder graph the one path under which its bytes count.
+// Gives each block of a holder graph the one path under which its bytes count.
 #pragma once
 
 #include "reader/heap/holders/holder_graph.h"
@@ -11,7 +11,7 @@ struct position {
 };
 
 struct paths {
-    uint32_t *position_of; // by node; 0 for one that the root does not reach
+    uint32_t *position_of; // by block; 0 for one that nothing holds
     VECTOR(struct position) positions;
     bool is_cut; // there were too many, so some nodes count under the path of a holder further up
 };

@@ -3,10 +3,10 @@
 
 #define FINISHED UINT32_MAX
 
-// A block on the path, and those of its pointers that are still to be followed.
-struct step {
+// A block on the path, and where those of its pointers start that are still to be followed.
+struct __attribute__((packed)) step {
     uint32_t block;
-    struct links left;
+    const uint8_t *left;
 };
 
 struct search {
@@ -15,22 +15,19 @@ struct search {
     VECTOR(struct step) path;
     VECTOR(uint32_t) open, boundaries; // blocks without a component yet, and where each possible one starts
     component_list finished;
+    struct lookahead lookahead;
 };
 
 static void enter(struct search *search, uint32_t block)
 {
     const struct graph *graph = search->graph;
-    if (graph->ahead) {
-        uint32_t later = graph->ahead[block];
-        machine_prefetch(&graph->ahead[later]);
-        machine_prefetch(&graph->links[later]);
-        machine_prefetch(&graph->reachabilities[later]);
-        machine_prefetch(&search->numbers[later]);
-    }
+    uint32_t later = look_ahead(&search->lookahead, graph, block);
+    machine_prefetch(&graph->reachabilities[later]);
+    machine_prefetch(&search->numbers[later]);
     vector_push(&search->open, block);
     search->numbers[block] = (uint32_t)search->open.count;
     vector_push(&search->boundaries, search->numbers[block]);
-    vector_push(&search->path, (struct step){block, graph->links[block]});
+    vector_push(&search->path, (struct step){block, graph_pointers(graph, block).at});
 }
 
 static void leave(struct search *search)
@@ -52,13 +49,16 @@ static void search_from(struct search *search, uint32_t root)
 {
     const struct graph *graph = search->graph;
     for (enter(search, root); search->path.count;) {
-        struct links *left = &vector_last(&search->path)->left;
-        if (!left->first) {
+        struct step *step = vector_last(&search->path);
+        struct edge_cursor left = graph_pointers(graph, step->block);
+        struct edge pointer;
+        left.at = step->left;
+        if (!edges_next(&left, &pointer)) {
             leave(search);
             continue;
         }
-        uint32_t target = left->first - 1;
-        left->first = graph->lists.items[left->rest++];
+        uint32_t target = pointer.target;
+        step->left = left.at;
         if (!reachability_is_lost(graph->reachabilities[target]))
             continue;
         if (!search->numbers[target])
@@ -72,7 +72,7 @@ component_list components_of_lost(const struct graph *graph)
 {
     struct search search = {graph, table_memory_new(graph->count * sizeof *search.numbers)};
     for (uint32_t block = 0; block < graph->count; block++) {
-        if (reachability_is_lost(graph->reachabilities[block]) && graph->links[block].first &&
+        if (reachability_is_lost(graph->reachabilities[block]) && edges_size(graph_pointers(graph, block)) &&
             !search.numbers[block])
             search_from(&search, block);
     }

@@ -1,38 +1,22 @@
-// Every pointer that the scan finds, with its place. Holders are worked out from these alone, so that the
-// program's memory can be released first.
+// The edges of a graph, packed, in a list for each node. The scan keeps its pointers in this way, and so do
+// the walks that label them.
 #pragma once
 
-#include "reader/heap/scan/graph.h"
+#include "machine.h"
+#include "reader/heap/scan/packed.h"
 
 // An offset that is too large to store, or that comes from a tagged pointer.
 enum { OFFSET_UNKNOWN = -1U };
 
-// The scan gives the two offsets. holders/native/walk.h replaces them, since a heap has too many edges for a
-// copy.
+// A member that is 0 takes no room.
 struct edge {
     uint32_t target;
+    uint32_t offset; // of the pointer in its block
+    uint32_t label;
     union {
-        uint32_t offset; // of the pointer in its block
-        uint32_t label;
+        uint32_t target_offset; // of the byte that a pointer of the scan points to
+        uint32_t weakness; // of a labelled edge
     };
-    union {
-        uint32_t target_offset; // of the byte that it points to
-        uint32_t weakness;
-    };
-};
-
-struct root_pointer {
-    uint64_t where; // as in struct holder
-    uint32_t target, target_offset;
-    enum root_kind kind;
-};
-
-// A zeroed structure is ready for use.
-struct edges {
-    VECTOR(uint32_t) first; // where each block's edges start in `list`; see edges_start()
-    VECTOR(struct edge) list;
-    VECTOR(struct root_pointer) roots;
-    bool is_too_large;
 };
 
 static inline uint32_t edge_offset(uint64_t offset)
@@ -40,50 +24,132 @@ static inline uint32_t edge_offset(uint64_t offset)
     return (uint32_t)MINIMUM(offset, OFFSET_UNKNOWN);
 }
 
-// The edges will be read at random. Room that stays unused takes no memory.
-static inline void edges_reserve(struct edges *edges, uint32_t blocks)
+// Each list starts at its section's base, plus its own item of `starts`. The base of a section that is too
+// long for those is instead WIDE_SECTION + an index into `wide_starts`.
+enum { SECTION_NODES = 32 };
+#define WIDE_SECTION ((uint64_t)1 << 63)
+
+// A zeroed structure may be deinitialised.
+struct edge_lists {
+    VECTOR(uint8_t) bytes;
+    uint64_t *bases;
+    uint16_t *starts;
+    VECTOR(uint64_t) wide_starts;
+    size_t begun; // the number of lists whose start is set
+    uint32_t last_offset; // in the last of those
+};
+
+// Edges are added in order of node, and can be read once edge_lists_end() has been called.
+void edge_lists_init(struct edge_lists *lists, uint32_t most_nodes);
+void edge_lists_deinit(struct edge_lists *lists);
+
+// Ends the lists of all nodes before this one.
+void edge_lists_end(struct edge_lists *lists, uint32_t node);
+
+ALWAYS_INLINE void edge_lists_add(struct edge_lists *lists, uint32_t from, struct edge edge)
 {
-    vector_reserve(&edges->first, (size_t)blocks + 2);
-    vector_reserve(&edges->list, (size_t)blocks + 1);
-    with_huge_pages(edges->first.items);
-    with_huge_pages(edges->list.items);
+    if (lists->begun <= from)
+        edge_lists_end(lists, from);
+    vector_reserve(&lists->bytes, lists->bytes.count + PACKED_ROOM);
+    lists->bytes.count +=
+        pack_four(lists->bytes.items + lists->bytes.count,
+                  (struct four){{edge.offset - lists->last_offset, zigzag32(edge.target - from), edge.label,
+                                 zigzag32(edge.weakness)}});
+    lists->last_offset = edge.offset;
 }
 
-// Ends the edges of all blocks before this one.
-static inline void edges_start(struct edges *edges, uint32_t block)
+typedef bool node_filter(const void *context, uint32_t node);
+
+// Empties the lists of the other nodes, and frees their memory.
+void edge_lists_keep(struct edge_lists *lists, node_filter *is_kept, const void *context);
+
+// Edges that come in no order of node wait in a queue. They keep no `offset`.
+ALWAYS_INLINE void edge_queue_push(struct packed_queue *queue, uint32_t from, struct edge edge)
 {
-    while (edges->first.count <= block)
-        vector_push(&edges->first, (uint32_t)edges->list.count);
+    packed_queue_push(queue, (struct four){{from, zigzag32(edge.target - from), edge.label, edge.weakness}});
 }
 
-static inline bool edges_have_room(struct edges *edges)
+// Makes the lists from a queue, which it empties. Each keeps its order.
+void edge_lists_init_from(struct edge_lists *lists, uint32_t nodes, struct packed_queue *queue);
+
+ALWAYS_INLINE const uint8_t *edge_lists_start(const struct edge_lists *lists, size_t node)
 {
-    edges->is_too_large |= edges->list.count + edges->roots.count >= UINT32_MAX;
-    return !edges->is_too_large;
+    uint64_t base = lists->bases[node / SECTION_NODES];
+    return lists->bytes.items + (unlikely(base >= WIDE_SECTION)
+                                     ? lists->wide_starts.items[base - WIDE_SECTION + node % SECTION_NODES]
+                                     : base + lists->starts[node]);
 }
 
-// Blocks must come in order. Of a long run of pointers to one block, only the first few are kept.
-static inline void edges_add(struct edges *edges, uint32_t from, struct edge edge)
+// What is left of a list. A search that ignores offsets need only save `at`. A zeroed cursor is at its end.
+struct edge_cursor {
+    const uint8_t *at, *end;
+    uint32_t from, offset;
+};
+
+ALWAYS_INLINE struct edge_cursor edges_of(const struct edge_lists *lists, uint32_t node)
 {
-    enum { LONGEST_RUN = 8 };
-    edges_start(edges, from);
-    size_t run = 0, own = edges->list.count - edges->first.items[from];
-    while (run < MINIMUM(own, LONGEST_RUN) &&
-           edges->list.items[edges->list.count - 1 - run].target == edge.target)
-        run++;
-    if (from != edge.target && run < LONGEST_RUN && edges_have_room(edges))
-        vector_push(&edges->list, edge);
+    return (struct edge_cursor){edge_lists_start(lists, node), edge_lists_start(lists, (size_t)node + 1),
+                                node};
 }
 
-static inline void edges_add_root(struct edges *edges, struct root_pointer root)
+// Returns the bytes that are left. Each edge has at least one.
+ALWAYS_INLINE size_t edges_size(struct edge_cursor cursor)
 {
-    if (edges_have_room(edges))
-        vector_push(&edges->roots, root);
+    return cursor.at == cursor.end ? 0 : (size_t)(cursor.end - cursor.at);
 }
 
-static inline void edges_deinit(struct edges *edges)
+ALWAYS_INLINE bool edges_next(struct edge_cursor *cursor, struct edge *edge)
 {
-    vector_deinit(&edges->first);
-    vector_deinit(&edges->list);
-    vector_deinit(&edges->roots);
+    struct four four;
+    if (cursor->at == cursor->end)
+        return false;
+    cursor->at += unpack_four(cursor->at, &four);
+    cursor->offset += four.numbers[0];
+    *edge = (struct edge){cursor->from + unzigzag32(four.numbers[1]), cursor->offset, four.numbers[2],
+                          .weakness = unzigzag32(four.numbers[3])};
+    return true;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `item` is being declared
+#define for_each_edge(item, cursor) \
+    for (struct edge_cursor item##_left = (cursor); item##_left.at; item##_left.at = NULL) \
+        for (struct edge item##_content, *item = &item##_content; edges_next(&item##_left, item);)
+// NOLINTEND(bugprone-macro-parentheses)
+
+// Finding a list takes one cache miss, and reading it another. So these two are called some time apart.
+ALWAYS_INLINE void edge_lists_prefetch_start(const struct edge_lists *lists, uint32_t node)
+{
+    machine_prefetch(&lists->bases[node / SECTION_NODES]);
+    machine_prefetch(&lists->starts[node]);
+}
+
+ALWAYS_INLINE void edge_lists_prefetch(const struct edge_lists *lists, uint32_t node)
+{
+    machine_prefetch(edge_lists_start(lists, node));
+}
+
+// What the edges of a short list lead to is prefetched before the list's turn, with this.
+enum { FEW_EDGES_SIZE = 128 };
+
+ALWAYS_INLINE struct edge_cursor edges_if_few(struct edge_cursor cursor)
+{
+    return edges_size(cursor) <= FEW_EDGES_SIZE ? cursor : (struct edge_cursor){0};
+}
+
+// For a long list, this gives a cursor that runs some edges ahead.
+ALWAYS_INLINE struct edge_cursor edges_ahead(struct edge_cursor cursor)
+{
+    const uint8_t *start = cursor.at;
+    if (edges_size(cursor) <= FEW_EDGES_SIZE)
+        return (struct edge_cursor){0};
+    for (struct edge edge; cursor.at - start < FEW_EDGES_SIZE;)
+        edges_next(&cursor, &edge);
+    return cursor;
+}
+
+// Returns 0 at the end.
+ALWAYS_INLINE uint32_t edges_next_target(struct edge_cursor *cursor)
+{
+    struct edge edge;
+    return edges_next(cursor, &edge) ? edge.target : 0;
 }

@@ -1,18 +1,26 @@
 #include "reader/heap/scan/graph.h"
 
+// How many steps of a search a prefetch is given to arrive.
+enum { AHEAD = 8 };
+
 void graph_init(struct graph *graph, uint32_t count, uint8_t *reachabilities, struct holder *holders)
 {
-    *graph = (struct graph){count, table_memory_new(count * sizeof *graph->links),
-                            .reachabilities = reachabilities, .holders = holders};
-    vector_push(&graph->lists, 0);
+    *graph = (struct graph){count, .reachabilities = reachabilities, .holders = holders};
+    edge_lists_init(&graph->pointers, count);
+}
+
+static void free_ahead(struct graph *graph)
+{
+    if (graph->ahead)
+        table_memory_free(graph->ahead, graph->count * sizeof *graph->ahead);
+    graph->ahead = NULL;
 }
 
 void graph_deinit(struct graph *graph)
 {
-    table_memory_free(graph->links, graph->count * sizeof *graph->links);
-    if (graph->ahead)
-        table_memory_free(graph->ahead, graph->count * sizeof *graph->ahead);
-    vector_deinit(&graph->lists);
+    edge_lists_deinit(&graph->pointers);
+    vector_deinit(&graph->roots);
+    free_ahead(graph);
 }
 
 static bool is_stronger(enum reachability reachability, enum reachability than)
@@ -36,13 +44,19 @@ static bool is_leader(enum reachability reachability)
 }
 
 // Builds graph->ahead by pointer jumping. Each round doubles the distance, and its cache misses overlap.
-static void look_ahead(struct graph *graph)
+// `link` is the number of the pointer that leads on, since a list may also have one that leads back.
+static void find_ahead(struct graph *graph, uint32_t link)
 {
     enum { ROUNDS = 3 };
     size_t size = graph->count * sizeof *graph->ahead;
     uint32_t *near = table_memory_new(size), *far = table_memory_new(size);
-    for (uint32_t block = 0; block < graph->count; block++)
-        near[block] = graph->links[block].first ? graph->links[block].first - 1 : block;
+    for (uint32_t block = 0; block < graph->count; block++) {
+        struct edge_cursor pointers = graph_pointers(graph, block);
+        struct edge pointer = {block};
+        for (uint32_t number = 0; number <= link && edges_next(&pointers, &pointer);)
+            number++;
+        near[block] = pointer.target;
+    }
     for (int round = 0; round < ROUNDS; round++) {
         uint32_t *spare = near;
         for (uint32_t block = 0; block < graph->count; block++)
@@ -54,18 +68,20 @@ static void look_ahead(struct graph *graph)
     graph->ahead = near;
 }
 
-// In a scattered linked list the queue holds one block at a time, so without this each step waits for memory.
-static void prefetch_along_list(struct graph *graph, uint32_t block, uint32_t previous)
+// In a scattered linked list the queue holds one block at a time, so each step waits for memory.
+static void note_step(struct graph *graph, uint32_t block, uint32_t previous, uint32_t link)
 {
     enum { NEAR = 4096, SLOW_SHARE = 32 };
-    if (graph->ahead) {
-        uint32_t later = graph->ahead[block];
-        machine_prefetch(&graph->links[later]);
-        machine_prefetch(&graph->ahead[later]);
-        machine_prefetch(&graph->reachabilities[later]);
-    } else if (block - previous + NEAR > 2 * NEAR && ++graph->slow_steps > graph->count / SLOW_SHARE) {
-        look_ahead(graph);
-    }
+    if (block - previous + NEAR > 2 * NEAR && ++graph->slow_steps > graph->count / SLOW_SHARE)
+        find_ahead(graph, link);
+}
+
+static void prefetch_queued(const struct graph *graph, const uint32_t *queue)
+{
+    edge_lists_prefetch_start(&graph->pointers, queue[3 * AHEAD]);
+    edge_lists_prefetch(&graph->pointers, queue[2 * AHEAD]);
+    for_each_edge(pointer, edges_if_few(graph_pointers(graph, queue[AHEAD])))
+        machine_prefetch(&graph->reachabilities[pointer->target]);
 }
 
 // The search is breadth first, so that each holder lies on a shortest chain. A leader is a lost block that
@@ -73,15 +89,18 @@ static void prefetch_along_list(struct graph *graph, uint32_t block, uint32_t pr
 static void spread(struct graph *graph, uint32_t *queue, size_t count, enum reachability reachability,
                    uint32_t leader)
 {
-    enum { AHEAD = 8 };
+    struct lookahead lookahead = {0};
+    uint32_t link = 0;
     for (size_t done = 0; done < count; done++) {
-        uint32_t block = queue[done];
-        if (done + AHEAD < count)
-            machine_prefetch(&graph->links[queue[done + AHEAD]]);
+        uint32_t block = queue[done], number = 0;
+        if (done + 3 * AHEAD < count)
+            prefetch_queued(graph, queue + done);
+        else if (graph->ahead)
+            machine_prefetch(&graph->reachabilities[look_ahead(&lookahead, graph, block)]);
         else if (done)
-            prefetch_along_list(graph, block, queue[done - 1]);
-        for_each_target(target, graph, block)
-        {
+            note_step(graph, block, queue[done - 1], link);
+        for_each_edge(pointer, graph_pointers(graph, block)) {
+            uint32_t target = pointer->target;
             enum reachability before = graph->reachabilities[target];
             if (target == leader) {
                 graph->reachabilities[target] = REACH_LOST_IN_CYCLE;
@@ -90,9 +109,14 @@ static void spread(struct graph *graph, uint32_t *queue, size_t count, enum reac
                 if (graph->holders)
                     graph->holders[target] = (struct holder){ROOT_NONE, (uint64_t)block + 1};
                 queue[count++] = target;
+                link = number;
             }
+            number++;
         }
     }
+    // Later searches take much the same way as this one, also where a list is followed from both ends.
+    for (size_t done = 0; graph->ahead && done + AHEAD < count; done++)
+        graph->ahead[queue[done]] = queue[done + AHEAD];
 }
 
 static void lead(struct graph *graph, uint32_t *queue, uint32_t block)
@@ -127,6 +151,7 @@ static void decide_lost(struct graph *graph, uint32_t *queue)
 void graph_decide(struct graph *graph, bool finds_lost)
 {
     AUTO_FREE uint32_t *queue = must_calloc(graph->count, sizeof *queue);
+    edge_lists_end(&graph->pointers, graph->count);
     for (enum reachability reachability = REACH_ANCHORED; reachability <= REACH_STACK_ONLY; reachability++) {
         size_t count = 0;
         for (uint32_t block = 0; block < graph->count; block++) {
@@ -137,4 +162,31 @@ void graph_decide(struct graph *graph, bool finds_lost)
     }
     if (finds_lost)
         decide_lost(graph, queue);
+}
+
+struct need {
+    const struct graph *graph;
+    node_filter *is_needed;
+    const void *context;
+};
+
+static bool is_kept(const void *context, uint32_t block)
+{
+    const struct need *need = context;
+    return reachability_is_lost(need->graph->reachabilities[block]) ||
+           (need->is_needed && need->is_needed(need->context, block));
+}
+
+void graph_drop_pointers(struct graph *graph, node_filter *is_needed, const void *context)
+{
+    enum { FEW_SHARE = 8 };
+    const struct need need = {graph, is_needed, context};
+    uint32_t kept = 0;
+    if (graph->holders)
+        return;
+    edge_lists_keep(&graph->pointers, is_kept, &need);
+    for (uint32_t block = 0; graph->ahead && block < graph->count; block++)
+        kept += is_kept(&need, block);
+    if (kept < graph->count / FEW_SHARE)
+        free_ahead(graph);
 }

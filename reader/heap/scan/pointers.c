@@ -1,5 +1,6 @@
 #include "reader/heap/scan/pointers.h"
 
+#include "reader/heap/scan/edges.h"
 #include "share/util/hash.h"
 
 enum {
@@ -136,6 +137,8 @@ static void look_up_waiting(struct pointer_finder *finder, size_t count)
     for (size_t i = 0; i < count; i++) {
         *next = (struct pointer){finder->places[i],
                                  judge(finder->index, nearest[i], finder->words[i], finder->places[i])};
+        if (next->target != ID_NONE)
+            next->target_offset = edge_offset(finder->words[i] - finder->index->blocks[next->target].start);
         next += !is_shifted_number(finder, *next, finder->words[i]) && next->target != ID_NONE;
     }
     finder->found.count = (size_t)(next - finder->found.items);

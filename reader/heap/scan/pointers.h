@@ -8,7 +8,7 @@
 
 struct pointer {
     uint64_t place;
-    uint32_t target;
+    uint32_t target, target_offset; // as in struct edge
 };
 
 struct pointer_finder;

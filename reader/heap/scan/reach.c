@@ -10,22 +10,23 @@ struct scan {
     struct space *space;
     const struct block_index *index;
     struct graph *graph;
-    struct edges *edges; // may be NULL
+    bool wants_places;
     range_list stacks, no_roots;
     uint32_t block; // the first block that ends after the address being read
 };
 
-static void take_root(struct scan *scan, uint32_t target, uint64_t word, enum root_kind kind, uint64_t where)
+static void take_root(struct scan *scan, struct root_pointer root)
 {
-    graph_add_root(scan->graph, target, kind, where);
-    if (scan->edges)
-        edges_add_root(scan->edges,
-                       (struct root_pointer){where, target,
-                                             edge_offset(word - scan->index->blocks[target].start), kind});
+    graph_add_root(scan->graph, root.target, root.kind, root.where);
+    if (!scan->wants_places)
+        return;
+    vector_push(&scan->graph->roots, root);
+    scan->graph->pointer_count++;
 }
 
-static void take_pointer(struct scan *scan, uint64_t place, uint64_t word, uint32_t target)
+static void take_pointer(struct scan *scan, struct pointer found)
 {
+    uint64_t place = found.place;
     const struct heap_block *blocks = scan->index->blocks;
     uint32_t block = scan->block, count = scan->index->count;
     while (block < count && blocks[block].start + blocks[block].size <= place)
@@ -34,14 +35,16 @@ static void take_pointer(struct scan *scan, uint64_t place, uint64_t word, uint3
     bool is_in_block = block < count && blocks[block].start <= place;
     if (is_in_block &&
         (place + WORD_SIZE <= blocks[block].start + blocks[block].size || place % WORD_SIZE == 0)) {
-        graph_add_pointer(scan->graph, block, target);
-        if (scan->edges)
-            edges_add(scan->edges, block,
-                      (struct edge){target,
-                                    {edge_offset(place - blocks[block].start)},
-                                    {edge_offset(word - blocks[target].start)}});
+        struct edge pointer = {found.target};
+        if (scan->wants_places) {
+            pointer.offset = edge_offset(place - blocks[block].start);
+            pointer.target_offset = found.target_offset;
+        }
+        graph_add_pointer(scan->graph, block, pointer);
     } else if (!is_in_block && !ranges_contain(&scan->no_roots, place)) {
-        take_root(scan, target, word, ranges_contain(&scan->stacks, place) ? ROOT_STACK : ROOT_MEMORY, place);
+        take_root(scan,
+                  (struct root_pointer){place, found.target, found.target_offset,
+                                        ranges_contain(&scan->stacks, place) ? ROOT_STACK : ROOT_MEMORY});
     }
 }
 
@@ -49,18 +52,16 @@ static void scan_piece(struct scan *scan, struct pointer_finder *finder, const s
 {
     size_t count;
     const struct pointer *pointers = pointer_finder_search(finder, piece, &count);
-    for (size_t i = 0; i < count; i++) {
-        uint64_t word;
-        memcpy(&word, (const char *)piece->words + (int64_t)(pointers[i].place - piece->start), sizeof word);
-        take_pointer(scan, pointers[i].place, word, pointers[i].target);
-    }
+    for (size_t i = 0; i < count; i++)
+        take_pointer(scan, pointers[i]);
 }
 
 static void add_root(struct scan *scan, uint64_t value, enum root_kind kind, uint64_t where)
 {
     uint32_t target = pointer_target(scan->index, value, 0);
     if (target != ID_NONE)
-        take_root(scan, target, value, kind, where);
+        take_root(scan, (struct root_pointer){where, target,
+                                              edge_offset(value - scan->index->blocks[target].start), kind});
 }
 
 static bool may_be_in_allocator(const struct thread_registers *thread)
@@ -80,7 +81,7 @@ static void add_handle_root(struct scan *scan, uint64_t value, enum root_kind ki
             allocator->block_of_handle ? allocator->block_of_handle(scan->index, value) : ID_NONE;
         // `seen` is renewed at each power of two, which detects any cycle (Brent's algorithm).
         for (uint64_t steps = 1, seen = ID_NONE; block != ID_NONE && block != seen; steps++) {
-            take_root(scan, block, 0, kind, where);
+            take_root(scan, (struct root_pointer){where, block, OFFSET_UNKNOWN, kind});
             seen = steps & (steps - 1) ? seen : block;
             block = allocator->next_in_free_list(scan->index, scan->space, block);
         }
@@ -126,7 +127,8 @@ static void scan_everything(struct scan *scan, const struct reach_query *query)
             "only they hold may look lost");
     for (uint32_t block = 0; block < query->count; block++) {
         if (query->blocks[block].is_root)
-            take_root(scan, block, 0, ROOT_MEMORY, query->blocks[block].start);
+            take_root(scan,
+                      (struct root_pointer){query->blocks[block].start, block, OFFSET_UNKNOWN, ROOT_MEMORY});
     }
     vector_for_each(word, &space->kernel_words)
         add_root(scan, *word, ROOT_KERNEL, 0);
@@ -140,24 +142,22 @@ bool reach_init(struct reach *reach, struct space *space, const struct reach_que
     *reach = (struct reach){.reachabilities = table_memory_new(query->count)};
     reach->holders = query->wants_holders ? must_calloc(query->count, sizeof *reach->holders) : NULL;
     block_index_init(&reach->index, query->blocks, query->count);
-    struct scan scan = {space, &reach->index, &reach->graph, query->edges};
+    struct scan scan = {space, &reach->index, &reach->graph, query->wants_places};
     graph_init(&reach->graph, query->count, reach->reachabilities, reach->holders);
-    if (query->edges)
-        edges_reserve(query->edges, query->count);
     scan_everything(&scan, query);
-    bool is_too_large = reach->graph.is_too_large || (query->edges && query->edges->is_too_large);
+    bool is_too_large = query->wants_places && reach->graph.pointer_count + query->count >= UINT32_MAX;
     if (!space->failure && !is_too_large)
         graph_decide(&reach->graph, !query->is_partial && !space->lacks_roots);
     vector_deinit(&scan.stacks);
     vector_deinit(&scan.no_roots);
     return space_check_reads(space, error) &&
            (!is_too_large ||
-            fail(error, "its heap has more than 4 billion pointers, which we cannot follow"));
+            fail(error, "its heap has more than 4 billion blocks and pointers, which we cannot follow"));
 }
 
 void reach_deinit(struct reach *reach)
 {
-    table_memory_free(reach->reachabilities, reach->index.count);
+    table_memory_free(reach->reachabilities, reach->graph.count);
     free(reach->holders);
     graph_deinit(&reach->graph);
     block_index_deinit(&reach->index);

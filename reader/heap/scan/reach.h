@@ -3,7 +3,6 @@
 #pragma once
 
 #include "reader/heap/block_index.h"
-#include "reader/heap/scan/edges.h"
 #include "reader/heap/scan/graph.h"
 #include "reader/heap/space.h"
 
@@ -16,7 +15,8 @@ struct reach_query {
     // Is called with all memory that is read, in order of address. May be NULL.
     void (*on_piece)(void *context, const struct piece *piece);
     void *context;
-    struct edges *edges; // gets every pointer that is found, unless it is NULL
+    // Holders are worked out from these alone, so that the program's memory can be released first.
+    bool wants_places; // the graph gets the roots, and each pointer's offsets
 };
 
 struct reach {

@@ -5,9 +5,8 @@
 // holds nothing. Links between objects of one type, as in a list or a tree, always hold.
 #pragma once
 
+#include "reader/heap/holders/groups.h"
 #include "reader/heap/holders/holder_graph.h"
-#include "reader/heap/holders/types.h"
 
-// `edges` are the graph's own. `central` has the blocks that such a variable holds.
-void references_drop(const struct holder_graph *graph, struct edge *edges, const struct types *types,
-                     const uint64_t *central);
+// `central` has the nodes that such a variable holds.
+void references_drop(struct holder_graph *graph, const struct groups *groups, const uint64_t *central);

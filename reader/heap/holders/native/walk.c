@@ -1,7 +1,6 @@
 #include "reader/heap/holders/native/walk.h"
 
 #include "reader/heap/holders/native/references.h"
-#include "reader/heap/holders/scripts/script_graph.h"
 #include "share/util/text.h"
 
 // An outer frame outlives the inner ones, and the main thread the others. So of the frames that hold
@@ -43,23 +42,51 @@ struct arrival {
     uint32_t layout : 30, is_array : 1, is_range : 1; // a range has nothing before `offset`
 };
 
+// Until a block has a node, its item of `node_of` is 0, or this + the number of the first queue that has it.
+enum { IS_QUEUED = 1U << 31 };
+
+// The next few arrivals are unpacked, so that what they need is fetched in time.
+enum { WINDOW = 16 };
+
 struct queue {
-    VECTOR(struct arrival) list;
-    size_t done;
+    struct packed_queue packed;
+    struct arrival window[WINDOW];
+    uint32_t done, unpacked;
 };
 
 struct walk {
     struct holder_graph *graph;
-    struct edges *edges;
+    const struct graph *scanned;
+    const struct groups *groups;
     const struct types *types;
     const struct places *places;
     struct module_names *names;
     struct layouts *layouts;
-    uint8_t *strongest; // by block: 1 + the weakness of the edge that reached it first, or 0
     uint32_t elements; // the label of a guess
-    uint64_t *reached_at_start; // the set of the blocks to whose start that edge points
+    uint8_t *strongest; // by node: the weakness of the edge that reached it first
+    uint64_t *reached_at_start; // the set of the nodes to whose start that edge points
+    // The edges that may hold, which still lead to blocks. The root's are apart, since it gets some last.
+    struct edge_lists root_edges, edges;
     struct queue queues[ORIGINS][TRUSTS];
 };
+
+static void push_arrival(struct packed_queue *queue, struct arrival arrival)
+{
+    uint32_t type = (uint32_t)arrival.layout << 2 | (uint32_t)arrival.is_array << 1 | arrival.is_range;
+    packed_queue_push(queue, (struct four){{arrival.block, arrival.end + 1, type, zigzag32(arrival.offset)}});
+}
+
+static bool take_arrival(struct packed_queue *queue, struct arrival *arrival)
+{
+    struct four four;
+    if (!packed_queue_take(queue, &four))
+        return false;
+    uint32_t type = four.numbers[2];
+    *arrival = (struct arrival){four.numbers[0],     unzigzag32(four.numbers[3]),
+                                four.numbers[1] - 1, type >> 2,
+                                type >> 1 & 1,       type & 1};
+    return true;
+}
 
 // Shapes are the layouts, followed by the classes of which only the name is known.
 static void add_shapes(struct walk *walk)
@@ -98,7 +125,7 @@ static bool is_tagged(const struct walk *walk, const struct edge *edge, struct f
 static enum trust trust_in(const struct walk *walk, const struct edge *edge, struct field field)
 {
     const struct layout *layout = &walk->layouts->list.items[field.target];
-    uint64_t size = walk->types->blocks[edge->target].size;
+    uint64_t size = group_of(walk->groups, edge->target)->size;
     bool is_to_array = field.kind >= LAYOUT_ARRAY_POINTER, is_known = edge->target_offset != OFFSET_UNKNOWN;
     // Only an array's end is worth pointing to.
     if (field.kind == LAYOUT_OPAQUE || (is_known && edge->target_offset >= size && !is_to_array))
@@ -109,68 +136,86 @@ static enum trust trust_in(const struct walk *walk, const struct edge *edge, str
     return edge->target_offset && field.kind < LAYOUT_RANGE_POINTER ? TO_TYPED_INSIDE : TO_TYPED_START;
 }
 
+static void prefetch_block(const struct walk *walk, uint32_t block)
+{
+    machine_prefetch(&walk->groups->of_block[block]);
+    machine_prefetch(&walk->graph->node_of[block]);
+}
+
+// Only the first arrival at a block counts. Those from the root may yet be sorted.
+static void queue_arrival(struct walk *walk, uint32_t from, enum origin origin, enum trust trust,
+                          struct arrival arrival)
+{
+    uint32_t *node = &walk->graph->node_of[arrival.block], queued = IS_QUEUED + origin * TRUSTS + trust;
+    if (!*node || queued < *node)
+        *node = queued;
+    else if (from != ROOT_NODE || *node < IS_QUEUED)
+        return;
+    push_arrival(&walk->queues[origin][trust].packed, arrival);
+}
+
 // `end` is where a range ends, or OFFSET_UNKNOWN.
-static void follow(struct walk *walk, struct edge *edge, enum origin origin, struct field field, uint32_t end)
+static void follow(struct walk *walk, uint32_t from, const struct edge *edge, enum origin origin,
+                   struct field field, uint32_t end)
 {
     if (is_tagged(walk, edge, field))
         field.target = 0;
     enum trust trust = trust_in(walk, edge, field);
-    uint32_t class = walk->types->of_block[edge->target], offset = edge->target_offset;
+    uint32_t class = group_of(walk->groups, edge->target)->type, offset = edge->target_offset;
     bool is_end = field.kind == LAYOUT_END_POINTER;
     // A container's own pointers hold its storage, wherever they point.
     uint32_t depth =
         offset == OFFSET_UNKNOWN || field.kind >= LAYOUT_ARRAY_POINTER ? 0 : MINIMUM(offset, LARGEST_OFFSET);
-    if (!walk->strongest[edge->target])
-        vector_push(&walk->queues[origin][trust + (trust >= TO_UNTYPED && depth >= LEAST_PART_OFFSET)].list,
-                    (struct arrival){edge->target, is_end ? 0 : offset, is_end ? offset : end,
-                                     trust == GUESSED || offset == OFFSET_UNKNOWN ? 0 : field.target,
-                                     field.kind >= LAYOUT_ARRAY_POINTER, field.kind == LAYOUT_RANGE_POINTER});
+    depth = depth < LEAST_PART_OFFSET ? 0 : depth;
+    queue_arrival(walk, from, origin, trust + (trust >= TO_UNTYPED && depth),
+                  (struct arrival){edge->target, is_end ? 0 : offset, is_end ? offset : end,
+                                   trust == GUESSED || offset == OFFSET_UNKNOWN ? 0 : field.target,
+                                   field.kind >= LAYOUT_ARRAY_POINTER, field.kind == LAYOUT_RANGE_POINTER});
     // Without a type, the class is all that tells one step from the next.
     if (class && !field.target && !walk->names->class_layouts[class] &&
         !script_is_claimed(walk->graph->scripts, edge->target))
         field.label = steps_add(walk->layouts->steps, field.label,
                                 walk->graph->shapes.items[shape_of_class(walk, class)].name);
-    edge->label = field.label;
-    edge->weakness = depth << OFFSET_SHIFT | (2 * origin + (trust == GUESSED));
+    uint32_t weakness = 2 * origin + (trust == GUESSED), node = walk->graph->node_of[edge->target];
+    if (node >= IS_QUEUED || weakness <= walk->strongest[node])
+        edge_lists_add(from == ROOT_NODE ? &walk->root_edges : &walk->edges, from,
+                       (struct edge){edge->target, walk->scanned->holders ? edge->offset : 0, field.label,
+                                     .weakness = depth << OFFSET_SHIFT | weakness});
 }
 
-static void follow_script(struct walk *walk, struct edge *edge, enum origin origin)
+static void follow_script(struct walk *walk, uint32_t from, const struct edge *edge, enum origin origin)
 {
     static const enum origin origins[] = {
         [HOLD_STRONG] = FROM_SCRIPT, [HOLD_LOCAL] = FROM_SCRIPT_LOCAL, [HOLD_INDIRECT] = FROM_SCRIPT_INDIRECT,
         [HOLD_OWNED] = FROM_STATIC,  [HOLD_GUESS] = FROM_STATIC,       [HOLD_LAST] = FROM_INTERPRETER};
     enum hold hold = edge->weakness;
-    edge->target_offset = 0;
-    follow(walk, edge, MAXIMUM(origin, origins[hold]),
-           (struct field){edge->label, .kind = hold == HOLD_GUESS ? LAYOUT_OPAQUE : LAYOUT_POINTER},
+    uint32_t label = walk->graph->scripts->labels[edge->label];
+    follow(walk, from, &(struct edge){edge->target}, MAXIMUM(origin, origins[hold]),
+           (struct field){label, .kind = hold == HOLD_GUESS ? LAYOUT_OPAQUE : LAYOUT_POINTER},
            OFFSET_UNKNOWN);
 }
 
-static void visit_script(struct walk *walk, uint32_t block, enum origin origin)
+static void visit_script(struct walk *walk, uint32_t node, uint32_t block, enum origin origin)
 {
-    walk->graph->shape_of[block] = (uint32_t)walk->layouts->list.count + walk->types->of_block[block];
-    for (uint32_t i = walk->edges->first.items[block]; i < walk->edges->first.items[block + 1]; i++)
-        follow_script(walk, &walk->edges->list.items[i], origin);
-}
-
-static void add_script_root(struct walk *walk, struct script_edge root, enum origin origin)
-{
-    struct edges *edges = walk->edges;
-    vector_push(&edges->list, (struct edge){root.target, {root.label}, {root.hold}});
-    follow_script(walk, vector_last(&edges->list), origin);
-    *vector_last(&edges->first) = (uint32_t)edges->list.count;
-    walk->graph->edges = edges->list.items;
+    walk->graph->shape_of[node] = (uint32_t)walk->layouts->list.count + group_of(walk->groups, block)->type;
+    struct edge_cursor edges = edges_of(&walk->graph->scripts->edges, block), ahead = edges_ahead(edges);
+    for_each_edge(edge, edges) {
+        prefetch_block(walk, edges_next_target(&ahead));
+        follow_script(walk, node, edge, origin);
+    }
 }
 
 static void add_script_roots(struct walk *walk, enum origin origin)
 {
     const struct script_graph *scripts = walk->graph->scripts;
-    for (size_t i = 0; origin == FROM_SCRIPT && i < scripts->roots.count; i++)
-        add_script_root(walk, scripts->roots.items[i], origin);
-    for (uint32_t block = 0; origin == FROM_NOTHING && block < walk->graph->root; block++) {
+    if (origin == FROM_SCRIPT) {
+        for_each_edge(edge, edges_of(&scripts->roots, 0))
+            follow_script(walk, ROOT_NODE, edge, origin);
+    }
+    for (uint32_t block = 0; origin == FROM_NOTHING && block < walk->graph->block_count; block++) {
         uint32_t label = scripts->unheld[scripts->flags[block] >> SCRIPT_RUNTIME_SHIFT];
-        if (label && !walk->strongest[block] && scripts->flags[block] & SCRIPT_HELD)
-            add_script_root(walk, (struct script_edge){SCRIPT_ROOT, block, label}, origin);
+        if (label && !walk->graph->node_of[block] && scripts->flags[block] & SCRIPT_HELD)
+            follow_script(walk, ROOT_NODE, &(struct edge){block, .label = label}, origin);
     }
 }
 
@@ -180,7 +225,7 @@ static bool looks_like_array(const struct walk *walk, struct arrival arrival)
 {
     enum { MALLOC_ROUNDING = 16, MANY = 8 };
     const struct layout *layout = &walk->layouts->list.items[arrival.layout];
-    uint64_t size = walk->types->blocks[arrival.block].size;
+    uint64_t size = group_of(walk->groups, arrival.block)->size;
     if (!layout->size || layout->kind == LAYOUT_OPAQUE || layouts_is_open(walk->layouts, arrival.layout))
         return false;
     if (arrival.is_array || layout->kind == LAYOUT_POINTER)
@@ -189,10 +234,24 @@ static bool looks_like_array(const struct walk *walk, struct arrival arrival)
            (size % layout->size < MALLOC_ROUNDING || size / layout->size >= MANY);
 }
 
-static void visit(struct walk *walk, struct arrival arrival, enum origin origin)
+// Returns where the range ends that starts with this pointer, or OFFSET_UNKNOWN.
+static uint32_t end_of_range(const struct edge *start, struct edge_cursor later, uint32_t distance)
+{
+    struct edge edge;
+    uint32_t end = OFFSET_UNKNOWN;
+    for (uint32_t count = 0; distance && count < MOST_END_DISTANCE && edges_next(&later, &edge) &&
+                             edge.offset - start->offset <= distance;
+         count++) {
+        if (edge.target == start->target && edge.offset - start->offset == distance)
+            end = edge.target_offset;
+    }
+    return end;
+}
+
+static void visit(struct walk *walk, uint32_t node, struct arrival arrival, enum origin origin)
 {
     struct layouts *layouts = walk->layouts;
-    uint32_t class = walk->types->of_block[arrival.block], shape = arrival.layout;
+    uint32_t class = group_of(walk->groups, arrival.block)->type, shape = arrival.layout;
     bool is_array = looks_like_array(walk, arrival);
     // An array's first element may have a vtable too.
     if (class && !(is_array && (arrival.is_array || walk->names->class_layouts[class] == arrival.layout))) {
@@ -203,13 +262,13 @@ static void visit(struct walk *walk, struct arrival arrival, enum origin origin)
         is_array = false;
     }
     if (shape)
-        walk->graph->shape_of[arrival.block] = shape;
+        walk->graph->shape_of[node] = shape;
     uint64_t size = layouts->list.items[arrival.layout].size;
     bool is_open = layouts_is_open(layouts, arrival.layout);
     bool is_opaque = layouts->list.items[arrival.layout].kind == LAYOUT_OPAQUE;
-    const uint32_t *first = walk->edges->first.items + arrival.block;
-    for (uint32_t i = first[0]; i < first[1]; i++) {
-        struct edge *edge = &walk->edges->list.items[i];
+    struct edge_cursor pointers = graph_pointers(walk->scanned, arrival.block), ahead = edges_ahead(pointers);
+    for (struct edge pointer, *edge = &pointer; edges_next(&pointers, edge);) {
+        prefetch_block(walk, edges_next_target(&ahead));
         uint64_t offset = (uint64_t)edge->offset - arrival.offset;
         if (is_array)
             offset = (edge->offset + size - arrival.offset % size) % size;
@@ -221,14 +280,7 @@ static void visit(struct walk *walk, struct arrival arrival, enum origin origin)
         // A list's links make no step, even where the last one leads to a node of another type.
         if (field.target == arrival.layout && is_tagged(walk, edge, field))
             field.label = NO_STEPS;
-        uint32_t end = OFFSET_UNKNOWN;
-        for (uint32_t j = 1; field.end_distance && i + j < first[1] &&
-                             edge[j].offset - edge->offset <= field.end_distance && j <= MOST_END_DISTANCE;
-             j++) {
-            if (edge[j].target == edge->target && edge[j].offset - edge->offset == field.end_distance)
-                end = edge[j].target_offset;
-        }
-        follow(walk, edge, origin, field, end);
+        follow(walk, node, edge, origin, field, end_of_range(edge, pointers, field.end_distance));
     }
 }
 
@@ -272,9 +324,9 @@ static enum origin describe_root(struct walk *walk, const struct root_pointer *r
 // Returns what to add to FROM_LOCAL for each root. The roots in a stack are in order of address.
 static uint8_t *rank_frames(struct walk *walk)
 {
-    const struct edges *edges = walk->edges;
+    const struct graph *scanned = walk->scanned;
     const struct steps *steps = walk->layouts->steps;
-    uint8_t *ranks = must_calloc(edges->roots.count + 1, 1);
+    uint8_t *ranks = must_calloc(scanned->roots.count + 1, 1);
     AUTO_FREE range_list stacks = {0};
     vector_for_each(stack, &walk->places->stacks)
         vector_push(&stacks, (struct range){stack->registers.sp - MACHINE_RED_ZONE,
@@ -282,8 +334,8 @@ static uint8_t *rank_frames(struct walk *walk)
     ranges_sort(&stacks);
     const struct range *current = NULL;
     uint32_t function = NO_STEPS, rank = 0;
-    for (size_t i = edges->roots.count; i-- > 0;) {
-        const struct root_pointer *root = &edges->roots.items[i];
+    for (size_t i = scanned->roots.count; i-- > 0;) {
+        const struct root_pointer *root = &scanned->roots.items[i];
         const struct range *stack = root->kind == ROOT_STACK ? ranges_find(&stacks, root->where) : NULL;
         struct field field;
         if (!stack || describe_root(walk, root, &field) != FROM_LOCAL)
@@ -306,139 +358,188 @@ static int larger_type_first(const void *first, const void *second, void *contex
     return (a_size < b_size) - (a_size > b_size);
 }
 
-static void add_root_node(struct walk *walk)
+// Of several objects in one block, the largest is the likeliest to lead to the others.
+static void sort_by_type(struct walk *walk, struct packed_queue *queue)
 {
-    struct edges *edges = walk->edges;
+    AUTO_FREE VECTOR(struct arrival) sorted = {0};
+    for (struct arrival arrival; take_arrival(queue, &arrival);)
+        vector_push(&sorted, arrival);
+    if (sorted.count)
+        qsort_r(sorted.items, sorted.count, sizeof *sorted.items, larger_type_first, walk->layouts);
+    vector_for_each(arrival, &sorted)
+        push_arrival(queue, *arrival);
+}
+
+static void follow_roots(struct walk *walk)
+{
+    const struct graph *scanned = walk->scanned;
     AUTO_FREE uint8_t *ranks = rank_frames(walk);
-    edges_start(edges, walk->graph->root);
-    vector_for_each(root, &edges->roots) {
+    vector_for_each(root, &scanned->roots) {
         struct field field;
-        enum origin origin = describe_root(walk, root, &field) + ranks[root - edges->roots.items];
+        uint32_t number = (uint32_t)(root - scanned->roots.items);
+        enum origin origin = describe_root(walk, root, &field) + ranks[number];
         if (root->kind == ROOT_MEMORY && walk->graph->scripts &&
             ranges_contain(&walk->graph->scripts->last_roots, root->where))
             origin = FROM_INTERPRETER;
-        vector_push(&edges->list, (struct edge){root->target, .target_offset = root->target_offset});
         uint32_t end = OFFSET_UNKNOWN;
         for (const struct root_pointer *later = root + 1;
-             later <= vector_last(&edges->roots) && later->where - root->where - 1 < field.end_distance;
+             later <= vector_last(&scanned->roots) && later->where - root->where - 1 < field.end_distance;
              later++) {
             if (later->target == root->target && later->where - root->where == field.end_distance)
                 end = later->target_offset;
         }
-        follow(walk, vector_last(&edges->list), origin, field, end);
+        follow(walk, ROOT_NODE,
+               &(struct edge){root->target, number + 1, .target_offset = root->target_offset}, origin, field,
+               end);
     }
-    edges_start(edges, walk->graph->root + 1);
-    // Of several objects in one block, the largest is the likeliest to lead to the others.
-    struct queue *inside = &walk->queues[FROM_STATIC][TO_TYPED_INSIDE];
-    if (inside->list.count)
-        qsort_r(inside->list.items, inside->list.count, sizeof(struct arrival), larger_type_first,
-                walk->layouts);
+    sort_by_type(walk, &walk->queues[FROM_STATIC][TO_TYPED_INSIDE].packed);
 }
 
-static bool take_next(struct queue *queue, struct arrival *arrival)
+static const struct edge_lists *lists_of(const struct walk *walk, uint32_t block)
 {
-    enum { WORTH_MOVING = 1024 };
-    if (queue->done == queue->list.count)
-        return false;
-    *arrival = queue->list.items[queue->done++];
-    if (queue->done >= WORTH_MOVING && 2 * queue->done >= queue->list.count) {
-        queue->list.count -= queue->done;
-        memmove(queue->list.items, queue->list.items + queue->done, queue->list.count * sizeof *arrival);
-        queue->done = 0;
+    return script_is_claimed(walk->graph->scripts, block) ? &walk->graph->scripts->edges
+                                                          : &walk->scanned->pointers;
+}
+
+static bool take_next(struct walk *walk, struct queue *queue, struct arrival *arrival)
+{
+    const struct script_graph *scripts = walk->graph->scripts;
+    for (struct arrival *fresh;
+         queue->unpacked - queue->done < WINDOW &&
+         take_arrival(&queue->packed, fresh = &queue->window[queue->unpacked % WINDOW]);
+         queue->unpacked++) {
+        prefetch_block(walk, fresh->block);
+        edge_lists_prefetch_start(scripts ? &scripts->edges : &walk->scanned->pointers, fresh->block);
+        if (scripts)
+            machine_prefetch(&scripts->flags[fresh->block]);
     }
+    if (queue->unpacked - queue->done == WINDOW) {
+        uint32_t later = queue->window[(queue->done + 2 * WINDOW / 3) % WINDOW].block;
+        uint32_t sooner = queue->window[(queue->done + WINDOW / 3) % WINDOW].block;
+        edge_lists_prefetch(lists_of(walk, later), later);
+        for_each_edge(edge, edges_if_few(edges_of(lists_of(walk, sooner), sooner)))
+            prefetch_block(walk, edge->target);
+    }
+    if (queue->done == queue->unpacked)
+        return false;
+    *arrival = queue->window[queue->done++ % WINDOW];
     return true;
 }
 
 static void spread(struct walk *walk, enum origin origin)
 {
+    struct holder_graph *graph = walk->graph;
     struct lookahead lookahead = {0};
     for (enum trust trust = 0; trust < TRUSTS;) {
         struct arrival arrival;
-        if (!take_next(&walk->queues[origin][trust], &arrival)) {
+        struct queue *queue = &walk->queues[origin][trust];
+        if (!take_next(walk, queue, &arrival)) {
             trust++;
-        } else if (!walk->strongest[arrival.block]) {
-            walk->strongest[arrival.block] = (uint8_t)(1 + 2 * origin + (trust >= GUESSED));
+        } else if (graph->node_of[arrival.block] >= IS_QUEUED) {
+            uint32_t node = graph->node_of[arrival.block] = graph->count++;
+            walk->strongest[node] = (uint8_t)(2 * origin + (trust >= GUESSED));
             if (!arrival.offset)
-                node_set_add(walk->reached_at_start, arrival.block);
-            uint32_t later = look_ahead(&lookahead, walk->graph, arrival.block);
-            machine_prefetch(&walk->types->blocks[later]);
-            machine_prefetch(&walk->types->of_block[later]);
-            machine_prefetch(&walk->strongest[later]);
-            machine_prefetch(&walk->graph->shape_of[later]);
-            if (script_is_claimed(walk->graph->scripts, arrival.block))
-                visit_script(walk, arrival.block, origin);
+                node_set_add(walk->reached_at_start, node);
+            if (queue->unpacked - queue->done < WINDOW - 1)
+                prefetch_block(walk, look_ahead(&lookahead, walk->scanned, arrival.block));
+            if (script_is_claimed(graph->scripts, arrival.block))
+                visit_script(walk, node, arrival.block, origin);
             else
-                visit(walk, arrival, MAXIMUM(origin, FROM_STATIC));
+                visit(walk, node, arrival, MAXIMUM(origin, FROM_STATIC));
             trust = 0;
         }
     }
     for (enum trust trust = 0; trust < TRUSTS; trust++)
-        vector_deinit(&walk->queues[origin][trust].list);
+        packed_queue_deinit(&walk->queues[origin][trust].packed);
 }
 
-static bool is_to_part(const struct walk *walk, uint32_t block, uint32_t offset)
+static bool is_to_part(const struct walk *walk, uint32_t node, uint32_t offset)
 {
-    if (offset < LEAST_PART_OFFSET || !node_set_has(walk->reached_at_start, block))
+    if (!offset || !node_set_has(walk->reached_at_start, node))
         return false;
-    uint32_t shape = walk->graph->shape_of[block];
+    uint32_t shape = walk->graph->shape_of[node];
     // The size of a class without debug data is that of its block.
     return shape < walk->layouts->list.count && offset >= walk->layouts->list.items[shape].size;
 }
 
-static void drop_weaker_edges(struct walk *walk)
-{
-    const uint32_t *first = walk->edges->first.items;
-    for (uint32_t node = 0; node <= walk->graph->root; node++) {
-        bool is_reached = node == walk->graph->root || walk->strongest[node];
-        for (uint32_t i = first[node]; i < first[node + 1]; i++) {
-            struct edge *edge = &walk->edges->list.items[i];
-            uint32_t offset = edge->weakness >> OFFSET_SHIFT;
-            edge->weakness %= 1 << OFFSET_SHIFT;
-            edge->label = is_reached ? edge->label : NO_STEPS;
-            if (!is_reached || edge->weakness >= walk->strongest[edge->target] ||
-                is_to_part(walk, edge->target, offset))
-                edge->weakness = EDGE_DROPPED;
-        }
-    }
-}
-
-// Returns the set of the blocks that a static variable holds, other than as the elements of a container. A
-// variable without a type looks like a container either way.
-static uint64_t *central_blocks(const struct walk *walk)
+// A static variable holds a central block, other than as the element of a container. A variable without a
+// type looks like a container either way.
+static bool is_to_central(const struct walk *walk, uint32_t label, uint32_t weakness)
 {
     const struct steps *steps = walk->layouts->steps;
-    uint64_t *central = node_set(walk->graph);
-    for_each_held(edge, walk->graph, walk->graph->root) {
-        uint32_t label = edge->label;
-        while (label != NO_STEPS && steps->list.items[label].name != steps->elements)
-            label = steps->list.items[label].parent;
-        if (edge->weakness / 2 == FROM_STATIC && (label == NO_STEPS || edge->weakness % 2))
-            node_set_add(central, edge->target);
+    while (label != NO_STEPS && steps->list.items[label].name != steps->elements)
+        label = steps->list.items[label].parent;
+    return weakness / 2 == FROM_STATIC && (label == NO_STEPS || weakness % 2);
+}
+
+static void prefetch_targets(const struct walk *walk, uint32_t node)
+{
+    for_each_edge(edge, edges_if_few(edges_of(&walk->edges, node)))
+        machine_prefetch(&walk->graph->node_of[edge->target]);
+}
+
+// Gives the graph the edges that no stronger one beats, and returns the set of the central nodes.
+static uint64_t *keep_strongest(struct walk *walk)
+{
+    struct holder_graph *graph = walk->graph;
+    uint64_t *central = node_set(graph);
+    edge_lists_end(&walk->root_edges, 1);
+    edge_lists_end(&walk->edges, graph->count);
+    edge_lists_init(&graph->edges, graph->count);
+    for (uint32_t node = 0; node < graph->count; node++) {
+        prefetch_targets(walk, MINIMUM(node + WINDOW, graph->count - 1));
+        struct edge_cursor edges = edges_of(node == ROOT_NODE ? &walk->root_edges : &walk->edges, node);
+        struct edge_cursor ahead = edges_ahead(edges);
+        for_each_edge(edge, edges) {
+            machine_prefetch(&graph->node_of[edges_next_target(&ahead)]);
+            uint32_t weakness = edge->weakness % (1 << OFFSET_SHIFT), target = graph->node_of[edge->target];
+            if (weakness > walk->strongest[target] ||
+                is_to_part(walk, target, edge->weakness >> OFFSET_SHIFT))
+                continue;
+            if (node == ROOT_NODE && is_to_central(walk, edge->label, weakness))
+                node_set_add(central, target);
+            edge_lists_add(&graph->edges, node, (struct edge){target, edge->offset, edge->label});
+        }
     }
+    edge_lists_end(&graph->edges, graph->count);
     return central;
 }
 
-void native_walk(struct holder_graph *graph, struct edges *edges, const struct types *types,
-                 const struct places *places, struct module_names *names)
+static void walk_deinit(struct walk *walk)
 {
-    AUTO_FREE uint8_t *strongest = must_calloc((size_t)types->count + 1, 1);
+    free(walk->strongest);
+    free(walk->reached_at_start);
+    edge_lists_deinit(&walk->root_edges);
+    edge_lists_deinit(&walk->edges);
+}
+
+void native_walk(struct holder_graph *graph, struct graph *scanned, struct script_graph *scripts,
+                 const struct groups *groups, const struct types *types, const struct places *places,
+                 struct module_names *names)
+{
     struct walk walk = {
-        graph, edges,           types,     places,
-        names, &names->layouts, strongest, steps_add_text(names->layouts.steps, NO_STEPS, STEP_ELEMENTS)};
-    graph->root = types->count;
+        graph,  scanned, groups,          types,
+        places, names,   &names->layouts, steps_add_text(names->layouts.steps, NO_STEPS, STEP_ELEMENTS)};
+    // There is room for a node for each block, but only the root is there at first.
+    *graph = (struct holder_graph){scanned->count + 1, .block_count = scanned->count, .scripts = scripts};
     graph->shape_of = node_array(graph);
-    AUTO_FREE uint64_t *reached_at_start = walk.reached_at_start = node_set(graph);
-    vector_reserve(&edges->list, edges->list.count + edges->roots.count);
+    graph->node_of = node_array(graph);
+    walk.strongest = must_calloc(graph->count, sizeof *walk.strongest);
+    walk.reached_at_start = node_set(graph);
+    edge_lists_init(&walk.root_edges, 1);
+    edge_lists_init(&walk.edges, graph->count);
+    graph->count = 1;
     add_shapes(&walk);
-    add_root_node(&walk);
-    graph->first = edges->first.items;
-    graph->edges = edges->list.items;
+    follow_roots(&walk);
     for (enum origin origin = 0; origin < ORIGINS; origin++) {
-        if (graph->scripts)
+        if (scripts)
             add_script_roots(&walk, origin);
         spread(&walk, origin);
     }
-    drop_weaker_edges(&walk);
-    AUTO_FREE uint64_t *central = central_blocks(&walk);
-    references_drop(graph, edges->list.items, types, central);
+    graph_drop_pointers(scanned, NULL, NULL);
+    if (scripts)
+        script_graph_drop_edges(scripts);
+    AUTO_FREE uint64_t *central = keep_strongest(&walk);
+    walk_deinit(&walk);
+    references_drop(graph, groups, central);
 }

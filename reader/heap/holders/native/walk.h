@@ -7,11 +7,13 @@
 // an array or a pool beats one to a part of it.
 #pragma once
 
+#include "reader/heap/holders/groups.h"
 #include "reader/heap/holders/holder_graph.h"
 #include "reader/heap/holders/native/module_names.h"
-#include "reader/heap/holders/types.h"
+#include "reader/heap/holders/scripts/script_graph.h"
+#include "reader/heap/scan/graph.h"
 
-// Fills in a graph that has at most its `ahead`. Rewrites `edges`, to which the graph then points. The caller
-// frees the graph's `shape_of` and `shapes`.
-void native_walk(struct holder_graph *graph, struct edges *edges, const struct types *types,
-                 const struct places *places, struct module_names *names);
+// Fills in a zeroed graph, and then drops the edges that it was made from. `scripts` may be NULL.
+void native_walk(struct holder_graph *graph, struct graph *scanned, struct script_graph *scripts,
+                 const struct groups *groups, const struct types *types, const struct places *places,
+                 struct module_names *names);

@@ -2,6 +2,20 @@
 
 #include "reader/heap/malloc/join.h"
 
+range_list script_memory_outside(const struct heap *heap, const struct space *space)
+{
+    range_list outside = {0};
+    vector_for_each(region, &space->regions) {
+        uint64_t end = region->start + MINIMUM(region->stored_size, region->end - region->start);
+        for (uint64_t at = region->start; region_is_anonymous_data(region) && at < end;) {
+            const struct range *taken = vector_range_from(&heap->accounted, at);
+            ranges_add(&outside, at, taken ? MINIMUM(taken->start, end) : end);
+            at = taken ? taken->end : end;
+        }
+    }
+    return outside;
+}
+
 static void keep_mapped_memory(range_list *memory, const struct space *space)
 {
     size_t kept = 0;

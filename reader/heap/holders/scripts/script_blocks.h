@@ -18,6 +18,9 @@ static inline void script_add_block(struct script_blocks *blocks, uint64_t start
         vector_push(&blocks->used, (struct heap_block){start, size});
 }
 
+// Returns the anonymous memory that is not malloc's, in which an allocator's own mappings may be.
+range_list script_memory_outside(const struct heap *heap, const struct space *space);
+
 // Moves the blocks into the heap, and merges `memory`. Returns false if any had to be left out.
 bool script_blocks_join(struct script_blocks *blocks, struct heap *heap, struct space *space);
 void script_blocks_deinit(struct script_blocks *blocks);

@@ -3,24 +3,31 @@
 #include <string.h>
 
 void script_graph_init(struct script_graph *graph, const struct block_index *index,
-                       const struct edges *guesses, struct types *types)
+                       const struct graph *guesses, struct types *types)
 {
     *graph = (struct script_graph){index, guesses, types, .flags = must_calloc((size_t)index->count + 1, 1),
                                    .first_type = (uint32_t)types->names.strings.count};
     steps_init(&graph->steps);
+    edge_lists_init(&graph->roots, 1);
     graph->elements = script_label(graph, NO_STEPS, STEP_ELEMENTS);
+}
+
+void script_graph_drop_edges(struct script_graph *graph)
+{
+    packed_queue_deinit(&graph->found);
+    edge_lists_deinit(&graph->edges);
+    edge_lists_deinit(&graph->roots);
 }
 
 void script_graph_deinit(struct script_graph *graph)
 {
     free(graph->flags);
     steps_deinit(&graph->steps);
-    vector_deinit(&graph->edges);
-    vector_deinit(&graph->roots);
+    script_graph_drop_edges(graph);
+    free(graph->labels);
     vector_deinit(&graph->pools);
     vector_deinit(&graph->last_roots);
-    vector_deinit(&graph->queue);
-    vector_deinit(&graph->later);
+    object_queue_deinit(&graph->queue);
 }
 
 static uint64_t room_in(const struct script_graph *graph, uint32_t block, uint64_t address)
@@ -59,20 +66,20 @@ void script_hold(struct script_graph *graph, uint32_t from, uint32_t target, uin
     enum { EDGE_WORDS = 4 };
     struct script_edge edge = {from, target, label, hold};
     if (from == ID_NONE || target >= graph->index->count || from == target ||
-        (graph->edges.count && !memcmp(vector_last(&graph->edges), &edge, sizeof edge)) ||
-        !script_spend(graph->memory, EDGE_WORDS))
+        !memcmp(&graph->last_found, &edge, sizeof edge) || !script_spend(graph->memory, EDGE_WORDS))
         return;
-    if (graph->edges.count + graph->roots.count + graph->guesses->list.count + graph->guesses->roots.count +
-            graph->index->count >=
-        UINT32_MAX) {
+    if (graph->edge_count + graph->guesses->pointer_count + 2 * (uint64_t)graph->index->count >= UINT32_MAX) {
         script_damage(graph->memory, "it has more references than we can count");
         return;
     }
     graph->flags[target] |= hold == HOLD_GUESS ? 0 : SCRIPT_HELD;
-    if (from == SCRIPT_ROOT)
-        vector_push(&graph->roots, edge);
-    else
-        vector_push(&graph->edges, edge);
+    graph->edge_count++;
+    if (from == SCRIPT_ROOT) {
+        edge_lists_add(&graph->roots, 0, (struct edge){target, .label = label, .weakness = hold});
+    } else {
+        edge_queue_push(&graph->found, from, (struct edge){target, .label = label, .weakness = hold});
+        graph->last_found = edge;
+    }
 }
 
 uint64_t script_part(struct script_graph *graph, uint32_t owner, uint64_t address)
@@ -85,25 +92,28 @@ uint64_t script_part(struct script_graph *graph, uint32_t owner, uint64_t addres
     return room_in(graph, block, address);
 }
 
-struct script_guesses script_guesses(const struct script_graph *graph, uint32_t block)
-{
-    const struct edges *edges = graph->guesses;
-    if (block >= edges->first.count || !edges->list.count)
-        return (struct script_guesses){0};
-    size_t start = edges->first.items[block];
-    size_t end = block + 1 < edges->first.count ? edges->first.items[block + 1] : edges->list.count;
-    return (struct script_guesses){edges->list.items + start, end - start};
-}
-
 void script_keep_guesses(struct script_graph *graph, uint32_t block, uint64_t start, uint64_t end,
                          uint32_t label)
 {
-    struct script_guesses guesses = script_guesses(graph, block);
-    for (size_t i = 0; i < guesses.count && script_spend(graph->memory, 1); i++) {
-        uint64_t place = graph->index->blocks[block].start + guesses.items[i].offset;
+    for_each_edge(guess, script_guesses(graph, block)) {
+        uint64_t place = graph->index->blocks[block].start + guess->offset;
+        if (!script_spend(graph->memory, 1))
+            return;
         if (place >= start && place < end)
-            script_hold(graph, block, guesses.items[i].target, label, HOLD_GUESS);
+            script_hold(graph, block, guess->target, label, HOLD_GUESS);
     }
+}
+
+static size_t blocks_before(const struct block_index *index, uint64_t address)
+{
+    return address ? count_keys_up_to(index->blocks, index->count, sizeof *index->blocks, 0, address - 1) : 0;
+}
+
+void script_add_pool(struct script_graph *graph, uint64_t start, uint64_t end, const char *name)
+{
+    vector_push(&graph->pools,
+                (struct range){blocks_before(graph->index, start), blocks_before(graph->index, end),
+                               string_pool_add(&graph->steps.names, name, SIZE_MAX)});
 }
 
 uint32_t script_queue(struct script_graph *graph, uint64_t address, uint32_t kind)
@@ -111,84 +121,37 @@ uint32_t script_queue(struct script_graph *graph, uint64_t address, uint32_t kin
     uint32_t block = script_block(graph, address);
     if (block != ID_NONE && !(graph->flags[block] & SCRIPT_QUEUED)) {
         graph->flags[block] |= SCRIPT_QUEUED;
-        vector_push(&graph->later, (struct script_object){address, block, kind});
+        object_queue_push(&graph->queue, graph->index, (struct script_object){address, block, kind});
     }
     return block;
 }
 
-static int compare_descending(const void *first, const void *second)
-{
-    return compare_starts(second, first);
-}
-
 bool script_next(struct script_graph *graph, struct script_object *object)
 {
-    if (!graph->queue.count) {
-        __typeof__(graph->queue) empty = graph->queue;
-        graph->queue = graph->later;
-        graph->later = empty;
-        vector_sort(&graph->queue, compare_descending);
-    }
-    if (!graph->queue.count || !script_spend(graph->memory, 1))
-        return false;
-    *object = graph->queue.items[--graph->queue.count];
-    return true;
+    return object_queue_take(&graph->queue, graph->index, object) && script_spend(graph->memory, 1);
 }
 
 static void translate_labels(struct script_graph *graph, struct steps *steps)
 {
     const struct steps *own = &graph->steps;
-    AUTO_FREE uint32_t *labels = must_calloc(own->list.count, sizeof *labels);
+    graph->labels = must_calloc(own->list.count, sizeof *graph->labels);
     for (size_t i = 1; i < own->list.count; i++)
-        labels[i] = steps_add_text(steps, labels[own->list.items[i].parent],
-                                   string_pool_get(&own->names, own->list.items[i].name));
-    vector_for_each(edge, &graph->edges)
-        edge->label = labels[edge->label];
-    vector_for_each(edge, &graph->roots)
-        edge->label = labels[edge->label];
-    for (size_t i = 0; i < LENGTH(graph->unheld); i++)
-        graph->unheld[i] = labels[graph->unheld[i]];
+        graph->labels[i] = steps_add_text(steps, graph->labels[own->list.items[i].parent],
+                                          string_pool_get(&own->names, own->list.items[i].name));
 }
 
-static void drop_guesses(const struct script_graph *graph, struct edges *edges)
+static bool is_unclaimed(const void *context, uint32_t block)
 {
-    uint32_t *first = edges->first.items, kept = 0;
-    for (uint32_t block = 0; block < graph->index->count; block++) {
-        uint32_t start = first[block], count = script_is_claimed(graph, block) ? 0 : first[block + 1] - start;
-        memmove(edges->list.items + kept, edges->list.items + start, count * sizeof(struct edge));
-        first[block] = kept;
-        kept += count;
-    }
-    edges->list.count = first[graph->index->count] = kept;
+    return !script_is_claimed(context, block);
 }
 
-// A heap has too many edges for a copy, so the guesses that stay are moved up in place.
-void script_graph_merge(struct script_graph *graph, struct edges *edges, struct steps *steps)
+void script_graph_finish(struct script_graph *graph, struct graph *guesses, struct steps *steps)
 {
     if (!graph->flags)
         return;
-    uint32_t count = graph->index->count;
     translate_labels(graph, steps);
     ranges_merge(&graph->last_roots);
-    edges_start(edges, count);
-    vector_reserve(&edges->list, 1);
-    drop_guesses(graph, edges);
-    AUTO_FREE uint32_t *next = must_calloc((size_t)count + 1, sizeof *next);
-    vector_for_each(edge, &graph->edges) {
-        next[edge->from] += script_is_claimed(graph, edge->from);
-        edges->list.count += script_is_claimed(graph, edge->from);
-    }
-    vector_reserve(&edges->list, edges->list.count);
-    uint32_t *first = edges->first.items, end = (uint32_t)edges->list.count;
-    for (uint32_t block = count; block-- > 0;) {
-        uint32_t guessed = first[block + 1] - first[block];
-        first[block + 1] = end;
-        next[block] = end -= guessed + next[block];
-        memmove(edges->list.items + end, edges->list.items + first[block], guessed * sizeof(struct edge));
-    }
-    vector_for_each(edge, &graph->edges) {
-        if (script_is_claimed(graph, edge->from))
-            edges->list.items[next[edge->from]++] = (struct edge){edge->target, {edge->label}, {edge->hold}};
-    }
-    vector_deinit(&graph->edges);
+    graph_drop_pointers(guesses, is_unclaimed, graph);
+    edge_lists_init_from(&graph->edges, guesses->count, &graph->found);
+    edge_lists_end(&graph->roots, 1);
 }

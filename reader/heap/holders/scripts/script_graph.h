@@ -2,10 +2,11 @@
 // the scan has guessed. A node is a block, by its id. Every function ignores ID_NONE.
 #pragma once
 
+#include "reader/heap/holders/scripts/object_queue.h"
 #include "reader/heap/holders/scripts/script_memory.h"
 #include "reader/heap/holders/scripts/script_names.h"
 #include "reader/heap/holders/types.h"
-#include "reader/heap/scan/edges.h"
+#include "reader/heap/scan/graph.h"
 
 // The source of an edge from a root, whose label then starts the path.
 enum { SCRIPT_ROOT = ID_NONE - 1 };
@@ -28,17 +29,12 @@ struct script_edge {
     enum hold hold;
 };
 
-struct script_object {
-    uint64_t address;
-    uint32_t block, kind; // the kind means whatever the runtime likes
-};
-
 // The flags of a block.
 enum { SCRIPT_CLAIMED = 1, SCRIPT_QUEUED = 2, SCRIPT_HELD = 4, SCRIPT_RUNTIME_SHIFT = 4 };
 
 struct script_graph {
     const struct block_index *index; // of all blocks, malloc's too
-    const struct edges *guesses;
+    const struct graph *guesses;
     struct types *types;
     struct script_memory *memory; // of the runtime that is walking
     uint8_t runtime; // that one's number, from 1, shifted by SCRIPT_RUNTIME_SHIFT
@@ -46,11 +42,16 @@ struct script_graph {
     uint32_t first_type; // the types from here on are the scripts'
     struct steps steps;
     uint32_t elements; // the label `[*]`
-    VECTOR(struct script_edge) edges, roots;
-    range_list pools; // the value is a name in `steps`
+    // An edge's weakness is its hold. Those from blocks wait in `found` until script_graph_finish().
+    struct packed_queue found;
+    struct edge_lists edges, roots; // the second has one list
+    struct script_edge last_found;
+    uint64_t edge_count;
+    uint32_t *labels; // gives each label its id among the holders' steps
+    range_list pools; // of the blocks' ids; the value is a name in `steps`
     range_list last_roots; // native roots in these ranges count as HOLD_LAST
     uint32_t unheld[1 << (8 - SCRIPT_RUNTIME_SHIFT)]; // each runtime's label for what nothing holds
-    VECTOR(struct script_object) queue, later;
+    struct object_queue queue;
 };
 
 // Returns the block that has the address, or ID_NONE.
@@ -96,13 +97,11 @@ void script_hold(struct script_graph *graph, uint32_t from, uint32_t target, uin
 // path. Returns how many bytes lie from the address on, as script_room() does.
 uint64_t script_part(struct script_graph *graph, uint32_t owner, uint64_t address);
 
-struct script_guesses {
-    const struct edge *items;
-    size_t count;
-};
-
 // Returns the edges that the scan has guessed for a block.
-struct script_guesses script_guesses(const struct script_graph *graph, uint32_t block);
+static inline struct edge_cursor script_guesses(const struct script_graph *graph, uint32_t block)
+{
+    return block < graph->guesses->count ? graph_pointers(graph->guesses, block) : (struct edge_cursor){0};
+}
 
 // Keeps the edges that the scan has guessed for the words between two addresses of a claimed block.
 void script_keep_guesses(struct script_graph *graph, uint32_t block, uint64_t start, uint64_t end,
@@ -115,11 +114,7 @@ static inline void script_weaken_roots(struct script_graph *graph, uint64_t star
 }
 
 // Puts a step before the path of each block in the range. Ranges must not overlap.
-static inline void script_add_pool(struct script_graph *graph, uint64_t start, uint64_t end, const char *name)
-{
-    vector_push(&graph->pools,
-                (struct range){start, end, string_pool_add(&graph->steps.names, name, SIZE_MAX)});
-}
+void script_add_pool(struct script_graph *graph, uint64_t start, uint64_t end, const char *name);
 
 // A runtime that walks from its roots may use this queue, which takes each block once and returns them
 // mostly by address. script_queue() returns the block.
@@ -129,9 +124,9 @@ bool script_next(struct script_graph *graph, struct script_object *object);
 // The rest is not for the runtimes.
 
 void script_graph_init(struct script_graph *graph, const struct block_index *index,
-                       const struct edges *guesses, struct types *types);
+                       const struct graph *guesses, struct types *types);
 void script_graph_deinit(struct script_graph *graph);
 
-// Puts the claimed blocks' edges in place of their guesses, with the hold as the weakness. All labels become
-// ids in `steps`.
-void script_graph_merge(struct script_graph *graph, struct edges *edges, struct steps *steps);
+// Fills in `edges` and `labels`, and drops the guesses for the claimed blocks.
+void script_graph_finish(struct script_graph *graph, struct graph *guesses, struct steps *steps);
+void script_graph_drop_edges(struct script_graph *graph);

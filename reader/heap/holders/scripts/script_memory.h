@@ -4,7 +4,7 @@
 
 #include "reader/heap/space.h"
 
-enum { SCRIPT_LINE = SMALLEST_PAGE, SCRIPT_LINES = 1 << 14 };
+enum { SCRIPT_LINE = SMALLEST_PAGE, SCRIPT_LINES = 1 << 12 };
 
 struct script_memory {
     struct space *space;

@@ -51,12 +51,11 @@ static void mark_blocks(struct script_graph *graph, const range_list *ranges)
     }
 }
 
-void scripts_walk(struct scripts *scripts, const struct block_index *index, const struct edges *edges,
-                  struct types *types, int root)
+void scripts_walk(struct scripts *scripts, const struct reach *reach, struct types *types, int root)
 {
     struct script_graph *graph = &scripts->graph;
     if (scripts->count)
-        script_graph_init(graph, index, edges, types);
+        script_graph_init(graph, &reach->index, &reach->graph, types);
     for (size_t i = 0; i < scripts->count; i++) {
         struct script_heap *script = &scripts->heaps[i];
         script->graph = graph;
@@ -68,8 +67,7 @@ void scripts_walk(struct scripts *scripts, const struct block_index *index, cons
         script_files_init(&script->files, script->memory.space, root);
         script->runtime->walk(script);
         script_files_deinit(&script->files);
-        vector_deinit(&graph->queue);
-        vector_deinit(&graph->later);
+        object_queue_deinit(&graph->queue);
         script_memory_deinit(&script->memory);
         if (script->memory.damage)
             space_note(

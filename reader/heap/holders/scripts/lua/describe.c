@@ -200,7 +200,7 @@ static const struct lua_contents *claim(struct describer *describer, uint32_t bl
     script_claim(walk->graph, block, walk->types[lua_node_of(walk, block)->kind]);
     claim_parts(describer, block, ID_NONE);
     if (contents->payload.start < contents->payload.end && !(lua_node_of(walk, block)->flags & IS_MAIN) &&
-        script_guesses(walk->graph, block).count)
+        edges_size(script_guesses(walk->graph, block)))
         vector_push(&describer->natives, (struct native_pointers){block, NO_STEPS, contents->payload});
     return contents;
 }
@@ -342,8 +342,7 @@ static void hold_natives(struct describer *describer, const struct native_pointe
         script_hold(graph, pointers->from, target, pointers->label, HOLD_LAST);
         return;
     }
-    struct script_guesses guesses = script_guesses(graph, pointers->from);
-    vector_for_each(edge, &guesses) {
+    for_each_edge(edge, script_guesses(graph, pointers->from)) {
         uint64_t place = graph->index->blocks[pointers->from].start + edge->offset;
         if (place < pointers->range.start || place >= pointers->range.end ||
             nodes[edge->target].kind != LUA_NIL)

@@ -61,8 +61,7 @@ static state_list take_reachable(const struct script_graph *graph, state_list *s
             reach(&search, block);
     }
     for (size_t done = 0; search.states_left && done < search.queue.count; done++) {
-        struct script_guesses guesses = script_guesses(graph, search.queue.items[done]);
-        vector_for_each(edge, &guesses)
+        for_each_edge(edge, script_guesses(graph, search.queue.items[done]))
             reach(&search, edge->target);
     }
     state_list reachable = {0};

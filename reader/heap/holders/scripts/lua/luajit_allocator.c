@@ -59,17 +59,6 @@ static void search_pages(struct search *search, uint64_t start, uint64_t end)
     }
 }
 
-static void search_outside_malloc(struct search *search, const struct heap *heap)
-{
-    vector_for_each(region, &search->script->memory.space->regions) {
-        for (uint64_t at = region->start; region_is_anonymous_data(region) && at < region->end;) {
-            const struct range *taken = vector_range_from(&heap->accounted, at);
-            search_pages(search, at, taken ? MINIMUM(taken->start, region->end) : region->end);
-            at = taken ? taken->end : region->end;
-        }
-    }
-}
-
 // Returns the end of the part that makes sense. The chunks end with the top one, or else with a record of the
 // segment and then a fence.
 static uint64_t add_chunks(struct script_heap *script, const struct range *segment)
@@ -95,7 +84,9 @@ static uint64_t add_chunks(struct script_heap *script, const struct range *segme
 void luajit_add_blocks(struct script_heap *script, const struct heap *heap)
 {
     struct search search = {script};
-    search_outside_malloc(&search, heap);
+    AUTO_FREE range_list outside = script_memory_outside(heap, script->memory.space);
+    vector_for_each(range, &outside)
+        search_pages(&search, range->start, range->end);
     // Without a segment, a mapping of that shape is another dlmalloc's.
     for (size_t i = 0, has_segments = search.segments.count; has_segments && i < search.mapped.count; i++)
         vector_push(&search.segments, search.mapped.items[i]);

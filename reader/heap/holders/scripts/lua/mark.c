@@ -230,6 +230,5 @@ void lua_mark(struct lua_walk *walk)
     vector_deinit(&marker.module_tables);
     id_map_deinit(&marker.running);
     // The edges will need the memory.
-    vector_deinit(&walk->graph->queue);
-    vector_deinit(&walk->graph->later);
+    object_queue_deinit(&walk->graph->queue);
 }

@@ -16,10 +16,10 @@ void ruby_adopt_part(struct ruby *ruby, uint32_t owner, uint64_t address, uint8_
     ruby_own(ruby, owner, address);
 }
 
-struct script_guesses ruby_guesses(struct ruby *ruby, uint32_t block)
+struct edge_cursor ruby_guesses(struct ruby *ruby, uint32_t block)
 {
-    struct script_guesses guesses = script_guesses(ruby->graph, block);
-    return script_spend(ruby->memory, 1 + guesses.count) ? guesses : (struct script_guesses){0};
+    struct edge_cursor guesses = script_guesses(ruby->graph, block);
+    return script_spend(ruby->memory, 1 + edges_size(guesses)) ? guesses : (struct edge_cursor){0};
 }
 
 static void mark_foreign(struct ruby *ruby, uint8_t *standings, uint32_t block)
@@ -34,8 +34,7 @@ static void mark_foreign(struct ruby *ruby, uint8_t *standings, uint32_t block)
 static void find_foreign_blocks(struct ruby *ruby, uint8_t *standings)
 {
     struct space *space = ruby->memory->space;
-    struct script_guesses members = ruby_guesses(ruby, script_block(ruby->graph, ruby->vm));
-    vector_for_each(guess, &members)
+    for_each_edge(guess, ruby_guesses(ruby, script_block(ruby->graph, ruby->vm)))
         standings[guess->target] = STANDING_OF_VM;
     const struct region *region = NULL;
     uint64_t end_of_module = 0;
@@ -50,8 +49,7 @@ static void find_foreign_blocks(struct ruby *ruby, uint8_t *standings)
             mark_foreign(ruby, standings, root->target);
     }
     while (ruby->foreign.count) {
-        struct script_guesses guesses = ruby_guesses(ruby, ruby->foreign.items[--ruby->foreign.count]);
-        vector_for_each(guess, &guesses) {
+        for_each_edge(guess, ruby_guesses(ruby, ruby->foreign.items[--ruby->foreign.count])) {
             if (!guess->target_offset)
                 mark_foreign(ruby, standings, guess->target);
         }
@@ -101,8 +99,7 @@ void ruby_finish_adoptions(struct ruby *ruby)
     find_foreign_blocks(ruby, standings);
     for (size_t done = 0; done < ruby->adoptions.count; done++) {
         struct ruby_adoption from = ruby->adoptions.items[done];
-        struct script_guesses guesses = ruby_guesses(ruby, from.block);
-        vector_for_each(guess, &guesses)
+        for_each_edge(guess, ruby_guesses(ruby, from.block))
             follow(ruby, standings, from, guess);
     }
     vector_deinit(&ruby->adoptions);

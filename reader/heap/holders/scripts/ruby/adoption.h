@@ -17,7 +17,7 @@ void ruby_adopt_part(struct ruby *ruby, uint32_t owner, uint64_t address, uint8_
                      uint8_t holding_depth);
 
 // Like script_guesses(), but pays for them.
-struct script_guesses ruby_guesses(struct ruby *ruby, uint32_t block);
+struct edge_cursor ruby_guesses(struct ruby *ruby, uint32_t block);
 
 // Spares what the blocks in `foreign` lead to.
 void ruby_finish_adoptions(struct ruby *ruby);

@@ -75,8 +75,7 @@ static void describe_unknown(struct ruby *ruby, uint32_t block, struct ruby_data
     if (part != block && (blocks[part].start != data.address || graph->types->of_block[part]))
         return;
     script_claim(graph, part, graph->types->of_block[block]);
-    struct script_guesses guesses = ruby_guesses(ruby, part);
-    vector_for_each(guess, &guesses) {
+    for_each_edge(guess, ruby_guesses(ruby, part)) {
         uint64_t target = blocks[guess->target].start;
         if (blocks[part].start + guess->offset < data.address)
             continue;

@@ -82,14 +82,9 @@ static void search(struct ruby *ruby, uint64_t start, uint64_t end, struct scrip
 
 void ruby_find_pages(struct ruby *ruby, const struct heap *heap, struct script_blocks *blocks)
 {
-    vector_for_each(region, &ruby->memory->space->regions) {
-        uint64_t end = region->start + MINIMUM(region->stored_size, region->end - region->start);
-        for (uint64_t at = region->start; region_is_anonymous_data(region) && at < end;) {
-            const struct range *taken = vector_range_from(&heap->accounted, at);
-            search(ruby, at, taken ? MINIMUM(taken->start, end) : end, blocks);
-            at = taken ? taken->end : end;
-        }
-    }
+    AUTO_FREE range_list outside = script_memory_outside(heap, ruby->memory->space);
+    vector_for_each(range, &outside)
+        search(ruby, range->start, range->end, blocks);
 }
 
 enum {
