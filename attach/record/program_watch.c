@@ -161,9 +161,13 @@ bool program_watch_is_urgent(const struct recording *recording)
            monotonic_us() - recording->refused_exec_us < USUAL_EXEC_US;
 }
 
-void program_watch_end(const struct recording_set *set, struct recording *recording)
+void program_watch_end(const struct recording_set *set, struct oom_watch *oom, struct recording *recording)
 {
     program_watch_children(set, recording, true);
+    // A service and its watch are often stopped together, and the service's end must not pass for a detach.
+    if (recording->state == RECORDING_ACTIVE && !recording->is_in_handshake && !recording->is_started_by_us &&
+        !proc_live_thread(recording->target.pid))
+        note_ending(oom, recording);
     if (!target_is_alive(&recording->target))
         finish_if_execed(recording);
     missed_read(&recording->missed, recording->shared_memory);

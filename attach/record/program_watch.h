@@ -15,7 +15,7 @@ bool program_watch_is_urgent(const struct recording *recording);
 void program_watch_note_end(struct oom_watch *oom, struct recording *recording, int status);
 
 // Call this before a detach, while memattach still listens.
-void program_watch_end(const struct recording_set *set, struct recording *recording);
+void program_watch_end(const struct recording_set *set, struct oom_watch *oom, struct recording *recording);
 
 // Counts the children that the library cannot see. Unless `is_last` is set, it looks only if that is due.
 void program_watch_children(const struct recording_set *set, struct recording *recording, bool is_last);

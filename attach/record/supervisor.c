@@ -120,7 +120,7 @@ void supervisor_stop(struct supervisor *supervisor, enum end_reason reason)
         supervisor->note_stop(supervisor->context);
     supervisor->stopping = true;
     vector_for_each(recording, &supervisor->set.recordings)
-        program_watch_end(&supervisor->set, *recording);
+        program_watch_end(&supervisor->set, &supervisor->oom, *recording);
     handshake_queue_close(&supervisor->set, &supervisor->listener);
     vector_for_each(recording, &supervisor->set.recordings) {
         leak_scan_run(&supervisor->set, &supervisor->listener, *recording);

@@ -96,7 +96,8 @@ static void pause_tries(struct process *process, bool is_for_disk)
 static void note_life(struct coverage *coverage, const struct recording *recording,
                       const struct process *process)
 {
-    uint64_t life_us = process ? process_age_us(process, monotonic_us()) : recording->totals.elapsed_us;
+    uint64_t end_us = recording->finish_asked_us ? recording->finish_asked_us : monotonic_us();
+    uint64_t life_us = process ? process_age_us(process, end_us) : recording->totals.elapsed_us;
     bool is_command = (recording->is_descendant && !recording->is_forked) || recording->ends_at_exec ||
                       recording->reason == END_EXEC ||
                       (process && process->has_selected_parent && process->has_execed);

@@ -1,4 +1,5 @@
 """memattach watch: finding a service's processes, and keeping them recorded."""
+import contextlib
 import os
 import re
 import shutil
@@ -123,15 +124,17 @@ class Selectors(WatchTest):
         script = 'for each in a b; do memattach watch -p $$ -o $each 2>$each.log & done; wait'
         shell = self.spawn("sh", "-c", script)
         logs = [self.folder / name for name in ("a.log", "b.log")]
-        wait_until(lambda: all(log.exists() and re.search("attached to|cannot attach", log.read_text()) for log in logs),
-                   "one has attached and the other is refused")
+
+        def text():
+            return "".join(log.read_text() for log in logs if log.exists())
+
+        wait_until(lambda: all(words in text() for words in (
+            "into a,", "into b,", f"attached to {shell.pid} ", "another memattach is recording it")), "one of them is refused")
         watches = children_of(shell.pid)
         for pid in watches:
             os.kill(pid, signal.SIGTERM)
         wait_until(lambda: all(map(has_ended, watches)), "both have ended")
-        text = "".join(log.read_text() for log in logs)
-        self.assertIn("another memattach is recording it", text)
-        self.assertNotRegex(text, r"attach\w* to \d+ \(mem")
+        self.assertNotRegex(text(), r"attach\w* to \d+ \(mem")
 
     def test_a_service_in_a_container_with_its_workers(self):
         harness.need_root()
@@ -179,6 +182,17 @@ class Selectors(WatchTest):
 
 
 class Troubles(WatchTest):
+    @contextlib.contextmanager
+    def paused(self, watch):
+        watch.child.send_signal(signal.SIGSTOP)
+        wait_until(lambda: harness.status_field(watch.pid, "State") == "T", "the watch has stopped")
+        yield
+        watch.child.send_signal(signal.SIGCONT)
+
+    def kill(self, service):
+        service.child.kill()
+        wait_until(lambda: has_ended(service.pid), "the service has ended")
+
     def test_refusals_are_logged_once_and_tried_again(self):
         unsafe = self.start(self.copy(f"{self.name}-a", "programs/unsafe_place.c"), "handler")
         static = self.start(self.copy(f"{self.name}-b", recipe="gcc -O2 -static"))
@@ -192,7 +206,8 @@ class Troubles(WatchTest):
         static.send(f"exec {self.binary}\n")
         self.await_attach(watch, static.pid)
         self.stop(watch)
-        self.assertEqual((watch.output.count("cannot attach"), len(report(self.traces)["traces"])), (2, 3), watch.output)
+        self.assertEqual([watch.output.count(words) for words in ("statically", "signal handler")], [1, 1], watch.output)
+        self.assertEqual(len(report(self.traces)["traces"]), 3)
 
     def test_a_killed_watch_is_carried_on_by_the_next(self):
         service = self.start(self.binary)
@@ -232,14 +247,14 @@ class Troubles(WatchTest):
         service = self.start(self.binary)
         mount = 'mount -t tmpfs -o size=4m none "$0" && head -c 4M /dev/zero >"$0/other" && exec "$@"'
         watch = self.watch("-p", service.pid, wrapper=["unshare", "--mount", "sh", "-c", mount, self.traces])
-        watch.expect("No space left on device")
+        watch.expect(r"pid\d+.zst: No space left on device")
         self.traces = Path(f"/proc/{watch.pid}/root{self.traces}")
         (self.traces / "other").unlink()
         watch.expect(f"attached to {service.pid} ")
         self.tell(service, "leak")
         wait_until(lambda: "leak_in_service" in harness.run("memreport", "--format=folded", self.traces).stdout, "it is recorded")
         self.stop(watch)
-        self.assertEqual(watch.output.count("No space left"), 1, watch.output)
+        self.assertEqual(len(re.findall(r"pid\d+.zst: No space left", watch.output)), 1, watch.output)
 
     def test_an_oom_kill_explains_one_end(self):
         harness.need_root()
@@ -249,11 +264,16 @@ class Troubles(WatchTest):
         mount = 'mount --bind "$0" /proc/vmstat && exec "$@"'
         watch = self.watch("--name", self.name, wrapper=["unshare", "--mount", "sh", "-c", mount, counters])
         self.await_attach(watch, victim.pid, other.pid)
-        counters.write_text("pgfault 1\noom_kill 8\n")
-        for service, words in ((victim, "OOM killer"), (other, "signal 9")):
-            service.child.kill()
-            self.assertIn(words, watch.expect(rf"recording of {service.pid} .*\n")[0])
-        self.stop(watch)
+        with self.paused(watch):
+            counters.write_text("pgfault 1\noom_kill 8\n")
+            self.kill(victim)
+        self.assertIn("OOM killer", watch.expect(rf"recording of {victim.pid} .*\n")[0])
+        # An end that comes together with the watch's own is not taken for a detach.
+        with self.paused(watch):
+            self.kill(other)
+            watch.child.terminate()
+        self.assertEqual(watch.status(), 0)
+        self.assertRegex(watch.output, rf"recording of {other.pid} .*signal 9")
         self.assertIn("OOM", output_of("memreport", self.traces))
 
     def test_an_end_that_the_parent_has_reaped_is_told_on_older_kernels_too(self):
@@ -264,10 +284,9 @@ class Troubles(WatchTest):
         service = self.start(self.binary)
         watch = self.watch("-p", service.pid, wrapper=[program("programs/deny_call.c"), "pidfd_open"])
         self.await_attach(watch, service.pid)
-        watch.child.send_signal(signal.SIGSTOP)
-        service.send("exit 7\n")
-        self.assertEqual(service.status(), 7)
-        watch.child.send_signal(signal.SIGCONT)
+        with self.paused(watch):
+            service.send("exit 7\n")
+            self.assertEqual(service.status(), 7)
         self.assertEqual(watch.status(), 0)
         self.assertIn("exited with status 7", watch.output)
 
