@@ -1,6 +1,7 @@
 #include "reader/trace/folder.h"
 
 #include "reader/trace/file_reader.h"
+#include "share/util/files.h"
 #include "share/util/text.h"
 
 #include <errno.h>
@@ -23,18 +24,6 @@ void folder_deinit(struct folder *folder)
     entries_deinit(&folder->entries);
     entries_deinit(&folder->replaced);
     entries_deinit(&folder->unbegun);
-}
-
-int folder_open(int directory, const struct folder_name *name)
-{
-    struct stat status;
-    // Opening a device or a pipe has side effects.
-    if (fstatat(directory, name->text, &status, AT_SYMLINK_NOFOLLOW) != 0)
-        return -1;
-    errno = ELOOP;
-    return S_ISREG(status.st_mode)
-               ? openat(directory, name->text, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
-               : -1;
 }
 
 static void add_name(void *names, const struct folder_name *name)
@@ -97,9 +86,8 @@ static enum outcome add_entry(struct folder *folder, struct folder *earlier, int
     if (fstat(fd, &status) != 0)
         return FAILED;
     // A reader that has just put a coarser trace in this one's place no longer holds this one.
-    struct stat named;
-    if (!is_being_written &&
-        (fstatat(directory, name->text, &named, AT_SYMLINK_NOFOLLOW) != 0 || named.st_ino != status.st_ino))
+    AUTO_CLOSE int named = is_being_written ? -1 : folder_open(directory, name);
+    if (!is_being_written && !same_file(fd, named))
         return CHANGED;
     struct folder_entry entry = {*name, {0}, is_being_written, (uint64_t)status.st_size, status.st_ino};
     struct folder_entry *known = find_earlier(earlier, &entry);

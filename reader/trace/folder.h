@@ -26,7 +26,3 @@ struct folder {
 // listing, only the files that have been added or replaced are read. The error does not name the folder.
 bool folder_list(struct folder *folder, int directory, struct error *error);
 void folder_deinit(struct folder *folder);
-
-// Returns -1 with errno set. ENOENT means that the file has been folded since: list the folder again, and
-// start afresh. A trace may have been coarsened since, which changes none of its sums.
-int folder_open(int directory, const struct folder_name *name);

@@ -138,10 +138,10 @@ void control_send_text(int socket, enum control_kind kind, const char *text)
     control_send(socket, &message);
 }
 
-bool control_receive(int socket, struct control_message *message, int *fds)
+bool receive_with_fds(int socket, void *bytes, size_t wanted, int *fds)
 {
     union fd_space space = {0};
-    struct iovec content = {message, sizeof *message};
+    struct iovec content = {bytes, wanted};
     struct msghdr header = {.msg_iov = &content, .msg_iovlen = 1};
     if (fds) {
         header.msg_control = &space;
@@ -153,9 +153,14 @@ bool control_receive(int socket, struct control_message *message, int *fds)
     do
         size = recvmsg(socket, &header, MSG_CMSG_CLOEXEC);
     while (size < 0 && (errno == EINTR || errno == ECONNRESET));
-    if (size != sizeof *message)
+    if (size != (ssize_t)wanted)
         return false;
     if (fds && CMSG_FIRSTHDR(&header) && space.header.cmsg_type == SCM_RIGHTS)
         memcpy(fds, space.bytes + CMSG_LEN(0), space.header.cmsg_len - CMSG_LEN(0));
     return true;
+}
+
+bool control_receive(int socket, struct control_message *message, int *fds)
+{
+    return receive_with_fds(socket, message, sizeof *message, fds);
 }

@@ -136,3 +136,5 @@ void control_send_text(int socket, enum control_kind kind, const char *text);
 // Returns false at the end of the stream. Unless `fds` is NULL, it gets IMAGE_FD_COUNT descriptors, with -1
 // for each that was not sent.
 bool control_receive(int socket, struct control_message *message, int *fds);
+// Does the same for a datagram of any one size.
+bool receive_with_fds(int socket, void *bytes, size_t wanted, int *fds);

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #define PREFIX "watch-"
 
@@ -35,10 +36,28 @@ bool folder_name_parse(const char *text, struct folder_name *name)
     return false;
 }
 
+int (*folder_open_elsewhere)(const struct folder_name *name);
+
+int folder_open(int directory, const struct folder_name *name)
+{
+    struct stat status;
+    if (folder_open_elsewhere)
+        return folder_open_elsewhere(name);
+    if (!name)
+        return openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    // Opening a device or a pipe has side effects.
+    if (fstatat(directory, name->text, &status, AT_SYMLINK_NOFOLLOW) != 0)
+        return -1;
+    errno = ELOOP;
+    return S_ISREG(status.st_mode)
+               ? openat(directory, name->text, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
+               : -1;
+}
+
 bool folder_visit_names(int folder, void (*visit)(void *context, const struct folder_name *name),
                         void *context)
 {
-    AUTO_CLOSE int own = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int own = folder_open(folder, NULL);
     DIR *directory = own < 0 ? NULL : fdopendir(own);
     if (!directory)
         return false;

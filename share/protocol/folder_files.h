@@ -28,6 +28,14 @@ struct folder_name folder_name_of(enum folder_kind kind, uint64_t serial, uint64
 // Returns false for a name that is not ours.
 bool folder_name_parse(const char *text, struct folder_name *name);
 
+// Opens a file for reading, or without a name the directory anew.
+// Returns -1 with errno set. ENOENT means that the file has been folded since: list the folder again, and
+// start afresh. A trace may have been coarsened since, which changes none of its sums.
+int folder_open(int directory, const struct folder_name *name);
+// Where this is set, folder_open calls it instead. That is for a process which may not read the folder
+// itself.
+extern int (*folder_open_elsewhere)(const struct folder_name *name);
+
 // Calls `visit` with each of our names. Returns false with errno set.
 bool folder_visit_names(int folder, void (*visit)(void *context, const struct folder_name *name),
                         void *context);
