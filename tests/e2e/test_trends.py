@@ -130,7 +130,7 @@ class Noise(harness.Test):
                 writer.free(scratch, writer.allocate(scratch, 100000), 100000)
                 noise_in(writer, bucket, held, lambda: chance.randrange(1, 30 * CHUNKS))
                 writer.end_chunk()
-            site = report(writer.finish())["sites"][0]
+            (site,) = (site for site in report(writer.finish(), "--cost=allocated")["sites"] if site["site"]["function"] == "site")
             self.assertLessEqual(site["grew_to_bytes"], 2 * site["leaked_bytes"], "a fall was taken for a shutdown")
             yield round(site["growth_bytes_per_s"] / 160000), site["record_for_s"]
 
@@ -142,15 +142,23 @@ class Noise(harness.Test):
         held[:] = [(writer.allocate(bucket, count), count)]
 
     @staticmethod
-    def stack(writer, bucket, held, draw):
+    def stack(writer, bucket, held, draw, moves=20):
         """The newest blocks go first, so some of the noise lasts."""
-        for count in (draw() for _ in range(20)):
+        for count in (draw() for _ in range(moves)):
             while (excess := sum(blocks for _, blocks in held) - count) > 0:
                 chunk, blocks = held.pop()
                 writer.free(bucket, chunk, min(blocks, excess))
                 held += [(chunk, blocks - excess)] * (blocks > excess)
             if excess:
                 held.append((writer.allocate(bucket, -excess), -excess))
+
+    def wandering_stack(self, writer, bucket, held, draw):
+        """Its height is a random walk, so its blocks last long, and its curve has slopes of its own."""
+        self.stack(writer, bucket, held, lambda: abs(sum(blocks for _, blocks in held) + (draw() - 15 * CHUNKS) // 6), moves=4)
+
+    def test_a_leak_under_a_wandering_stack_shows_in_its_survivors(self):
+        self.assertEqual(set(self.verdicts(10, self.wandering_stack)), {(1, 0)})
+        self.assertEqual({rate for rate, _ in self.verdicts(0, self.wandering_stack)}, {0})
 
     def test_a_leak_shows_in_the_blocks_that_last(self):
         for noise in self.requests, self.stack:
@@ -271,6 +279,23 @@ class SampledWorkers(harness.Test):
         for seed in range(5):
             site = self.merged(seed, lambda chunk: 0.05, 0.05 * self.INTERVAL)
             self.assertAlmostEqual(site["growth_bytes_per_s"] / (16 * 4 * 0.05 * self.INTERVAL), 1, delta=0.4)
+
+    def test_one_that_grows_beside_others_that_hold_as_much_leaves_a_doubt(self):
+        traces = []
+        for number in range(3):
+            writer = TraceWriter(self.folder / f"{number}.zst", sample_interval=self.INTERVAL)
+            bucket = writer.bucket(["main", "handle"], self.INTERVAL)
+            first = writer.allocate(bucket, 12 if number else 1)
+            for chunk in range(CHUNKS):
+                # The sum is level.
+                if number and chunk % 10 == 9:
+                    writer.free(bucket, first, 1)
+                elif not number and chunk % 5 == 4:
+                    writer.allocate(bucket, 1)
+                writer.end_chunk(metrics=[(RSS, 8 * MIB + self.INTERVAL * chunk // 5)])
+            traces.append(writer.finish())
+        site = report(*traces)["sites"][0]
+        self.assertEqual((site["trend"], round(site["record_for_s"])), ("levelled", 60))
 
     def test_their_warm_ups_are_not(self):
         for seed in range(5):

@@ -1,3 +1,4 @@
+#include "reader/analysis/load/load.h"
 #include "reader/analysis/patterns.h"
 #include "reader/analysis/trends/verdicts.h"
 #include "share/util/units.h"
@@ -244,6 +245,198 @@ UNIT_TEST(leaks_are_found_at_their_rate_and_healthy_curves_are_not)
     assert_false(has_failed);
 }
 
+// One site holds piles of blocks whose heights vary by three times what it may leak.
+enum { TICKS_PER_SAMPLE = 4, TICKS = TICKS_PER_SAMPLE * MAX_SAMPLES, MOST_PILES = 8, LEAKED_BLOCKS = 1024 };
+enum { BLOCK_BYTES = 4096, SAMPLE_US = 1000000 };
+
+enum height { WALK, SWING, CLIMB };
+enum order { NEWEST_FIRST, OLDEST_FIRST, ANY_FIRST, ORDERS };
+enum leak { NO_LEAK, EARLY_FILL, STEADY_LEAK, RANDOM_LEAK, BATCHED_LEAK, LEAKS };
+enum start { STARTED, FREED_AT_EXIT, ATTACHED, STARTS };
+
+struct noisy_site {
+    enum height height;
+    enum order order;
+    size_t piles;
+    enum leak leak;
+    enum start start;
+};
+
+// Counts blocks by the sample that allocated them, plus 1. Those at 0 are older than the recording.
+struct pile {
+    int64_t heights[TICKS], blocks[MAX_SAMPLES + 1], count;
+};
+
+static void draw_heights(struct pile *pile, const struct noisy_site *site, struct random *random)
+{
+    double values[TICKS], low = 1e9, high = -1e9, walk = 0, phase = uniform(random),
+                          swings = 1 + 7 * uniform(random);
+    for (size_t tick = 0; tick < TICKS; tick++) {
+        walk += uniform(random) - (site->height == CLIMB ? 0.4 : 0.5);
+        values[tick] = site->height != SWING
+                           ? walk
+                           : sin(2 * M_PI * (phase + swings * (double)tick / TICKS)) + uniform(random) / 20;
+        low = MINIMUM(low, values[tick]);
+        high = MAXIMUM(high, values[tick]);
+    }
+    for (size_t tick = 0; tick < TICKS; tick++)
+        pile->heights[tick] =
+            lround((values[tick] - low) / (high - low) * 3 * LEAKED_BLOCKS / sqrt((double)site->piles));
+    pile->count = pile->blocks[0] = site->start == ATTACHED ? pile->heights[0] : 0;
+}
+
+static void add_blocks(struct profile *profile, size_t sample, int64_t count)
+{
+    struct allocating_stack *stack = profile->allocating.items;
+    uint64_t allocations = (uint64_t)MAXIMUM(count, 0), bytes = (uint64_t)count * BLOCK_BYTES;
+    changes_add_at(&stack->changes, sample, (struct change){bytes});
+    costs_add(&stack->costs, &(struct costs){{[COST_LEAKED] = bytes,
+                                              [COST_ALLOCATIONS] = allocations,
+                                              [COST_ALLOCATED] = allocations * BLOCK_BYTES},
+                                             .leaked_blocks = (uint64_t)count});
+    stack->costs.of[COST_PEAK] = MAXIMUM(stack->costs.of[COST_PEAK], stack->costs.of[COST_LEAKED]);
+}
+
+static void free_blocks(struct profile *profile, struct pile *pile, size_t index, size_t sample,
+                        int64_t count)
+{
+    struct allocating_stack *stack = profile->allocating.items;
+    pile->blocks[index] -= count;
+    pile->count -= count;
+    profile->older_frees += index ? 0 : (uint64_t)count;
+    if (!index || !count)
+        return;
+    uint64_t age_us = (sample + 1 - index) * SAMPLE_US;
+    add_blocks(profile, sample, -count);
+    costs_add(&stack->costs, &(struct costs){.frees = (uint64_t)count,
+                                             .lifetimes_us = (uint64_t)count * age_us,
+                                             .longest_us = age_us});
+    if (age_us)
+        changes_note_lifetime(&stack->changes, index - 1, sample, (uint64_t)count * BLOCK_BYTES,
+                              sample >= MAX_SAMPLES - SHUTDOWN_SAMPLES);
+}
+
+static void resize_pile(struct profile *profile, struct pile *pile, enum order order, size_t sample,
+                        int64_t height, struct random *random)
+{
+    int64_t missing = MAXIMUM(height - pile->count, 0), unvisited = pile->count;
+    add_blocks(profile, sample, missing);
+    pile->blocks[sample + 1] += missing;
+    pile->count += missing;
+    for (size_t i = 0; pile->count > height; i++) {
+        size_t index = order == NEWEST_FIRST ? sample + 1 - i : i;
+        int64_t excess = pile->count - height, held = pile->blocks[index];
+        int64_t share = order == ANY_FIRST
+                            ? (held * excess + (int64_t)random_below(random, (uint64_t)unvisited)) / unvisited
+                            : excess;
+        unvisited -= held;
+        free_blocks(profile, pile, index, sample, MINIMUM(share, held));
+    }
+}
+
+static int64_t leak_at(enum leak leak, size_t tick, size_t knob, struct random *random)
+{
+    enum { PER_TICK = LEAKED_BLOCKS / TICKS, RANDOM_TICKS = 2 };
+    size_t batch_ticks = TICKS / (8 + knob % 16);
+    const size_t ticks[LEAKS] = {[EARLY_FILL] = tick < TICKS / 10 + knob % (TICKS * 2 / 5) ? 3 : 0,
+                                 [STEADY_LEAK] = 1,
+                                 [RANDOM_LEAK] = random_below(random, RANDOM_TICKS) ? 0 : RANDOM_TICKS,
+                                 [BATCHED_LEAK] = (tick + knob) % batch_ticks ? 0 : batch_ticks};
+    return (int64_t)ticks[leak] * PER_TICK;
+}
+
+static struct trend trend_of_noisy_site(const struct noisy_site *site, struct random *random)
+{
+    AUTO(profile) profile = {.sample_count = MAX_SAMPLES, .duration_us = (uint64_t)MAX_SAMPLES * SAMPLE_US};
+    vector_push(&profile.locations, (struct location){.module = profile_add_text(&profile, "/srv/app")});
+    profile.source = profile_add_text(&profile, "heap");
+    vector_push(&profile.traces, (struct trace_facts){.attached = site->start == ATTACHED});
+    vector_push(&profile.allocating, (struct allocating_stack){0});
+    struct pile piles[MOST_PILES + 1] = {0}, *leaked = &piles[site->piles];
+    for (struct pile *pile = piles; pile < leaked; pile++)
+        draw_heights(pile, site, random);
+    size_t knob = random_below(random, 1 << 20);
+    for (size_t tick = 0; tick < TICKS; tick++) {
+        size_t sample = tick / TICKS_PER_SAMPLE;
+        uint64_t rss = 8 << 20, time_us = (sample + 1) * SAMPLE_US;
+        leaked->heights[tick] = leaked->count + leak_at(site->leak, tick, knob, random);
+        for (struct pile *pile = piles; pile <= leaked; pile++) {
+            bool is_exit = site->start == FREED_AT_EXIT && tick + 1 == TICKS;
+            resize_pile(&profile, pile, site->order, sample, is_exit ? 0 : pile->heights[tick], random);
+            rss += (uint64_t)pile->count * BLOCK_BYTES;
+        }
+        profile.sampled_work[sample] = profile.sample_times[sample] = time_us;
+        profile.sampled_older_frees[sample] = profile.older_frees;
+        if (tick % TICKS_PER_SAMPLE == TICKS_PER_SAMPLE - 1)
+            timeline_add(&profile.timeline, (struct moment){time_us, {[CURVE_RSS] = rss}});
+    }
+    AUTO(verdicts) verdicts = verdicts_of(&profile, (const uint32_t[]){0});
+    return verdicts.list.items->trend;
+}
+
+// In percent. A leak is found if it is growing at about its rate.
+struct outcomes {
+    int growing, found, denied;
+};
+
+static struct outcomes outcomes_of(struct noisy_site site, struct random *random)
+{
+    enum { SITES = 100, RATE = LEAKED_BLOCKS * BLOCK_BYTES / MAX_SAMPLES };
+    struct outcomes sum = {0};
+    for (int i = 0; i < SITES; i++) {
+        site.start = i % STARTS;
+        struct trend trend = trend_of_noisy_site(&site, random);
+        sum.growing += trend.bytes_per_s != 0;
+        sum.found += trend.bytes_per_s > RATE / 2 && trend.bytes_per_s < 2 * RATE;
+        sum.denied += !trend.bytes_per_s && (!trend.record_for_us || trend.replaces_older);
+    }
+    print_message("height %d, order %d, %zu piles, leak %d: %d growing, %d found, %d denied\n", site.height,
+                  site.order, site.piles, site.leak, sum.growing, sum.found, sum.denied);
+    return sum;
+}
+
+UNIT_TEST(a_leak_under_a_stack_or_a_queue_is_found_and_they_alone_are_not_growing)
+{
+    struct random random = {16};
+    for (enum height height = WALK; height <= SWING; height++) {
+        for (enum order order = NEWEST_FIRST; order <= OLDEST_FIRST; order++) {
+            struct outcomes steady = outcomes_of((struct noisy_site){height, order, 1, STEADY_LEAK}, &random),
+                            uneven = outcomes_of((struct noisy_site){height, order, 1, RANDOM_LEAK}, &random),
+                            batched =
+                                outcomes_of((struct noisy_site){height, order, 1, BATCHED_LEAK}, &random);
+            assert_true(steady.found >= 90 && uneven.found >= 75 && batched.found >= 40);
+            assert_int_equal(steady.denied, 0);
+            assert_in_range(uneven.denied + batched.denied, 0, 2);
+            assert_in_range(outcomes_of((struct noisy_site){height, order, 1, NO_LEAK}, &random).growing, 0,
+                            1);
+            assert_in_range(outcomes_of((struct noisy_site){height, order, 1, EARLY_FILL}, &random).growing,
+                            0, 7);
+        }
+    }
+}
+
+UNIT_TEST(noise_with_survivors_of_its_own_is_not_growing_and_hides_no_leak_for_certain)
+{
+    static const struct noisy_site sites[] = {{WALK, ANY_FIRST, 1},
+                                              {SWING, ANY_FIRST, 1},
+                                              {WALK, NEWEST_FIRST, 3},
+                                              {WALK, NEWEST_FIRST, MOST_PILES}};
+    struct random random = {16};
+    for (size_t i = 0; i < LENGTH(sites); i++) {
+        struct noisy_site site = sites[i];
+        assert_in_range(outcomes_of(site, &random).growing, 0, 3);
+        site.leak = STEADY_LEAK;
+        assert_in_range(outcomes_of(site, &random).denied, 0, 1);
+    }
+}
+
+UNIT_TEST(a_backlog_that_climbs_is_growing_though_it_leaves_no_old_survivors)
+{
+    struct random random = {16};
+    for (enum order order = 0; order < ORDERS; order++)
+        assert_in_range(outcomes_of((struct noisy_site){CLIMB, order, 1, NO_LEAK}, &random).growing, 80, 100);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -251,6 +444,9 @@ int main(void)
         cmocka_unit_test(sizes_read_as_people_type_them),
         cmocka_unit_test(each_shape_of_curve_gets_its_trend),
         cmocka_unit_test(leaks_are_found_at_their_rate_and_healthy_curves_are_not),
+        cmocka_unit_test(a_leak_under_a_stack_or_a_queue_is_found_and_they_alone_are_not_growing),
+        cmocka_unit_test(noise_with_survivors_of_its_own_is_not_growing_and_hides_no_leak_for_certain),
+        cmocka_unit_test(a_backlog_that_climbs_is_growing_though_it_leaves_no_old_survivors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

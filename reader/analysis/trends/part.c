@@ -114,28 +114,44 @@ static bool judge_without_brief(struct part *part, const struct process *process
     return !is_noisy;
 }
 
+// Returns false if the survivors do not show a leak clearly. Otherwise they become the part's curve.
+static bool judge_survivors(struct part *part, const struct process *process,
+                            const struct survivors *survivors)
+{
+    size_t last = part->curve.count - 1;
+    double rate = survivors->growth.bytes_per_s;
+    part->is_under_noise = survivors->growth.kind != GROWTH_NONE;
+    part->adds_blocks =
+        process->counts_older_frees &&
+        rate * part->blocks[last] > 2 * survivors->older_frees_per_s * part->curve.bytes[last];
+    if (survivors->growth.kind != GROWTH_STEADY ||
+        rate * part->curve.seconds[last] <
+            MAXIMUM(FEWEST_INTERVALS * process->sample_interval, SMALLEST_RISE_IN_FEW_STEPS))
+        return false;
+    part->growth = survivors->growth;
+    for (size_t i = 0; i <= last; i++)
+        lower_point(part, i, rate * part->curve.seconds[i]);
+    return true;
+}
+
 // Judges a curve whose falls are large enough for noise to have made its rise, or to hide one.
 static void judge_noisy(struct part *part, const struct process *process, const struct changes *changes)
 {
     struct survivors survivors = survivors_of(process, changes, &part->curve);
-    size_t last = part->curve.count - 1;
-    double rate = survivors.growth.bytes_per_s,
-           least_gain = MAXIMUM(FEWEST_INTERVALS * process->sample_interval, SMALLEST_RISE_IN_FEW_STEPS);
-    part->is_under_noise = survivors.growth.kind != GROWTH_NONE;
-    part->adds_blocks = process->counts_older_frees &&
-                        rate * part->blocks[last] > 2 * survivors.older_frees_per_s * part->curve.bytes[last];
-    if (survivors.growth.kind == GROWTH_STEADY && rate * part->curve.seconds[last] >= least_gain) {
-        part->growth = survivors.growth;
-        for (size_t i = 0; i <= last; i++)
-            lower_point(part, i, rate * part->curve.seconds[i]);
+    // A cache's entries wait for their eviction and then for a collection, which may take most of the time.
+    bool may_be_garbage =
+        process->has_collector && part->costs.longest_us > process->profile->duration_us / 3;
+    if (!may_be_garbage && judge_survivors(part, process, &survivors))
         return;
-    }
-    // Noise that lasts makes slopes of its own. But samples may be too few for survivors to be even.
+    // Noise that lasts makes slopes of its own. But too few samples make survivors uneven, and so does
+    // garbage.
     bool noise_lasts = !judge_without_brief(part, process, changes);
-    if (survivors.are_lacking || (noise_lasts && survivors.are_uneven && !process->sample_interval))
+    bool should_be_even = noise_lasts && !process->sample_interval && !process->has_collector;
+    bool doubles = part->growth.last_step_s > 0;
+    if (!doubles && (survivors.are_lacking || (should_be_even && survivors.are_uneven)))
         part->growth.kind = MINIMUM(part->growth.kind, GROWTH_DOUBTFUL);
     if (!part->growth.kind && survivors.growth.kind)
-        part->growth = (struct growth){GROWTH_DOUBTFUL, rate};
+        part->growth = (struct growth){GROWTH_DOUBTFUL, survivors.growth.bytes_per_s};
 }
 
 static void judge_part(struct part *part, const struct process *process, const struct changes *changes)

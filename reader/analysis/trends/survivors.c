@@ -105,12 +105,13 @@ struct survivors survivors_of(const struct process *process, const struct change
         add_period(i < steps.count / 2 ? &early : &late, &steps.items[i]);
     }
     struct growth growth = {GROWTH_DOUBTFUL, MINIMUM(rate_of(&early), rate_of(&late))};
+    bool span_the_time = periods[0].bytes + periods[1].bytes > 0 && late.bytes > 0;
     // What was last seen before 0.6 of the time may be a cache that has filled.
-    if (growth.bytes_per_s <= 0)
-        growth.kind = GROWTH_NONE;
-    else if (are_even(periods, &level) && level.end_s >= 0.6 * curve->seconds[curve->count - 1] &&
-             have_a_least_amount(&steps) && !others_only_dwindle(curve, &survivors))
+    if (span_the_time && are_even(periods, &level) && level.end_s >= 0.6 * curve->seconds[curve->count - 1] &&
+        have_a_least_amount(&steps) && !others_only_dwindle(curve, &survivors))
         growth = (struct growth){GROWTH_STEADY, rate_of(&level)};
+    else if (!span_the_time || process->has_collector) // garbage survives unevenly until a full collection
+        growth = (struct growth){GROWTH_NONE};
     return (struct survivors){growth, growth.kind != GROWTH_STEADY, late.bytes <= 0,
                               (early.older_frees + late.older_frees) / (early.seconds + late.seconds)};
 }

@@ -147,5 +147,8 @@ struct trend workers_trend(const struct workers *workers, uint32_t id)
     // The doubts about a process that was recorded briefly are settled by the others.
     if (site->doubt.replaces_older || site->process_count < 3)
         trend_add(&trend, &site->doubt);
+    // But those that seem level beside one that grows may only have drawn too few samples.
+    if (workers->sample_interval && site->growing_s >= workers->window_s / 2)
+        trend_add(&trend, &(struct trend){.record_for_us = (uint64_t)(4e6 * workers->window_s)});
     return trend;
 }
