@@ -25,6 +25,9 @@ struct restart {
     uint64_t pid, age_us, rss; // the last is 0 if unknown
     const char *folder; // set only if the report has several
     uint64_t others; // processes that ended in the same way at the same time; this one is the largest
+    // A folded trace may know only that so many more ended alike before this one. The pid is then
+    // the first one's, and the age is their mean.
+    uint64_t repeats;
     uint64_t next_us; // when the next process started, or 0 if none was recorded
     uint32_t trace; // its index in the profile, or ID_NONE if the trace has other processes too
 };

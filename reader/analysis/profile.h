@@ -101,6 +101,13 @@ struct trace_facts {
     uint64_t sound_bytes; // if the file is cut or damaged, how much of it is intact
 };
 
+// An RSS breakdown that growth is judged by. Times are on its samples' clock.
+struct one_process {
+    const struct trace_facts *trace; // NULL if it is the sum of all
+    struct rss_breakdown breakdown;
+    uint64_t end_us, allocated_bytes;
+};
+
 struct profile {
     struct string_pool strings;
     VECTOR(struct profile_module) modules;
@@ -150,6 +157,7 @@ struct profile {
 
     bool is_service; // the traces other than the base come from a folder
     struct history history;
+    struct one_process one_process; // see service/one_process.h
     struct input *snapshot; // the folder's newest in the window, or NULL; only its holders count
     struct trace_facts snapshot_facts;
 };

@@ -94,8 +94,9 @@ static bool matters(const struct report *report,
 // Where the collected heap grows, the native stacks are not the next place to look.
 static bool lacks_perf_map(const struct report *report)
 {
+    struct one_process rss = report_rss(report);
     return matters(report, is_unnamed_generated_code, 10) &&
-           !growth_in_collector(&report->profile->breakdown, report_end_us(report)).is_growing;
+           !growth_in_collector(&rss.breakdown, rss.end_us).is_growing;
 }
 
 static char *perf_map_advice(const struct report *report)

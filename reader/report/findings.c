@@ -3,6 +3,7 @@
 #include "reader/analysis/stacks/sites.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 
 uint64_t report_running_pid(const struct report *report)
 {
@@ -18,8 +19,9 @@ static void add(struct findings *findings, struct finding finding)
 
 static void add_collector(struct findings *findings, const struct report *report)
 {
-    const struct collector_words *collector = collector_of(&report->profile->breakdown);
-    struct unseen_growth growth = growth_in_collector(&report->profile->breakdown, report_end_us(report));
+    struct one_process rss = report_rss(report);
+    const struct collector_words *collector = collector_of(&rss.breakdown);
+    struct unseen_growth growth = growth_in_collector(&rss.breakdown, rss.end_us);
     if (!growth.is_growing && !growth.record_for_us)
         return;
     AUTO_FREE char *step = collector_advice(collector->next_step, report_running_pid(report));
@@ -33,13 +35,14 @@ static void add_collector(struct findings *findings, const struct report *report
 static void add_own_mappings(struct findings *findings, const struct report *report)
 {
     const struct profile *profile = report->profile;
-    struct unseen_growth growth = growth_in_own_mappings(&profile->breakdown, report_end_us(report));
+    struct one_process rss = report_rss(report);
+    struct unseen_growth growth = growth_in_own_mappings(&rss.breakdown, rss.end_us);
     if (!(growth.is_growing || growth.is_most) || !profile_counts_heap(profile))
         return;
     struct finding finding = {NULL, growth, own_mappings_headline(growth), .site = ID_NONE};
-    if (profile->breakdown.mapping_stack != STACK_EMPTY) {
+    if (rss.breakdown.mapping_stack != STACK_EMPTY) {
         AUTO(sites) sites = sites_find(profile);
-        finding.site = sites_of_stack(&sites, profile->breakdown.mapping_stack);
+        finding.site = sites_of_stack(&sites, rss.breakdown.mapping_stack);
     }
     finding.advice =
         must_strdup(finding.site == ID_NONE ? "It is static data, or no call was seen to map it. To see who "
@@ -63,6 +66,12 @@ struct findings report_findings(const struct report *report)
         return findings;
     add_collector(&findings, report);
     add_own_mappings(&findings, report);
+    const struct trace_facts *trace = report->profile->one_process.trace;
+    vector_for_each(finding, &findings.list) {
+        AUTO_FREE char *headline = finding->headline;
+        finding->headline =
+            trace ? must_asprintf("%s (in pid %" PRIu64 ")", headline, trace->pid) : must_strdup(headline);
+    }
     vector_sort(&findings.list, compare_findings);
     return findings;
 }

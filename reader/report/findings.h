@@ -19,7 +19,7 @@ struct findings {
 struct findings report_findings(const struct report *report);
 void findings_deinit(struct findings *findings);
 
-// Returns the time at which the counted part of the traces ends, on the clock of the RSS samples.
+// Returns the time at which the counted part of the traces ends, on the clock of --from.
 static inline uint64_t report_end_us(const struct report *report)
 {
     return report->profile->start_us + report->profile->duration_us;

@@ -261,6 +261,7 @@ static void put_restart(struct json_writer *json, const struct profile *profile,
         json_string(json, "folder", restart->folder);
     json_bool(json, "worker", restart->is_worker);
     json_unsigned(json, "processes", restart->others + 1);
+    json_unsigned(json, "count", restart->repeats + 1);
     put_seconds(json, "age_s", restart->age_us);
     json_unsigned(json, "rss_bytes", restart->rss);
     if (restart->next_us)

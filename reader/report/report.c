@@ -1,6 +1,7 @@
 #include "reader/report/report.h"
 
 #include "reader/analysis/load/load.h"
+#include "reader/analysis/service/one_process.h"
 #include "reader/analysis/service/snapshot_links.h"
 #include "reader/analysis/trends/trends.h"
 #include "share/util/text.h"
@@ -32,17 +33,27 @@ bool report_is_layer(const struct profile *profile, const struct profile_source 
            !text_equal(profile_text(profile, source->name), SOURCE_ALL_NAME);
 }
 
+struct one_process report_rss(const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    return profile->one_process.trace
+               ? profile->one_process
+               : (struct one_process){NULL, profile->breakdown, profile->start_us + profile->duration_us,
+                                      profile->totals.of[COST_ALLOCATED]};
+}
+
 bool report_shows_fragmentation(const struct report *report)
 {
+    struct one_process rss = report_rss(report);
     return profile_counts_heap(report->profile) &&
-           breakdown_shows_fragmentation(&report->profile->breakdown,
-                                         report->profile->totals.of[COST_ALLOCATED]);
+           breakdown_shows_fragmentation(&rss.breakdown, rss.allocated_bytes);
 }
 
 void report_judge(struct profile *profile, const struct query *query)
 {
     trends_judge(profile, query);
     snapshot_links_find(profile, query);
+    one_process_choose(profile, query);
 }
 
 bool report_load_costs(const struct report *report, const char *source, struct profile *profile)

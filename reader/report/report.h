@@ -20,8 +20,8 @@ extern const char *const cost_names[COST_KINDS];
 // These titles complete "sites by ...".
 extern const char *const cost_titles[COST_KINDS];
 
-// Judges the trends, and links the sites with the holders of a folder's snapshot. Suppressions must have been
-// applied.
+// Judges the trends and the RSS, and links the sites with the holders of a folder's snapshot. Suppressions
+// must have been applied.
 void report_judge(struct profile *profile, const struct query *query);
 
 // Loads another of the profile's sources, with the report's filters and suppressions. Call
@@ -37,6 +37,9 @@ bool report_is_layer(const struct profile *profile, const struct profile_source 
 // one.
 void report_each_separate_layer(const struct report *report,
                                 void (*visit)(const struct report *layer, void *context), void *context);
+
+// Returns the RSS breakdown that growth is judged by. Its samples stay the profile's.
+struct one_process report_rss(const struct report *report);
 
 bool report_is_of(const struct report *report, const char *source);
 bool report_shows_fragmentation(const struct report *report);

@@ -31,7 +31,10 @@ static void append(char **text, const char *separator, char *part)
 
 char *restart_details_text(const struct restart *restart)
 {
-    char *text = must_asprintf("%s %" PRIu64, restart->is_worker ? "worker" : "pid", restart->pid);
+    char *text = restart->repeats
+                     ? must_asprintf("the last of %s %s", human_count(restart->repeats + 1).text,
+                                     restart->is_worker ? "workers" : "processes")
+                     : must_asprintf("%s %" PRIu64, restart->is_worker ? "worker" : "pid", restart->pid);
     if (restart->others)
         append(&text, " ", must_asprintf("and %s", counted(restart->others, "other").text));
     if (restart->folder) {
@@ -40,7 +43,9 @@ char *restart_details_text(const struct restart *restart)
     }
     if (restart->cause == CAUSE_UNSEEN)
         return text;
-    append(&text, ", ", must_asprintf("after %s", human_duration(restart->age_us).text));
+    append(&text, ", ",
+           must_asprintf("after %s%s", human_duration(restart->age_us).text,
+                         restart->repeats ? " on average" : ""));
     if (restart->rss)
         append(&text, ", ", must_asprintf("at an RSS of %s", human_bytes(restart->rss).text));
     if (!restart->is_worker && !restart->next_us)
@@ -61,7 +66,7 @@ char *history_text(const struct history *history)
     uint64_t counts[RESTART_CAUSES] = {0}, unwatched_us = 0;
     char *text = must_strdup(history->restarts.count ? "" : "none");
     vector_for_each(restart, &history->restarts)
-        counts[restart->cause]++;
+        counts[restart->cause] += 1 + restart->repeats;
     vector_for_each(gap, &history->gaps)
         unwatched_us += gap->is_unwatched ? gap->end_us - gap->start_us : 0;
     for (int cause = RESTART_CAUSES - 1; cause >= 0; cause--) {

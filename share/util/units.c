@@ -50,9 +50,12 @@ struct human human_duration(uint64_t microseconds)
                  microseconds / 100000 % 10);
     else if (seconds < 3600)
         snprintf(human.text, sizeof human.text, "%" PRIu64 " min %" PRIu64 " s", seconds / 60, seconds % 60);
-    else
+    else if (seconds / 86400 < 3)
         snprintf(human.text, sizeof human.text, "%" PRIu64 " h %" PRIu64 " min", seconds / 3600,
                  seconds / 60 % 60);
+    else
+        snprintf(human.text, sizeof human.text, "%" PRIu64 " d %" PRIu64 " h", seconds / 86400,
+                 seconds / 3600 % 24);
     return human;
 }
 

@@ -7,8 +7,8 @@ from unittest import mock
 
 import harness
 from folders import CACHED_SIZE, EVENING, HOUR, LEAKED_SIZE, MINUTE, OOM_KILLED, SECOND, SIGNALLED, Folder, write_night
-from harness import cost_under, folded, output_of, report, run
-from trace_writer import DETACHED, EXITED, TraceWriter
+from harness import cost_under, folded, output_of, program, report, run, wait_until
+from trace_writer import ANONYMOUS, DETACHED, EXITED, SCANNED_RSS, V8, TraceWriter
 
 LEAK_OF_A_LIFE = 60 * 100 * LEAKED_SIZE
 
@@ -115,6 +115,33 @@ class Night(FolderTest):
         self.assertEqual(output_of("memreport", self.traces), before)
 
 
+class Watched(FolderTest):
+    def test_a_real_watch_through_a_kill_and_its_own_restart(self):
+        def watch(pid):
+            watching = self.spawn("memattach", "watch", "--exact", "-p", pid, "-o", self.traces)
+            watching.expect("memattach: attached")
+            return watching
+
+        def leak(service):
+            service.send("leak\n")
+            service.expect("done")
+
+        service = self.start(program("programs/obedient.c"))
+        first = watch(service.pid)
+        leak(service)
+        first.detach()
+        second = watch(service.pid)
+        leak(service)
+        wait_until(lambda: cost_under(folded(self.traces), "leak_in_service") == 2000, "the folder has both blocks")
+        self.assertEqual(self.restarts(), [])
+        service.send("exit 3\n")
+        self.assertEqual(second.status(), 0)
+        found = report(self.traces)
+        self.assertEqual([(restart["cause"], restart["pid"], restart["worker"]) for restart in found["restarts"]],
+                         [("exit", service.pid, False)])
+        self.assertEqual((found["service"]["processes"], len(found["gaps"])), (1, 1))
+
+
 class Services(FolderTest):
     def setUp(self):
         super().setUp()
@@ -163,6 +190,23 @@ class Services(FolderTest):
         self.assertEqual([restart.get("site", {}).get("function") for restart in found["restarts"]], ["first_leak", None, "second_leak"])
         self.assertEqual([site["site"]["function"] for site in found["sites"][:2]], ["second_leak", "first_leak"])
         self.assertAlmostEqual(found["sites"][0]["growth_bytes_per_s"], LEAK_OF_A_LIFE / 1800, delta=LEAK_OF_A_LIFE / 18000)
+
+    def test_a_folded_run_of_restarts_is_counted(self):
+        self.service.fold(0, 200)
+        self.assertRegex(output_of("memreport", self.traces),
+                         r"Restarts: 1 signal, 199 exits\n.* exit with status 0: the last of 199 processes, after 1 min 0 s on average")
+
+    def test_a_collected_heap_is_judged_in_the_process_that_was_killed(self):
+        for pid in (1, 2, 3):
+            writer = self.service.begin(pid, pid * HOUR)
+            for minute in range(60 if pid < 3 else 3):
+                size = (20 + 10 * minute) << 20
+                writer.end_chunk(MINUTE, [(SCANNED_RSS, size), (ANONYMOUS, size), (V8, size)])
+            writer.finish(OOM_KILLED if pid < 3 else DETACHED)
+        finding, = report(self.traces)["unseen_growth"]
+        self.assertTrue(finding["growing"])
+        self.assertRegex(finding["message"], r"V8.*\(in pid 2\)")
+        self.assertRegex(output_of("memreport", self.traces), r"in pid 2 alone, until 2026-12-28 21:00:00\n.*anonymous.* 610 MiB")
 
     def test_an_approximate_snapshot_is_marked(self):
         write_night(self.folder / "night", is_approximate=True)

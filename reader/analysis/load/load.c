@@ -297,6 +297,7 @@ void profile_deinit(struct profile *profile)
     free(profile->snapshot);
     vector_deinit(&profile->history.restarts);
     vector_deinit(&profile->history.gaps);
+    vector_deinit(&profile->one_process.breakdown.samples);
     for (size_t i = 0; profile->inputs && i < profile->traces.count; i++)
         input_deinit(&profile->inputs[i]);
     free(profile->inputs);

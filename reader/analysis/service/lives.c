@@ -60,11 +60,13 @@ static bool continues(const struct life *earlier, const struct life *later)
            earlier->own.count == 1 && !has_process_ended(earlier);
 }
 
+// A row of many processes is taken for the last of them.
 static void add_life(life_list *lives, struct folded_process process, uint32_t trace, bool is_folded)
 {
-    vector_push(lives,
-                (struct life){process, process.from_wall_us - MINIMUM(process.age_us, process.from_wall_us),
-                              trace, is_folded});
+    uint64_t age_us = process.count > 1 ? process.recorded_us / process.count
+                                        : process.to_wall_us - process.from_wall_us + process.age_us;
+    vector_push(lives, (struct life){process, process.to_wall_us - MINIMUM(age_us, process.to_wall_us), trace,
+                                     is_folded});
 }
 
 static void add_lives(life_list *lives, const struct trace_facts *trace, uint32_t index)
@@ -176,6 +178,11 @@ static uint64_t recorded_until(const struct history_search *search, const struct
     return life->is_being_recorded ? search->span.end_us : life->own.to_wall_us;
 }
 
+static bool ran_side_by_side(const struct folded_process *row)
+{
+    return row->count > 1 && row->recorded_us / 3 * 2 > row->to_wall_us - row->from_wall_us;
+}
+
 // A worker is a process that an older one was running beside, to its end or nearly.
 static void find_workers(struct history_search *search)
 {
@@ -190,8 +197,8 @@ static void find_workers(struct history_search *search)
             until_us = recorded_until(search, &lives[end]);
         uint64_t life_us = until_us - MINIMUM(lives[first].born_us, until_us);
         for (size_t i = first; i < end; i++)
-            lives[i].is_worker =
-                lives[i].own.count > 1 || older_until_us + MINIMUM(life_us / 2, SHUTDOWN_US) >= until_us;
+            lives[i].is_worker = ran_side_by_side(&lives[i].own) ||
+                                 older_until_us + MINIMUM(life_us / 2, SHUTDOWN_US) >= until_us;
         older_until_us = MAXIMUM(older_until_us, until_us);
     }
 }
@@ -257,7 +264,7 @@ static void add_end(struct history_search *search, const struct life *life)
         .age_us = process->to_wall_us - MINIMUM(life->born_us, process->to_wall_us),
         .rss = process->rss,
         .folder = search->has_several ? search->profile->traces.items[life->trace].folder : NULL,
-        .others = process->count - 1,
+        .repeats = process->count - 1,
         .next_us = since_start(search, next_birth(search, process->to_wall_us)),
         .trace = life->is_folded ? ID_NONE : life->trace};
     restart.detail = (int)(process->end_detail & 0xffff) - (restart.cause == CAUSE_EXIT);
@@ -283,8 +290,9 @@ static void join_simultaneous(struct profile *profile)
     vector_sort(&profile->history.restarts, compare_restarts);
     vector_for_each(restart, &profile->history.restarts) {
         struct restart *last = kept ? &restarts[kept - 1] : NULL;
-        if (!last || last->folder != restart->folder || last->cause != restart->cause ||
-            last->detail != restart->detail || restart->time_us > last->time_us + TOGETHER_US ||
+        if (!last || last->repeats || restart->repeats || last->folder != restart->folder ||
+            last->cause != restart->cause || last->detail != restart->detail ||
+            restart->time_us > last->time_us + TOGETHER_US ||
             restart->age_us < restart->time_us - last->time_us || (!last->is_worker && !restart->is_worker)) {
             restarts[kept++] = *restart;
             continue;

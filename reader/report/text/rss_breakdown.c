@@ -3,6 +3,8 @@
 #include "reader/report/findings.h"
 #include "share/util/text.h"
 
+#include <inttypes.h>
+
 enum { CURVE_WIDTH = 20, TITLE_WIDTH = 28 };
 
 static struct human signed_bytes(int64_t bytes, const char *plus)
@@ -16,7 +18,8 @@ static struct human signed_bytes(int64_t bytes, const char *plus)
 // All curves are scaled to the swing of the whole RSS, so that small changes look small.
 static void put_curve(const struct printer *printer, enum rss_part part)
 {
-    const struct rss_breakdown *breakdown = &printer->profile->breakdown;
+    struct one_process rss = report_rss(printer->report);
+    const struct rss_breakdown *breakdown = &rss.breakdown;
     struct timeline timeline = {0};
     int64_t lowest = INT64_MAX, lowest_rss = INT64_MAX, highest_rss = 0;
     vector_for_each(sample, &breakdown->samples) {
@@ -35,7 +38,8 @@ static void put_curve(const struct printer *printer, enum rss_part part)
 static void put_row(const struct printer *printer, const char *title, enum rss_part part)
 {
     enum { FEWEST_FOR_A_CURVE = 4 };
-    const struct rss_breakdown *breakdown = &printer->profile->breakdown;
+    struct one_process rss = report_rss(printer->report);
+    const struct rss_breakdown *breakdown = &rss.breakdown;
     int64_t from = breakdown->samples.items->held[part], to = vector_last(&breakdown->samples)->held[part];
     if (!from && !to && part != RSS_UNEXPLAINED)
         return;
@@ -69,9 +73,10 @@ static void put_conclusion(const struct printer *printer)
 {
     enum { NOTABLE_BYTES = 8 << 20 };
     const struct profile *profile = printer->profile;
-    const struct rss_breakdown *breakdown = &profile->breakdown;
+    struct one_process rss = report_rss(printer->report);
+    const struct rss_breakdown *breakdown = &rss.breakdown;
     int64_t notable = MAXIMUM(NOTABLE_BYTES, breakdown_growth(breakdown, RSS_TOTAL) / 2);
-    struct unseen_growth collected = growth_in_collector(breakdown, report_end_us(printer->report));
+    struct unseen_growth collected = growth_in_collector(breakdown, rss.end_us);
     if (report_shows_fragmentation(printer->report))
         print(printer,
               WARNING "Most of the growth is memory that the allocator keeps beyond the live blocks: this is "
@@ -108,7 +113,8 @@ static void put_conclusion(const struct printer *printer)
 void print_breakdown(const struct printer *printer)
 {
     const struct profile *profile = printer->profile;
-    const struct rss_breakdown *breakdown = &profile->breakdown;
+    struct one_process rss = report_rss(printer->report);
+    const struct rss_breakdown *breakdown = &rss.breakdown;
     if (breakdown->samples.count < 2)
         return;
     AUTO_FREE char *first = must_asprintf("at %s", human_duration(breakdown->samples.items->time_us).text);
@@ -117,6 +123,9 @@ void print_breakdown(const struct printer *printer)
     print(printer, "\n" BOLD "%-*s" PLAIN " %10s %10s %11s\n", TITLE_WIDTH + 2, "Where the RSS went",
           profile->start_us && !profile->shows_clock ? first : "at first",
           profile->shows_clock ? "at the end" : last, "change");
+    if (rss.trace)
+        print(printer, "  " DIM "in pid %" PRIu64 " alone, until %s" PLAIN "\n", rss.trace->pid,
+              report_time(profile, rss.trace->offset_us + rss.end_us).text);
     for (enum rss_part part = 0; part < RSS_PARTS; part++)
         put_row(printer,
                 part == RSS_ALLOCATOR && !has_source(profile, "heap") ? "the allocator's heaps"

@@ -66,7 +66,8 @@ export function durationText(microseconds) {
   if (seconds < 1) return `${Math.floor(microseconds / 1000)} ms`;
   if (seconds < 60) return `${seconds}.${Math.floor(microseconds / 1e5) % 10} s`;
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
-  return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+  if (seconds < 3 * 86400) return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+  return `${Math.floor(seconds / 86400)} d ${Math.floor(seconds / 3600) % 24} h`;
 }
 
 /**
