@@ -56,6 +56,7 @@ static int copy_to_memory(int pipe)
 static bool open_traces(struct report_options *options, struct error *error)
 {
     allow_many_descriptors();
+    decompressors_start_reusing();
     vector_for_each(file, &options->query.files) {
         AUTO_CLOSE int fd =
             text_equal(file->name, "-") ? dup(STDIN_FILENO) : open(file->name, O_RDONLY | O_CLOEXEC);

@@ -41,7 +41,6 @@ struct query {
     word_list suppressed; // the patterns of the user's suppressions, for loading to match
     bool by_holder; // each stack gives way to the path that holds its blocks
     bool filters_paths; // `focus` and `ignore` then match that path as well as the stack
-    bool only_running; // of a folder, only the traces that are still being written
     bool wants_releases, keeps_interpreter_frames, wants_steps;
 
     // If the window's chunks take more than about this many bytes, summaries are read instead. 0 is the

@@ -4,22 +4,18 @@
 
 #include <fcntl.h>
 
-bool folder_report_init(struct folder_report *loaded, int folder, const struct folder_request *request,
-                        struct error *error)
+bool folder_report_init(struct folder_report *loaded, int folder, struct error *error)
 {
     struct query *query = &loaded->query;
-    *loaded = (struct folder_report){
-        {&loaded->profile, query, &loaded->suppressions, COST_LEAKED},
-        .query = {.only_running = request->only_running, .wants_steps = request->is_for_page}};
-    if (request->from && !parse_duration(request->from, &query->from_us))
-        query->from_mark = request->from;
+    *loaded = (struct folder_report){{&loaded->profile, query, &loaded->suppressions, COST_LEAKED},
+                                     .query = {.wants_steps = true}};
+    decompressors_start_reusing();
     vector_push(&query->files, (struct trace_file){"the folder", fcntl(folder, F_DUPFD_CLOEXEC, 0)});
     if (!folders_open(query, error) || !profile_init(&loaded->profile, query, error))
         return false;
     suppressions_add_defaults(&loaded->suppressions);
     suppressions_apply(&loaded->suppressions, &loaded->profile);
-    if (request->judges_trends || request->is_for_page)
-        report_judge(&loaded->profile, query);
+    report_judge(&loaded->profile, query);
     return true;
 }
 

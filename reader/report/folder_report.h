@@ -1,15 +1,8 @@
-// Loads a watch's folder into a report, for a caller that has no command line.
+// Loads a watch's folder into a report for the HTML page, for a caller that has no command line.
 #pragma once
 
 #include "reader/analysis/service/folders.h"
 #include "reader/report/report.h"
-
-struct folder_request {
-    const char *from; // as for --from, such as "-1h"; or NULL
-    bool only_running; // leaves out the processes that have ended
-    bool judges_trends;
-    bool is_for_page; // the report will go to report_html
-};
 
 // Its fields refer to one another, so it must not be moved. Set `report.out` before writing it.
 struct folder_report {
@@ -21,6 +14,5 @@ struct folder_report {
 
 // The error's code is FOLDER_IS_EMPTY if there is nothing to report yet. The caller keeps `folder`, and calls
 // folder_report_deinit even after a failure.
-bool folder_report_init(struct folder_report *loaded, int folder, const struct folder_request *request,
-                        struct error *error);
+bool folder_report_init(struct folder_report *loaded, int folder, struct error *error);
 void folder_report_deinit(struct folder_report *loaded);

@@ -7,6 +7,33 @@
 
 enum { FIRST_READ_SIZE = 4 << 10, INPUT_SIZE = 256 << 10, OUTPUT_STEP = 256 << 10 };
 
+static ZSTD_DCtx *spare_decompressors[2];
+static bool reuses_decompressors;
+
+void decompressors_start_reusing(void)
+{
+    reuses_decompressors = true;
+}
+
+ZSTD_DCtx *decompressor_take(void)
+{
+    for (size_t i = 0; i < LENGTH(spare_decompressors); i++) {
+        ZSTD_DCtx *spare = __atomic_exchange_n(&spare_decompressors[i], NULL, __ATOMIC_ACQ_REL);
+        if (spare)
+            return spare;
+    }
+    return ZSTD_createDCtx();
+}
+
+void decompressor_give_back(ZSTD_DCtx *decompressor)
+{
+    if (decompressor)
+        ZSTD_DCtx_reset(decompressor, ZSTD_reset_session_only);
+    for (size_t i = 0; i < LENGTH(spare_decompressors) && decompressor && reuses_decompressors; i++)
+        decompressor = __atomic_exchange_n(&spare_decompressors[i], decompressor, __ATOMIC_ACQ_REL);
+    ZSTD_freeDCtx(decompressor);
+}
+
 ssize_t file_reader_pread(const struct file_reader *reader, void *bytes, size_t size, uint64_t offset)
 {
     if (!reader->mapping.at)
@@ -39,7 +66,7 @@ static bool prepare_decompressor(struct file_reader *reader)
     if (!reader->input.src)
         reader->input.src = must_reallocarray(NULL, INPUT_SIZE, 1);
     if (!reader->decompressor)
-        reader->decompressor = ZSTD_createDCtx();
+        reader->decompressor = decompressor_take();
     if (!reader->decompressor) {
         reader->read_error = ENOMEM;
         reader->state = FILE_DAMAGED;
@@ -160,7 +187,7 @@ bool file_reader_init_mapped(struct file_reader *reader, int fd, struct cursor m
 
 void file_reader_deinit(struct file_reader *reader)
 {
-    ZSTD_freeDCtx(reader->decompressor);
+    decompressor_give_back(reader->decompressor);
     free((void *)reader->input.src);
     vector_deinit(&reader->frame);
 }

@@ -36,6 +36,13 @@ bool file_reader_init(struct file_reader *reader, int fd, struct error *error);
 bool file_reader_init_mapped(struct file_reader *reader, int fd, struct cursor mapping, struct error *error);
 void file_reader_deinit(struct file_reader *reader);
 
+// A decompressor is slow to make, above all in a virtual machine, and a merge needs one for each chunk. After
+// this, a few are kept for reuse. A recording's reader does without, to stay small.
+void decompressors_start_reusing(void);
+// The first returns NULL if memory runs out, and the second takes that too.
+ZSTD_DCtx *decompressor_take(void);
+void decompressor_give_back(ZSTD_DCtx *decompressor);
+
 // These work like pread and fstat. The size is 0 after an error.
 ssize_t file_reader_pread(const struct file_reader *reader, void *bytes, size_t size, uint64_t offset);
 uint64_t file_reader_size(const struct file_reader *reader);

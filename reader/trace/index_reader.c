@@ -72,7 +72,7 @@ static bool find_previous_segment(struct search *search)
 segment_list index_find(const struct file_reader *file)
 {
     segment_list segments = {0};
-    struct search search = {file, ZSTD_createDCtx()};
+    struct search search = {file, decompressor_take()};
     bool is_sound = file->index_key && search.decompressor && find_last_segment(&search);
     for (; is_sound; is_sound = find_previous_segment(&search)) {
         vector_push(&segments, search.segment);
@@ -86,7 +86,7 @@ segment_list index_find(const struct file_reader *file)
         segments.items[i] = segments.items[segments.count - 1 - i];
         segments.items[segments.count - 1 - i] = later;
     }
-    ZSTD_freeDCtx(search.decompressor);
+    decompressor_give_back(search.decompressor);
     return segments;
 }
 

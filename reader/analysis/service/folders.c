@@ -243,7 +243,7 @@ static enum outcome add_recordings(const struct side *side, const struct operand
         const struct folder_entry *entry = &folder->listing.entries.items[i];
         struct clock_span span = folder->spans.items[i];
         if (is_recording(entry) && span.start_us <= needed.end_us &&
-            (entry->is_being_written || (!side->query->only_running && span.end_us >= needed.start_us)))
+            (entry->is_being_written || span.end_us >= needed.start_us))
             outcome = add_entry(side, folder, entry);
     }
     return outcome;
@@ -308,9 +308,7 @@ static enum outcome try_to_open(struct side *side)
         if (operand->is_folder)
             outcome = query->by_holder ? add_snapshot(side, operand) : add_recordings(side, operand);
     }
-    return outcome != OPENED || side->is_base || query->by_holder || query->only_running
-               ? outcome
-               : open_newest_snapshot(side);
+    return outcome != OPENED || side->is_base || query->by_holder ? outcome : open_newest_snapshot(side);
 }
 
 static bool open_side(struct side *side)
@@ -353,12 +351,8 @@ static bool forget_window(struct query *query, struct error *error)
     return true;
 }
 
-static bool check_result(struct query *query, struct error *error)
+static bool finish_by_holder(struct query *query, struct error *error)
 {
-    if (!query->files.count) {
-        error->code = FOLDER_IS_EMPTY;
-        return fail(error, "no process is being recorded");
-    }
     if (!query->by_holder || (!query_has_folder(query, false) && !query_has_folder(query, true)))
         return true;
     if (is_mark(query->from_mark) || is_mark(query->to_mark))
@@ -394,5 +388,5 @@ bool folders_open(struct query *query, struct error *error)
         folder_deinit(&operand->listing);
         vector_deinit(&operand->spans);
     }
-    return is_open && check_result(query, error);
+    return is_open && finish_by_holder(query, error);
 }

@@ -3,7 +3,7 @@
 
 #include "reader/analysis/query.h"
 
-// The code of the error when the folders have no trace, or none that the query wants.
+// The code of the error when a folder has no recording.
 enum { FOLDER_IS_EMPTY = 1 };
 
 // The query's files must be open. Once open, a trace stays as it is even if the watch replaces it.
