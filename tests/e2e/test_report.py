@@ -170,6 +170,6 @@ class Files(harness.Test):
                                  (zstd_frame(b"\x01\x11\x0fmemattach trace\x63"), "format version 99.*install a newer")):
             self.trace.write_bytes(content)
             self.assert_refused(["memreport", self.trace], f"cannot read .*trace.zst: .*{message}", 2)
-        for argv, message in ((["absent"], "No such file"), (["."], "Is a directory"), ([], "give a trace"),
+        for argv, message in ((["absent"], "No such file"), (["."], "has no recording"), ([], "give a trace"),
                               (["--cost=big", "t"], "choose leaked, peak"), (["--top=x", "t"], "takes a number")):
             self.assert_refused(["memreport", *argv], message, 2)
