@@ -62,6 +62,15 @@ class Scripts(LuaHolderTest):
         target.work()
         self.check_places(self.snapshot(self.gcore(target)))
 
+    @for_each(is_luajit)
+    def test_a_file_is_found_from_the_programs_own_folder(self, interpreter):
+        (self.folder / "jobs").mkdir()
+        (self.folder / "jobs/nightly.lua").write_text('local rows = ("x"):rep(1e6) print("ready") io.stdout:flush() io.read()')
+        target = self.spawn("env", "-C", self.folder / "jobs", interpreter, "nightly.lua")
+        target.expect("ready")
+        self.snapshot("-p", target.pid, "--pause")
+        self.assertGreater(self.paths()["main chunk (nightly.lua)", "rows"], 1000000)
+
     def check_lookup_table(self):
         paths = self.paths()
         self.assertTrue(20000000 <= cost_under(paths, "label_lookup") <= 24000000, paths)

@@ -91,6 +91,9 @@ local function fill_chunks()
   by_label, by_word = load(code, "=" .. SECRET)(payload()), load(code, SECRET .. 2)(payload()) -- [string];text 4
   by_path = load(code, "@/srv/" .. SECRET .. ".lua")(payload())
   package.loaded[SECRET .. 3] = {run = load(code, "@" .. SECRET .. "3.lua")(payload())}
+  local gone = ("vanished!"):sub(1, -2)
+  package.path = "lib/?.lua"
+  package.loaded[gone] = {run = load(code, "@lib/" .. gone .. ".lua")(payload())} -- vanished;text 1
   by_text = load("--" .. SECRET)
   paused = coroutine.create(load("local rows = ... coroutine.yield() return rows", "=" .. SECRET .. 4))
   coroutine.resume(paused, payload()) -- _G;paused;main chunk ([string]);rows 1

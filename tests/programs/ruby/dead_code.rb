@@ -22,7 +22,11 @@ GC.disable
 Thread.new do
   $evaluated = eval("{ #{secret}: 'e' * 1_000_000 }")
   load_text("$loaded = { #{secret}: 'l' * 1_000_000 }")
-  load_text("1.times { $collected = { #{secret}: 'c' * 1_000_000 } }") if ARGV == ['marked']
+  # These copies lie in many pages, of which the sweep takes only a few at first.
+  (ARGV == ['marked'] ? 10 : 0).times do
+    4000.times { Object.new }
+    load_text("1.times { $collected = { #{secret}: 'c' * 1_000_000 } }")
+  end
 end.join
 if ARGV == ['marked']
   GC.enable

@@ -21,19 +21,19 @@ static bool read_page(struct ruby *ruby, uint64_t address, uint64_t descriptor, 
 {
     enum { LARGEST_SLOT = 640, AWAITS_SWEEP = 1 };
     struct {
-        uint16_t slot_size, slot_count, other_counts[4];
-        uint32_t flags;
-        uint64_t words[5];
+        uint16_t slot_size, slot_count;
+        uint64_t words[6];
     } content;
     if (!descriptor || descriptor % WORD_SIZE ||
         !script_read(ruby->memory, descriptor, &content, sizeof content))
         return false;
     uint64_t size = content.slot_size, room = (uint64_t)1 << ruby->at.page_bits;
     bool is_size = size && size % SMALLEST_SLOT == 0 && LARGEST_SLOT % size == 0;
+    bool has_marks = ruby_u32(ruby, descriptor + ruby->at.page_flags) & AWAITS_SWEEP;
     for (size_t i = 0; i < LENGTH(content.words); i++) {
         uint64_t offset = content.words[i] - address;
         *page = (struct ruby_page){content.words[i], content.slot_size, content.slot_count};
-        if (content.flags & AWAITS_SWEEP)
+        if (has_marks)
             page->marks =
                 marks_after(ruby, descriptor + offsetof(__typeof__(content), words) + i * WORD_SIZE);
         if (!offset && !size && !page->slot_count && ruby->release >= RUBY_3_4)

@@ -48,7 +48,7 @@ enum { OBJECT_CLASS = 8, OBJECT_BODY = 16, SMALLEST_SLOT = 40 };
 // Offsets that differ between versions. Those of a class count from its extension in 3.1, and else from the
 // object.
 struct ruby_offsets {
-    uint8_t page_bits;
+    uint8_t page_bits, page_flags; // the flags lie in a page's descriptor
     uint8_t class_ivars, class_methods, class_constants, class_path; // no path if it is an instance variable
     uint8_t shape_size, shape_parent, shape_count, shape_type, complex_shape;
     uint16_t code_locals, code_local_count, code_calls;
