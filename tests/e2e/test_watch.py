@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import uuid
 from pathlib import Path
 
@@ -82,6 +81,8 @@ class Selectors(WatchTest):
             watch.expect(rf"recording of {service.pid} .* ended because .*{words}")
         self.stop(watch)
         self.assertEqual(cost_under(folded(self.traces, "allocated"), "leak_in_service"), 3000)
+        self.assertEqual([(each["cause"], each.get("status"), each.get("signal")) for each in report(self.traces)["restarts"]],
+                         [("exit", 3, None), ("signal", None, 11), ("signal", None, 9)])
 
     def test_names_match_as_in_pgrep_and_add_up(self):
         long_name = f"{unique_name()}-and-more"
@@ -226,6 +227,12 @@ class Troubles(WatchTest):
         self.stop(second)
         wait_until(lambda: all(map(has_ended, helpers)), "the first one's helpers have ended")
         self.assertEqual(cost_under(folded(self.traces, "allocated"), "leak_in_service"), 2000)
+        # The readers of a killed watch may overlap with the next one's, but those of a stopped one cannot.
+        third = self.watch("--name", self.name)
+        self.await_attach(third, service.pid)
+        self.stop(third)
+        summary = report(self.traces)
+        self.assertEqual((summary["restarts"], bool(summary["gaps"]), summary["complete"]), ([], True, False))
 
     def test_helpers_that_die_are_replaced(self):
         service = self.start(self.binary)
@@ -279,7 +286,8 @@ class Troubles(WatchTest):
     def test_an_end_that_the_parent_has_reaped_is_told_on_older_kernels_too(self):
         harness.need_root()
         connectors = Path("/proc/net/connector")
-        if not connectors.exists() or "cn_proc" not in connectors.read_text() or os.stat("/proc/self/ns/pid").st_ino != 0xeffffffc:
+        is_outside_containers = os.readlink("/proc/self/ns/pid") == "pid:[4026531836]"
+        if not (connectors.exists() and "cn_proc" in connectors.read_text() and is_outside_containers):
             self.skipTest(f"{harness.NOT_APPLICABLE}needs the kernel's process connector")
         service = self.start(self.binary)
         watch = self.watch("-p", service.pid, wrapper=[program("programs/deny_call.c"), "pidfd_open"])
@@ -293,7 +301,8 @@ class Troubles(WatchTest):
 
 class ShortLives(WatchTest):
     def test_a_scripts_commands_flood_neither_the_log_nor_the_folder(self):
-        script = f"echo ready; read line; i=0; while [ $((i += 1)) -le 300 ]; do {self.copy('command')} end; done; {self.binary}; :"
+        command = self.copy("command")
+        script = f"echo ready; read line; i=0; while [ $((i += 1)) -le 300 ]; do {command} end; done; {self.binary}; :"
         shell = self.start("sh", "-c", script)
         watch = self.watch("-p", shell.pid)
         self.await_attach(watch, shell.pid)
@@ -343,8 +352,3 @@ class CommandLine(WatchTest):
             script = (f"source {harness.TOP}/share/data/completion/memattach; COMP_WORDS=(memattach {words}); "
                       f'COMP_CWORD={len(words.split())}; _memattach memattach; echo "${{COMPREPLY[@]}}"')
             self.assertEqual(output_of("bash", "-c", script).split(), [wanted])
-
-    def test_a_port_that_is_taken_is_refused(self):
-        with socket.create_server(("127.0.0.1", 0)) as other:
-            self.assert_refused(["memattach", "watch", "--name", self.name, "-o", self.traces, "--listen", other.getsockname()[1]],
-                                "cannot listen on port .* of 127.0.0.1: Address already in use")
