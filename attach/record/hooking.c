@@ -37,7 +37,7 @@ static uint64_t short_timeout_us(const struct recording *recording)
 // Returns how long to wait for what a killed memattach has left. A watch does not wait, but comes back.
 static uint64_t leftover_timeout_us(const struct recording *recording)
 {
-    return recording->output.is_in_folder ? recording->timeout_us : ATTACH_TIMEOUT_US;
+    return recording->is_watched ? recording->timeout_us : ATTACH_TIMEOUT_US;
 }
 
 struct hooking {

@@ -25,7 +25,7 @@ static bool awaits_handshake(const struct recording *recording)
 // `why` is NULL if we have not tried to attach. A watch tries again, and says then what is in the way.
 static void give_up_at_exec(struct recording *recording, const char *why)
 {
-    bool says_why = !recording->output.is_in_folder;
+    bool says_why = !recording->is_watched;
     if (says_why && why)
         console_say("cannot follow %d into %s: %s", recording->target.pid, recording->target.name, why);
     else if (says_why && recording->refused_exec && !awaits_handshake(recording))
@@ -62,7 +62,7 @@ static void note_ending(struct oom_watch *oom, struct recording *recording)
     bool is_over = ending_is_over(&recording->ending);
     uint64_t report_us = recording->ending.awaits_report ? LONGEST_REPORT_US : 0;
     // A watch has time for the many gigabytes that a leaking service may have to give back.
-    uint64_t longest_us = recording->output.is_in_folder ? 60 * LONGEST_EXIT_US : LONGEST_EXIT_US;
+    uint64_t longest_us = recording->is_watched ? 60 * LONGEST_EXIT_US : LONGEST_EXIT_US;
     int status;
     recording->ending_us = recording->ending_us ? recording->ending_us : monotonic_us();
     if (recording->early_end.has_status)

@@ -37,6 +37,7 @@ struct recording *recording_new(const struct setup *setup, struct target *target
     *recording = (struct recording){.number = next_number++,
                                     .target = *target,
                                     .output.fd = -1,
+                                    .is_watched = options->is_watch,
                                     .timeout_us = ATTACH_TIMEOUT_US,
                                     .control = -1,
                                     .readers_end = -1,

@@ -56,11 +56,11 @@ struct recording {
     bool is_forced; // --force applies to the detach too
     bool must_unhook, is_started_by_us;
     bool is_descendant; // -p did not name it
-    uint64_t timeout_us; // for each wait of an attach
     bool ends_at_exec; // the next program is not wanted, or could not stop what libmemattach has started
-    bool is_announced; // watch has logged its start
+    bool is_watched, is_announced; // it is a watch's, and that has logged its start
     char parents_name[sizeof(struct target){0}.name]; // empty unless it has asked to be recorded as a child
     bool is_in_handshake;
+    uint64_t timeout_us; // for each wait of an attach
     uint64_t new_image_us; // when a new address space was first seen whose handshake has not come yet
     uint64_t refused_exec_us;
     char *refused_exec; // the last program that could not take the library, and why; or NULL

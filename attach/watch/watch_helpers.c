@@ -56,9 +56,9 @@ static bool open_listener(struct watch_helpers *helpers, struct error *error)
         return fail(error, "cannot listen on %s: %s; give --listen an address of this machine",
                     options->listen_host, gai_strerror(failure));
     const struct addrinfo *chosen = addresses;
-    while (chosen && chosen->ai_family != AF_INET)
+    while (chosen->ai_family != AF_INET && chosen->ai_next)
         chosen = chosen->ai_next;
-    helpers->listener = listen_at(chosen ? chosen : addresses);
+    helpers->listener = listen_at(chosen);
     failure = errno;
     freeaddrinfo(addresses);
     if (helpers->listener < 0)
