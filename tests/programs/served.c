@@ -1,10 +1,8 @@
 // A service that does what each line on its input says, and answers "done":
 //   hold N    keeps N more blocks of 4 KiB        release    frees them all
 //   churn N   allocates and frees N blocks        paths N    keeps 16 bytes through each of N paths
+//   wander N  allocates and frees N blocks through random paths, which makes the trace grow fast
 #include "target.h"
-
-#include <stdio.h>
-#include <string.h>
 
 enum { BLOCK_SIZE = 4096 };
 
@@ -46,6 +44,8 @@ int main(void)
                 hold();
             else if (*line == 'c')
                 churn();
+            else if (*line == 'w')
+                free(turn_left(4096 + (unsigned)random() % 4096));
             else
                 turn_left(paths++);
         }
