@@ -1,14 +1,18 @@
 // The entry point of memattach-reader. memattach starts it to record, to serve symbols to all readers, to
-// take a snapshot or to probe for signals. A reader starts it as its own symbol worker.
+// keep a watch's folder, to take a snapshot or to probe for signals. A reader starts it as its own symbol
+// worker.
 #include "reader/analysis/closing_lines.h"
 #include "reader/record/recorder.h"
 #include "reader/record/signal_probe.h"
 #include "reader/snapshot/command.h"
+#include "reader/store/store.h"
 #include "reader/symbols/worker.h"
 #include "share/protocol/control.h"
+#include "share/protocol/folder_files.h"
 #include "share/util/error.h"
 #include "share/util/memory.h"
 #include "share/util/text.h"
+#include "share/util/units.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -38,7 +42,9 @@ int main(int argc, char **argv)
         return signal_probe_main(READER_CONTROL_FD);
     }
     bool records = argc == 2 && text_equal(argv[1], "record");
-    if (!records && (argc != 2 || !text_equal(argv[1], "shared-symbols"))) {
+    uint64_t keep_bytes;
+    bool stores = argc == 3 && text_equal(argv[1], "store") && parse_count(argv[2], UINT64_MAX, &keep_bytes);
+    if (!records && !stores && (argc != 2 || !text_equal(argv[1], "shared-symbols"))) {
         say("memattach starts this program; see memattach(1)");
         return 2;
     }
@@ -47,6 +53,10 @@ int main(int argc, char **argv)
     static const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ, SIGTTOU};
     for (size_t i = 0; i < LENGTH(ignored); i++)
         signal(ignored[i], SIG_IGN);
+    if (stores) {
+        keep_only_own_descriptors(STORE_FOLDER_FD);
+        return store_main(STORE_CONTROL_FD, STORE_FOLDER_FD, keep_bytes);
+    }
     keep_only_own_descriptors(records ? READER_WORKER_FD : READER_CONTROL_FD);
     return records
                ? recorder_main(READER_CONTROL_FD, READER_OUTPUT_FD, READER_WORKER_FD, closing_lines_judge())

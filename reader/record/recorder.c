@@ -5,8 +5,9 @@
 #include "reader/record/events/merge.h"
 #include "reader/record/faults/faults.h"
 #include "reader/record/final_scan.h"
+#include "reader/record/pace.h"
 #include "reader/record/rss/rss_scanner.h"
-#include "reader/record/trace_writer.h"
+#include "reader/record/watched.h"
 #include "reader/trace/writer/records.h"
 #include "share/util/units.h"
 
@@ -16,12 +17,6 @@
 #include <string.h>
 
 enum {
-    CHUNK_US = 250000,
-    // While nothing is allocated, only the time and the RSS need keeping up to date.
-    IDLE_CHUNK_US = 750000,
-    IDLE_WAIT_MS = 50,
-    // Hundreds of idle readers at that pace would starve memattach, which new children wait for.
-    CROWDED_SLOWDOWN = 4,
     SHORTEST_WAIT_US = 30,
     LONGEST_BUSY_WAIT_US = 1000,
     STAYS_BUSY_US = 20000,
@@ -31,6 +26,7 @@ struct recorder {
     struct trace_writer trace;
     struct packet_queue queue; // has no memory before the first image, or when no library is loaded
     struct faults *faults; // NULL unless page faults are tracked
+    struct watched *watched; // NULL unless the trace is in a watch's folder
     struct rss_scanner scanner;
     struct rss_judge judge;
     struct final_scan final_scan;
@@ -43,7 +39,8 @@ struct recorder {
     uint64_t first_stamp, start_us, chunk_us, busy_us;
     uint64_t end_us; // 0 unless the image had ended before the reader got it
     uint64_t busy_wait_us;
-    unsigned idle_slowdown;
+    enum pace pace;
+    uint64_t rss_read_us, scanned_rss; // when the RSS was last looked at, and what it was at the last scan
     uint64_t earlier_lost_events, earlier_lost_faults;
     // These two are for the current image.
     uint64_t events_in_gaps;
@@ -190,6 +187,7 @@ static void start_rss_scan(struct recorder *recorder)
     recorder->scanner.scan.knows_mappings =
         recorder->trace.track & TRACK_HEAP && recorder->trace.track & TRACK_MMAP;
     rss_scanner_start(&recorder->scanner, recorder->trace.process.pid, &recorder->trace.events, ours);
+    recorder->scanned_rss = recorder->trace.totals.rss;
     recorder->awaits_first_rss_scan = false;
 }
 
@@ -244,7 +242,7 @@ static void stop_watching_faults(struct recorder *recorder)
 
 static void leave_queue(struct recorder *recorder)
 {
-    heartbeat_serve(NULL);
+    heartbeat_serve(NULL, -1);
     packet_queue_deinit(&recorder->queue);
     recorder->events_in_gaps = recorder->trace.events.stackless_events = 0;
     memset(recorder->taken_texts, 0, sizeof recorder->taken_texts);
@@ -265,13 +263,16 @@ static void start_image(struct recorder *recorder, const struct control_message 
     }
     recorder->end_us = message->end_us;
     recorder->clock = message->clock;
-    recorder->idle_slowdown = message->is_one_of_many ? CROWDED_SLOWDOWN : 1;
+    recorder->pace = recorder->watched         ? PACE_WATCHED
+                     : message->is_one_of_many ? PACE_ONE_OF_MANY
+                                               : PACE_ALONE;
+    recorder->scanner.is_sparing = recorder->watched != NULL;
     recorder->awaits_first_rss_scan = true;
     recorder->chunk_us = monotonic_us();
     if (fds[IMAGE_MEMORY] >= 0 && !packet_queue_init(&recorder->queue, fds[IMAGE_MEMORY], fds[IMAGE_PIPE]))
         finish(recorder, END_READER_LIMIT, 0);
     if (recorder->queue.memory)
-        heartbeat_serve(&recorder->queue.memory->header);
+        heartbeat_serve(&recorder->queue.memory->header, recorder->queue.pipe);
     trace_writer_start_image(&recorder->trace, message, fds, elapsed_us(recorder, message->start_us));
 }
 
@@ -325,7 +326,7 @@ static void take_command(struct recorder *recorder)
         recorder->pipe_folder = fds[0];
         recorder->pipe_name = must_strndup(message.command, sizeof message.command);
     } else if (message.kind == CONTROL_FOLDER) {
-        trace_writer_join_folder(&recorder->trace, &message, fds[0]);
+        recorder->watched = watched_new(&recorder->trace, &message, fds[0]) ?: recorder->watched;
     } else if (message.kind == CONTROL_SCAN_CUT || message.kind == CONTROL_SCAN) {
         scan(recorder, &message, fds);
     } else if (message.kind == CONTROL_MISSED) {
@@ -363,16 +364,58 @@ static bool wait_for_work(struct recorder *recorder, bool takes_events)
     if (queue->most_of_one_stream >= WIRE_RING_PACKETS / 4)
         recorder->busy_us = monotonic_us();
     bool busy = takes_events && monotonic_us() - recorder->busy_us < STAYS_BUSY_US;
+    bool is_impatient = lost_pipe || recorder->awaits_first_rss_scan ||
+                        (recorder->watched && recorder->watched->has_request && takes_events);
     struct timespec timeout = {
-        0, (lost_pipe || recorder->awaits_first_rss_scan ? 1 : IDLE_WAIT_MS * recorder->idle_slowdown) *
-               1000000L};
+        0,
+        (is_impatient ? 1 : pace_idle_wait_ms(recorder->pace, recorder->trace.totals.elapsed_us)) * 1000000L};
+    if (lost_pipe)
+        heartbeat_wake();
     if (busy)
         timeout.tv_nsec = (long)next_busy_wait_us(recorder) * 1000;
     struct pollfd watched[] = {
         {recorder->trace.control, POLLIN, 0},
         {busy || !takes_events ? -1 : queue->pipe, POLLIN, 0},
-        {recorder->faults && takes_events ? recorder->faults->rings.ready : -1, POLLIN, 0}};
-    return ppoll(watched, LENGTH(watched), &timeout, NULL) > 0 && watched[0].revents;
+        {recorder->faults && takes_events ? recorder->faults->rings.ready : -1, POLLIN, 0},
+        {recorder->watched ? recorder->watched->requests : -1, POLLIN, 0}};
+    if (ppoll(watched, LENGTH(watched), &timeout, NULL) <= 0)
+        return false;
+    if (watched[3].revents)
+        watched_take_request(recorder->watched);
+    return watched[0].revents;
+}
+
+// A watched reader looks at the RSS between its idle chunks, since a program can grow without allocating.
+static bool has_news(struct recorder *recorder, uint64_t now_us)
+{
+    enum { RSS_READ_US = 2000000 };
+    if (events_are_pending(&recorder->trace.events))
+        return true;
+    if (!recorder->watched)
+        return false;
+    if (recorder->trace.annotations.count || (recorder->scanner.is_running && recorder->scanner.is_done))
+        return true;
+    if (now_us - MAXIMUM(recorder->rss_read_us, recorder->chunk_us) < RSS_READ_US)
+        return false;
+    recorder->rss_read_us = now_us;
+    return pace_rss_has_moved(recorder->trace.totals.rss, process_info_rss(&recorder->trace.process));
+}
+
+static bool chunk_is_due(struct recorder *recorder)
+{
+    uint64_t now_us = monotonic_us();
+    return (recorder->watched && watched_advance(recorder->watched)) ||
+           now_us - recorder->chunk_us >=
+               pace_chunk_us(recorder->pace, recorder->trace.totals.elapsed_us, has_news(recorder, now_us));
+}
+
+static bool rss_scan_is_due(const struct recorder *recorder)
+{
+    const struct control_totals *totals = &recorder->trace.totals;
+    return !recorder->awaits_first_rss_scan && rss_scanner_is_due(&recorder->scanner) &&
+           (!recorder->watched ||
+            pace_wants_rss_scan(totals->elapsed_us, monotonic_us() - recorder->scanner.started_us,
+                                pace_rss_has_moved(recorder->scanned_rss, totals->rss)));
 }
 
 static void record(struct recorder *recorder)
@@ -388,16 +431,16 @@ static void record(struct recorder *recorder)
         if (!recorder->trace.track || !takes_events)
             continue;
         run_round(recorder);
-        if (monotonic_us() - recorder->chunk_us < (events_are_pending(&recorder->trace.events)
-                                                       ? CHUNK_US
-                                                       : IDLE_CHUNK_US * recorder->idle_slowdown))
+        if (!chunk_is_due(recorder))
             continue;
         if (recorder->faults)
             faults_check_some_pages(recorder->faults);
         take_rss_scan(recorder, false);
         trace_writer_end_chunk(&recorder->trace);
+        if (recorder->watched)
+            watched_after_chunk(recorder->watched, &recorder->trace);
         recorder->chunk_us = monotonic_us();
-        if (!recorder->awaits_first_rss_scan && rss_scanner_is_due(&recorder->scanner))
+        if (rss_scan_is_due(recorder))
             start_rss_scan(recorder);
         recorder->trace.cuts_for_marks = 0;
         tell(recorder, CONTROL_STATUS);
@@ -430,13 +473,15 @@ static void complete_trace(struct recorder *recorder)
 
 int recorder_main(int control_fd, int output_fd, int worker_socket_fd, struct rss_judge judge)
 {
-    static struct recorder recorder = {.queue.pipe = -1, .pipe_folder = -1, .idle_slowdown = 1};
+    static struct recorder recorder = {.queue.pipe = -1, .pipe_folder = -1};
+    watched_block_requests();
     recorder.judge = judge;
     if (trace_writer_init(&recorder.trace, control_fd, output_fd, worker_socket_fd)) {
         tell(&recorder, CONTROL_READY);
         record(&recorder);
         complete_trace(&recorder);
     }
+    watched_free(recorder.watched);
     int failure = file_writer_deinit(&recorder.trace.file);
     if (failure) {
         recorder.reason = END_WRITE_FAILED;

@@ -51,6 +51,7 @@ void trace_writer_end_chunk(struct trace_writer *trace)
     trace->annotations.count = 0;
     events_end_chunk(&trace->events, &records, totals->elapsed_us, &metrics->table);
     file_writer_submit(&trace->file, &records);
+    trace->chunk_count++;
     // Frames are released only now, so that their symbols follow their definitions in the file.
     symbol_client_release_frames(&trace->symbols);
 }
@@ -137,12 +138,6 @@ bool trace_writer_init(struct trace_writer *trace, int control_fd, int output_fd
                                          trace_writer_note,
                                          trace});
     return true;
-}
-
-void trace_writer_join_folder(struct trace_writer *trace, const struct control_message *message, int folder)
-{
-    trace->service = must_strdup(strchr(message->command, '/') + 1);
-    close(folder);
 }
 
 void trace_writer_take_reserved(struct trace_writer *trace, const struct control_message *message)

@@ -22,14 +22,12 @@ struct trace_writer {
     buffer annotations; // marks, notes and gaps, not yet written
     struct id_map notes; // the hashes of the notes so far, so that none is repeated
     unsigned cuts_for_marks;
+    uint64_t chunk_count; // less those that coarsening has joined to others
     char *service; // NULL unless the trace is in a watch's folder
 };
 
 // Returns false if the file cannot be written. In either case, only file_writer_deinit() must follow.
 bool trace_writer_init(struct trace_writer *trace, int control_fd, int output_fd, int worker_socket_fd);
-
-// Makes the trace one of a watch's folder, and takes the folder's descriptor.
-void trace_writer_join_folder(struct trace_writer *trace, const struct control_message *message, int folder);
 
 void trace_writer_take_reserved(struct trace_writer *trace, const struct control_message *message);
 // Takes ownership of the descriptors for the root and the program in `fds`.

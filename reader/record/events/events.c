@@ -312,13 +312,19 @@ bool events_are_pending(const struct events *events)
     return pending;
 }
 
-void events_end_chunk(struct events *events, buffer *out, uint64_t end_us, struct table_writer *metrics)
+void events_list_sums(struct events *events, struct sums *sums[MAX_SOURCES])
 {
-    struct sums *sums[MAX_SOURCES] = {[SOURCE_HEAP] = &events->tracker.sums};
+    sums[SOURCE_HEAP] = &events->tracker.sums;
     for (enum source id = SOURCE_HEAP + 1; id < MAX_SOURCES; id++)
         sums[id] = events->layers.by_id[id] ? &events->layers.by_id[id]->tracker.sums : NULL;
     if (events->layers.combined)
         sums[SOURCE_ALL] = combined_sums(events->layers.combined);
+}
+
+void events_end_chunk(struct events *events, buffer *out, uint64_t end_us, struct table_writer *metrics)
+{
+    struct sums *sums[MAX_SOURCES];
+    events_list_sums(events, sums);
     intern_tables_flush(&events->intern_tables, out);
     threads_end_chunk(events, out);
     layers_put_definitions(&events->layers, out);

@@ -38,3 +38,6 @@ bool events_are_pending(const struct events *events);
 // Appends the new definitions, and a chunk that ends now or at `end_us`, whichever is later. Empties
 // `metrics`.
 void events_end_chunk(struct events *events, buffer *out, uint64_t end_us, struct table_writer *metrics);
+
+// Gives each source's sums, or NULL for an unused one.
+void events_list_sums(struct events *events, struct sums *sums[MAX_SOURCES]);

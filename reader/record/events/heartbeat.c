@@ -4,8 +4,10 @@
 
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <poll.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -19,7 +21,9 @@ enum {
 static struct {
     pthread_mutex_t lock; // guards `header`
     struct wire_header *header;
-    _Atomic bool is_suspended;
+    _Atomic bool is_suspended, is_asleep;
+    _Atomic int pipe;
+    int wake; // an eventfd
     bool has_thread;
     // These describe the main thread.
     int stat;
@@ -33,10 +37,25 @@ static bool reader_is_runnable(void)
     return name_end && strncmp(name_end, ") R", 3) == 0;
 }
 
+// The timeout is for a program that loses the pipe just when the reader gets no turn.
+static void await_need(void)
+{
+    enum { LONGEST_SLEEP_MS = 10000 };
+    struct pollfd watched[] = {{heart.wake, POLLIN}, {heart.pipe, POLLIN}};
+    eventfd_t count;
+    pthread_mutex_lock(&heart.lock);
+    heart.is_asleep = heart.wake >= 0 && !(heart.header && atomic_load(&heart.header->pipe_lost));
+    pthread_mutex_unlock(&heart.lock);
+    if (heart.is_asleep && poll(watched, LENGTH(watched), LONGEST_SLEEP_MS) > 0 && watched[0].revents)
+        eventfd_read(heart.wake, &count);
+    heart.is_asleep = false;
+}
+
 static void *beat(void *unused)
 {
     uint64_t last = 0;
     for (struct timespec step_began = {0}, now;; sleep_us(EVERY_US)) {
+        await_need();
         clock_gettime(heart.clock, &now);
         pthread_mutex_lock(&heart.lock);
         uint64_t present = heart.header ? atomic_load(&heart.header->heartbeat) : 0;
@@ -57,6 +76,7 @@ static void start_thread(void)
     pthread_attr_t small;
     pthread_t thread;
     heart.stat = open("/proc/thread-self/stat", O_RDONLY | O_CLOEXEC);
+    heart.wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     pthread_getcpuclockid(pthread_self(), &heart.clock);
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, STACK_SIZE);
@@ -79,14 +99,23 @@ static void announce_death_in(_Atomic uint32_t *word)
         atomic_store(word, (uint32_t)getpid());
 }
 
-void heartbeat_serve(struct wire_header *header)
+void heartbeat_serve(struct wire_header *header, int pipe)
 {
     announce_death_in(header ? &header->reader : NULL);
     pthread_mutex_lock(&heart.lock);
     heart.header = header;
+    heart.pipe = pipe;
     pthread_mutex_unlock(&heart.lock);
     if (header && !heart.has_thread)
         start_thread();
+    else if (heart.has_thread)
+        eventfd_write(heart.wake, 1);
+}
+
+void heartbeat_wake(void)
+{
+    if (heart.is_asleep)
+        eventfd_write(heart.wake, 1);
 }
 
 void heartbeat_suspend(bool is_suspended)

@@ -61,9 +61,10 @@ static void sample_blocks(struct rss_scanner *scanner, const struct blocks *bloc
 
 static void *run(void *argument)
 {
-    // Scans use at most one hundredth of a processor. An image's first one has more to do, and may use more.
+    // Scans use at most one hundredth of a processor, or a thousandth. An image's first one has more to do,
+    // and may use more.
     struct rss_scanner *scanner = argument;
-    uint64_t one_part_in = scanner->scan.history.has_scanned ? 100 : 20;
+    uint64_t one_part_in = scanner->scan.history.has_scanned ? (scanner->is_sparing ? 1000 : 100) : 20;
     struct timespec used;
     ranges_merge(&scanner->scan.ours);
     ranges_sort(&scanner->scan.blocks);

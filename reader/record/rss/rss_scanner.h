@@ -14,6 +14,7 @@ struct rss_scanner {
     struct id_map block_windows;
     struct id_map layer_callers; // the code that maps memory for a runtime's or a pool's blocks
     pthread_t thread;
+    bool is_sparing; // it is one of a watch's many
     bool is_running, succeeded;
     _Atomic bool is_done;
     uint64_t started_us, due_us;

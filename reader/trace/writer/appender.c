@@ -1,10 +1,11 @@
 #include "reader/trace/writer/appender.h"
 
 #include "share/util/files.h"
+#include "share/util/units.h"
 
 #include <errno.h>
 
-enum { COMPRESSION_LEVEL = 1 };
+enum { COMPRESSION_LEVEL = 1, RETRY_US = 200000 };
 
 ZSTD_CCtx *compressor_new(void)
 {
@@ -31,12 +32,17 @@ uint64_t appender_write(struct appender *appender, const buffer *frames)
 {
     pthread_mutex_lock(&appender->lock);
     off_t before = lseek(appender->fd, 0, SEEK_CUR);
-    if (!appender->failure && !write_fully(appender->fd, frames->items, frames->count)) {
-        appender->failure = errno;
+    while (!appender->failure && !write_fully(appender->fd, frames->items, frames->count)) {
+        int failure = errno;
         // Half a frame would make zstd reject the whole file, so it is cut off. memreport copes even if that
         // fails.
-        if (before > 0 && ftruncate(appender->fd, before) != 0)
-            errno = appender->failure;
+        bool is_whole = before > 0 && ftruncate(appender->fd, before) == 0 &&
+                        lseek(appender->fd, before, SEEK_SET) == before;
+        if (is_whole && (failure == ENOSPC || failure == EDQUOT) &&
+            monotonic_us() < appender->waits_for_room_until_us)
+            sleep_us(RETRY_US);
+        else
+            appender->failure = failure;
     }
     uint64_t size = appender->failure ? 0 : (appender->size += frames->count);
     pthread_mutex_unlock(&appender->lock);

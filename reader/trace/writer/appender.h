@@ -13,6 +13,8 @@ struct appender {
     pthread_mutex_t lock;
     uint64_t size; // of the file
     _Atomic int failure; // an errno; nothing more is written after one
+    _Atomic uint64_t
+        waits_for_room_until_us; // on the monotonic clock; before that, a full disk is no failure
 };
 
 // Returns NULL if memory has run out.

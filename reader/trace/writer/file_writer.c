@@ -23,10 +23,9 @@ static void write_frame(struct file_writer *writer, struct cursor records, bool 
 }
 
 // The records become one frame, unless an index segment ends among them.
-static void write_records(void *context, const struct job *job)
+void file_writer_write(struct file_writer *writer, const buffer *records)
 {
-    struct file_writer *writer = context;
-    struct cursor unwritten = cursor_over(job->bytes.items, job->bytes.count), ahead = unwritten;
+    struct cursor unwritten = cursor_over(records->items, records->count), ahead = unwritten;
     while (cursor_left(&ahead)) {
         uint64_t type = cursor_varint(&ahead);
         cursor_counted(&ahead);
@@ -36,29 +35,62 @@ static void write_records(void *context, const struct job *job)
     }
 }
 
-int file_writer_init_version(struct file_writer *writer, int fd, unsigned version)
+static void write_job(void *context, const struct job *job)
 {
-    *writer =
-        (struct file_writer){{fd, PTHREAD_MUTEX_INITIALIZER}, {write_records, writer}, compressor_new()};
+    struct file_writer *writer = context;
+    if (writer->divert)
+        note_failure(writer, writer->divert(writer->divert_context, job));
+    else
+        file_writer_write(writer, &job->bytes);
+}
+
+void file_writer_init_direct(struct file_writer *writer, int fd, unsigned version)
+{
+    *writer = (struct file_writer){{fd, PTHREAD_MUTEX_INITIALIZER},
+                                   {write_job, writer},
+                                   MOST_QUEUED_BYTES,
+                                   .compressor = compressor_new()};
     indexer_init(&writer->indexer, &writer->appender);
     if (!writer->compressor)
         note_failure(writer, ENOMEM);
 
-    struct job header = {0};
-    put_header_record(&header.bytes, version, writer->indexer.key);
-    write_records(writer, &header);
+    AUTO_FREE buffer header = {0};
+    put_header_record(&header, version, writer->indexer.key);
+    file_writer_write(writer, &header);
+}
 
-    vector_deinit(&header.bytes);
+int file_writer_init_version(struct file_writer *writer, int fd, unsigned version)
+{
+    file_writer_init_direct(writer, fd, version);
     if (!file_writer_failure(writer))
         note_failure(writer, work_queue_start(&writer->queue));
     return file_writer_failure(writer);
 }
 
+static void renew_compressor(ZSTD_CCtx **compressor)
+{
+    ZSTD_CCtx *fresh = compressor_new();
+    ZSTD_freeCCtx(fresh ? *compressor : NULL);
+    *compressor = fresh ?: *compressor;
+}
+
+void file_writer_shrink(struct file_writer *writer)
+{
+    renew_compressor(&writer->compressor);
+    renew_compressor(&writer->indexer.compressor);
+}
+
+void file_writer_end_file(struct file_writer *writer)
+{
+    indexer_deinit(&writer->indexer);
+    ZSTD_freeCCtx(writer->compressor);
+    writer->compressor = NULL;
+}
+
 int file_writer_deinit(struct file_writer *writer)
 {
     work_queue_finish(&writer->queue);
-    indexer_deinit(&writer->indexer);
-    ZSTD_freeCCtx(writer->compressor);
+    file_writer_end_file(writer);
     return file_writer_failure(writer);
 }
 
@@ -70,7 +102,7 @@ void file_writer_drain(struct file_writer *writer)
 
 bool file_writer_is_behind(const struct file_writer *writer)
 {
-    return writer->queue.bytes > MOST_QUEUED_BYTES;
+    return writer->queue.bytes > writer->most_queued_bytes;
 }
 
 void file_writer_submit(struct file_writer *writer, buffer *records)

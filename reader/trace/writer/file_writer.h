@@ -8,6 +8,10 @@
 struct file_writer {
     struct appender appender;
     struct work_queue queue;
+    size_t most_queued_bytes;
+    // If this is set, it gets what is submitted in place of the file. It returns 0 or an errno.
+    int (*divert)(void *context, const struct job *job);
+    void *divert_context;
     // Only the queue's thread uses the rest.
     ZSTD_CCtx *compressor;
     struct indexer indexer;
@@ -21,6 +25,14 @@ static inline int file_writer_init(struct file_writer *writer, int fd)
 {
     return file_writer_init_version(writer, fd, RECORDING_VERSION);
 }
+
+// These are for writing on the caller's thread, without the queue.
+void file_writer_init_direct(struct file_writer *writer, int fd, unsigned version);
+void file_writer_write(struct file_writer *writer, const buffer *records);
+// Frees the memory that large frames have needed. The threads must be idle.
+void file_writer_shrink(struct file_writer *writer);
+// Completes the index, and frees all but the queue.
+void file_writer_end_file(struct file_writer *writer);
 
 // Writes what is queued. Returns the first failure, or 0.
 int file_writer_deinit(struct file_writer *writer);

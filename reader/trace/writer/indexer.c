@@ -210,4 +210,6 @@ void indexer_deinit(struct indexer *indexer)
     vector_deinit(&indexer->open_segment);
     ZSTD_freeCCtx(indexer->compressor);
     ZSTD_freeDCtx(indexer->decompressor);
+    indexer->compressor = NULL;
+    indexer->decompressor = NULL;
 }

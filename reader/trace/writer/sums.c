@@ -184,6 +184,61 @@ void sums_add_lost(struct sums *sums, uint32_t bucket, uint64_t size, uint64_t a
                                                STACK_EMPTY, 1, size});
 }
 
+uint32_t sums_add_row(struct sums *sums, uint32_t bucket, uint64_t count, uint64_t bytes)
+{
+    uint32_t index = row_of(sums, bucket);
+    sums->rows[index].count += count;
+    sums->rows[index].bytes += bytes;
+    change_row(&sums->rows[index], sums->peak_number, bytes);
+    sums->live_bytes += bytes;
+    return index;
+}
+
+void sums_add_free_row(struct sums *sums, const struct free_entry *freed)
+{
+    add_to_free_row(sums, freed);
+    if (free_reason_is_lost(freed->reason))
+        return;
+    change_row(&sums->rows[freed->alloc], sums->peak_number, -freed->bytes);
+    sums->live_bytes -= freed->bytes;
+}
+
+void sums_set_peak(struct sums *sums, uint64_t bytes, uint64_t time_us)
+{
+    sums->peak_number++;
+    sums->peak_bytes = bytes;
+    sums->peak_us = time_us;
+}
+
+void sums_add_since_peak(struct sums *sums, uint32_t row, uint64_t change)
+{
+    change_row(&sums->rows[row], sums->peak_number, change);
+}
+
+// Old blocks' lifetimes are then counted in collections only roughly.
+static void thin_collections(struct sums *sums)
+{
+    enum { MOST_COLLECTIONS = 4096 };
+    while (sums->collections.count > MOST_COLLECTIONS) {
+        size_t count = sums->collections.count, kept = 0;
+        for (size_t i = 0; i < count; i += i < count - MOST_COLLECTIONS / 2 ? 2 : 1)
+            sums->collections.items[kept++] = sums->collections.items[i];
+        sums->collections.count = kept;
+    }
+}
+
+void sums_join_chunks(struct sums *sums, const bool *is_joined, size_t count, uint64_t chunk_count)
+{
+    // A source that began late has no starts of the chunks before its first.
+    size_t first = chunk_count + 1 - sums->chunk_starts.count, kept = 1;
+    for (size_t i = 1; i < sums->chunk_starts.count; i++) {
+        if (first + i >= count || !is_joined[first + i])
+            sums->chunk_starts.items[kept++] = sums->chunk_starts.items[i];
+    }
+    sums->chunk_starts.count = kept;
+    thin_collections(sums);
+}
+
 void sums_note_collections(struct sums *sums, uint64_t runs, uint64_t now_us)
 {
     if (sums->collections.count && runs <= vector_last(&sums->collections)->runs)

@@ -116,6 +116,18 @@ ALWAYS_INLINE void sums_add_free(struct sums *sums, uint32_t bucket, uint64_t co
 void sums_add_lost(struct sums *sums, uint32_t bucket, uint64_t size, uint64_t allocated_us,
                    enum free_reason reason);
 
+// The next four add the rows of chunks that are being merged, and do not mix with the functions above. The
+// first returns the index of the bucket's row, which the others take, as `freed->alloc` too.
+uint32_t sums_add_row(struct sums *sums, uint32_t bucket, uint64_t count, uint64_t bytes);
+void sums_add_free_row(struct sums *sums, const struct free_entry *freed);
+void sums_set_peak(struct sums *sums, uint64_t bytes, uint64_t time_us);
+// Says that this part of the row's changes so far came after the peak that was just set.
+void sums_add_since_peak(struct sums *sums, uint32_t row, uint64_t change);
+
+// From now on, ages count each of the trace's first `count` chunks as part of the one before if it
+// `is_joined`. The trace has `chunk_count` chunks, and the current one must be empty.
+void sums_join_chunks(struct sums *sums, const bool *is_joined, size_t count, uint64_t chunk_count);
+
 // `now_us` must be later than every event so far.
 void sums_note_collections(struct sums *sums, uint64_t runs, uint64_t now_us);
 void sums_forget_collections(struct sums *sums);
