@@ -85,7 +85,7 @@ static void end_long_chunk(struct long_trace *trace, uint64_t end_us)
 // Returns the file. With every third seed, a pool appears after a while. Chunk n ends at (n + 1) *
 // LONG_CHUNK_US. A bare index has no checksums and is hardly compressed, so that changing a byte in it gives
 // wrong data instead of a zstd error.
-static int write_long_trace(uint64_t seed, uint64_t chunk_count, bool has_bare_index)
+static inline int write_long_trace(uint64_t seed, uint64_t chunk_count, bool has_bare_index)
 {
     int file = memfd_create("trace", 0);
     struct file_writer writer;
@@ -124,7 +124,7 @@ struct byte_range {
 typedef VECTOR(struct byte_range) byte_range_list;
 
 // Returns the contents of the skippable frames in a valid trace.
-static byte_range_list index_ranges(const uint8_t *bytes, size_t size)
+static inline byte_range_list index_ranges(const uint8_t *bytes, size_t size)
 {
     enum { HEADER_SIZE = 8 };
     byte_range_list ranges = {0};

@@ -35,7 +35,7 @@ struct old_bucket {
     // stacks]". It is ALL_CHUNKS for as long as that goes on.
     uint32_t folded_chunks;
     uint8_t size_class, source, is_realloc;
-    int64_t live_bytes;
+    uint64_t live_bytes; // kept only for a live trace
 };
 
 enum { ALL_CHUNKS = UINT32_MAX };

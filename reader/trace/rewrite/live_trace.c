@@ -8,9 +8,8 @@
 #include <malloc.h>
 
 enum {
-    // A trace's definitions may take up to a third of the folder, at about this many bytes for each unit of
-    // their weight.
-    BYTES_OF_WEIGHT = 12,
+    // A unit of the definitions' weight takes about this much of a file, and often far less.
+    BYTES_OF_WEIGHT = 4,
     MOST_QUEUED_BYTES = 64 << 20,
     JOB_JOINS_CHUNKS = 1,
     LAST_WAIT_FOR_ROOM_US = 3000000,
@@ -30,6 +29,11 @@ pid_t live_trace_writer(int fd)
     return fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? MAXIMUM(lock.l_pid, 0) : 0;
 }
 
+static bool mark_as_ours(int fd)
+{
+    return folder_mark_as_written(fd) && fcntl(fd, F_SETLK, &(struct flock)WRITER_LOCK) == 0;
+}
+
 static void adopt(struct live_trace *trace, struct rewrite *rewrite, uint64_t most_weight)
 {
     trace->current = rewrite;
@@ -37,7 +41,6 @@ static void adopt(struct live_trace *trace, struct rewrite *rewrite, uint64_t mo
     rewrite->rewriter.is_live = true;
     rewrite->rewriter.most_weight = most_weight;
     rewrite->rewriter.file->appender.waits_for_room_until_us = UINT64_MAX;
-    fcntl(trace->fd, F_SETLK, &(struct flock)WRITER_LOCK);
 }
 
 static void join_chunks(struct live_trace *trace)
@@ -59,6 +62,20 @@ static void join_chunks(struct live_trace *trace)
     trace->state = LIVE_IDLE;
 }
 
+// A burst of new stacks must not pass the bound before the store can act, so a trace takes only as many as
+// are likely to fit into its share. Once the store has had to make it as coarse as can be, its limit stays.
+static void allow_more_stacks(const struct live_trace *trace)
+{
+    struct rewriter *rewriter = &trace->current->rewriter;
+    pthread_mutex_lock(&rewriter->file->appender.lock);
+    uint64_t room = trace->most_bytes - MINIMUM(trace->most_bytes, rewriter->file->appender.size);
+    pthread_mutex_unlock(&rewriter->file->appender.lock);
+    uint64_t weight =
+        MINIMUM(renumbering_weight(&rewriter->ids) + room / BYTES_OF_WEIGHT, TRACE_MAX_ITEMS / 4);
+    if (room && trace->current->coarseness < COARSEST)
+        rewriter->most_weight = MAXIMUM(rewriter->most_weight, weight);
+}
+
 // Runs on the front's thread.
 static int write_job(void *context, const struct job *job)
 {
@@ -67,6 +84,7 @@ static int write_job(void *context, const struct job *job)
     pthread_mutex_lock(&trace->lock);
     if (job->number == JOB_JOINS_CHUNKS)
         join_chunks(trace);
+    allow_more_stacks(trace);
     while (cursor_left(&records)) {
         uint64_t type = cursor_varint(&records);
         struct cursor record = cursor_counted(&records);
@@ -82,13 +100,12 @@ static int write_job(void *context, const struct job *job)
 void live_trace_init(struct live_trace *trace, struct file_writer *front, int folder,
                      const struct folder_name *name, uint64_t keep_bytes)
 {
-    *trace = (struct live_trace){front, folder, *name,
-                                 MINIMUM(keep_bytes / 3 / BYTES_OF_WEIGHT, TRACE_MAX_ITEMS / 4),
-                                 .lock = PTHREAD_MUTEX_INITIALIZER};
+    *trace = (struct live_trace){front, folder, *name, keep_bytes / 3, .lock = PTHREAD_MUTEX_INITIALIZER};
     old_trace_init(&trace->recording);
     struct rewrite *first = must_calloc(1, sizeof *first);
     rewriter_init(&first->rewriter, front, false);
-    adopt(trace, first, trace->most_weight);
+    adopt(trace, first, LEAST_DEFINITIONS_WEIGHT);
+    mark_as_ours(trace->fd);
     front->most_queued_bytes = MOST_QUEUED_BYTES;
     front->divert = write_job;
     front->divert_context = trace;
@@ -158,13 +175,6 @@ static void renumber_recording(struct live_trace *trace, struct rewriter *rewrit
     }
 }
 
-static uint64_t next_most_weight(const struct live_trace *trace, const struct rewrite *rewrite)
-{
-    if (rewrite->drops_stacks)
-        return rewrite->rewriter.most_weight;
-    return rewrite->coarseness == COARSEST ? trace->current->rewriter.most_weight : trace->most_weight;
-}
-
 // While the disk is full, the front holds the lock. Giving up then frees the new file's room.
 static bool replace(struct live_trace *trace, struct rewrite *rewrite, struct new_file *file,
                     struct error *error)
@@ -183,7 +193,7 @@ static bool replace(struct live_trace *trace, struct rewrite *rewrite, struct ne
         renumber_recording(trace, &rewrite->rewriter);
         rewrite_forget_inputs(rewrite);
         file_writer_shrink(&rewrite->file);
-        adopt(trace, rewrite, next_most_weight(trace, rewrite));
+        adopt(trace, rewrite, (rewrite->drops_stacks ? rewrite : old)->rewriter.most_weight);
         take_fd(&file->fd);
     }
     pthread_mutex_unlock(&trace->lock);
@@ -202,10 +212,9 @@ static void *coarsen(void *argument)
         (struct rewrite){MINIMUM(trace->request, COARSEST), .drops_stacks = trace->request >= DROP_STACKS,
                          .is_live = true, .is_cancelled = &trace->is_closing};
     rewrite_add_input(rewrite, trace->fd);
-    bool is_done = new_file_init(&file, trace->folder, trace->fd, &error) &&
-                   folder_mark_as_written(file.fd) && rewrite_run(rewrite, file.fd, &error) &&
-                   new_file_sync(&file, &error) && rewrite_catch_up(rewrite, &error) &&
-                   replace(trace, rewrite, &file, &error);
+    bool is_done = new_file_init(&file, trace->folder, trace->fd, &error) && mark_as_ours(file.fd) &&
+                   rewrite_run(rewrite, file.fd, &error) && new_file_sync(&file, &error) &&
+                   rewrite_catch_up(rewrite, &error) && replace(trace, rewrite, &file, &error);
     if (!is_done) {
         rewrite_deinit(rewrite);
         free(rewrite);

@@ -22,7 +22,7 @@ struct live_trace {
     struct file_writer *front; // takes the recording's records
     int folder;
     struct folder_name name;
-    uint64_t most_weight;
+    uint64_t most_bytes; // beyond this size, the file takes no further stacks
     _Atomic enum live_state state;
     _Atomic bool is_closing;
 
@@ -36,7 +36,7 @@ struct live_trace {
     unsigned request;
     pid_t requester;
     VECTOR(bool)
-        is_joined; // for each of the recording's first chunks, whether it now belongs to the one before
+    is_joined; // for each of the recording's first chunks, whether it now belongs to the one before
 };
 
 // `front` must have written nothing but its header. This takes its file and the folder's descriptor.

@@ -55,20 +55,23 @@ static struct sums *sums_of(struct rewriter *rewriter, uint32_t source)
     return rewriter->sums[source];
 }
 
-static bool has_room_for(struct rewriter *rewriter, struct old_trace *old, uint32_t stack, bool is_large)
+static bool has_room_for(struct rewriter *rewriter, struct old_trace *old, uint32_t stack)
 {
-    uint64_t weight = renumbering_weight(&rewriter->ids);
-    return weight < rewriter->most_weight ||
-           (weight / 2 < rewriter->most_weight &&
-            (is_large || renumbering_has_stack(&rewriter->ids, &old->definitions, stack)));
+    uint64_t weight = renumbering_weight(&rewriter->ids), most = rewriter->most_weight;
+    return weight < most ||
+           (weight < most + most / 4 && renumbering_has_stack(&rewriter->ids, &old->definitions, stack));
 }
 
+// The further the definitions are past their limit, the more a bucket must hold to get its stack.
 static bool is_large(struct rewriter *rewriter, const struct old_trace *old, const struct old_bucket *bucket)
 {
-    enum { LARGE_PART = 1024 };
-    return rewriter->is_live &&
-           bucket->live_bytes >
-               (int64_t)(sums_of(rewriter, old->sources[bucket->source])->live_bytes / LARGE_PART);
+    enum { LEAST_BYTES = 4096, LEAST_PART_BITS = 12 };
+    uint64_t weight = renumbering_weight(&rewriter->ids), most = rewriter->most_weight;
+    if (!rewriter->is_live || bucket->live_bytes < LEAST_BYTES || weight >= 2 * most)
+        return false;
+    uint64_t bits = LEAST_PART_BITS * MINIMUM(2 * most - weight, most) / most;
+    return bucket->live_bytes >= sums_of(rewriter, old->sources[bucket->source])->live_bytes >>
+           MAXIMUM(bits, 2);
 }
 
 // Returns the new bucket of the blocks that this old chunk allocated.
@@ -85,11 +88,10 @@ uint32_t rewriter_bucket(struct rewriter *rewriter, struct old_trace *old, struc
     if (likely(bucket->id != ID_NONE))
         return bucket->id;
     // The blocks of one old chunk must not be split, and the heap's part of it may have come already.
-    if (bucket->folded_chunks == ALL_CHUNKS && is_large(rewriter, old, bucket) &&
-        has_room_for(rewriter, old, bucket->stack, true))
+    if (bucket->folded_chunks == ALL_CHUNKS && is_large(rewriter, old, bucket))
         bucket->folded_chunks = (uint32_t)old->new_chunks.count;
-    else if (!bucket->folded_chunks &&
-             !has_room_for(rewriter, old, bucket->stack, is_large(rewriter, old, bucket)))
+    else if (!bucket->folded_chunks && !has_room_for(rewriter, old, bucket->stack) &&
+             !is_large(rewriter, old, bucket))
         bucket->folded_chunks = ALL_CHUNKS;
     return bucket_at(rewriter, old, bucket, MAXIMUM(old->new_chunks.count, 1) - 1);
 }
@@ -105,15 +107,34 @@ static void hold(struct old_trace *old, struct held_blocks change)
     old->held.items[index].bytes += change.bytes;
 }
 
-static bool add_allocs(struct rewriter *rewriter, struct old_trace *old, uint32_t source)
+static bool has_known_buckets(const struct chunk_part *part, const struct old_trace *old)
 {
-    rewriter->rows.count = 0;
-    vector_for_each(alloc, &rewriter->part.allocs) {
+    vector_for_each(alloc, &part->allocs) {
         if (alloc->bucket >= old->definitions.buckets.count)
             return false;
+    }
+    return true;
+}
+
+// This goes first, so that a bucket is judged by what it keeps. The part is copied, so its frees stay unread.
+static void count_live_bytes(struct chunk_part part, struct old_bucket *buckets)
+{
+    vector_for_each(alloc, &part.allocs)
+        buckets[alloc->bucket].live_bytes += alloc->bytes;
+    for (struct free_entry freed; chunk_part_next_free(&part, &freed);)
+        buckets[part.allocs.items[freed.alloc].bucket].live_bytes -=
+            free_reason_is_lost(freed.reason) ? 0 : freed.bytes;
+}
+
+static bool add_allocs(struct rewriter *rewriter, struct old_trace *old, uint32_t source)
+{
+    if (!has_known_buckets(&rewriter->part, old))
+        return false;
+    if (rewriter->is_live && source != SOURCE_ALL)
+        count_live_bytes(rewriter->part, old->definitions.buckets.items);
+    rewriter->rows.count = 0;
+    vector_for_each(alloc, &rewriter->part.allocs) {
         struct old_bucket *bucket = &old->definitions.buckets.items[alloc->bucket];
-        if (source != SOURCE_ALL)
-            bucket->live_bytes = (int64_t)((uint64_t)bucket->live_bytes + alloc->bytes);
         uint32_t id = rewriter_bucket(rewriter, old, bucket);
         vector_push(&rewriter->rows, sums_add_row(rewriter->sums[source], id, alloc->count, alloc->bytes));
         if (rewriter->ids.is_fold && (alloc->count || alloc->bytes))
@@ -136,15 +157,11 @@ static bool add_frees(struct rewriter *rewriter, struct old_trace *old, uint32_t
         freed.alloc =
             bucket->folded_chunks ? sums_add_row(sums, id, 0, 0) : rewriter->rows.items[freed.alloc];
         freed.age = rewriter->chunk_ends.count - old->new_chunks.items[chunk];
-        freed.free_stack = stack && has_room_for(rewriter, old, stack, false)
+        freed.free_stack = stack && has_room_for(rewriter, old, stack)
                                ? renumber_stack(&rewriter->ids, &old->definitions, stack)
                                : STACK_EMPTY;
         sums_add_free_row(sums, &freed);
-        if (free_reason_is_lost(freed.reason))
-            continue;
-        if (source != SOURCE_ALL)
-            bucket->live_bytes = (int64_t)((uint64_t)bucket->live_bytes - freed.bytes);
-        if (rewriter->ids.is_fold)
+        if (rewriter->ids.is_fold && !free_reason_is_lost(freed.reason))
             hold(old,
                  (struct held_blocks){source, id, old->new_chunks.items[chunk], -freed.count, -freed.bytes});
     }
