@@ -44,5 +44,5 @@ struct history {
     VECTOR(struct restart) restarts;
     VECTOR(struct service_gap) gaps;
     uint64_t processes, worker_exits; // the second are those with status 0, or by a signal that asks to stop
-    uint32_t main_trace; // of the oldest process among the last ones
+    uint32_t main_trace; // of the latest process that is no worker
 };

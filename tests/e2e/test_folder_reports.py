@@ -20,7 +20,7 @@ class FolderTest(harness.Test):
         self.enterContext(mock.patch.dict(os.environ, TZ="UTC"))
 
     def restarts(self, *options):
-        return [(restart["time"][11:19], restart["cause"], restart["pid"]) for restart in report(self.traces, *options)["restarts"]]
+        return [(each["time"][11:19], each["cause"], each["pid"]) for each in report(self.traces, *options)["restarts"]]
 
 
 class Night(FolderTest):
@@ -30,9 +30,11 @@ class Night(FolderTest):
 
     def test_the_first_screen_says_what_grew_before_the_kills(self):
         screen = "\n".join(output_of("memreport", self.traces).splitlines()[:40])
-        for pattern in (r"^shop.service: shop --port 80 \(4 processes\)\nwatched from 2026-12-28 18:00:00 to 2026-12-29 03:10:00 UTC",
+        for pattern in (r"^shop.service: shop --port 80 \(4 processes\)\n",
+                        r"watched from 2026-12-28 18:00:00 to 2026-12-29 03:10:00 UTC",
                         r"\n +K +\?+ +K +K\n", r"Restarts: 3 OOM kills; unwatched for 30 min",
-                        r"K 2026-12-29 03:00:00  OOM kill: pid 103, after 2 h 59 min, at an RSS of 52.9 MiB\n +it grew at remember",
+                        r"K 2026-12-29 03:00:00  OOM kill: pid 103, after 2 h 59 min, at an RSS of 52.9 MiB\n"
+                        r" +it grew at remember",
                         r"\? 2026-12-28 22:00:00  gap: unwatched for 30 min 0 s, until 2026-12-28 22:30:00",
                         r"Growing\n\n  1\. .* growing by .*\n.*\n +at remember +shop.c:42\n.*\n +held by sessions\n",
                         r"Held by, in the snapshot of pid 103 at 2026-12-29 02:42:00\n"):
@@ -41,12 +43,15 @@ class Night(FolderTest):
 
     def test_json_has_the_kills_the_gap_and_the_holder(self):
         night = report(self.traces)
-        self.assertEqual(self.restarts(), [("21:00:00", "oom_kill", 101), ("00:00:00", "oom_kill", 102), ("03:00:00", "oom_kill", 103)])
+        self.assertEqual(self.restarts(),
+                         [("21:00:00", "oom_kill", 101), ("00:00:00", "oom_kill", 102), ("03:00:00", "oom_kill", 103)])
         self.assertEqual(night["restarts"][1]["age_s"], 3 * 3600 - 6)
         self.assertEqual({restart["site"]["function"] for restart in night["restarts"]}, {"remember"})
-        self.assertEqual([(gap["start_time"], gap["end_s"]) for gap in night["gaps"]], [("2026-12-28T22:00:00+00:00", 4.5 * 3600)])
+        self.assertEqual([(gap["start_time"], gap["end_s"]) for gap in night["gaps"]],
+                         [("2026-12-28T22:00:00+00:00", 4.5 * 3600)])
         self.assertEqual((night["service"]["name"], night["service"]["processes"], night["pid"]), ("shop.service", 4, 104))
-        self.assertEqual([(site["site"]["function"], site["trend"] == "growing", site["held_by"][0]["path"]) for site in night["sites"]],
+        self.assertEqual([(site["site"]["function"], site["trend"] == "growing", site["held_by"][0]["path"])
+                          for site in night["sites"]],
                          [("remember", True, ["sessions"]), ("fill_cache", False, ["cache"])])
         self.assertEqual((night["snapshot"]["pid"], night["snapshot"]["approximate"]), (103, False))
 
@@ -64,7 +69,8 @@ class Night(FolderTest):
         self.assertEqual(folded(self.traces, "leaked", "--by=holder", "--to=01:00"), {("older_sessions",): 8000 * 4008})
         self.assertNotIn("snapshot", report(self.traces, "--to=22:00"))
         self.assert_refused(["memreport", "--by=holder", "--to=22:00", self.traces], "no snapshot in that window", 2)
-        self.assert_refused(["memreport", "--from=22:10", "--to=22:20", self.traces], "nothing was recorded from .* 22:10:00 to 22:20", 2)
+        self.assert_refused(["memreport", "--from=22:10", "--to=22:20", self.traces],
+                            "nothing was recorded from .* 22:10:00 to 22:20", 2)
 
     def test_a_window_loads_only_the_traces_near_it(self):
         self.assertEqual([trace["pid"] for trace in report(self.traces, "--from=01:00", "--to=02:00")["traces"]], [103])
@@ -84,7 +90,8 @@ class Night(FolderTest):
         base = Folder(self.folder / "before", "older.service")
         trace = base.process(7, -48 * HOUR, 2 * HOUR, DETACHED, 0, "remember")
         for name in (base.path, trace):
-            self.assertEqual(report(self.traces, "--focus=remember", "--diff", name)["base_totals"]["leaked_bytes"], LEAK_OF_A_LIFE)
+            self.assertEqual(report(self.traces, "--focus=remember", "--diff", name)["base_totals"]["leaked_bytes"],
+                             LEAK_OF_A_LIFE)
             self.assertEqual(report(self.traces, "--focus=remember", "--from=-1h", "--diff", name)["base_totals"]["leaked_bytes"],
                              LEAK_OF_A_LIFE // 2)
         self.assertIn("compared with older.service", output_of("memreport", "--diff", base.path, self.traces))
@@ -160,7 +167,8 @@ class Services(FolderTest):
         self.assertEqual([(restart["cause"], restart.get("status"), restart.get("signal")) for restart in found["restarts"]],
                          [("exit", 0, None), ("exit", 3, None), ("signal", None, 11), ("unknown", None, None)])
         self.assertEqual([(gap["start_s"], gap["end_s"]) for gap in found["gaps"]], [(5 * 3600, 6 * 3600)])
-        self.assertRegex(output_of("memreport", self.traces), r"signal 11 \(Segmentation fault\): pid 3, .*; the next came 1 h 0 min later")
+        self.assertRegex(output_of("memreport", self.traces),
+                         r"signal 11 \(Segmentation fault\): pid 3, .*; the next came 1 h 0 min later")
 
     def test_quick_restarts_are_no_workers(self):
         for pid in range(5):
@@ -170,12 +178,13 @@ class Services(FolderTest):
     def test_routine_exits_of_workers_are_summed(self):
         self.service.process(1, 0, 10 * HOUR, None)
         for i in range(50):
-            self.service.process(100 + i, i * MINUTE + SECOND, MINUTE, *[(EXITED, 1), (SIGNALLED, signal.SIGTERM)][i % 2], steps=2)
+            end = (EXITED, 1) if i % 2 else (SIGNALLED, signal.SIGTERM)
+            self.service.process(100 + i, i * MINUTE + SECOND, MINUTE, *end, steps=2)
         self.service.fold(HOUR, 200)
         for pid in (201, 202, 203):
             self.service.process(pid, 8 * HOUR, HOUR, OOM_KILLED, 0, "remember" if pid == 202 else "")
         found = report(self.traces)
-        self.assertEqual([(restart["cause"], restart["pid"], restart["processes"], restart["worker"]) for restart in found["restarts"]],
+        self.assertEqual([(each["cause"], each["pid"], each["processes"], each["worker"]) for each in found["restarts"]],
                          [("signal", 9999, 1, True), ("oom_kill", 202, 3, True)])
         self.assertEqual((found["service"]["worker_exits"], found["service"]["processes"]), (249, 254))
         starts = report(self.traces, "--focus=start_worker")["totals"]
@@ -187,14 +196,22 @@ class Services(FolderTest):
         self.service.process(3, 501 * HOUR, HOUR // 2, OOM_KILLED, 0, "second_leak")
         self.service.process(4, 502 * HOUR, MINUTE, None)
         found = report(self.traces)
-        self.assertEqual([restart.get("site", {}).get("function") for restart in found["restarts"]], ["first_leak", None, "second_leak"])
+        self.assertEqual([restart.get("site", {}).get("function") for restart in found["restarts"]],
+                         ["first_leak", None, "second_leak"])
         self.assertEqual([site["site"]["function"] for site in found["sites"][:2]], ["second_leak", "first_leak"])
         self.assertAlmostEqual(found["sites"][0]["growth_bytes_per_s"], LEAK_OF_A_LIFE / 1800, delta=LEAK_OF_A_LIFE / 18000)
+
+    def test_a_night_is_judged_in_a_folder_that_began_a_month_before(self):
+        self.service.process(1, -720 * HOUR, MINUTE, DETACHED)
+        self.service.process(2, 0, HOUR, OOM_KILLED, 0, "remember")
+        self.service.process(3, HOUR, MINUTE, None)
+        self.assertRegex(output_of("memreport", self.traces), r"\nGrowing\n\n.* growing by .*\n.*\n +at remember")
 
     def test_a_folded_run_of_restarts_is_counted(self):
         self.service.fold(0, 200)
         self.assertRegex(output_of("memreport", self.traces),
-                         r"Restarts: 1 signal, 199 exits\n.* exit with status 0: the last of 199 processes, after 1 min 0 s on average")
+                         r"Restarts: 1 signal, 199 exits\n"
+                         r".* exit with status 0: the last of 199 processes, after 1 min 0 s on average")
 
     def test_a_collected_heap_is_judged_in_the_process_that_was_killed(self):
         for pid in (1, 2, 3):

@@ -183,11 +183,32 @@ static void close_gaps(uint64_t *values, uint64_t parts)
     }
 }
 
+// A folder's recordings may all lie in a few parts of its time. The others get samples too, since each
+// process is judged by itself, and the merged curves must not make the time seem too short for that.
+static void sample_empty_parts(struct series *series)
+{
+    enum { SHORTEST_US = 10000000 };
+    struct profile *profile = series->profile;
+    if (!profile->is_service || profile->traces.count == 1 || profile->duration_us < SHORTEST_US)
+        return;
+    uint64_t part_us =
+        (MAXIMUM(series->window->end_us, profile->start_us) - profile->start_us) / MAX_SAMPLES + 1;
+    for (size_t part = 1; part < MAX_SAMPLES && series->sampled_parts >> part; part++) {
+        if (series->sampled_parts >> part & 1)
+            continue;
+        series->sampled_parts |= (uint64_t)1 << part;
+        profile->sample_times[part] = (part + 1) * part_us;
+        profile->sampled_work[part] = profile->sampled_work[part - 1];
+        profile->sampled_older_frees[part] = profile->sampled_older_frees[part - 1];
+    }
+}
+
 void series_finish(struct series *series)
 {
     struct profile *profile = series->profile;
     if (series->is_base)
         return;
+    sample_empty_parts(series);
     profile->sample_count = (size_t)__builtin_popcountll(series->sampled_parts);
     close_gaps(profile->sample_times, series->sampled_parts);
     close_gaps(profile->sampled_work, series->sampled_parts);
@@ -199,9 +220,9 @@ void series_finish(struct series *series)
         new_samples[part] = new_samples[part - 1] + (series->sampled_parts >> (part - 1) & 1);
     vector_for_each(allocating, &profile->allocating) {
         // A summary does not show blocks that come and go within a time step. Dropping flat curves makes the
-        // result the same when the chunks are read.
+        // result the same when the chunks are read. In a folder, a whole process may come and go.
         if (allocating->changes && !changes_move(allocating->changes, new_samples) &&
-            profile->has_long_steps) {
+            profile->has_long_steps && !profile->is_service) {
             free(allocating->changes);
             allocating->changes = NULL;
         }

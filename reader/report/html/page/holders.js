@@ -117,7 +117,8 @@ export function showHolders(sums) {
     [kind === 'leaked' ? 'In use' : 'Unreachable', 'The bytes at the end of this very path'], ['Blocks', 'Their number'],
     ['Holds', 'With the bytes of all longer paths that start with it']];
   fill(part('holder-count'), plural(all.length, 'holder'));
-  fill(part('holder-notes'), source.snapshot ? '' : source.service && source.service.snapshot ? `From ${source.service.snapshot}` :
+  fill(part('holder-notes'), source.snapshot ? '' :
+    source.service && source.service.snapshot ? `From ${source.service.snapshot}` :
     `What was in use when recording ended${sums.isWhole ? '' : ', of the blocks allocated in the range'}`);
   fill(part('holders'),
     html('thead', {}, html('tr', {}, html('th', {class: 'name'}, 'Path'),

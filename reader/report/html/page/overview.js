@@ -72,7 +72,8 @@ function totalNote({source, span, isWhole, totals, peakTime}, cost) {
   return {
     leaked: `in ${plural(totals.blocks, 'block')}` + (totals.suppressed ? `, ${bytesText(totals.suppressed)} suppressed` : ''),
     unreachable: `${shareText(totals.unreachable, totals.leaked)} of what ${source.snapshot ? 'is used' : 'leaked'}`,
-    peak: `${source.clock ? 'at' : 'after'} ${timeText(source, peakTime)}${isWhole && source.peakIsExact ? '' : '; a lower bound'}`,
+    peak: `${source.clock ? 'at' : 'after'} ${timeText(source, peakTime)}` +
+      (isWhole && source.peakIsExact ? '' : '; a lower bound'),
     allocated: `${bytesText(totals.allocated / seconds)}/s`,
     allocations: `${countText(totals.allocations / seconds)} a second`,
     temporary: `${shareText(totals.temporary, totals.allocations)} of allocations`,

@@ -200,7 +200,8 @@ function gapAreas() {
     return (isUnwatched || (isEmpty && width >= 1)) &&
       svg('g', {class: isUnwatched ? 'gap unwatched' : 'gap', opacity: isEmpty ? 1 : 0.5}, svg('title', {}, title),
       svg('rect', {x, y: PLOT.top - 4, width: Math.max(width, 2), height: PLOT.bottom - PLOT.top + 4}),
-      isUnwatched && width > WORD_WIDTH && svg('text', {x: x + width / 2, y: PLOT.top + 14, 'text-anchor': 'middle'}, 'unwatched'));
+      isUnwatched && width > WORD_WIDTH &&
+        svg('text', {x: x + width / 2, y: PLOT.top + 14, 'text-anchor': 'middle'}, 'unwatched'));
   }).filter(Boolean);
 }
 
