@@ -3,6 +3,7 @@
 #include "machine.h"
 #include "share/linux/proc.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ptrace.h>
@@ -72,12 +73,19 @@ bool cpu_get_extended_state(pid_t tid, struct cpu_extended_state *state)
 {
     struct iovec buffer = {state->bytes, sizeof state->bytes};
     bool got = ptrace(PTRACE_GETREGSET, tid, NT_X86_XSTATE, &buffer) == 0;
+    // Some virtual machines offer no XSAVE by default.
+    if (!got && errno == ENODEV) {
+        state->size = sizeof(struct user_fpregs_struct);
+        return ptrace(PTRACE_GETFPREGS, tid, NULL, state->bytes) == 0;
+    }
     state->size = buffer.iov_len;
     return got && state->size >= sizeof(struct _xstate) - sizeof(struct _ymmh_state);
 }
 
 bool cpu_set_extended_state(pid_t tid, const struct cpu_extended_state *state)
 {
+    if (state->size == sizeof(struct user_fpregs_struct))
+        return ptrace(PTRACE_SETFPREGS, tid, NULL, state->bytes) == 0;
     return ptrace(PTRACE_SETREGSET, tid, NT_X86_XSTATE, &(struct iovec){(void *)state->bytes, state->size}) ==
            0;
 }

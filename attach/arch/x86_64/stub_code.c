@@ -112,8 +112,12 @@ __asm__(".pushsection .rodata\n"
         "1:  mov 32(%rsp), %rcx\n"
         "    mov 40(%rsp), %eax\n"
         "    xor %edx, %edx\n"
-        "    xrstor64 (%rcx)\n"
-        "    mov 48(%rsp), %rsp\n"
+        "    test %eax, %eax\n"
+        "    jnz 1f\n"
+        "    fxrstor64 (%rcx)\n"
+        "    jmp 2f\n"
+        "1:  xrstor64 (%rcx)\n"
+        "2:  mov 48(%rsp), %rsp\n"
         "    mov %rsp, %rsi\n"
         "    lea 2(%rdx), %edi\n" // SIG_SETMASK
         "    lea 8(%rdx), %r10d\n"
@@ -337,11 +341,14 @@ void stub_build_frame(struct stack_frame *frame, const struct cpu_registers *reg
         saved.pc -= SYSCALL_SIZE;
     }
     struct frame_head head = {.registers = user->rsp - MACHINE_RED_ZONE - sizeof saved};
-    memcpy(&head.features, state->bytes + FEATURES_AT, sizeof head.features);
+    // Without XSAVE the area ends before the features, and the stub takes 0 to mean that.
+    bool has_xsave = state->size > FEATURES_AT;
+    if (has_xsave)
+        memcpy(&head.features, state->bytes + FEATURES_AT, sizeof head.features);
     uint32_t size = MINIMUM(area_size(head.features), (uint32_t)state->size);
     head.area = ROUND_DOWN(head.registers - size, AREA_ALIGNMENT);
     // Registers in their initial state are left out of the area, but xrstor must reset them too.
-    head.features |= UP_TO_AVX_512;
+    head.features |= has_xsave ? UP_TO_AVX_512 : 0;
     frame->address = head.area - STUB_SPARE_AT - STUB_SPARE_SIZE;
     frame->size = head.registers + sizeof saved - frame->address;
     memset(frame->bytes, 0, frame->size);
