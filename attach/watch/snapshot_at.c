@@ -3,6 +3,7 @@
 #include "attach/base/console.h"
 #include "share/linux/memory_limits.h"
 #include "share/protocol/folder_files.h"
+#include "share/util/hash.h"
 #include "share/util/text.h"
 #include "share/util/units.h"
 
@@ -35,6 +36,12 @@ static uint64_t size_of(const struct target *target)
     AUTO_FREE char *status = proc_read(target_view(target), "status", NULL);
     return proc_status_bytes(status, "RssAnon") + proc_status_bytes(status, "RssShmem") +
            proc_status_bytes(status, "VmSwap");
+}
+
+// After an exec, a process has a new heap and a new session.
+static uint64_t key_of(const struct recording *recording)
+{
+    return hash_pair(recording->number, recording->session_id);
 }
 
 static bool has_passed(struct snapshot_at *at, const struct target *target, struct last_cgroup *cgroup)
@@ -108,7 +115,7 @@ void snapshot_at_tick(struct snapshot_at *at, struct recording *const *recording
     uint64_t largest_size = 0;
     for (size_t i = 0; i < count; i++) {
         const struct recording *recording = recordings[i];
-        if (recording->state != RECORDING_ACTIVE || id_map_find(&at->taken, recording->number) != ID_NONE ||
+        if (recording->state != RECORDING_ACTIVE || id_map_find(&at->taken, key_of(recording)) != ID_NONE ||
             !has_passed(at, &recording->target, &cgroup))
             continue;
         uint64_t size = size_of(&recording->target);
@@ -116,7 +123,7 @@ void snapshot_at_tick(struct snapshot_at *at, struct recording *const *recording
         largest_size = MAXIMUM(size, largest_size);
     }
     free(cgroup.name);
-    if (largest && id_map_add(&at->taken, largest->number))
+    if (largest && id_map_add(&at->taken, key_of(largest)))
         start_snapshot(at, &largest->target);
 }
 

@@ -14,7 +14,7 @@ struct snapshot_at {
     int folder;
     bool force;
 
-    struct id_map taken; // the numbers of recordings
+    struct id_map taken; // one key for each snapshot
     struct ending child; // its pid is 0 while no snapshot is being taken
     uint64_t next_check_us;
     bool said_no_limit;
