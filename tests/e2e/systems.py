@@ -33,6 +33,28 @@ def call(*argv, **options):
     return done.stdout
 
 
+def private_apt(work, suite, architecture="amd64"):
+    """The command for an apt that knows one of Debian's releases, and keeps its state in `work`."""
+    mirrors = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()
+    if not mirrors:
+        raise Unavailable("apt knows no Debian mirror; has `apt-get update` been run?")
+    (work / "lists").mkdir()
+    keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+    (work / "sources.list").write_text(f"deb [signed-by={keyring}] {mirrors[0]} {suite} main\n")
+    # apt keeps the host's settings, such as proxies, but not its state and hooks.
+    (work / "apt.conf").write_text(f"""
+        Dir::Etc {{ SourceList "{work}/sources.list"; SourceParts "/dev/null"; }};
+        Dir::State {{ Lists "{work}/lists"; Status "/dev/null"; }};
+        Dir::Cache "{work}";
+        APT::Architecture "{architecture}";
+        #clear APT::Architectures;
+        Acquire::Languages "none";
+        #clear APT::Update;\n""".replace("    ", ""))
+    apt = ["apt-get", "-qq", "-c", work / "apt.conf"]
+    call(*apt, "--error-on=any", "update")
+    return apt
+
+
 def minor_version(text):
     return int(re.search(r"\b2\.(\d+)", text)[1])
 
@@ -137,24 +159,10 @@ class Debian(System):
         return [self.folder / "usr/include" / part / "c++" / self.gcc for part in ("", TRIPLET)]
 
     def download(self, work):
-        mirrors = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()
-        if not mirrors:
-            raise Unavailable("apt knows no Debian mirror; has `apt-get update` been run?")
-        (work / "lists").mkdir()
-        (work / "sources.list").write_text(
-            f"deb [arch=amd64 signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] {mirrors[0]} {self.suite} main\n")
-        # apt keeps the host's settings, such as proxies, but not its state and hooks.
-        (work / "apt.conf").write_text(f"""
-            Dir::Etc {{ SourceList "{work}/sources.list"; SourceParts "/dev/null"; }};
-            Dir::State {{ Lists "{work}/lists"; Status "/dev/null"; }};
-            Dir::Cache "{work}";
-            Acquire::Languages "none";
-            #clear APT::Update;\n""".replace("    ", ""))
-        apt = ["apt-get", "-qq", "-c", work / "apt.conf"]
+        apt = private_apt(work, self.suite)
         packages = ["libc6", "libgcc-s1", "libstdc++6"]
         if self.gcc:
             packages += ["libc6-dev", f"libgcc-{self.gcc}-dev", f"libstdc++-{self.gcc}-dev", "libjemalloc2", "libjemalloc-dev"]
-        call(*apt, "--error-on=any", "update")
         call(*apt, "download", *packages, cwd=work)
         for package in work.glob("*.deb"):
             call("dpkg-deb", "--extract", package, self.folder)

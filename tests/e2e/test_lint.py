@@ -58,7 +58,8 @@ class Lint(harness.Test):
         self.assertEqual(tally.counts, {"ok": 0, "FAIL": 1, "skip": 0})
 
     def test_shellcheck(self):
-        self.check("shellcheck", "quickstart", ".ci/run", "tests/fuzz/run", "tests/coverage", *files("share/data/completion"))
+        self.check("shellcheck", "quickstart", ".ci/run", "tests/fuzz/run", "tests/coverage", *files("share/data/completion"),
+                   *files("tests/guest"))
 
     def test_eslint(self):
         # Debian's eslint finds its modules by itself only under Debian's own node.

@@ -1,7 +1,9 @@
 """Snapshots of a program near its cgroup's limit, with files that stand in for the cgroup. test_systemd.py has real ones."""
+import contextlib
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import harness
 from harness import children_of, cost_under, folded, has_ended, output_of, program, run, wait_until
@@ -12,7 +14,7 @@ ROOMY = {"memory.max": 1000 * MIB, "memory.current": 0}
 
 
 class Limits(SnapshotTest):
-    def in_cgroup_of_its_own(self, files):
+    def in_changing_cgroup(self, files):
         """A wrapper for memattach. `self.usage` is then the file that says how much is used."""
         wrapper = self.in_seeming_cgroup(files)
         self.usage = wrapper[-1] / "memory.current"
@@ -27,26 +29,29 @@ class Limits(SnapshotTest):
         shutil.copy(harness.BUILD / "memattach", self.folder)
         (self.folder / "libmemattach-preload.so").symlink_to(harness.BUILD / "libmemattach-preload.so")
         reader = self.folder / "memattach-reader"
-        reader.write_text(f'#!/bin/sh\necho waiting\nwhile [ ! -e go ]; do sleep 0.01; done\nexec "{harness.BUILD}/{reader.name}" "$@"')
+        reader.write_text("#!/bin/sh\necho waiting\nwhile [ ! -e go ]; do sleep 0.01; done\n"
+                          f'exec "{harness.BUILD}/{reader.name}" "$@"\n')
         reader.chmod(0o755)
-        memattach = self.spawn(*self.in_cgroup_of_its_own(ROOMY), self.folder / "memattach", "snapshot", "-p", target.pid,
+        memattach = self.spawn(*self.in_changing_cgroup(ROOMY), self.folder / "memattach", "snapshot", "-p", target.pid,
                                "-o", self.trace, *options)
         memattach.expect("waiting")
         return memattach
 
     def run_short_of_memory(self, target, memattach):
         """The copy must go even while memattach is stopped."""
-        copy, = children_of(target.pid)
         os.kill(memattach.pid, signal.SIGSTOP)
         self.use(1000 * MIB)
-        wait_until(lambda: has_ended(copy), "the copy has been killed")
+        wait_until(lambda: all(map(has_ended, children_of(target.pid))), "the copy has been killed")
         self.use(0)
         os.kill(memattach.pid, signal.SIGCONT)
         (self.folder / "go").touch()
 
     def assert_approximate(self, reason):
         self.assertRegex(output_of("memreport", self.trace).replace("\n", " "), f"snapshot is +approximate.*{reason}")
-        self.assertEqual(folded(self.trace, "leaked", "--focus=unreachable"), {})
+        self.assertTrue(harness.report(self.trace)["approximate"])
+        stacks = folded(self.trace)
+        self.assertEqual(cost_under(stacks, "unreachable"), 0)
+        self.assertGreater(cost_under(stacks, "undecided"), 0)
         self.assertNotEqual(run("memreport", "--cost=unreachable", "--fail-over=1G", self.trace).returncode, 0)
 
     def test_the_copy_is_ended_when_memory_runs_short(self):
@@ -68,6 +73,30 @@ class Limits(SnapshotTest):
         self.assertEqual(sizes[136]["anchored"]["blocks"], 300)
         self.assert_unharmed(target)
 
+    def test_the_copy_of_find_leaks_is_ended_too(self):
+        target = self.known("threads", "big")
+        wrapper = self.in_changing_cgroup(ROOMY)
+        for _ in range(20):
+            memattach = self.spawn(*wrapper, "memattach", "-p", target.pid, "--find-leaks", "-o", self.trace)
+            memattach.expect("attached")
+            os.kill(memattach.pid, signal.SIGINT)
+            while memattach.child.poll() is None and not self.settled_copies(target):
+                pass
+            memattach.child.send_signal(signal.SIGSTOP)
+            if self.settled_copies(target):
+                break
+            memattach.child.send_signal(signal.SIGCONT)
+            memattach.status()
+        else:
+            self.fail("the copy was never caught")
+        self.run_short_of_memory(target, memattach)
+        memattach.status()
+        self.assert_unharmed(target)
+
+    def settled_copies(self, target):
+        with contextlib.suppress(OSError):
+            return [pid for pid in children_of(target.pid) if Path(f"/proc/{pid}/oom_score_adj").read_text() == "1000\n"]
+
     def test_with_room_for_a_copy_the_result_is_exact(self):
         target = self.known()
         self.assert_known_reachability(self.snapshot("-p", target.pid, "--approximate"))
@@ -75,18 +104,16 @@ class Limits(SnapshotTest):
 
     def test_the_holders_in_a_busy_heap(self):
         target = self.start(program("programs/busy_leak.c"))
-        output_of(*harness.WITHOUT_LEAK_CHECK, *self.without_copy(), "memattach", "snapshot", "--approximate", "-p", target.pid,
-                  "-o", self.trace)
+        without_copy = self.in_seeming_cgroup({"pids.max": 100, "pids.current": 95})
+        output_of(*without_copy, "memattach", "snapshot", "--approximate", "-p", target.pid, "-o", self.trace)
         self.assert_approximate("processes")
         holders = folded(self.trace, "leaked", "--by=holder")
         for owner in ("first", "second"):
             self.assertGreaterEqual(cost_under(holders, owner), 20000 * 200, holders)
         self.assert_unharmed(target)
 
-    def without_copy(self):
-        return self.in_seeming_cgroup({"pids.max": 100, "pids.current": 95})
-
     def test_options_that_need_an_exact_result(self):
-        for options, message in ((["-p1", "--pause"], "always read exactly"), (["core"], "always read exactly"),
-                                 (["-p1", "--fail-over=0"], "needs the lost blocks")):
-            self.assert_refused(["memattach", "snapshot", "--approximate", *(o.replace("-p1", f"-p{os.getpid()}") for o in options)], message)
+        pid = f"--pid={self.known().pid}"
+        for options, message in (([pid, "--pause"], "always read exactly"), (["core"], "always read exactly"),
+                                 ([pid, "--fail-over=0"], "needs the lost blocks")):
+            self.assert_refused(["memattach", "snapshot", "--approximate", *options], message)
