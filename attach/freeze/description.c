@@ -153,9 +153,9 @@ bool description_finish(struct description *description, const struct freeze_map
     for (; next < description->saved.count; next++)
         add_region(&tables, &description->saved.items[next], UINT64_MAX);
     struct frozen_header header = {
-        description->size,      description->threads.count,      tables.regions.count,
-        description->own.count, description->kernel_words.count, tables.text.count,
-        description->is_running};
+        description->size,       description->threads.count,      tables.regions.count,
+        description->own.count,  description->kernel_words.count, tables.text.count,
+        description->is_running, description->shared_room};
     int fd = description->fd;
     bool written = pwrite(fd, &header, sizeof header, 0) == sizeof header &&
                    lseek(fd, (off_t)header.tables_at, SEEK_SET) > 0 &&

@@ -11,7 +11,9 @@ struct description {
     VECTOR(struct freeze_mapping) saved; // sorted by address
     range_list own;
     VECTOR(uint64_t) kernel_words;
-    bool is_running; // as in frozen_header
+    // These are as in frozen_header.
+    bool is_running;
+    uint64_t shared_room;
 };
 
 bool description_init(struct description *description, struct error *error);

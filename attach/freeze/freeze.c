@@ -2,6 +2,7 @@
 
 #include "attach/base/signals.h"
 #include "attach/freeze/running.h"
+#include "share/linux/memory_limits.h"
 #include "share/protocol/library.h"
 #include "share/protocol/wire.h"
 #include "share/util/units.h"
@@ -196,6 +197,7 @@ static bool hold_still(struct freeze *freeze, struct error *error)
 static bool open_descriptors(struct freeze *freeze, struct error *error)
 {
     pid_t view = target_view(freeze->target), frozen = freeze->copy.pid ? freeze->copy.pid : view;
+    freeze->description.shared_room = cgroup_room_shared_with(view);
     if (!description_finish(&freeze->description, &freeze->frozen, error))
         return false;
     freeze->fds[FROZEN_DESCRIPTION] = take_fd(&freeze->description.fd);

@@ -1,10 +1,12 @@
 #include "reader/heap/live.h"
 
+#include "share/linux/proc.h"
 #include "share/util/files.h"
 #include "share/util/units.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 #define read_table(fd, vector, wanted) \
     ({ \
@@ -56,6 +58,24 @@ static void note_blind_spots(struct space *space)
                    human_count(unstopped).text, ids, unstopped > MOST_NAMED ? ", ..." : "");
 }
 
+// Under a limit that we share with the program, it is we who must run out of memory.
+static bool stay_within(uint64_t room, struct error *error)
+{
+    enum { LEAST_ROOM = 4 << 20 };
+    AUTO_FREE char *status = proc_read(getpid(), "status", NULL);
+    struct rlimit limit;
+    if (room < LEAST_ROOM)
+        return fail(
+            error,
+            "memattach is under the same memory limit, which has only %s left; run it outside that cgroup",
+            human_bytes(room).text);
+    if (room == UINT64_MAX || getrlimit(RLIMIT_DATA, &limit) != 0)
+        return true;
+    limit.rlim_cur = MINIMUM(limit.rlim_cur, proc_status_bytes(status, "VmData") + room / 4 * 3);
+    setrlimit(RLIMIT_DATA, &limit);
+    return true;
+}
+
 bool live_load(struct space *space, const int *fds, struct error *error)
 {
     int fd = fds[FROZEN_DESCRIPTION];
@@ -77,5 +97,5 @@ bool live_load(struct space *space, const int *fds, struct error *error)
     space->is_running = space->lacks_roots = header.is_running;
     if (!space->is_running)
         note_blind_spots(space);
-    return true;
+    return stay_within(header.shared_room, error);
 }

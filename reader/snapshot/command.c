@@ -4,7 +4,6 @@
 #include "reader/heap/live.h"
 #include "reader/snapshot/explain.h"
 #include "reader/snapshot/trace.h"
-#include "share/linux/memory_limits.h"
 #include "share/linux/proc.h"
 #include "share/util/files.h"
 #include "share/util/units.h"
@@ -14,7 +13,6 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <time.h>
 
@@ -51,26 +49,6 @@ static void start_stage(struct job *job, const char *stage)
     on_progress(job, 0);
 }
 
-// Under a limit that we share with the program, it is we who must run out of memory.
-static bool spare_program(pid_t pid, struct error *error)
-{
-    enum { LEAST_ROOM = 4 << 20 };
-    uint64_t room = cgroup_room_shared_with(pid);
-    AUTO_FREE char *status = proc_read(getpid(), "status", NULL);
-    struct rlimit limit;
-    proc_offer_to_oom_killer(getpid());
-    if (room < LEAST_ROOM)
-        return fail(
-            error,
-            "memattach is under the same memory limit, which has only %s left; run it outside that cgroup",
-            human_bytes(room).text);
-    if (room == UINT64_MAX || getrlimit(RLIMIT_DATA, &limit) != 0)
-        return true;
-    limit.rlim_cur = MINIMUM(limit.rlim_cur, proc_status_bytes(status, "VmData") + room / 4 * 3);
-    setrlimit(RLIMIT_DATA, &limit);
-    return true;
-}
-
 static bool load(struct job *job, struct error *error)
 {
     struct snapshot_request *request = &job->request;
@@ -82,8 +60,7 @@ static bool load(struct job *job, struct error *error)
         struct timespec now;
         clock_gettime(CLOCK_REALTIME, &now);
         job->time_us = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-        if (!spare_program(request->pid, error))
-            return false;
+        proc_offer_to_oom_killer(getpid());
         *core = (struct core){.open_fd = -1};
         job->root = proc_open(proc_live_thread(request->pid), "root", O_PATH | O_DIRECTORY);
         space_init(&core->space);

@@ -43,4 +43,5 @@ struct frozen_header {
     uint64_t kernel_word_count; // words that the kernel stores for the program and will hand back
     uint64_t text_size; // bytes of strings, each ended by a NUL
     uint64_t is_running; // the program was not held still, so no two pages need agree
+    uint64_t shared_room; // what is left under the memory limits that it shares with us, or UINT64_MAX
 };

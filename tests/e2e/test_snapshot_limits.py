@@ -1,6 +1,7 @@
 """Snapshots of a program near its cgroup's limit, with files that stand in for the cgroup. test_systemd.py has real ones."""
 import contextlib
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -112,8 +113,57 @@ class Limits(SnapshotTest):
             self.assertGreaterEqual(cost_under(holders, owner), 20000 * 200, holders)
         self.assert_unharmed(target)
 
+    def test_the_reader_does_not_use_up_a_limit_that_it_shares(self):
+        target = self.start(program("bench/live_blocks.c"))
+        target.send("1000000\n")
+        target.expect("done")
+        command = ["memattach", "snapshot", "--pause", "-p", target.pid, "-o", self.trace]
+        if not harness.is_sanitized():  # which reports the failed allocation itself
+            self.assert_refused([*self.in_seeming_cgroup({"memory.max": 8 * MIB}), *command], "out of memory")
+        output_of(*self.in_seeming_cgroup(ROOMY), *command)
+
     def test_options_that_need_an_exact_result(self):
         pid = f"--pid={self.known().pid}"
         for options, message in (([pid, "--pause"], "always read exactly"), (["core"], "always read exactly"),
                                  ([pid, "--fail-over=0"], "needs the lost blocks")):
             self.assert_refused(["memattach", "snapshot", "--approximate", *options], message)
+
+
+class SnapshotAt(SnapshotTest):
+    def watch(self, pid, threshold, wrapper=()):
+        self.traces = self.folder / "traces"
+        watch = self.spawn(*wrapper, "memattach", "watch", "-p", pid, "-o", self.traces, "--snapshot-at", threshold)
+        watch.expect("memattach: attached")
+        return watch
+
+    def shop(self):
+        shop = self.spawn(program("programs/shop_service.c"), "idle", 8)
+        shop.expect("ready")
+        return shop
+
+    def test_each_process_that_passes_a_size_gets_one_snapshot(self):
+        shop = self.shop()
+        watch = self.watch(shop.pid, "6M")
+        watch.expect(" used in ")
+        os.kill(shop.pid, signal.SIGHUP)
+        watch.expect(" used in ")
+        watch.detach()
+        pids = list(map(int, re.findall(r"taking a snapshot of (\d+)", watch.output)))
+        self.assertEqual(pids, [shop.pid, *children_of(shop.pid)])
+        self.assertNotIn("cannot", watch.output)
+        first, _ = sorted(self.traces.glob("*snapshot*"))
+        self.assertGreater(cost_under(folded(first, "leaked", "--by=holder"), "sessions"), 7 * MIB)
+
+    def test_a_percentage_does_not_count_page_cache(self):
+        def use(cache):
+            (groups / "new").write_text(f"anon 1\ninactive_file {cache // 2}\nactive_file {cache // 2}\n")
+            (groups / "new").rename(groups / "memory.stat")
+
+        *_, groups = wrapper = self.in_seeming_cgroup({"memory.max": 1000 * MIB, "memory.current": 990 * MIB})
+        use(cache=500 * MIB)
+        watch = self.watch(self.shop().pid, "50%", wrapper)
+        # This gives a wrong snapshot the time to come, and to give other figures.
+        watch.read_more(0.5)
+        use(cache=480 * MIB)
+        watch.expect("taking a snapshot of .* uses 510 MiB of 1000 MiB")
+        watch.detach()

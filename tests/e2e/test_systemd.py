@@ -138,6 +138,17 @@ class Limits(GuestTest):
         guest.output_of("systemctl stop contained")
 
 
+class Processor(GuestTest):
+    def test_registers_are_restored_without_xsave(self):
+        self.assertNotIn("xsave", guest.output_of("cat /proc/cpuinfo"))
+        shutil.copy(program("cases/heap/busy_registers.c", "gcc -O2 -g -DWITHOUT_AVX"), guest.shared)
+        pid = int(guest.output_of("""cd /tmp; cp /shared/busy_registers .; mkfifo lines
+            ./busy_registers <>lines >/shared/registers.log & echo $!"""))
+        await_log("registers", "ready")
+        guest.output_of(f"memattach -p {pid} -d 0.1 -o /tmp/registers.zst; printf '\\n\\n' 1<>/tmp/lines")
+        self.assertEqual(await_log("registers", "done|FAIL"), "ready\ndone\n")
+
+
 class Selectors(GuestTest):
     def test_a_hardened_unit_before_it_is_up_and_through_a_reload_and_restarts(self):
         guest.output_of("systemctl start memattach-watch@late")
