@@ -34,8 +34,9 @@ static uint64_t grew_to(const struct profile *profile, const struct allocating_s
     uint64_t bytes = samples.bytes[count - 1];
     for (size_t i = 0; is_merged && i < count; i++)
         bytes = MAXIMUM(bytes, samples.bytes[i]);
-    // The peak may lie between the last sample and the shutdown.
-    return count < samples.count ? MAXIMUM(bytes, stack->costs.of[COST_PEAK]) : bytes;
+    // The peak may lie between the last sample and the shutdown. In a folder, a whole life may lie between
+    // two.
+    return count < samples.count || profile->is_service ? MAXIMUM(bytes, stack->costs.of[COST_PEAK]) : bytes;
 }
 
 // A stack that gains far less than another of its site is not marked, since that may be noise.
