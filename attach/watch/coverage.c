@@ -19,6 +19,7 @@ enum {
     // During an attach, no other process is found. One that asks for us cuts the wait short.
     FIRST_TIMEOUT_US = 500000,
     LATER_TIMEOUT_US = 1000000,
+    USUAL_RESTART_US = 5000000,
     FIRST_PAUSE_US = 100000,
     LONGEST_PAUSE_US = 300000000,
     LONGEST_PAUSE_FOR_DISK_US = 5000000,
@@ -123,6 +124,10 @@ static void note_end(void *context, struct recording *recording)
         note_life(coverage, recording, process);
     if (!process)
         return;
+    if (!process->has_selected_parent) {
+        coverage->restart_until_us = monotonic_us() + USUAL_RESTART_US;
+        coverage->processes->next_scan_us = 0;
+    }
     process->is_recorded = false;
     process->is_kept &= !recording->ends_at_exec;
     process->next_look_us = 0;
@@ -301,7 +306,8 @@ bool coverage_tick(struct coverage *coverage)
 {
     const struct recording_set *set = set_of(coverage);
     bool is_waiting = !set->recordings.count && !set->handshakes.count;
-    bool has_scanned = processes_scan(coverage->processes, is_waiting);
+    bool has_scanned =
+        processes_scan(coverage->processes, is_waiting || monotonic_us() < coverage->restart_until_us);
     if (!has_scanned && !coverage->has_more)
         return true;
     uint64_t now = monotonic_us();

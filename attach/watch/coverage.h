@@ -17,6 +17,7 @@ struct coverage {
     struct churn children, others;
     struct watch_health health;
     uint64_t next_retry_us, next_forgiving_us;
+    uint64_t restart_until_us; // a main process has ended, and another is expected by then
     bool has_more; // another process may be due at once
     bool said_waiting;
 };

@@ -45,7 +45,7 @@ bool processes_init(struct processes *processes, const struct options *options, 
 void processes_deinit(struct processes *processes);
 
 // Call this often. Returns false if it was too early for another scan. Scans are more frequent while
-// `is_waiting` says that nothing is recorded.
+// `is_waiting` says that a process is expected.
 bool processes_scan(struct processes *processes, bool is_waiting);
 
 // A pointer into the table lasts until the next call of processes_scan or processes_get.
