@@ -61,7 +61,7 @@ void changes_add(struct changes **sum, const struct changes *part)
         else
             changes_add_at(sum, sample, *change);
     }
-    if (part && part->spanned)
+    if (part && *sum)
         (*sum)->spanned |= part->spanned;
 }
 

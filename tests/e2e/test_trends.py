@@ -130,7 +130,8 @@ class Noise(harness.Test):
                 writer.free(scratch, writer.allocate(scratch, 100000), 100000)
                 noise_in(writer, bucket, held, lambda: chance.randrange(1, 30 * CHUNKS))
                 writer.end_chunk()
-            (site,) = (site for site in report(writer.finish(), "--cost=allocated")["sites"] if site["site"]["function"] == "site")
+            sites = report(writer.finish(), "--cost=allocated")["sites"]
+            (site,) = (site for site in sites if site["site"]["function"] == "site")
             self.assertLessEqual(site["grew_to_bytes"], 2 * site["leaked_bytes"], "a fall was taken for a shutdown")
             yield round(site["growth_bytes_per_s"] / 160000), site["record_for_s"]
 

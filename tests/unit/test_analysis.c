@@ -387,7 +387,7 @@ static struct outcomes outcomes_of(struct noisy_site site, struct random *random
         site.start = i % STARTS;
         struct trend trend = trend_of_noisy_site(&site, random);
         sum.growing += trend.bytes_per_s != 0;
-        sum.found += trend.bytes_per_s > RATE / 2 && trend.bytes_per_s < 2 * RATE;
+        sum.found += trend.bytes_per_s > RATE / 2 && trend.bytes_per_s / 2 < RATE;
         sum.denied += !trend.bytes_per_s && (!trend.record_for_us || trend.replaces_older);
     }
     print_message("height %d, order %d, %zu piles, leak %d: %d growing, %d found, %d denied\n", site.height,
