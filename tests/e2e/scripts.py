@@ -134,6 +134,8 @@ class ScriptTest(harness.Test):
             memattach.detach()
             if turn % 20 == 0:
                 with_frames += any(self.script_frames(stack) for stack in folded(self.trace, "allocations"))
-                self.assertEqual([note for note in report(self.trace)["notes"] if "ran unrecorded" not in note], [])
+                # Whether a JIT's code holds enough for a note depends on the moment of the detach.
+                notes = report(self.trace)["notes"]
+                self.assertEqual([note for note in notes if not re.search("ran unrecorded|in generated code", note)], [])
         self.assertEqual(digests(target), expected)
         self.assertEqual(with_frames, 5)

@@ -107,6 +107,30 @@ class Python(scripts.ScriptTest):
                 self.assertGreater(self.cost_at(mark), 4000 * size, mark)
             self.assertLess(self.cost_at("dropped"), 2000)
 
+    def test_so_is_one_that_python_recycles_without_a_deallocator(self):
+        sizes = {"product": 24, "sum": 28, "table": 120, "cleared": 120, "method": 56, "builtin": 56, "iterator": 48, "range": 48,
+                 "slice": 56, "context": 56, "send": 56}
+        # The debug hooks check that each entry goes back to the allocator that it came from.
+        self.attach_to("recycled.py", env=with_allocator("debug"))
+        for record in self.attach_to, self.run_through:
+            record("recycled.py")
+            self.assertEqual([mark for mark, size in sizes.items() if self.cost_at(mark) < 1900 * size], [])
+            self.assertLess(self.cost_at("drop"), 2000)
+
+    def test_the_free_lists_work_again_after_a_detach_or_a_kill(self):
+        target = self.start(*self.command("free_lists.py"))
+        before = self.tell(target, "")
+        for is_killed in False, True, False:
+            memattach = self.attach(target.pid)
+            self.tell(target, "")
+            self.assertEqual(set(self.tell(target, "").split()) & set(before.split()), set())
+            if is_killed:
+                memattach.child.kill()
+                harness.wait_until(lambda: self.tell(target, "") == before, "the free lists are in use")
+            else:
+                memattach.detach()
+            self.assertEqual(self.tell(target, ""), before)
+
     def test_sampled_objects_add_up(self):
         self.run_through("objects.py", options=["--sample=4K"])
         self.assertAlmostEqual(self.cost_at("small", OBJECTS) / (10000 * (100 + BYTES_HEADER)), 1, delta=0.4)

@@ -1,6 +1,7 @@
 #include "preload/runtimes/python/allocator.h"
 
 #include "preload/events/record.h"
+#include "preload/runtimes/python/list_heads.h"
 
 #include <string.h>
 
@@ -25,7 +26,9 @@ static struct wrapping {
     bool may_be_linked; // our wrappers may be in `live`, or behind an allocator on top of them
 } wrappings[DOMAINS];
 
-static _Atomic bool is_recording, should_check;
+static allocator_function *const wrappers[DOMAINS][FUNCTIONS];
+
+static _Atomic bool is_recording, should_check, wraps_own_allocator;
 
 static const struct layer layer = {SOURCE_PYTHON};
 
@@ -34,10 +37,18 @@ ALWAYS_INLINE struct recorder *enter(uintptr_t frame)
     return atomic_load_explicit(&is_recording, memory_order_relaxed) ? thread_enter(frame) : NULL;
 }
 
+// Another tool's allocator, above ours or beneath it, may hold a lock, and must not be entered again.
+ALWAYS_INLINE bool is_only_wrapper(enum domain domain, enum function function)
+{
+    return wraps_own_allocator && wrappings[domain].live->functions[function] == wrappers[domain][function];
+}
+
 ALWAYS_INLINE uintptr_t allocate(uintptr_t frame, enum domain domain, enum function function,
                                  uintptr_t context, uintptr_t first, uintptr_t second)
 {
     allocator_function *original = wrappings[domain].original.functions[function];
+    if (unlikely(python_list_heads_are_due()) && is_only_wrapper(domain, function))
+        python_list_heads_sweep();
     struct recorder *recorder = enter(frame);
     if (!recorder)
         return original(context, first, second);
@@ -129,13 +140,18 @@ static struct allocator *find_live(const struct loaded_module *module, enum doma
     return NULL;
 }
 
-// Wrapping an allocator that calls our wrapper would make a loop. Python's own forwarding allocators, which
-// are tracemalloc and the debug hooks, have a context.
+// Python's own forwarding allocators, which are tracemalloc and the debug hooks, have a context.
+static bool may_forward(const struct allocator *allocator, const struct loaded_module *module)
+{
+    return allocator->context ||
+           !code_range_has(code_range_of(module), (uintptr_t)allocator->functions[MALLOC]);
+}
+
+// Wrapping an allocator that calls our wrapper would make a loop.
 static bool may_lead_to_ours(const struct wrapping *wrapping, const struct allocator *now,
                              const struct loaded_module *module)
 {
-    return wrapping->may_be_linked &&
-           (now->context || !code_range_has(code_range_of(module), (uintptr_t)now->functions[MALLOC]));
+    return wrapping->may_be_linked && may_forward(now, module);
 }
 
 static void link_wrappers(enum domain domain)
@@ -178,6 +194,8 @@ void python_allocator_wrap(struct recorder *recorder, const struct loaded_module
             record_note(recorder, "Python takes its objects from malloc, so they are in the source 'heap', "
                                   "and there is no source 'python'");
     } else if (get && wrap(module, DOMAIN_MEM, get) && wrap(module, DOMAIN_OBJECT, get)) {
+        wraps_own_allocator = !may_forward(&wrappings[DOMAIN_MEM].original, module) &&
+                              !may_forward(&wrappings[DOMAIN_OBJECT].original, module);
         is_recording = should_check = true;
         python_allocator_check(recorder);
     } else {
@@ -188,7 +206,7 @@ void python_allocator_wrap(struct recorder *recorder, const struct loaded_module
 
 void python_allocator_unwrap(bool module_is_gone)
 {
-    is_recording = should_check = false;
+    is_recording = should_check = wraps_own_allocator = false;
     for (enum domain domain = DOMAIN_MEM; domain < DOMAINS; domain++) {
         struct wrapping *wrapping = &wrappings[domain];
         if (module_is_gone)

@@ -24,12 +24,16 @@ enum {
     TYPE_DEALLOC = 48,
     TYPE_FLAGS = 168,
     TYPE_MEMBERS = 240,
+    TYPE_FREE = 320,
     TYPE_MOST_BYTES = 424,
     DICT_WATCHERS = 24,
     DICT_KEYS = 32,
     DICT_VALUES = 40,
     KEYS_REFERENCES = 0,
     KEYS_LOG2_SIZE = 8,
+    KEYS_LOG2_INDEX_BYTES = 9,
+    THREAD_INTERPRETER = 16,
+    CONTEXT_WEAK_REFERENCES = 32,
     BYTES_DATA = 32,
     UNICODE_STATE = 32,
     CODE_FILE = 112,
@@ -40,7 +44,12 @@ enum {
     CFRAME_PREVIOUS_3_11 = 16,
 };
 
-enum { INSTRUCTION_SIZE_BITS = 1, TYPE_IS_READY = 1 << 12 };
+enum {
+    INSTRUCTION_SIZE_BITS = 1,
+    TYPE_IS_ON_HEAP = 1 << 9,
+    TYPE_IS_READY = 1 << 12,
+    KEYS_SMALLEST_LOG2_SIZE = 3
+};
 
 // From 3.12, each call of the interpreter puts a frame on the C stack, with this owner or a higher one.
 enum { OWNED_BY_GENERATOR = 1, OWNED_BY_INTERPRETER = 3 };

@@ -60,7 +60,8 @@ RARELY_CALLED static bool check_layout(struct recorder *recorder, uintptr_t thre
         wrap_allocator_if_ready(recorder, true);
         const struct session_settings *settings = &recorder->session->settings;
         if (settings->track & TRACK_HEAP)
-            python_free_lists_bypass(&python.module, (const struct r_debug *)settings->loader_debug);
+            python_free_lists_bypass(&python.module, (const struct r_debug *)settings->loader_debug,
+                                     settings->id);
         state = CHECKED;
     } else if (verdict == LAYOUT_DIFFERS && ++python.failed_checks == MOST_FAILED_CHECKS) {
         runtime_stop_walking(RUNTIME_PYTHON);
