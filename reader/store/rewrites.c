@@ -65,12 +65,11 @@ static struct folder_name name_of_fold(const struct inventory *inventory, const 
 }
 
 static bool write_and_publish(const struct inventory *inventory, const struct step *step,
-                              struct rewrite *rewrite, struct error *error)
+                              struct rewrite *rewrite, int old, struct error *error)
 {
     const struct folder_name *first = &step->items.items[0]->name;
     bool is_in_place = step->items.count == 1 && (!rewrite->is_fold || first->kind == FOLDER_FOLDED);
     struct folder_name name = is_in_place ? *first : name_of_fold(inventory, step);
-    int old = rewrite->inputs.items->fd;
     struct new_file file;
     bool is_done = new_file_init(&file, inventory->directory, old, error) &&
                    rewrite_run(rewrite, file.fd, error) && new_file_sync(&file, error) &&
@@ -96,16 +95,17 @@ bool rewrite_ended(const struct inventory *inventory, const struct step *step,
                               &replaced,
                               MINIMUM(now->keep_bytes / KEPT_BYTES_FOR_ROW, MOST_ROWS)};
     AUTO_FREE VECTOR(int) fds = {0};
-    int failure = 0;
+    int failure = 0, first = -1;
     vector_for_each(item, &step->items) {
         vector_push(&fds, folder_open(inventory->directory, &(*item)->name));
+        first = fds.items[0];
         failure = *vector_last(&fds) < 0 ? errno : failure;
     }
     for (size_t i = 0; i < fds.count && !failure; i++)
         rewrite_add_input(&rewrite, fds.items[i]);
     error->code = failure;
-    bool is_done =
-        failure ? fail(error, "%s", strerror(failure)) : write_and_publish(inventory, step, &rewrite, error);
+    bool is_done = failure ? fail(error, "%s", strerror(failure))
+                           : write_and_publish(inventory, step, &rewrite, first, error);
     vector_for_each(fd, &fds)
         close_fd_at(fd);
     return is_done;

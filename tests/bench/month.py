@@ -22,8 +22,9 @@ def time_report(folder, window):
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit("memreport failed")
-    print(f"  {' '.join(window) or 'the month':28} {time.monotonic() - start:5.2f} s, {usage.ru_utime + usage.ru_stime:5.2f} s of "
-          f"processor time, {usage.ru_maxrss / 1024:4.0f} MiB{', names the leak' * ('remember_session' in text)}")
+    print(f"  {' '.join(window) or 'the month':28} {time.monotonic() - start:5.2f} s, "
+          f"{usage.ru_utime + usage.ru_stime:5.2f} s of processor time, "
+          f"{usage.ru_maxrss / 1024:4.0f} MiB{', names the leak' * ('remember_session' in text)}")
 
 
 for keep in sys.argv[1:] or ("1G", "4M"):

@@ -109,6 +109,7 @@ int main(int argc, char **argv)
         return 2;
     AUTO(upkeep) upkeep = {{folder}, keep_bytes, ask_writer};
     uint32_t pid = 1000;
+    setlinebuf(stdout);
     for (uint64_t now_s = first_s, round = 1; now_s <= end_s;
          now_s += now_s + HOUR_S < end_s ? 60 : 1, round++) {
         bool is_killed = processes->simulated.is_running && now_s >= processes->end_s;
@@ -133,7 +134,7 @@ int main(int argc, char **argv)
             has_work = upkeep_step(&upkeep, now_s * 1000000, false);
             most_bytes = MAXIMUM(most_bytes, upkeep.inventory.total_bytes + upkeep.inventory.largest_bytes);
         }
-        if (now_s > first_s && (now_s - first_s) % (5 * DAY_S) == 0) {
+        if (now_s > first_s && (now_s - first_s) % ((uint64_t)5 * DAY_S) == 0) {
             struct mallinfo2 heap = mallinfo2();
             printf("day %2u: %3zu files of %s, at most %s with a rewrite; %s of heap in use\n",
                    (unsigned)((now_s - first_s) / DAY_S), upkeep.inventory.folder.entries.count,

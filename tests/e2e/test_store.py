@@ -76,7 +76,7 @@ class Store(test_watch.WatchTest):
             self.await_leak("leak_in_worker", count * 40 * 777)
             # As with rsync, the mirror keeps the files that have gone since.
             harness.run("cp", "-r", f"{self.traces}/.", mirror)
-        wait_until(lambda: len(list(self.traces.glob("*folded*"))) > 1, "the workers are folded")
+        wait_until(lambda: len(list(self.traces.glob("*folded*"))) > 1 and store_of(watch), "the workers are folded")
         self.stop(watch)
         harness.run("cp", "-r", f"{self.traces}/.", mirror)
         for folder in (self.traces, mirror):
@@ -97,7 +97,11 @@ class Store(test_watch.WatchTest):
         self.await_leak("leak_in_worker", 20 * 777)
         self.tell(self.service, "spread 8000")
         self.await_leak("leak_in_service", 1000000)
+        # The store must not do its work in the moment before the disk is quite full.
+        wait_until(lambda: store_of(watch), "the store runs")
+        os.kill(store_of(watch), signal.SIGSTOP)
         harness.run("dd", "if=/dev/zero", f"of={self.traces}/other", "bs=4k")
+        os.kill(store_of(watch), signal.SIGCONT)
         self.tell(self.service, "spread 8000")
         watch.expect("cannot tidy the folder: .*No space left on device")
         self.assertEqual(self.leaked("leak_in_worker"), 20 * 777)
@@ -105,7 +109,7 @@ class Store(test_watch.WatchTest):
         self.await_leak("leak_in_service", 2000000)
         self.assertEqual(cost_under(folded(self.traces, "allocations"), "spread"), 16000)
         self.stop(watch)
-        self.assertEqual(watch.output.count("memattach: attached"), 21, watch.output)
+        self.assertEqual(self.attached(watch).count(self.service.pid), 1, watch.output)
 
     def test_the_oldest_snapshots_go_first(self):
         self.traces.mkdir()

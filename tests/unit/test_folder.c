@@ -9,8 +9,9 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-enum { SECOND_US = 1000000, WORKERS = 3, WIDE_STACKS = 3000, LEAK_BYTES = 1 << 24 };
-#define START_WALL_US ((uint64_t)1800000000 * SECOND_US)
+enum { WORKERS = 3, WIDE_STACKS = 3000, LEAK_BYTES = 1 << 24 };
+#define SECOND_US ((uint64_t)1000000)
+#define START_WALL_US (1800000000 * SECOND_US)
 
 struct process {
     struct simulated_process simulated;
@@ -316,19 +317,21 @@ UNIT_TEST(a_fold_keeps_the_peak_and_its_stacks)
         end(run->processes, END_EXITED);
         tidy(run);
     }
-    AUTO(named_costs) highest = {0}, kept = costs_of_folder(run, FOLDER_FOLDED, (struct query){0});
+    struct trace_file *highest_file = run->plain_files.items;
+    uint64_t highest_peak = 0;
     vector_for_each(entry, &run->upkeep.inventory.folder.entries)
         assert_true(entry->name.kind != FOLDER_FOLDED || entry->name.number >= 48);
     vector_for_each(entry, &run->upkeep.inventory.folder.entries) {
         vector_for_each(row, &entry->overview.processes) {
             AUTO(named_costs) own = costs_of(&run->plain_files.items[row->pid - 100], 1, (struct query){0});
-            if (own.totals.of[COST_PEAK] <= highest.totals.of[COST_PEAK])
-                continue;
-            const struct named_costs lower = highest;
-            highest = own;
-            own = lower;
+            if (own.totals.of[COST_PEAK] > highest_peak)
+                highest_file = &run->plain_files.items[row->pid - 100];
+            highest_peak = MAXIMUM(highest_peak, own.totals.of[COST_PEAK]);
         }
     }
+    AUTO(named_costs)
+    highest = costs_of(highest_file, 1, (struct query){0}),
+    kept = costs_of_folder(run, FOLDER_FOLDED, (struct query){0});
     assert_int_equal(kept.totals.of[COST_PEAK], highest.totals.of[COST_PEAK]);
     for (uint32_t id = 0; id < highest.costs.count; id++)
         assert_int_equal(costs_named(&kept, string_pool_get(&highest.names, id))->of[COST_PEAK],

@@ -1,6 +1,6 @@
 #include "reader/trace/rewrite/fold_head.h"
 
-#include "reader/trace/writer/records.h"
+#include "share/util/hash.h"
 
 void fold_add_processes(struct overview *overview, const struct trace_scan *scan)
 {
@@ -67,15 +67,4 @@ void fold_limit_processes(struct overview *overview, size_t most)
     vector_sort(&overview->processes, compare_ends);
     for (size_t i = 0; i < LENGTH(tries) && overview->processes.count > most; i++)
         join_rows(overview, most, tries[i].steps, tries[i].joins_bad_ends);
-}
-
-void fold_put_image(buffer *out, const struct trace_scan *scan, uint64_t start_wall_us)
-{
-    struct cursor record = cursor_over(scan->image.items, scan->image.count);
-    for (int skipped = 0; skipped < 3; skipped++)
-        cursor_varint(&record);
-    bool attached = cursor_varint(&record);
-    struct cursor command = cursor_counted(&record);
-    put_image_record(out, &(struct image_record){0, start_wall_us, 0, attached, (const char *)command.at,
-                                                 cursor_left(&command), cursor_varint(&record)});
 }

@@ -76,6 +76,7 @@ static chunk_ends merge_ends(struct rewrite *rewrite)
     return ends;
 }
 
+// A step is measured from its first chunk's end, since a fold has times without any process.
 static void describe_steps(struct overview *overview, const chunk_ends *ends)
 {
     for (size_t i = 1, last = 0; i < ends->count; i++) {
@@ -85,10 +86,24 @@ static void describe_steps(struct overview *overview, const chunk_ends *ends)
             overview->coarse_until_us =
                 MAXIMUM(overview->coarse_until_us, ends->items[i].wall_us - overview->start_wall_us);
             overview->longest_step_us =
-                MAXIMUM(overview->longest_step_us, ends->items[i].wall_us - ends->items[last].wall_us);
+                MAXIMUM(overview->longest_step_us, ends->items[i].wall_us - ends->items[last + 1].wall_us);
         }
         last = i;
     }
+}
+
+// One image stands for all the processes. It is sampled if any of them was.
+static void put_fold_image(struct rewrite *rewrite, const struct trace_scan *newest, uint64_t start_wall_us)
+{
+    struct image_record image = {0,
+                                 start_wall_us,
+                                 0,
+                                 newest->was_attached,
+                                 (const char *)newest->command.items,
+                                 newest->command.count};
+    vector_for_each(input, &rewrite->inputs)
+        image.sample_interval = MAXIMUM(image.sample_interval, input->scan.sample_interval);
+    put_image_record(&rewrite->rewriter.records, &image);
 }
 
 static void put_head(struct rewrite *rewrite, const chunk_ends *ends)
@@ -122,7 +137,7 @@ static void put_head(struct rewrite *rewrite, const chunk_ends *ends)
     }
     overview_put_record(&rewrite->rewriter.records, &overview);
     if (rewrite->is_fold)
-        fold_put_image(&rewrite->rewriter.records, &newest->scan, overview.start_wall_us);
+        put_fold_image(rewrite, &newest->scan, overview.start_wall_us);
     // The overview has a frame of its own, so that a listing reads no more.
     rewriter_flush(&rewrite->rewriter);
 }

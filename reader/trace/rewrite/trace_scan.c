@@ -17,7 +17,7 @@ void trace_scan_deinit(struct trace_scan *scan)
     overview_deinit(&scan->overview);
     vector_deinit(&scan->ends);
     vector_deinit(&scan->annotations);
-    vector_deinit(&scan->image);
+    vector_deinit(&scan->command);
     vector_deinit(&scan->weights);
 }
 
@@ -75,11 +75,14 @@ static void scan_annotation(struct trace_scan *scan, uint64_t type, struct curso
 {
     vector_push(&scan->annotations, (struct scanned_annotation){type, scan->ends.count});
     if (type == RECORD_IMAGE) {
-        scan->image.count = 0;
-        put_bytes(&scan->image, record->at, cursor_left(record));
         cursor_varint(record);
         cursor_varint(record);
         scan->process.pid = cursor_varint(record);
+        scan->was_attached = cursor_varint(record);
+        struct cursor command = cursor_counted(record);
+        scan->command.count = 0;
+        put_bytes(&scan->command, command.at, cursor_left(&command));
+        scan->sample_interval = cursor_varint(record);
     } else if (type == RECORD_MISSED) {
         uint64_t kind = cursor_varint(record);
         if (kind < MISSED_KINDS)

@@ -23,7 +23,10 @@ struct trace_scan {
     VECTOR(struct scanned_annotation) annotations;
     uint64_t record_count; // after the overview, as far as the file is sound
     bool is_damaged; // beyond those, as after a power cut
-    buffer image; // the last one's record
+    // These three are the last image's.
+    buffer command;
+    bool was_attached;
+    uint64_t sample_interval;
     uint64_t missed[MISSED_KINDS];
     struct folded_process process;
     VECTOR(struct bucket_weight) weights; // by bucket
