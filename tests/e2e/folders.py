@@ -1,7 +1,7 @@
 """Writes a watch's folder as memattach-trace(5) describes it, for nights that a test cannot wait for."""
 import calendar
 
-from trace_writer import (CHUNK, DETACHED, END, EXITED, HEADER, HOLDERS, IMAGE, SOURCE, TraceWriter, number, table, text,
+from trace_writer import (CHUNK, DETACHED, END, EXITED, HEADER, HOLDERS, IMAGE, RSS, SOURCE, TraceWriter, number, table, text,
                           zstd_frame)
 
 SIGNALLED, SNAPSHOT_DONE, OOM_KILLED = 3, 12, 15
@@ -78,7 +78,7 @@ class Folder:
             (SNAPSHOT_GROUPS, number(0) + table([(1, 0, size, count) for _, size, count in groups])),
             (HOLDERS, number(len(groups)) + b"".join(text(name) for name, *_ in groups) +
              table([(0, i + 1) for i in range(len(groups))]) + table([(i + 1, 0) for i in range(len(groups))])),
-            (CHUNK, number(1) + table([]) + number(0) + number(0) +
+            (CHUNK, number(1) + table([(RSS, sum(size * count for _, size, count in groups))]) + number(0) + number(0) +
              table([(i, count, size * count) for i, (_, size, count) in enumerate(groups)], 0) + table([])),
             (END, number(SNAPSHOT_DONE) + number(0))]
         self.new_path(f"pid{pid}-snapshot").write_bytes(zstd_frame(b"".join(number(kind) + text(rest) for kind, rest in records)))

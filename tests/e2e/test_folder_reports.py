@@ -231,6 +231,17 @@ class Services(FolderTest):
         self.assertTrue(report(self.folder / "night")["snapshot"]["approximate"])
         self.assertTrue(report(self.folder / "night", "--by=holder")["approximate"])
 
+    def test_the_largest_of_simultaneous_snapshots_is_shown_even_without_a_site(self):
+        for pid, start_us in ((1, 0), (2, HOUR), (3, HOUR)):
+            writer = self.service.begin(pid, start_us)
+            writer.end_chunk(HOUR - SECOND)
+            writer.finish(OOM_KILLED)
+        self.service.snapshot(1, HOUR - MINUTE, [("before_the_restart", 1000, 9000)])
+        self.service.snapshot(3, HOUR + MINUTE, [("sessions", 1000, 5000)])
+        self.service.snapshot(2, HOUR + MINUTE + SECOND, [("arguments", 1000, 1)])
+        self.assertRegex(output_of("memreport", self.traces), r"Held by, in the snapshot of pid 3 .*\n.* sessions ")
+        self.assertEqual(folded(self.traces, "leaked", "--by=holder"), {("sessions",): 5000 * 1000})
+
     def test_no_holder_is_guessed_among_several_with_such_blocks(self):
         self.service.process(1, 0, HOUR, OOM_KILLED, 0, "remember")
         self.service.snapshot(1, HOUR - SECOND, [("sessions", LEAKED_SIZE + 8, 6000), ("older_pages", LEAKED_SIZE + 8, 9000)])

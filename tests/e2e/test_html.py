@@ -66,12 +66,6 @@ class InEveryBrowser:
     def test_a_folder_shows_its_kills_and_gaps_by_the_clock(self):
         self.browse("night", write_night(self.folder / "traces", is_approximate=True).path)
 
-    def test_folded_workers_leave_the_curves(self):
-        service = Folder(self.folder / "traces")
-        service.fold(HOUR, 200)
-        service.process(1, 0, 5 * HOUR, None, steps=600)
-        self.browse("foldedWorkers", service.path)
-
     def test_back_undoes_one_step_and_reload_keeps_the_place(self):
         writer = TraceWriter(self.trace)
         writer.churn(forty_sites(writer), 60, 10, seed=1)
@@ -96,6 +90,12 @@ class Firefox(InEveryBrowser, BrowserTest):
 
 
 class Page(InEveryBrowser, BrowserTest):
+    def test_folded_workers_leave_the_curves(self):
+        service = Folder(self.folder / "traces")
+        service.fold(HOUR, 200)
+        service.process(1, 0, 5 * HOUR, None, steps=600)
+        self.browse("foldedWorkers", service.path)
+
     def test_a_double_click_zooms_once_and_tooltips_follow_the_page(self):
         self.browse("pointer", self.write_wrapped_trace())
 

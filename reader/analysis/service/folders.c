@@ -2,6 +2,7 @@
 
 #include "reader/analysis/load/window_bounds.h"
 #include "reader/trace/folder.h"
+#include "reader/trace/table_reader.h"
 #include "share/util/text.h"
 
 #include <errno.h>
@@ -249,22 +250,65 @@ static enum outcome add_recordings(const struct side *side, const struct operand
     return outcome;
 }
 
-// Returns `newest` unless the folder has a later snapshot in the window.
-static const struct folder_entry *newer_snapshot(const struct side *side, const struct operand *folder,
-                                                 const struct folder_entry *newest)
+static bool is_snapshot_in(const struct folder_entry *entry, struct clock_span span)
 {
-    vector_for_each(entry, &folder->listing.entries) {
-        uint64_t time_us = entry->overview.start_wall_us;
-        if (!is_recording(entry) && !entry->is_being_written && time_us >= side->window.start_us &&
-            time_us <= side->window.end_us && (!newest || time_us >= newest->overview.start_wall_us))
-            newest = entry;
+    return !is_recording(entry) && !entry->is_being_written &&
+           entry->overview.start_wall_us >= span.start_us && entry->overview.start_wall_us <= span.end_us;
+}
+
+static uint64_t read_snapshot_rss(const struct operand *folder, const struct folder_entry *entry)
+{
+    AUTO_CLOSE int fd = folder_open(folder->file.fd, &entry->name);
+    AUTO(file_reader) file;
+    struct error unused;
+    struct cursor record = {0};
+    uint64_t type = 0;
+    bool has_record = file_reader_init(&file, fd, &unused);
+    while (has_record && type != RECORD_CHUNK)
+        has_record = file_reader_next(&file, &type, &record);
+    if (!has_record)
+        return 0;
+    cursor_varint(&record);
+    struct table_reader table = table_read(&record);
+    for (uint64_t row[METRIC_COLUMNS]; table_next_row(&table, row, METRIC_COLUMNS);) {
+        if (row[METRIC_KIND] == METRIC_RSS)
+            return row[METRIC_VALUE];
     }
-    return newest;
+    return 0;
+}
+
+// Returns the newest in the window, or NULL. Near a cgroup's limit all of its processes get one, a master or
+// a shell too. Those count as equally new, and the largest is taken.
+static const struct folder_entry *choose_snapshot(const struct side *side, const struct operand *folder)
+{
+    enum { TOGETHER_US = 600000000 };
+    const struct folder_entry *chosen = NULL;
+    vector_for_each(entry, &folder->listing.entries) {
+        if (is_snapshot_in(entry, side->window) &&
+            (!chosen || entry->overview.start_wall_us >= chosen->overview.start_wall_us))
+            chosen = entry;
+    }
+    if (!chosen)
+        return NULL;
+    uint64_t newest_us = chosen->overview.start_wall_us, highest = 0;
+    struct clock_span together = {MAXIMUM(newest_us - MINIMUM(newest_us, TOGETHER_US), side->window.start_us),
+                                  newest_us};
+    vector_for_each(entry, &folder->listing.entries) {
+        if (entry->name.kind == FOLDER_RECORDING && entry->name.number == chosen->name.number &&
+            entry->overview.start_wall_us <= newest_us)
+            together.start_us = MAXIMUM(together.start_us, entry->overview.start_wall_us);
+    }
+    vector_for_each(entry, &folder->listing.entries) {
+        uint64_t rss = is_snapshot_in(entry, together) ? read_snapshot_rss(folder, entry) : 0;
+        chosen = rss > highest ? entry : chosen;
+        highest = MAXIMUM(highest, rss);
+    }
+    return chosen;
 }
 
 static enum outcome add_snapshot(const struct side *side, const struct operand *folder)
 {
-    const struct folder_entry *newest = newer_snapshot(side, folder, NULL);
+    const struct folder_entry *newest = choose_snapshot(side, folder);
     if (newest)
         return add_entry(side, folder, newest);
     error_set(side->error,
@@ -279,9 +323,11 @@ static enum outcome open_newest_snapshot(const struct side *side)
     const struct folder_entry *newest = NULL;
     const struct operand *owner = NULL;
     vector_for_each(item, &side->operands) {
-        const struct folder_entry *newer = newer_snapshot(side, *item, newest);
-        owner = newer != newest ? *item : owner;
-        newest = newer;
+        const struct folder_entry *chosen = choose_snapshot(side, *item);
+        if (chosen && (!newest || chosen->overview.start_wall_us > newest->overview.start_wall_us)) {
+            owner = *item;
+            newest = chosen;
+        }
     }
     return owner ? open_entry(side, owner, newest, &side->query->services[0].snapshot) : OPENED;
 }

@@ -367,6 +367,8 @@ void print_sites(const struct printer *printer)
               by_growth && profile->totals.of[COST_PEAK]
                   ? " To see what held memory meanwhile, add --cost=peak."
                   : "");
+        if (profile->snapshot && by_growth)
+            print_holders(printer, "\n", "");
     }
     for (size_t i = 0; i < label_count; i++)
         free(members[i].items);
