@@ -7,16 +7,24 @@ import shutil
 import signal
 import socket
 import tempfile
+import threading
 import time
 from pathlib import Path
 
 import harness
 import nginx
 import postgres
-from harness import TESTS, output_of, program
+from harness import TESTS, output_of
 
 SOURCES = TESTS / "services"
 SNAPSHOT = "snapshot"
+COMPILING = threading.Lock()
+
+
+def program(source, recipe):
+    """Trials start side by side, and would each compile the same program."""
+    with COMPILING:
+        return harness.program(source, recipe)
 
 
 class Service(contextlib.ExitStack):
