@@ -272,7 +272,7 @@ static void start_image(struct recorder *recorder, const struct control_message 
     if (fds[IMAGE_MEMORY] >= 0 && !packet_queue_init(&recorder->queue, fds[IMAGE_MEMORY], fds[IMAGE_PIPE]))
         finish(recorder, END_READER_LIMIT, 0);
     if (recorder->queue.memory)
-        heartbeat_serve(&recorder->queue.memory->header, recorder->queue.pipe);
+        heartbeat_serve(&recorder->queue.memory->header, recorder->watched ? recorder->queue.pipe : -1);
     trace_writer_start_image(&recorder->trace, message, fds, elapsed_us(recorder, message->start_us));
 }
 

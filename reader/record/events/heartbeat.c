@@ -44,7 +44,8 @@ static void await_need(void)
     struct pollfd watched[] = {{heart.wake, POLLIN}, {heart.pipe, POLLIN}};
     eventfd_t count;
     pthread_mutex_lock(&heart.lock);
-    heart.is_asleep = heart.wake >= 0 && !(heart.header && atomic_load(&heart.header->pipe_lost));
+    heart.is_asleep =
+        heart.wake >= 0 && watched[1].fd >= 0 && !(heart.header && atomic_load(&heart.header->pipe_lost));
     pthread_mutex_unlock(&heart.lock);
     if (heart.is_asleep && poll(watched, LENGTH(watched), LONGEST_SLEEP_MS) > 0 && watched[0].revents)
         eventfd_read(heart.wake, &count);

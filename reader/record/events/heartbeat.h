@@ -2,13 +2,14 @@
 //
 // The reader advances the heartbeat as it works. But among a thousand busy threads it may wait seconds for
 // its turn, and some of its steps are long. So a thread that needs next to no processor time, and therefore
-// gets it sooner, keeps the heartbeat going for as long as the reader can run. The program waits only
-// once it has written to the pipe, so that thread sleeps while the pipe is empty.
+// gets it sooner, keeps the heartbeat going for as long as the reader can run.
 #pragma once
 
 #include "share/protocol/wire.h"
 
 // Only the main thread may call these. The header must stay mapped until the next call, and may be NULL.
+// The program waits only once it has written to the pipe, so the thread sleeps while `pipe` is empty, unless
+// that is -1.
 void heartbeat_serve(struct wire_header *header, int pipe);
 
 // Makes the thread go on whatever the pipe holds, for a program that has lost it.
