@@ -40,6 +40,9 @@ static uint32_t expected_forks(const struct missed *missed)
 
 static uint32_t total(const struct missed *missed, enum missed_kind kind)
 {
+    // A census may overlook a child, so it cannot show that there was none.
+    if (kind == MISSED_GO_CHILDREN)
+        return missed->follows_forks && library_total(missed, COUNT_GO_MODULES);
     if (kind != kind_of_children(missed))
         return missed->own[kind];
     uint32_t unrecorded = library_total(missed, COUNT_UNRECORDED_CHILDREN);

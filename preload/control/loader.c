@@ -48,6 +48,8 @@ static void examine_module(struct recorder *recorder, const struct loaded_module
 {
     const struct session_settings *settings = &recorder->session->settings;
     api_connect(recorder, module);
+    if (module_symbol(module, "_cgo_topofstack").address)
+        atomic_fetch_add(&recorder->session->channel.header->process_counts[COUNT_GO_MODULES], 1);
     bool has_runtime = runtimes_look_in(recorder->session, module);
     if (!is_late) {
         unwind_data_search(recorder, module);

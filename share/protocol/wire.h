@@ -87,6 +87,7 @@ enum process_count {
                          // recorded
     COUNT_FOLLOWED_EXECS, // the next image is to send REQUEST_START
     COUNT_UNFOLLOWED_EXECS,
+    COUNT_GO_MODULES, // Go forks and calls exec by instructions of its own, so no hook sees its children
     PROCESS_COUNTS,
 };
 

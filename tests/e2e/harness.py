@@ -142,9 +142,9 @@ def copy_with_libraries(binary, root):
 
 
 @functools.cache
-def go_program(source):
+def go_program(source, *options):
     need("go")
-    output_of("go", "build", "-o", SCRATCH / Path(source).stem, TESTS / source,
+    output_of("go", "build", *options, "-o", SCRATCH / Path(source).stem, TESTS / source,
               env={**os.environ, "GOCACHE": str(SCRATCH / "go"), "GOTOOLCHAIN": "local"}, timeout=300)
     return SCRATCH / Path(source).stem
 

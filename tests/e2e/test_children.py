@@ -146,6 +146,15 @@ class Children(harness.Test):
                 with self.subTest(way, attaches=attaches):
                     self.assert_missed(1, self.record_unseen(way, "-f", attaches=attaches))
 
+    def test_children_of_go_that_no_look_can_find_leave_the_trace_incomplete(self):
+        harness.need_host_libraries("Go's library")
+        library = harness.go_program("programs/go_library.go", "-buildmode=c-shared")
+        script = f"import ctypes, os; assert ctypes.CDLL('{library}').RunChild() & 1; os.system('true')"
+        output = harness.run("memattach", "run", "-f", "-o", self.trace, sys.executable, "-c", script).stderr
+        for text in (output, output_of("memreport", *self.folder.glob("trace.*.zst"))):
+            self.assertIn("incomplete: a library in Go may have started children", text)
+        self.assertFalse(merged(self.folder)["complete"])
+
     def test_failed_spawns_and_a_snapshots_copy_are_no_missed_children(self):
         self.record_unseen("idle", "-f")
         self.assertTrue(merged(self.folder)["complete"])
