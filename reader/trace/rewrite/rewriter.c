@@ -258,7 +258,8 @@ void rewriter_end_chunk(struct rewriter *rewriter)
     for (unsigned source = 0; source < MAX_SOURCES; source++) {
         if (!rewriter->sums[source])
             continue;
-        rewriter->sums[source]->chunk_starts.count = 0;
+        // The rows come with their ages, so the sums need no history.
+        rewriter->sums[source]->chunk_starts.count = 1;
         if (!rewriter->is_live)
             vector_sort(&rewriter->sums[source]->free_rows, compare_frees);
     }
