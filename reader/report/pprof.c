@@ -323,11 +323,11 @@ static pprof_samples samples_by_stack(const struct profile *profile)
         const struct costs *costs = &allocating->costs;
         const uint64_t values[PPROF_VALUES] = {costs->of[COST_ALLOCATIONS], costs->of[COST_ALLOCATED],
                                                costs->leaked_blocks, costs->of[COST_LEAKED]};
-        uint32_t id = id_in(&indexes, allocating->stack);
-        if (id > samples.count)
+        uint32_t index = id_map_intern(&indexes, allocating->stack, (uint32_t)samples.count);
+        if (index >= samples.count)
             vector_push(&samples, (struct pprof_sample){allocating->stack});
         for (size_t i = 0; i < PPROF_VALUES; i++)
-            samples.items[id - 1].values[i] += allocating->is_base ? -values[i] : values[i];
+            samples.items[index].values[i] += allocating->is_base ? -values[i] : values[i];
     }
     return samples;
 }

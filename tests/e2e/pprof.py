@@ -9,7 +9,7 @@ TYPES = ("alloc_objects", "alloc_space", "inuse_objects", "inuse_space")
 
 def run(*options):
     harness.need("go")
-    environment = {**os.environ, "GOCACHE": str(harness.SCRATCH / "go"), "PPROF_TMPDIR": str(harness.SCRATCH / "pprof"), "TZ": "UTC"}
+    environment = {**os.environ, "GOCACHE": str(harness.SCRATCH / "go"), "PPROF_TMPDIR": str(harness.SCRATCH), "TZ": "UTC"}
     return harness.output_of("go", "tool", "pprof", *options, env=environment, timeout=300)
 
 
@@ -17,7 +17,8 @@ class Profile:
     """`samples` has a tuple of addresses and a dict of values for each, and `names` the innermost function at each address."""
 
     def __init__(self, source):
-        self.head, samples, locations, self.mappings = re.split(r"^(?:Samples:|Locations|Mappings)\n", run("-raw", source), flags=re.M)
+        text = run("-raw", source)
+        self.head, samples, locations, self.mappings = re.split(r"^(?:Samples:|Locations|Mappings)\n", text, flags=re.M)
         self.default = re.search(r"(\w+)/\w+\[dflt\]", samples)[1]
         found = re.findall(r"^ *(\d+): (0x\w+) M=\d+ (.*) \S*:\d+(?::\d+)? s=\d+", locations, re.M)
         self.addresses = {number: int(address, 16) for number, address, _ in found}

@@ -91,14 +91,16 @@ class Formats(harness.Test):
             memattach.detach()
             profiles.append(pprof.Profile(self.write("heap.pb.gz")))
             written = re.search(r"Time: (\S+ [\d:]+)(\.\d+)?", profiles[-1].head)
-            self.assertTrue(before <= datetime.fromisoformat(written[1] + "+00:00").timestamp() + float(written[2] or 0) <= time.time())
+            seconds = datetime.fromisoformat(written[1] + "+00:00").timestamp() + float(written[2] or 0)
+            self.assertTrue(before <= seconds <= time.time())
         exact, sampled = profiles
         self.assertIn("PeriodType: space bytes\nPeriod: 1\n", exact.head)
         self.assertIn("PeriodType: space bytes\nPeriod: 1024\n", sampled.head)
         self.assertEqual(len(set(exact.addresses.values()) - {0}), len(exact.addresses))
         self.assertLessEqual(sampled.names.items(), exact.names.items())
         self.assertIn("leak", sampled.names.values())
-        self.assertIn(re.search(r"Build ID: (\w+)", output_of("readelf", "-n", program("programs/known_costs.c")))[1], exact.mappings)
+        notes = output_of("readelf", "-n", program("programs/known_costs.c"))
+        self.assertIn(re.search(r"Build ID: (\w+)", notes)[1], exact.mappings)
 
     def test_pprof_folds_the_smallest_stacks_and_keeps_the_totals(self):
         target = self.start(program("programs/served.c"))

@@ -89,7 +89,8 @@ class Served(harness.Test):
         return seen
 
     def await_blocks(self, held, grown, **others):
-        return self.await_metrics({f"site_bytes {HOLD}": held * BLOCK, f"site_growth_bytes_total {HOLD}": grown * BLOCK, **others})
+        return self.await_metrics({f"site_bytes {HOLD}": held * BLOCK, f"site_growth_bytes_total {HOLD}": grown * BLOCK,
+                                   **others})
 
     def profile(self, path):
         return pprof.Profile(f"http://{self.address}{path}")
@@ -105,17 +106,19 @@ class Metrics(Served):
         name = b'x"} 1\nevil{a="\\\xff<script>pwned()</script>' + "é".encode() * 200
         output_of("objcopy", f"--redefine-sym=hold={os.fsdecode(name)}", program("programs/served.c", "gcc -O2"), self.binary)
         self.watch("--keep=5M")
-        self.start_process("hold 100")
+        target = self.start_process("hold 100")
         shown = 'x"} 1\\x0aevil{a="\\\\xff<script>pwned()</script>'
         (self.folder / "prometheus.yml").write_text(json.dumps({
             "global": {"scrape_interval": "1s"}, "rule_files": [str(TOP / "share/data/prometheus/memattach.rules.yml")],
             "scrape_configs": [{"job_name": "watch", "static_configs": [{"targets": [self.address]}]}]}))
-        prometheus = self.spawn("prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0")
+        prometheus = self.spawn("prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data",
+                                "--web.listen-address=127.0.0.1:0")
         address = prometheus.expect(r'Listening on" address=(\S+)')[1]
 
         def sites():
             time.sleep(0.2)
-            response = fetch(address, "/api/v1/query?query=" + urllib.parse.quote(f'memattach_site_bytes{{site=~"x.*"}} == {100 * BLOCK}'))
+            query = urllib.parse.quote(f'memattach_site_bytes{{site=~"x.*"}} == {100 * BLOCK}')
+            response = fetch(address, f"/api/v1/query?query={query}")
             return response.status == 200 and json.loads(response.body)["data"]["result"]
 
         (found,) = wait_until(sites, "Prometheus has the site")
@@ -127,8 +130,9 @@ class Metrics(Served):
                             "dropped_events_total": 0, "folder_limit_bytes": 5 << 20})
         before = sum(path.stat().st_size for path in self.traces.glob("*.zst"))
         wait_until(lambda: before <= self.metrics()["folder_bytes"] < 1 << 20, "the folder's size is told")
-        metrics = wait_until(lambda: (seen := self.metrics())["resident_part_bytes live_blocks"] >= 100 * BLOCK and seen, "the RSS is scanned")
-        self.assertAlmostEqual(sum(value for key, value in metrics.items() if key.startswith("resident_part")) / metrics["resident_bytes"], 1, delta=0.5)
+        wait_until(lambda: 0 < (seen := self.metrics())["resident_part_bytes files"] < seen["resident_bytes"], "the RSS is told")
+        target.finish()
+        self.await_metrics({"resident_bytes": 0, "resident_part_bytes files": 0, "restarts_total exit": 1})
 
     def test_growth_is_above_the_high_and_goes_on_after_a_restart(self):
         self.watch()
@@ -204,7 +208,8 @@ class Profiles(Served):
 
         change = wait_until(difference, "a difference is seen")
         self.assertRegex(change.head, r"Duration: \d")
-        self.assertEqual((change.total("alloc_space", "churn"), change.total("alloc_space")), (0, change.total("inuse_space", "hold")))
+        self.assertEqual((change.total("alloc_space", "churn"), change.total("alloc_space")),
+                         (0, change.total("inuse_space", "hold")))
 
     def test_coarsening_changes_no_counter(self):
         self.watch("--keep=1M")
@@ -250,7 +255,8 @@ class Safety(Served):
         page = wait_until(lambda: time.sleep(0.1) or (response := self.get("/")).status == 200 and response, "there is a page")
         self.assertEqual((page.headers["Content-Type"], page.body[:15].lower()), ("text/html; charset=utf-8", b"<!doctype html>"))
         head = self.get("/metrics", "HEAD")
-        self.assertEqual((head.status, head.headers["Content-Type"], head.body), (200, "text/plain; version=0.0.4; charset=utf-8", b""))
+        self.assertEqual((head.status, head.headers["Content-Type"], head.body),
+                         (200, "text/plain; version=0.0.4; charset=utf-8", b""))
         for method in ("POST", "PUT", "DELETE"):
             self.assertEqual(self.get("/metrics", method).status, 405)
         trace = next(self.traces.glob("*.zst"))
@@ -269,7 +275,8 @@ class Safety(Served):
         server, opener = self.server_and_opener()
         status = Path(f"/proc/{server}/status").read_text()
         self.assertRegex(status, r"\nUid:(\t65534){4}\nGid:(\t65534){4}\n.*\nGroups:\s*\n")
-        self.assertEqual([int(status_field(server, name), 16) for name in ("CapPrm", "CapInh", "CapAmb", "NoNewPrivs")], [0, 0, 0, 1])
+        self.assertEqual([int(status_field(server, name), 16) for name in ("CapPrm", "CapInh", "CapAmb", "NoNewPrivs")],
+                         [0, 0, 0, 1])
         self.assertEqual(int(status_field(opener, "CapPrm"), 16) & ~0b110, 0)
         self.assertGreaterEqual(os.getpriority(os.PRIO_PROCESS, server), 10)
         self.memattach.child.kill()
@@ -277,7 +284,8 @@ class Safety(Served):
 
     def test_root_that_cannot_become_nobody_is_refused(self):
         harness.need_root()
-        done = harness.run("setpriv", "--bounding-set=-setuid", "memattach", "watch", "--name", self.binary.name, "-o", self.traces, "--listen=0")
+        done = harness.run("setpriv", "--bounding-set=-setuid", "memattach", "watch", "--name", self.binary.name,
+                           "-o", self.traces, "--listen=0")
         self.assertEqual(done.returncode, harness.REFUSED)
         self.assertIn("cannot run the server as the user nobody; give memattach CAP_SETUID", done.stderr)
 
@@ -305,7 +313,7 @@ class Safety(Served):
     def test_addresses(self):
         self.watch()
         self.assertRegex(self.address, r"^127\.0\.0\.1:\d+$")
-        self.assert_refused(["memattach", "watch", "--name", self.binary.name, "-o", self.folder / "second", "--listen", self.address],
+        self.assert_refused(["memattach", "watch", "--name", self.binary.name, "-o", "second", "--listen", self.address],
                             "cannot listen on port .* Address already in use")
         self.memattach.detach()
         try:

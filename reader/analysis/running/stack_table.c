@@ -74,7 +74,7 @@ static uint32_t copy_frame(struct stack_table *table, const struct profile *sour
     struct frame frame = {copy_module(table, source, from->module), .kind = from->kind,
                           .offset = from->offset};
     bool is_by_address = frame.module || !from->location_count;
-    uint64_t key = hash_pair((uint64_t)frame.module << 32 | frame.kind, is_by_address ? frame.offset : 0);
+    uint64_t key = hash_pair(hash_pair(frame.module, frame.kind), is_by_address ? frame.offset : 0);
     for (uint32_t i = 0; !is_by_address && i < from->location_count; i++) {
         struct location location = copy_location(table, source, from, i);
         key = hash_bytes(key, &location, sizeof location);
