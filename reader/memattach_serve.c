@@ -13,7 +13,7 @@
 // Recording comes first, for the processor and for memory.
 static void give_way(void)
 {
-    enum { NICENESS = 10 };
+    enum { NICENESS = 5 };
     setpriority(PRIO_PROCESS, 0, MAXIMUM(getpriority(PRIO_PROCESS, 0), NICENESS));
     AUTO_CLOSE int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
     write_fully(score, "1000", 4);

@@ -278,7 +278,7 @@ class Safety(Served):
         self.assertEqual([int(status_field(server, name), 16) for name in ("CapPrm", "CapInh", "CapAmb", "NoNewPrivs")],
                          [0, 0, 0, 1])
         self.assertEqual(int(status_field(opener, "CapPrm"), 16) & ~0b110, 0)
-        self.assertGreaterEqual(os.getpriority(os.PRIO_PROCESS, server), 10)
+        self.assertGreaterEqual(os.getpriority(os.PRIO_PROCESS, server), 5)
         self.memattach.child.kill()
         wait_until(lambda: harness.has_ended(server) and harness.has_ended(opener), "both have ended with the watch")
 

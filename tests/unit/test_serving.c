@@ -1,6 +1,9 @@
-// What the server shows of the totals over many scrapes: the top sites, and the samples past their cap.
+// What the server shows of the totals over many scrapes: long traces, the top sites, and the samples past
+// their cap.
 #include "reader/serve/heap_samples.h"
 #include "reader/serve/top_sites.h"
+#include "tests/unit/silent_listener.h"
+#include "tests/unit/simulated_process.h"
 #include "tests/unit/unit.h"
 
 #define HOUR_US ((uint64_t)3600000000)
@@ -113,9 +116,70 @@ UNIT_TEST(past_the_cap_no_counter_falls_and_none_shows_more_than_was_allocated)
     }
 }
 
+static void assert_totals(struct running_totals *totals, uint64_t allocations, uint64_t live_bytes)
+{
+    assert_true(running_totals_update(totals));
+    assert_int_equal(running_totals_sum(totals).allocations, allocations);
+    assert_int_equal(running_totals_sum(totals).live_bytes, live_bytes);
+}
+
+UNIT_TEST(a_long_trace_gives_the_same_sums_when_followed_coarsened_or_found_late)
+{
+    enum { CHUNKS = 12 * SEGMENT_CHUNKS, ROUND = CHUNKS / 4, RSS = 12345 };
+    static struct simulated_process process;
+    static struct events events;
+    struct metrics metrics = {0};
+    struct random random = {2};
+    buffer records = {0};
+    char path[] = "/tmp/memattach-serving-XXXXXX";
+    AUTO_CLOSE int folder = open(mkdtemp(path), O_RDONLY | O_DIRECTORY);
+    AUTO(running_totals) following;
+    running_totals_init(&following, folder);
+    events_init(&events, silent_listener());
+    simulated_start(&process, folder, 1 << 30, 1, 1, 0, &records);
+    for (uint64_t chunk = 1; chunk <= CHUNKS; chunk++) {
+        uint64_t address = 16 + 16 * random_below(&random, 300), size = 1 + random_below(&random, 5000);
+        if (blocks_find(&events.tracker.blocks, address))
+            tracker_free(&events.tracker, address, (struct free_info){events.now_us});
+        struct bucket_fields fields = {STACK_CUT, 0, size_class_of(size)};
+        tracker_allocate(&events.tracker, buckets_intern(&events.buckets, &fields), address, size,
+                         events.now_us);
+        metrics_set(&metrics, METRIC_RSS, RSS);
+        events_end_chunk(&events, &records, chunk * 250000, &metrics.table);
+        simulated_submit_chunk(&process, &events, &records);
+        if (chunk % ROUND)
+            continue;
+        if (chunk / ROUND == 3)
+            assert_int_equal(simulated_coarsen(&process, &events, 1), 0);
+        if (chunk == CHUNKS)
+            break;
+        work_queue_drain(&process.file.queue);
+        assert_totals(&following, chunk, events.tracker.sums.live_bytes);
+    }
+    simulated_end(&process, &records, END_DETACHED, 0);
+    assert_totals(&following, CHUNKS, 0);
+    // The index is complete by now.
+    struct followed_trace *late = followed_trace_new(folder_open(folder, &process.name), NULL);
+    struct stack_sums sum = {0};
+    assert_true(late->sums.count && followed_trace_advance(late));
+    vector_for_each(bucket, &late->sums) {
+        sum.allocations += bucket->allocations;
+        sum.live_bytes += bucket->live_bytes;
+    }
+    assert_int_equal(sum.allocations, CHUNKS);
+    assert_int_equal(sum.live_bytes, events.tracker.sums.live_bytes);
+    assert_int_equal(late->metrics.rss, RSS);
+    followed_trace_free(late);
+    events_deinit(&events);
+    table_writer_deinit(&metrics.table);
+    unlinkat(folder, process.name.text, 0);
+    rmdir(path);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_long_trace_gives_the_same_sums_when_followed_coarsened_or_found_late),
         cmocka_unit_test(a_month_of_ever_new_sites_gives_few_names_and_true_sums),
         cmocka_unit_test(a_site_keeps_its_place_until_another_is_twice_as_large),
         cmocka_unit_test(past_the_cap_no_counter_falls_and_none_shows_more_than_was_allocated),
