@@ -92,6 +92,7 @@ class Guest:
         self.folder = Path(tempfile.mkdtemp(dir=harness.SCRATCH))
         self.shared, self.numbers = self.folder / "shared", itertools.count()
         self.shared.mkdir()
+        self.shared.chmod(0o755)
         files = [machine.folder / "busybox", *(machine.folder / "modules").iterdir(), *(harness.TESTS / "guest").iterdir()]
         (self.folder / "initramfs").write_bytes(initramfs({path.name: path.read_bytes() for path in files}))
         shares = {"usr": f"{machine.usr},readonly=on", "root": f"{root},readonly=on", "shared": self.shared}

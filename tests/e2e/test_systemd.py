@@ -78,6 +78,8 @@ def setUpModule():
     root = make_root()
     guest = Guest(X86_64, root)
     unittest.addModuleCleanup(guest.close)
+    # The service reads this log.
+    guest.output_of("umask 022; : >/shared/shop.log")
     guest.output_of("systemctl start memattach-watch@shop memattach-watch@twin shop twin prometheus")
 
 
