@@ -51,6 +51,7 @@ static void hold_entries(struct describer *describer, unsigned flags)
     bool is_record = flags & IS_ROOT || lua_is_record(walk, &table);
     uint32_t elements = flags & IS_CONSTANT ? NO_STEPS : walk->graph->elements;
     for (uint64_t i = 0; i < lua_entry_count(&table) && reader->memory->budget; i++) {
+        lua_prefetch_entries(walk, &table, i);
         struct lua_value key, value = reader->format->entry(reader, &table, i, &key);
         uint32_t key_block = lua_live_block(walk, key);
         uint32_t label = is_record && elements ? lua_key_label(walk, key_block) : elements;
@@ -318,8 +319,10 @@ static void describe_state(struct describer *describer, const struct lua_state *
     }
     vector_for_each(first, &lists)
         find_garbage(describer, *first);
-    for (uint64_t i = 0; i < bucket_count && reader->memory->budget; i++)
+    for (uint64_t i = 0; i < bucket_count && reader->memory->budget; i++) {
+        lua_prefetch_lists(describer->walk, buckets, bucket_count, i);
         find_garbage(describer, lua_reference_at(reader, buckets + i * reader->format->reference_size));
+    }
 }
 
 // The collector does not follow such pointers, so they hold none of its objects. A state or a thread only

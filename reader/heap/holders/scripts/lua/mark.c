@@ -71,6 +71,7 @@ static void mark_entries(struct marker *marker, uint32_t block)
     unsigned mode = lua_table_mode(marker->walk);
     bool is_template = lua_node_of(marker->walk, block)->flags & IS_CONSTANT;
     for (uint64_t i = 0; i < lua_entry_count(&table) && reader->memory->budget; i++) {
+        lua_prefetch_entries(marker->walk, &table, i);
         struct lua_value key, value = reader->format->entry(reader, &table, i, &key);
         bool is_key_weak = mode & HAS_WEAK_KEYS && lua_can_be_cleared(key);
         if (is_template) {

@@ -2,6 +2,43 @@
 
 #include <string.h>
 
+enum { BATCH = 64 };
+
+static void prefetch_objects(const struct lua_walk *walk, const uint64_t *addresses, size_t count)
+{
+    uint32_t blocks[2 * BATCH];
+    block_index_find_nearest(walk->graph->index, addresses, count, blocks);
+    for (size_t i = 0; i < count; i++) {
+        if (blocks[i] != ID_NONE) {
+            machine_prefetch(lua_node_of(walk, blocks[i]));
+            machine_prefetch(&walk->graph->flags[blocks[i]]);
+        }
+    }
+}
+
+void lua_prefetch_entries(struct lua_walk *walk, const struct lua_contents *table, uint64_t step)
+{
+    if (step % BATCH || step + BATCH > lua_entry_count(table))
+        return;
+    uint64_t addresses[2 * BATCH];
+    for (size_t i = 0; i < BATCH; i++) {
+        struct lua_value key, value = walk->reader.format->entry(&walk->reader, table, step + i, &key);
+        addresses[2 * i] = key.kind >= LUA_STRING ? key.address : 0;
+        addresses[2 * i + 1] = value.kind >= LUA_STRING ? value.address : 0;
+    }
+    prefetch_objects(walk, addresses, LENGTH(addresses));
+}
+
+void lua_prefetch_lists(struct lua_walk *walk, uint64_t lists, uint64_t count, uint64_t step)
+{
+    if (step % BATCH || step + BATCH > count)
+        return;
+    uint64_t addresses[BATCH];
+    for (size_t i = 0; i < BATCH; i++)
+        addresses[i] = lua_reference_at(&walk->reader, lists + (step + i) * walk->reader.format->reference_size);
+    prefetch_objects(walk, addresses, BATCH);
+}
+
 struct lua_value lua_field(struct lua_walk *walk, uint32_t table, const char *name)
 {
     struct lua_reader *reader = &walk->reader;
