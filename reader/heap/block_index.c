@@ -1,5 +1,7 @@
 #include "reader/heap/block_index.h"
 
+#include "share/util/search.h"
+
 enum { WIDEST_GAP = 1 << 20, BLOCKS_PER_SLOT = 2, BATCH = 32 };
 
 // A pointer to the start of an empty block still holds that block.
@@ -110,4 +112,11 @@ uint32_t block_index_find(const struct block_index *index, uint64_t address)
     const uint32_t *slot = slot_for(index, address);
     uint32_t block = slot ? block_for(index, slot, address) : ID_NONE;
     return slot && address < end_of(&index->blocks[block]) ? block : ID_NONE;
+}
+
+uint32_t block_index_count_before(const struct block_index *index, uint64_t address)
+{
+    return address ? (uint32_t)count_keys_up_to(index->blocks, index->count, sizeof *index->blocks, 0,
+                                                address - 1)
+                   : 0;
 }

@@ -36,6 +36,9 @@ void block_index_deinit(struct block_index *index);
 // Returns the block that contains the address, or ID_NONE.
 uint32_t block_index_find(const struct block_index *index, uint64_t address);
 
+// Returns the number of blocks that start before the address.
+uint32_t block_index_count_before(const struct block_index *index, uint64_t address);
+
 // Gives the last block that starts no later than each address. It may give ID_NONE instead where the address
 // is 16 bytes or more beyond that block. The addresses are looked up together, so that the cache misses
 // overlap.

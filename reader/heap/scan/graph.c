@@ -99,8 +99,10 @@ static void spread(struct graph *graph, uint32_t *queue, size_t count, enum reac
             machine_prefetch(&graph->reachabilities[look_ahead(&lookahead, graph, block)]);
         else if (done)
             note_step(graph, block, queue[done - 1], link);
-        for_each_edge(pointer, graph_pointers(graph, block)) {
+        struct edge_cursor pointers = graph_pointers(graph, block), later = edges_ahead(pointers);
+        for_each_edge(pointer, pointers) {
             uint32_t target = pointer->target;
+            machine_prefetch(&graph->reachabilities[edges_next_target(&later)]);
             enum reachability before = graph->reachabilities[target];
             if (target == leader) {
                 graph->reachabilities[target] = REACH_LOST_IN_CYCLE;

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-void script_graph_init(struct script_graph *graph, const struct block_index *index,
-                       const struct graph *guesses, struct types *types)
+void script_graph_init(struct script_graph *graph, const struct block_index *index, struct graph *guesses,
+                       struct types *types)
 {
     *graph = (struct script_graph){index, guesses, types, .flags = must_calloc((size_t)index->count + 1, 1),
                                    .first_type = (uint32_t)types->names.strings.count};
@@ -104,16 +104,11 @@ void script_keep_guesses(struct script_graph *graph, uint32_t block, uint64_t st
     }
 }
 
-static size_t blocks_before(const struct block_index *index, uint64_t address)
-{
-    return address ? count_keys_up_to(index->blocks, index->count, sizeof *index->blocks, 0, address - 1) : 0;
-}
-
 void script_add_pool(struct script_graph *graph, uint64_t start, uint64_t end, const char *name)
 {
-    vector_push(&graph->pools,
-                (struct range){blocks_before(graph->index, start), blocks_before(graph->index, end),
-                               string_pool_add(&graph->steps.names, name, SIZE_MAX)});
+    vector_push(&graph->pools, (struct range){block_index_count_before(graph->index, start),
+                                              block_index_count_before(graph->index, end),
+                                              string_pool_add(&graph->steps.names, name, SIZE_MAX)});
 }
 
 uint32_t script_queue(struct script_graph *graph, uint64_t address, uint32_t kind)

@@ -34,7 +34,7 @@ enum { SCRIPT_CLAIMED = 1, SCRIPT_QUEUED = 2, SCRIPT_HELD = 4, SCRIPT_RUNTIME_SH
 
 struct script_graph {
     const struct block_index *index; // of all blocks, malloc's too
-    const struct graph *guesses;
+    struct graph *guesses;
     struct types *types;
     struct script_memory *memory; // of the runtime that is walking
     uint8_t runtime; // that one's number, from 1, shifted by SCRIPT_RUNTIME_SHIFT
@@ -123,8 +123,8 @@ bool script_next(struct script_graph *graph, struct script_object *object);
 
 // The rest is not for the runtimes.
 
-void script_graph_init(struct script_graph *graph, const struct block_index *index,
-                       const struct graph *guesses, struct types *types);
+void script_graph_init(struct script_graph *graph, const struct block_index *index, struct graph *guesses,
+                       struct types *types);
 void script_graph_deinit(struct script_graph *graph);
 
 // Fills in `edges` and `labels`, and drops the guesses for the claimed blocks.

@@ -41,8 +41,7 @@ static void mark_blocks(struct script_graph *graph, const range_list *ranges)
 {
     const struct block_index *index = graph->index;
     vector_for_each(range, ranges) {
-        size_t block =
-            count_keys_up_to(index->blocks, index->count, sizeof *index->blocks, 0, range->start - 1);
+        size_t block = block_index_count_before(index, range->start);
         for (; block < index->count && index->blocks[block].start < range->end; block++) {
             if (!(graph->flags[block] >> SCRIPT_RUNTIME_SHIFT))
                 graph->flags[block] |= graph->runtime;
@@ -51,7 +50,7 @@ static void mark_blocks(struct script_graph *graph, const range_list *ranges)
     }
 }
 
-void scripts_walk(struct scripts *scripts, const struct reach *reach, struct types *types, int root)
+void scripts_walk(struct scripts *scripts, struct reach *reach, struct types *types, int root)
 {
     struct script_graph *graph = &scripts->graph;
     if (scripts->count)

@@ -18,7 +18,7 @@ void scripts_find(struct scripts *scripts, struct heap *heap, struct space *spac
 // This comes after the scan, and still reads the program's memory. It names the objects in `types`, and adds
 // a note to the space where the answer is partial. `reach` and `types` must outlive the scripts' use.
 // `root` is the program's root folder, or -1.
-void scripts_walk(struct scripts *scripts, const struct reach *reach, struct types *types, int root);
+void scripts_walk(struct scripts *scripts, struct reach *reach, struct types *types, int root);
 
 // Decides what a scan with `is_partial` has left undecided. What an interpreter manages is never lost: its
 // collector finds it by means that the scan cannot follow.

@@ -365,6 +365,7 @@ void lua_describe(struct lua_walk *walk)
         describe_state(&describer, state);
     for (uint32_t block = 0; block < walk->graph->index->count && walk->reader.memory->budget; block++) {
         const struct lua_node *node = lua_node_of(walk, block);
+        lua_prefetch_next_strings(walk, block);
         if (node->kind != LUA_NIL && node->kind != LUA_PART && !(node->flags & IS_GARBAGE))
             describe_object(&describer, block);
     }

@@ -91,6 +91,16 @@ static state_list find_states(struct script_heap *script)
     return states;
 }
 
+// Tables and strings are described in full, so their guesses can make room for their edges. Those of a block
+// that no root is known to hold are yet to decide what is lost.
+static bool needs_guesses(const void *context, uint32_t block)
+{
+    const struct lua_walk *walk = context;
+    enum lua_kind kind = lua_node_of(walk, block)->kind;
+    return (kind != LUA_TABLE && kind != LUA_STRING && kind != LUA_PART) ||
+           walk->graph->guesses->reachabilities[block] != REACH_ANCHORED;
+}
+
 // Walks all states of one format together, and takes them out of the list.
 static void walk_states(struct script_heap *script, state_list *states)
 {
@@ -116,6 +126,8 @@ static void walk_states(struct script_heap *script, state_list *states)
         walk.types[kind] = types[kind] ? script_type(graph, types[kind]) : 0;
     lua_labels_init(&walk);
     lua_mark(&walk);
+    if (!script->memory.damage)
+        graph_drop_pointers(graph->guesses, needs_guesses, &walk);
     lua_add_roots(&walk);
     lua_describe(&walk);
     lua_labels_deinit(&walk);

@@ -35,7 +35,20 @@ void lua_prefetch_lists(struct lua_walk *walk, uint64_t lists, uint64_t count, u
         return;
     uint64_t addresses[BATCH];
     for (size_t i = 0; i < BATCH; i++)
-        addresses[i] = lua_reference_at(&walk->reader, lists + (step + i) * walk->reader.format->reference_size);
+        addresses[i] =
+            lua_reference_at(&walk->reader, lists + (step + i) * walk->reader.format->reference_size);
+    prefetch_objects(walk, addresses, BATCH);
+}
+
+void lua_prefetch_next_strings(struct lua_walk *walk, uint32_t block)
+{
+    if (block % BATCH || walk->graph->index->count - block < BATCH)
+        return;
+    uint64_t addresses[BATCH];
+    for (uint32_t i = 0; i < BATCH; i++)
+        addresses[i] = lua_node_of(walk, block + i)->kind == LUA_STRING
+                           ? lua_reference_at(&walk->reader, lua_address_of(&walk->reader, block + i))
+                           : 0;
     prefetch_objects(walk, addresses, BATCH);
 }
 

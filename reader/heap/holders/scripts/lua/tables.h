@@ -9,9 +9,11 @@ static inline uint64_t lua_entry_count(const struct lua_contents *table)
 }
 
 // A hash table's objects are scattered, and each would take several cache misses in a row. A loop over the
-// entries, or over the lists of the table of strings, calls one of these at each step to fetch them together.
+// entries, the lists of the table of strings or all blocks calls one of these at each step to fetch them
+// together.
 void lua_prefetch_entries(struct lua_walk *walk, const struct lua_contents *table, uint64_t step);
 void lua_prefetch_lists(struct lua_walk *walk, uint64_t lists, uint64_t count, uint64_t step);
+void lua_prefetch_next_strings(struct lua_walk *walk, uint32_t block);
 
 // Returns the value under a short string, in a table that has been marked.
 struct lua_value lua_field(struct lua_walk *walk, uint32_t table, const char *name);
