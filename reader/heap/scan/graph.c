@@ -1,7 +1,7 @@
 #include "reader/heap/scan/graph.h"
 
 // How many steps of a search a prefetch is given to arrive.
-enum { AHEAD = 8 };
+enum { AHEAD = 8, TWICE_AHEAD = 2 * AHEAD, THRICE_AHEAD = 3 * AHEAD };
 
 void graph_init(struct graph *graph, uint32_t count, uint8_t *reachabilities, struct holder *holders)
 {
@@ -78,8 +78,8 @@ static void note_step(struct graph *graph, uint32_t block, uint32_t previous, ui
 
 static void prefetch_queued(const struct graph *graph, const uint32_t *queue)
 {
-    edge_lists_prefetch_start(&graph->pointers, queue[3 * AHEAD]);
-    edge_lists_prefetch(&graph->pointers, queue[2 * AHEAD]);
+    edge_lists_prefetch_start(&graph->pointers, queue[THRICE_AHEAD]);
+    edge_lists_prefetch(&graph->pointers, queue[TWICE_AHEAD]);
     for_each_edge(pointer, edges_if_few(graph_pointers(graph, queue[AHEAD])))
         machine_prefetch(&graph->reachabilities[pointer->target]);
 }
@@ -93,7 +93,7 @@ static void spread(struct graph *graph, uint32_t *queue, size_t count, enum reac
     uint32_t link = 0;
     for (size_t done = 0; done < count; done++) {
         uint32_t block = queue[done], number = 0;
-        if (done + 3 * AHEAD < count)
+        if (done + THRICE_AHEAD < count)
             prefetch_queued(graph, queue + done);
         else if (graph->ahead)
             machine_prefetch(&graph->reachabilities[look_ahead(&lookahead, graph, block)]);
