@@ -162,6 +162,8 @@ struct session_settings channel_settings(const struct target *target, uint64_t l
                                                                            : WIRE_CLOCK_MONOTONIC,
         .omits_limit_calls = has_filters,
         .omits_prctl = has_filters,
+        // Under a watch, a program asks for a session only if its filters have been checked.
+        .wakes_reader = options->is_watch,
         // A scan for holders or lost blocks reads the session after the recording is over.
         .frees_itself = options->command && !options->holders,
         .loader_debug = loader_debug,

@@ -413,7 +413,8 @@ static void choose_settings(struct hooking *hooking, const char *handshake_addre
                       "Lua is not recorded: the seccomp filter may kill for calls that a Lua state makes");
     }
     // The library in the next program would not know what a filter forbids. Attaching again checks that.
-    bool is_confined = forbidden || (hooking->recording->is_forced && hooking->filter_count);
+    bool is_unchecked = hooking->recording->is_forced && hooking->filter_count;
+    bool is_confined = forbidden || is_unchecked;
     // Nor would the library in a child. A watch attaches to the children that do not ask.
     if (hooking->setup->options.is_watch && (is_confined || !*handshake_address))
         settings->follow_forks = false;
@@ -421,6 +422,7 @@ static void choose_settings(struct hooking *hooking, const char *handshake_addre
         hooking->recording->ends_at_exec || (is_confined && !settings->follow_forks);
     settings->omits_limit_calls = (forbidden & TO_SPARE_LIMITS) != 0;
     settings->omits_prctl = (forbidden & TO_NAME_THREADS) != 0;
+    settings->wakes_reader &= !(forbidden & TO_WAKE_READER) && !is_unchecked;
 }
 
 bool hooking_attach(struct recording *recording, const struct setup *setup, const char *handshake_address,

@@ -47,6 +47,7 @@ int channel_init(struct channel *channel, const struct session_settings *setting
     channel->clock = settings->clock;
     channel->crowded_fd_limit = settings->crowded_fd_limit;
     channel->omits_prctl = settings->omits_prctl;
+    channel->wakes_reader = settings->wakes_reader;
     channel->pipe_device = status.st_dev;
     channel->pipe_inode = status.st_ino;
     channel->write_fd = moved_up(write_fd, settings->lowest_fd, settings->fd_above_limit);
@@ -98,12 +99,22 @@ struct wire_ring *channel_ring(struct channel *channel, uint32_t stream)
     return rings + stream % RINGS_PER_GROUP;
 }
 
+// A reader that cannot be woken is told to look every millisecond.
+void channel_wake_reader(struct channel *channel)
+{
+    _Atomic uint32_t *is_told = &channel->header->pipe_lost;
+    if (atomic_load_explicit(&channel->pipe_lost, memory_order_relaxed) &&
+        !atomic_load_explicit(is_told, memory_order_relaxed) &&
+        (!channel->wakes_reader || SYSCALL(futex, is_told, FUTEX_WAKE, 1) < 0))
+        atomic_store_explicit(is_told, true, memory_order_relaxed);
+}
+
 // The pipe is never reopened, since the program may have entered a sandbox. The reader uses the rings
 // instead.
 static void lose_pipe(struct channel *channel)
 {
     atomic_store(&channel->pipe_lost, true);
-    atomic_store_explicit(&channel->header->pipe_lost, true, memory_order_relaxed);
+    channel_wake_reader(channel);
 }
 
 void channel_close_pipe_if_crowded(struct channel *channel)
@@ -131,8 +142,10 @@ void channel_give_up_descriptor(struct channel *channel, int fd)
 
 unsigned channel_send(struct channel *channel, const struct iovec *parts, unsigned part_count)
 {
-    if (atomic_load_explicit(&channel->pipe_lost, memory_order_relaxed))
+    if (atomic_load_explicit(&channel->pipe_lost, memory_order_relaxed)) {
+        channel_wake_reader(channel);
         return 0;
+    }
     atomic_fetch_add(&channel->sending_threads, 1);
     bool is_usable = !atomic_load(&channel->pipe_lost) && is_our_pipe(channel, channel->write_fd) &&
                      (channel->read_fd == channel->write_fd || is_our_pipe(channel, channel->read_fd));

@@ -18,7 +18,7 @@ struct channel {
     int write_fd, read_fd;
     uint64_t pipe_device, pipe_inode;
     uint32_t crowded_fd_limit;
-    bool omits_prctl;
+    bool omits_prctl, wakes_reader;
 
     _Atomic bool pipe_closed, pipe_lost, has_spinning_thread, has_several_streams;
     _Atomic(struct wire_ring *) groups[RING_GROUPS];
@@ -42,6 +42,9 @@ void channel_give_up_descriptor(struct channel *channel, int fd);
 
 // Returns NULL if the stream's ring cannot be mapped.
 struct wire_ring *channel_ring(struct channel *channel, uint32_t stream);
+
+// Call it when a ring is filling up. It does nothing while there is a pipe.
+void channel_wake_reader(struct channel *channel);
 
 // Never blocks. Returns how many whole packets the pipe took.
 unsigned channel_send(struct channel *channel, const struct iovec *parts, unsigned part_count);

@@ -8,6 +8,8 @@ enum {
     // Packets are written late, since those that the reader collects meanwhile cost the program no system
     // call.
     BATCH_PACKETS = WIRE_RING_PACKETS - 2,
+    // Without the pipe, the reader is woken while the ring has room for the time that it takes to come.
+    WAKING_PACKETS = WIRE_RING_PACKETS / 4,
     // A thread waits this long for a reader whose heartbeat has stopped.
     STALL_LIMIT_US = 700000,
 };
@@ -37,6 +39,8 @@ static void send_batch(struct stream *stream, uint64_t end)
         atomic_load_explicit(&stream->channel->header->collected[stream->index], memory_order_acquire);
     stream->first_unsent = MAXIMUM(stream->first_unsent, MINIMUM(collected, end));
     uint64_t count = end - stream->first_unsent, first = stream->first_unsent % WIRE_RING_PACKETS;
+    if (count == WAKING_PACKETS)
+        channel_wake_reader(stream->channel);
     if (count < BATCH_PACKETS || channel_is_in_gap(stream->channel))
         return;
     uint64_t before_wrap = MINIMUM(count, WIRE_RING_PACKETS - first);

@@ -3,6 +3,7 @@
 #include "reader/record/events/gaps.h"
 #include "reader/record/events/heartbeat.h"
 #include "reader/record/events/merge.h"
+#include "reader/record/events/waker.h"
 #include "reader/record/faults/faults.h"
 #include "reader/record/final_scan.h"
 #include "reader/record/pace.h"
@@ -15,6 +16,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/eventfd.h>
 
 enum {
     SHORTEST_WAIT_US = 30,
@@ -31,6 +33,7 @@ struct recorder {
     struct rss_judge judge;
     struct final_scan final_scan;
     enum wire_clock clock;
+    int waker; // -1 unless a watched program can wake us without its pipe
     int pipe_folder;
     char *pipe_name;
 
@@ -242,7 +245,9 @@ static void stop_watching_faults(struct recorder *recorder)
 
 static void leave_queue(struct recorder *recorder)
 {
-    heartbeat_serve(NULL, -1);
+    heartbeat_serve(NULL, -1, -1);
+    waker_stop();
+    recorder->waker = -1;
     packet_queue_deinit(&recorder->queue);
     recorder->events_in_gaps = recorder->trace.events.stackless_events = 0;
     memset(recorder->taken_texts, 0, sizeof recorder->taken_texts);
@@ -271,8 +276,10 @@ static void start_image(struct recorder *recorder, const struct control_message 
     recorder->chunk_us = monotonic_us();
     if (fds[IMAGE_MEMORY] >= 0 && !packet_queue_init(&recorder->queue, fds[IMAGE_MEMORY], fds[IMAGE_PIPE]))
         finish(recorder, END_READER_LIMIT, 0);
-    if (recorder->queue.memory)
-        heartbeat_serve(&recorder->queue.memory->header, recorder->watched ? recorder->queue.pipe : -1);
+    if (recorder->queue.memory) {
+        recorder->waker = recorder->watched ? waker_start(&recorder->queue.memory->header) : -1;
+        heartbeat_serve(&recorder->queue.memory->header, recorder->queue.pipe, recorder->waker);
+    }
     trace_writer_start_image(&recorder->trace, message, fds, elapsed_us(recorder, message->start_us));
 }
 
@@ -359,17 +366,18 @@ static uint64_t next_busy_wait_us(struct recorder *recorder)
 static bool wait_for_work(struct recorder *recorder, bool takes_events)
 {
     const struct packet_queue *queue = &recorder->queue;
-    bool lost_pipe =
-        queue->memory && atomic_load_explicit(&queue->memory->header.pipe_lost, memory_order_relaxed);
+    bool must_poll =
+        queue->memory && (atomic_load_explicit(&queue->memory->header.pipe_lost, memory_order_relaxed) ||
+                          (recorder->watched && recorder->waker < 0));
     if (queue->most_of_one_stream >= WIRE_RING_PACKETS / 4)
         recorder->busy_us = monotonic_us();
     bool busy = takes_events && monotonic_us() - recorder->busy_us < STAYS_BUSY_US;
-    bool is_impatient = lost_pipe || recorder->awaits_first_rss_scan ||
+    bool is_impatient = must_poll || recorder->awaits_first_rss_scan ||
                         (recorder->watched && recorder->watched->has_request && takes_events);
     struct timespec timeout = {
         0,
         (is_impatient ? 1 : pace_idle_wait_ms(recorder->pace, recorder->trace.totals.elapsed_us)) * 1000000L};
-    if (lost_pipe)
+    if (must_poll)
         heartbeat_wake();
     if (busy)
         timeout.tv_nsec = (long)next_busy_wait_us(recorder) * 1000;
@@ -377,11 +385,14 @@ static bool wait_for_work(struct recorder *recorder, bool takes_events)
         {recorder->trace.control, POLLIN, 0},
         {busy || !takes_events ? -1 : queue->pipe, POLLIN, 0},
         {recorder->faults && takes_events ? recorder->faults->rings.ready : -1, POLLIN, 0},
-        {recorder->watched ? recorder->watched->requests : -1, POLLIN, 0}};
+        {recorder->watched ? recorder->watched->requests : -1, POLLIN, 0},
+        {busy || !takes_events ? -1 : recorder->waker, POLLIN, 0}};
     if (ppoll(watched, LENGTH(watched), &timeout, NULL) <= 0)
         return false;
     if (watched[3].revents)
         watched_take_request(recorder->watched);
+    if (watched[4].revents)
+        eventfd_read(recorder->waker, &(eventfd_t){0});
     return watched[0].revents;
 }
 
@@ -473,7 +484,7 @@ static void complete_trace(struct recorder *recorder)
 
 int recorder_main(int control_fd, int output_fd, int worker_socket_fd, struct rss_judge judge)
 {
-    static struct recorder recorder = {.queue.pipe = -1, .pipe_folder = -1};
+    static struct recorder recorder = {.queue.pipe = -1, .waker = -1, .pipe_folder = -1};
     watched_block_requests();
     recorder.judge = judge;
     if (trace_writer_init(&recorder.trace, control_fd, output_fd, worker_socket_fd)) {

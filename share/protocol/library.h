@@ -95,6 +95,7 @@ struct session_settings {
     uint8_t fd_above_limit; // the soft limit may be raised briefly, to put the descriptor above it
     uint8_t omits_limit_calls; // a seccomp filter may forbid the system calls made TO_SPARE_LIMITS
     uint8_t omits_prctl; // or the one made TO_NAME_THREADS
+    uint8_t wakes_reader; // without the pipe, the library wakes the reader by a futex
     uint8_t wants_huge_pages;
     uint8_t asks_only_for_hooks; // an exec or a change of namespaces must make no request
     uint8_t frees_itself; // the library frees the session, since nobody will call `release`

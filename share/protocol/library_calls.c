@@ -47,6 +47,7 @@ const struct library_call library_calls[] = {
     {CALL(writev), TO_SEARCH_LUA, TO_RECORD, {FD}},
     {MACHINE_POLL_CALL, 0, TO_RECORD},
     {CALL(futex), 0, TO_RECORD, {0, FUTEX_WAIT_PRIVATE}},
+    {CALL(futex), 0, TO_WAKE_READER, {0, FUTEX_WAKE, 1}},
     {CALL(restart_syscall), 0, TO_RESUME_WAIT},
     {CALL(clock_gettime), 0, TO_RECORD, {CLOCK_MONOTONIC}},
     {CALL(getcwd), 0, TO_RECORD},

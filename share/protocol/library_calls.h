@@ -17,11 +17,12 @@ enum call_purpose {
     TO_MAP = 1 << 7, // to map a new thread's buffers
     TO_RESUME_WAIT = 1 << 8, // the kernel makes this after the program was stopped and continued
     TO_NAME_THREADS = 1 << 9,
-    ANY_PURPOSE = (1 << 10) - 1,
+    TO_WAKE_READER = 1 << 10, // without the pipe
+    ANY_PURPOSE = (1 << 11) - 1,
     // memattach makes a borrowed thread issue the calls for these purposes. See attach/inject/seccomp.c.
-    TO_ATTACH = 1 << 10,
-    TO_RELEASE = 1 << 11,
-    TO_COPY = 1 << 12,
+    TO_ATTACH = 1 << 11,
+    TO_RELEASE = 1 << 12,
+    TO_COPY = 1 << 13,
 };
 
 struct library_call {

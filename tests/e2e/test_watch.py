@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import time
 import uuid
 from pathlib import Path
 
@@ -209,6 +210,25 @@ class Troubles(WatchTest):
         self.stop(watch)
         self.assertEqual([watch.output.count(words) for words in ("statically", "signal handler")], [1, 1], watch.output)
         self.assertEqual(len(report(self.traces)["traces"]), 3)
+
+    def test_a_service_without_the_pipe_wakes_its_reader(self):
+        service = self.start("prlimit", "--nofile=1024:1024", self.binary)
+        watch = self.watch("-p", service.pid)
+        self.await_attach(watch, service.pid)
+        reader = harness.reader_of(watch)
+        self.tell(service, "churn 100000")
+        self.assertFalse([path for path in Path(f"/proc/{service.pid}/fd").iterdir() if int(path.name) > 1000])
+
+        def rests():
+            """A reader that polls has slept a hundred times meanwhile."""
+            before = int(harness.status_field(reader, "voluntary_ctxt_switches"))
+            time.sleep(0.1)
+            return int(harness.status_field(reader, "voluntary_ctxt_switches")) - before < 3
+
+        wait_until(rests, "the reader rests")
+        self.tell(service, "churn 100000")
+        self.stop(watch)
+        self.assertEqual(cost_under(folded(self.traces, "allocations"), "churn"), 200000)
 
     def test_a_killed_watch_is_carried_on_by_the_next(self):
         service = self.start(self.binary)

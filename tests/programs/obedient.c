@@ -1,5 +1,6 @@
 // A service that does what each line says, and then answers "done":
 //   leak         leaks 1000 bytes
+//   churn COUNT  allocates and frees so many blocks
 //   worker       forks a worker, which leaks 777 bytes, says its pid and stays
 //   orphan       does that through a child that ends
 //   brief COUNT  forks so many workers, one after another, which leak and end
@@ -22,6 +23,14 @@ FRAME void leak_in_service(void)
 FRAME void leak_in_worker(void)
 {
     keep(malloc(777));
+}
+
+FRAME void churn(int count)
+{
+    while (count--) {
+        void *volatile block = malloc(24);
+        free(block);
+    }
 }
 
 static void say_pid(pid_t pid)
@@ -69,6 +78,8 @@ static void obey(const char *command, char *argument)
     int status = -1;
     if (strcmp(command, "leak") == 0)
         leak_in_service();
+    else if (strcmp(command, "churn") == 0)
+        churn(atoi(argument));
     else if (strcmp(command, "worker") == 0)
         fork_worker();
     else if (strcmp(command, "orphan") == 0)

@@ -22,7 +22,7 @@ static struct {
     pthread_mutex_t lock; // guards `header`
     struct wire_header *header;
     _Atomic bool is_suspended, is_asleep;
-    _Atomic int pipe;
+    _Atomic int pipe, waker;
     int wake; // an eventfd
     bool has_thread;
     // These describe the main thread.
@@ -41,11 +41,11 @@ static bool reader_is_runnable(void)
 static void await_need(void)
 {
     enum { LONGEST_SLEEP_MS = 10000 };
-    struct pollfd watched[] = {{heart.wake, POLLIN}, {heart.pipe, POLLIN}};
+    struct pollfd watched[] = {{heart.wake, POLLIN}, {heart.pipe, POLLIN}, {heart.waker, POLLIN}};
     eventfd_t count;
     pthread_mutex_lock(&heart.lock);
     heart.is_asleep =
-        heart.wake >= 0 && watched[1].fd >= 0 && !(heart.header && atomic_load(&heart.header->pipe_lost));
+        heart.wake >= 0 && watched[2].fd >= 0 && !(heart.header && atomic_load(&heart.header->pipe_lost));
     pthread_mutex_unlock(&heart.lock);
     if (heart.is_asleep && poll(watched, LENGTH(watched), LONGEST_SLEEP_MS) > 0 && watched[0].revents)
         eventfd_read(heart.wake, &count);
@@ -100,12 +100,13 @@ static void announce_death_in(_Atomic uint32_t *word)
         atomic_store(word, (uint32_t)getpid());
 }
 
-void heartbeat_serve(struct wire_header *header, int pipe)
+void heartbeat_serve(struct wire_header *header, int pipe, int waker)
 {
     announce_death_in(header ? &header->reader : NULL);
     pthread_mutex_lock(&heart.lock);
     heart.header = header;
     heart.pipe = pipe;
+    heart.waker = waker;
     pthread_mutex_unlock(&heart.lock);
     if (header && !heart.has_thread)
         start_thread();

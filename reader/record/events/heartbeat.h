@@ -8,11 +8,11 @@
 #include "share/protocol/wire.h"
 
 // Only the main thread may call these. The header must stay mapped until the next call, and may be NULL.
-// The program waits only once it has written to the pipe, so the thread sleeps while `pipe` is empty, unless
-// that is -1.
-void heartbeat_serve(struct wire_header *header, int pipe);
+// The program waits only once it has written to the pipe or woken the reader, so the thread sleeps while
+// `pipe` and `waker` have nothing to read, unless `waker` is -1.
+void heartbeat_serve(struct wire_header *header, int pipe, int waker);
 
-// Makes the thread go on whatever the pipe holds, for a program that has lost it.
+// Makes the thread go on whatever the pipe holds, for a program that cannot wake the reader.
 void heartbeat_wake(void);
 
 // While the reader takes no events on purpose, the program must not wait for it.
