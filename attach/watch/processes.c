@@ -96,8 +96,8 @@ static bool examine(struct processes *processes, struct process *process, bool i
     struct process *parent = processes_find(processes, process->parent);
     if (parent && !parent->next_look_us)
         examine(processes, parent, is_waiting);
-    process->is_ours |= process->pid == getpid() || (parent && parent->is_ours);
-    process->is_in_tree |= parent && parent->is_in_tree;
+    process->is_ours |= process->pid == getpid() || (parent && parent->is_ours && !process->is_inherited);
+    process->is_in_tree |= parent && parent->is_in_tree && !parent->is_ours;
     process->has_selected_parent |= parent && processes_select(processes, parent);
     if (process->is_no_program || process->is_ours) {
         process->next_look_us = UINT64_MAX;
@@ -219,6 +219,13 @@ bool processes_init(struct processes *processes, const struct options *options, 
     *processes = (struct processes){.load_average = open("/proc/loadavg", O_RDONLY | O_CLOEXEC)};
     if (!selection_init(&processes->selection, options, error))
         return false;
+    AUTO_FREE thread_list children = {0};
+    proc_list_children(getpid(), &children);
+    vector_for_each(pid, &children) {
+        struct process *child = processes_get(processes, *pid);
+        if (child)
+            child->is_inherited = true;
+    }
     vector_for_each(pid, &options->pids) {
         if (!add_root(processes, *pid, error))
             return false;

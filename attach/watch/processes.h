@@ -20,6 +20,7 @@ struct process {
     bool is_in_tree; // -p names it, or a process that it descends from
     bool is_in_unit, has_name;
     bool is_ours; // it descends from this watch
+    bool is_inherited; // it was our child before we became the watch by an exec, and so is not ours
     bool is_no_program; // a kernel thread, or the still copy that a snapshot makes
     bool has_selected_parent;
 
@@ -40,7 +41,7 @@ struct processes {
     uint64_t next_scan_us, next_listing_us;
 };
 
-// Call processes_deinit even after a failure.
+// Call this before any helper is started. Call processes_deinit even after a failure.
 bool processes_init(struct processes *processes, const struct options *options, struct error *error);
 void processes_deinit(struct processes *processes);
 

@@ -109,17 +109,17 @@ int watch_main(struct setup *setup)
     struct error error;
     bool has_run = false;
     allow_many_descriptors();
-    // From here on, a signal waits for the main loop.
-    if (supervisor_init(&watch.supervisor, setup, &error)) {
-        if (processes_init(&watch.processes, &setup->options, &error) && open_folder(setup, &error)) {
+    if (processes_init(&watch.processes, &setup->options, &error)) {
+        // From here on, a signal waits for the main loop.
+        if (supervisor_init(&watch.supervisor, setup, &error) && open_folder(setup, &error)) {
             setup->service = watch.processes.selection.text;
             if ((has_run = watch_helpers_init(&watch.helpers, setup, &error)))
                 run(&watch, setup);
             watch_helpers_deinit(&watch.helpers);
         }
-        processes_deinit(&watch.processes);
+        supervisor_deinit(&watch.supervisor);
     }
-    supervisor_deinit(&watch.supervisor);
+    processes_deinit(&watch.processes);
     if (!has_run)
         say("%s", error.text);
     return has_run && !watch.helpers.has_failed ? 0 : EXIT_OWN_FAILURE;

@@ -138,6 +138,13 @@ class Selectors(WatchTest):
         wait_until(lambda: all(map(has_ended, watches)), "both have ended")
         self.assertNotRegex(text(), r"attach\w* to \d+ \(mem")
 
+    def test_a_script_may_start_the_service_and_then_become_the_watch(self):
+        watch = self.watch("--name", self.name, wrapper=["sh", "-c", '"$0" stay & exec "$@"', self.binary])
+        pid = int(watch.expect(rf"attached to (\d+) \({self.name}\)")[1])
+        os.kill(pid, signal.SIGTERM)
+        watch.expect(f"recording of {pid} ")
+        self.stop(watch)
+
     def test_a_service_in_a_container_with_its_workers(self):
         harness.need_root()
         root = self.folder / "root"
