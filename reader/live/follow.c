@@ -87,8 +87,10 @@ static void run_view(struct view *view, bool shares_terminal)
         if (view->is_hosted && !receive_trace_names(view))
             return;
         bool is_due = outcome == KEY_NEEDS_READING || monotonic_us() >= due_us;
-        if (is_due && !view->is_paused)
+        if (is_due && !view->is_paused) {
+            view_follow_replacement(view);
             tail_advance(view->tail, READING_SLICE_US);
+        }
         if (is_due || outcome == KEY_NEEDS_ROWS)
             view_update_rows(view);
         if (is_due)

@@ -1,5 +1,7 @@
 #include "reader/live/view.h"
 
+#include "share/protocol/folder_files.h"
+#include "share/util/files.h"
 #include "share/util/text.h"
 
 #include <errno.h>
@@ -33,6 +35,25 @@ bool view_show_trace(struct view *view, size_t index, struct error *error)
     view->tail = trace->tail;
     view_show_source(view, view->source);
     return true;
+}
+
+void view_follow_replacement(struct view *view)
+{
+    struct followed_trace *trace = &view->traces.items[view->shown];
+    struct tail *old = trace->tail;
+    struct folder_name name;
+    if (old->facts->has_end || !folder_name_parse(path_file_name(trace->name), &name))
+        return;
+    AUTO_CLOSE int named = open(trace->name, O_PATH | O_CLOEXEC);
+    if (named < 0 || same_file(named, old->fd))
+        return;
+    trace->tail = NULL;
+    if (!view_show_trace(view, view->shown, &view->notice)) {
+        trace->tail = old;
+        return;
+    }
+    view->tail->wanted_baseline_us = old->baseline_us ?: old->wanted_baseline_us;
+    tail_free(old);
 }
 
 // A source can appear at any time, and the trace need not have the heap or the source that was shown last.

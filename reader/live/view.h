@@ -29,6 +29,9 @@ struct view {
 // Opens the trace if necessary. On failure, the view does not change.
 bool view_show_trace(struct view *view, size_t index, struct error *error);
 
+// Goes over to the coarser trace that a watch has put in the place of the shown one, if there is any.
+void view_follow_replacement(struct view *view);
+
 void view_show_source(struct view *view, uint32_t source);
 void view_go_to_top(struct view *view);
 

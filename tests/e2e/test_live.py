@@ -80,6 +80,20 @@ class Follow(InTmux):
         self.open_terminal("memreport", "--follow", *options, self.trace, **terminal)
         self.see(r"remember.*q quit")
 
+    def test_it_goes_on_with_its_baseline_when_a_watch_replaces_the_trace(self):
+        watched = self.folder / "watch-000001-pid1.zst"
+        watched.write_bytes(self.trace.read_bytes())
+        self.open_terminal("memreport", "--follow", watched)
+        self.see(r"\+4\.00 KiB/s +400 KiB .*remember.*q quit")
+        self.press("b")
+        self.see("B no baseline")
+        self.work(12)
+        os.link(self.trace, self.folder / "new")
+        os.rename(self.folder / "new", watched)
+        self.see(r" 12\.0 KiB +12 +12 .*remember")
+        self.work(8)
+        self.see(r" 20\.0 KiB +20 +20 .*remember")
+
     def test_figures_sorting_stacks_and_filter(self):
         self.follow()
         self.see(r"heap 8\.39 MiB  \+4\.00 KiB/s  204 allocations/s.*RSS 8\.00 MiB")

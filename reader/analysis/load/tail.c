@@ -156,6 +156,8 @@ void tail_advance(struct tail *tail, uint64_t timeout_us)
         tail->symbol_records += type == RECORD_FRAMES || type == RECORD_SYMBOLS;
         if (record.failed || (type == RECORD_CHUNK && !add_chunk(tail, record, start_us)))
             tail->file.state = FILE_DAMAGED;
+        if (tail->wanted_baseline_us && tail->facts->duration_us >= tail->wanted_baseline_us)
+            tail_set_baseline(tail);
         if (type == RECORD_CHUNK && monotonic_us() > deadline_us)
             break;
     }
@@ -171,7 +173,7 @@ void tail_set_baseline(struct tail *tail)
 
 void tail_clear_baseline(struct tail *tail)
 {
-    tail->baseline_us = 0;
+    tail->baseline_us = tail->wanted_baseline_us = 0;
     for (uint32_t source = 0; source < MAX_SOURCES; source++)
         running_sum_free(&tail->since_baseline[source]);
 }

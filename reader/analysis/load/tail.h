@@ -41,6 +41,7 @@ struct tail {
     struct id_map owner_ids;
     size_t buckets_with_owner;
     uint64_t baseline_us; // 0 without a baseline
+    uint64_t wanted_baseline_us; // unless 0, the baseline is set at the first chunk that ends no earlier
     // By source, and NULL for those that have not appeared. The heap always has a sum, and so has "all",
     // which includes the time before it appears. A source's allocating stacks have the same indexes in both.
     struct running_sum *whole[MAX_SOURCES], *since_baseline[MAX_SOURCES];
