@@ -130,7 +130,17 @@ class Metrics(Served):
                             "dropped_events_total": 0, "folder_limit_bytes": 5 << 20})
         before = sum(path.stat().st_size for path in self.traces.glob("*.zst"))
         wait_until(lambda: before <= self.metrics()["folder_bytes"] < 1 << 20, "the folder's size is told")
-        wait_until(lambda: 0 < (seen := self.metrics())["resident_part_bytes files"] < seen["resident_bytes"], "the RSS is told")
+
+        def has_scanned_the_blocks():
+            time.sleep(0.1)
+            seen = self.metrics()
+            return seen["resident_part_bytes live_blocks"] == 100 * BLOCK and seen
+
+        seen = wait_until(has_scanned_the_blocks, "the RSS is scanned")
+        parts = [value for key, value in seen.items() if key.startswith("resident_part_bytes")]
+        # The RSS is read at another moment than its parts, and the kernel counts it loosely.
+        self.assertAlmostEqual(sum(parts) / seen["resident_bytes"], 1, delta=0.25, msg=seen)
+        self.assertGreater(seen["resident_part_bytes files"], 0)
         target.finish()
         self.await_metrics({"resident_bytes": 0, "resident_part_bytes files": 0, "restarts_total exit": 1})
 
@@ -163,16 +173,18 @@ class Metrics(Served):
             os.kill(worker.pid, signal.SIGKILL)
             self.await_blocks(0, 50 * kills, **{"restarts_total oom_kill": kills, "restarts_total signal": 0})
 
-    def test_a_new_server_counts_only_the_running_processes(self):
+    def test_a_new_server_counts_only_the_running_processes_and_new_growth(self):
         self.watch()
-        self.start_process("hold 3")
+        main = self.start_process("hold 3")
         self.start_process("hold 100").finish()
         self.await_metrics({"allocations_total": 103, f"site_bytes {HOLD}": 3 * BLOCK, "recorded_processes": 1})
         for victim in (0, 1):
             server = self.server_and_opener()
             os.kill(server[victim], signal.SIGKILL)
             wait_until(lambda: all(map(harness.has_ended, server)), "both have ended")
-            self.await_blocks(3, 3, recorded_processes=1)
+            self.await_blocks(3 + victim, 0, recorded_processes=1)
+            order(main, "hold 1")
+            self.await_blocks(4 + victim, 1)
 
 
 class Profiles(Served):

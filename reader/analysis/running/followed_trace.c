@@ -99,8 +99,11 @@ static bool skip_by_index(struct followed_trace *trace)
         if (summary.failed)
             return false;
     }
-    if (segments.count)
+    if (segments.count) {
         file_reader_seek(&trace->file, vector_last(&segments)->end_offset);
+        // No further chunk may come before the trace is replaced.
+        trace->input.facts->duration_us = vector_last(&segments)->end_us;
+    }
     return true;
 }
 

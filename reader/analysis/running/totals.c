@@ -410,8 +410,16 @@ static bool has_many_unused_stacks(const struct running_totals *totals)
     return unused > MOST_UNUSED_STACKS;
 }
 
+static void forget_growth(struct running_totals *totals)
+{
+    vector_for_each(site, &totals->sites)
+        site->level.growth = 0;
+    totals->growth = totals->rss.growth = 0;
+}
+
 bool running_totals_update(struct running_totals *totals)
 {
+    bool is_first = !totals->has_listed;
     if (monotonic_us() >= totals->next_dropping_us && has_many_unused_stacks(totals))
         drop_unused_stacks(totals);
     size_t known = totals->processes.count;
@@ -430,6 +438,9 @@ bool running_totals_update(struct running_totals *totals)
         sum_live_bytes(totals, false);
         note_highs(totals);
     }
+    // To Prometheus, all that a restarted server finds would look like sudden growth.
+    if (is_first)
+        forget_growth(totals);
     return is_listed;
 }
 

@@ -3,7 +3,7 @@
 //
 // Growth is how far a sum over all processes has risen above its earlier high. So swinging, and the warm-up
 // of a worker that replaces another, are no growth. A restart lowers the highs by what the old processes
-// held, so that a leak goes on counting in the new ones.
+// held, so that a leak goes on counting in the new ones. What the first update finds is no growth.
 #pragma once
 
 #include "reader/analysis/history.h"
