@@ -36,6 +36,9 @@ class Store(test_watch.WatchTest):
     def watch_service(self, *options, **more):
         watch = self.watch("-p", self.service.pid, *options, **more)
         self.await_attach(watch, self.service.pid)
+        # The reader writes the start of its trace on a thread of its own.
+        traces = f"/proc/{watch.pid}/root{self.traces}"
+        wait_until(lambda: harness.run("memreport", traces).returncode == 0, "there is a recording")
         return watch
 
     def await_leak(self, function, size):

@@ -1,5 +1,5 @@
-// Fuzzes the trace reader and the reports. The input serves both as a whole file and as the records of an
-// intact frame.
+// Fuzzes the trace reader, the reports and the rewriter. The input serves both as a whole file and as the
+// records of an intact frame.
 #include "reader/analysis/trends/trends.h"
 #include "reader/report/folded.h"
 #include "reader/report/json.h"
@@ -8,6 +8,7 @@
 #include "reader/report/pprof.h"
 #include "reader/report/svg.h"
 #include "reader/report/text/text.h"
+#include "reader/trace/rewrite/rewrite.h"
 #include "share/util/files.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/load_profile.h"
@@ -44,10 +45,32 @@ static void report_on(const void *bytes, size_t size)
     profile_deinit(&profile);
 }
 
+// The frame follows the start of a watch's recording. A fold takes that recording twice.
+static void rewrite_frame(const void *frame, size_t size, size_t choice)
+{
+    AUTO_CLOSE int input = memfd_create("input", 0), output = memfd_create("output", 0);
+    AUTO_FREE buffer head = {0};
+    struct file_writer writer;
+    file_writer_init_direct(&writer, input, RECORDING_VERSION);
+    overview_put_record(&head, &(struct overview){0});
+    file_writer_write(&writer, &head);
+    if (file_writer_deinit(&writer) != 0 || !write_fully(input, frame, size))
+        abort();
+    struct rewrite rewrite = {choice % (COARSEST + 1),   choice % 5 < 2,        choice % 7 < 2,
+                              .now_wall_us = UINT32_MAX, &(struct overview){0}, 1};
+    for (int i = 0; i <= rewrite.is_fold; i++)
+        rewrite_add_input(&rewrite, input);
+    rewrite_run(&rewrite, output, &(struct error){0});
+    rewrite_deinit(&rewrite);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE void *frame = malloc(ZSTD_compressBound(size));
-    report_on(frame, ZSTD_compress(frame, ZSTD_compressBound(size), data, size, -5));
+    size_t frame_size = ZSTD_compress(frame, ZSTD_compressBound(size), data, size, -5);
+    report_on(frame, frame_size);
+    if (size % 11 < 4)
+        rewrite_frame(frame, frame_size, size);
     if (size % 16 == 0)
         report_on(data, size);
     return 0;

@@ -1,13 +1,18 @@
 // Coarsening and folding must keep every sum, and a folder must stay within its bound. Each process is
 // recorded twice: into the folder, and into a plain trace, with which the folder is compared.
 #include "reader/analysis/load/load.h"
+#include "reader/analysis/service/folders.h"
 #include "share/util/text.h"
 #include "tests/unit/long_trace.h"
 #include "tests/unit/simulated_process.h"
 #include "tests/unit/unit.h"
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 enum { WORKERS = 3, WIDE_STACKS = 3000, LEAK_BYTES = 1 << 24 };
 #define SECOND_US ((uint64_t)1000000)
@@ -339,6 +344,55 @@ UNIT_TEST(a_fold_keeps_the_peak_and_its_stacks)
     run_free(run);
 }
 
+static struct service_run *interrupted_run;
+static int64_t opens_until_tidying;
+
+// Between two of a report's opens, the store folds, and then removes what it has replaced.
+static int open_after_tidying(const struct folder_name *name)
+{
+    folder_open_elsewhere = NULL;
+    if (opens_until_tidying-- == 0) {
+        tidy(interrupted_run);
+        interrupted_run->now_us += 100 * SECOND_US;
+        tidy(interrupted_run);
+    }
+    int fd = folder_open(interrupted_run->folder, name);
+    folder_open_elsewhere = open_after_tidying;
+    return fd;
+}
+
+UNIT_TEST(a_report_counts_each_byte_once_while_the_store_folds)
+{
+    struct service_run *run = interrupted_run = run_new(4, 1 << 30);
+    for (unsigned round = 0; round < 10; round++) {
+        unsigned added = round ? 20 : 60;
+        for (unsigned count = 0; count < added; count++) {
+            run->now_us += SECOND_US;
+            start(run, run->processes);
+            run->now_us += SECOND_US;
+            work(run, run->processes);
+            end(run->processes, END_EXITED);
+        }
+        struct query query = {0};
+        struct error error;
+        vector_push(&query.files, (struct trace_file){run->path, folder_open(run->folder, NULL)});
+        // A report opens each recording twice to list it, and then once more.
+        opens_until_tidying = 3 * (int64_t)(run->upkeep.inventory.folder.entries.count + added) * round / 10;
+        folder_open_elsewhere = open_after_tidying;
+        bool is_open = folders_open(&query, &error);
+        folder_open_elsewhere = NULL;
+        assert_true(is_open);
+        assert_true(opens_until_tidying < 0);
+        AUTO(named_costs)
+        kept = costs_of(query.files.items, query.files.count, (struct query){0}),
+        plain = costs_of(run->plain_files.items, run->plain_files.count, (struct query){0});
+        assert_same(&kept, &plain, false);
+        folders_close(&query);
+    }
+    assert_in_range(run->upkeep.inventory.folder.entries.count, 2, run->plain_files.count / 2);
+    run_free(run);
+}
+
 static void allocate_at(struct process *process, uint64_t number, uint64_t address, uint64_t size)
 {
     struct events *events = &process->trace.events;
@@ -391,13 +445,58 @@ UNIT_TEST(when_stacks_alone_pass_the_bound_the_smallest_are_folded)
     run_free(run);
 }
 
+// This lasts until the process ends.
+static void refuse_unnamed_files(void)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_TMPFILE & ~O_DIRECTORY, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EOPNOTSUPP),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    assert_int_equal(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){LENGTH(filter), filter}),
+                     0);
+}
+
+UNIT_TEST(a_file_system_without_unnamed_files_serves_as_well)
+{
+    refuse_unnamed_files();
+    struct service_run *run = run_new(6, 1 << 30);
+    assert_int_equal(openat(run->folder, ".", O_TMPFILE | O_RDWR, 0600), -1);
+    // A crash has left this. run_free() fails if any such file stays.
+    assert_int_equal(mknodat(run->folder, ".memattach-store.new", S_IFREG | 0600, 0), 0);
+    tidy(run);
+    for (unsigned count = 0; count < 80; count++) {
+        run->now_us += SECOND_US;
+        start(run, run->processes);
+        run->now_us += SECOND_US;
+        work(run, run->processes);
+        if (count % 20 == 0)
+            assert_int_equal(simulated_coarsen(&run->processes->simulated, &run->processes->trace.events, 1),
+                             0);
+        end(run->processes, END_EXITED);
+    }
+    tidy(run);
+    assert_in_range(run->upkeep.inventory.folder.entries.count, 2, 60);
+    AUTO(named_costs)
+    kept = costs_of_folder(run, FOLDER_SNAPSHOT, (struct query){0}),
+    plain = costs_of(run->plain_files.items, run->plain_files.count, (struct query){0});
+    assert_same(&kept, &plain, false);
+    run_free(run);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(coarsening_while_recording_keeps_sums_peaks_and_marked_windows),
         cmocka_unit_test(a_folder_of_recycled_workers_keeps_its_bound_and_its_sums),
         cmocka_unit_test(a_fold_keeps_the_peak_and_its_stacks),
+        cmocka_unit_test(a_report_counts_each_byte_once_while_the_store_folds),
         cmocka_unit_test(when_stacks_alone_pass_the_bound_the_smallest_are_folded),
+        cmocka_unit_test(a_file_system_without_unnamed_files_serves_as_well),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
