@@ -42,7 +42,8 @@ class Store(test_watch.WatchTest):
         return watch
 
     def await_leak(self, function, size):
-        wait_until(lambda: cost_under(folded(self.traces, "leaked", f"--focus={function}"), function) == size, "it is in the folder")
+        wait_until(lambda: cost_under(folded(self.traces, "leaked", f"--focus={function}"), function) == size,
+                   "it is in the folder")
 
     def test_a_living_process_with_many_stacks_keeps_its_totals_and_its_leak(self):
         watch = self.watch_service("--keep=1M", "--holders")
