@@ -44,12 +44,7 @@ enum {
     CFRAME_PREVIOUS_3_11 = 16,
 };
 
-enum {
-    INSTRUCTION_SIZE_BITS = 1,
-    TYPE_IS_ON_HEAP = 1 << 9,
-    TYPE_IS_READY = 1 << 12,
-    KEYS_SMALLEST_LOG2_SIZE = 3
-};
+enum { INSTRUCTION_SIZE_BITS = 1, TYPE_IS_READY = 1 << 12, KEYS_SMALLEST_LOG2_SIZE = 3 };
 
 // From 3.12, each call of the interpreter puts a frame on the C stack, with this owner or a higher one.
 enum { OWNED_BY_GENERATOR = 1, OWNED_BY_INTERPRETER = 3 };

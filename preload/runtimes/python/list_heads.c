@@ -1,6 +1,7 @@
 // The lists have no symbols, and their place in the interpreter's state differs between releases. So a float
 // is freed, and the word that then points to it is the head of the floats' list. The others lie at known
-// distances from that, and each must show an entry of the right kind before any is freed.
+// distances from that. Each must show an entry of the right kind before any is freed, and none is closed that
+// lies beyond the furthest to have done so.
 #include "preload/runtimes/python/list_heads.h"
 
 #include "preload/events/thread.h"
@@ -26,7 +27,7 @@ struct list {
     bool has_keys; // key tables rather than objects
 };
 
-// Each table starts with the floats and the key tables.
+// Each table starts with the floats and the key tables. From 3.14 it ends with the furthest list.
 enum { FLOATS, KEYS, MOST_LISTS = 16, LONGEST_ARRAY = 80 };
 
 // clang-format off
@@ -44,21 +45,21 @@ static const struct list known_lists[][MOST_LISTS] = {
     OLD_LISTS(1544, 2184, AS_FINALIZED, 2192, 2864, 2200),
     // After the floats and key tables come ints, the iterators of lists and tuples, slices, ranges, their
     // iterators, contexts, the sends of asynchronous generators, the iterators of futures, and three kinds of
-    // method. 3.15 adds complex numbers.
+    // method. 3.15 adds complex numbers and dictionaries.
     {AT(0), AT(26, true), AT(1), AT(23), AT(24), AT(27), AT(28), AT(29), AT(30), AT(32), AT(33),
      AT(36), AT(37), AT(38)},
-    {AT(0), AT(27, true), AT(2), AT(24), AT(25), AT(28), AT(29), AT(30), AT(31), AT(33), AT(34),
-     AT(38), AT(39), AT(40), AT(1)},
+    {AT(0), AT(27, true), AT(1), AT(2), AT(24), AT(25), AT(26), AT(28), AT(29), AT(30), AT(31), AT(33),
+     AT(34), AT(38), AT(39), AT(40)},
 };
 // clang-format on
 
 typedef void releaser(uintptr_t block);
 
 static struct {
-    uintptr_t (*thread_state)(void), (*error_occurred)(void), (*new_float)(double);
+    uintptr_t (*thread_state)(void), (*own_thread_state)(void), (*error_occurred)(void), (*new_float)(double);
     int (*is_finalizing)(void);
     void (*clear_error)(void);
-    releaser *float_dealloc, *release, *free_object, *free_tracked, *free_keys;
+    releaser *float_dealloc, *free_object, *free_tracked, *free_keys;
 } api;
 
 static struct {
@@ -67,6 +68,7 @@ static struct {
     size_t count;
     _Atomic uintptr_t floats; // the head of their list, once it is found; 0 again if the others do not fit
     _Atomic bool is_on;
+    _Atomic int16_t furthest_checked; // the offset of that list's head
     // These are guarded by the main interpreter's GIL.
     bool has_looked;
     uint32_t checked; // a bit for each list
@@ -96,7 +98,16 @@ static void change_count(uintptr_t floats, const struct list *list, int32_t from
 static bool holds_main_gil(void)
 {
     uintptr_t thread = api.is_finalizing() ? 0 : api.thread_state();
-    return thread && code_range_has(heads.runtime, FIELD(uintptr_t, thread, THREAD_INTERPRETER));
+    // 3.11 answers with whichever thread holds the GIL. An extension gets away with allocating a large block
+    // without it.
+    if (!thread || (python_layout.minor_version == 11 && thread != api.own_thread_state()))
+        return false;
+    return code_range_has(heads.runtime, FIELD(uintptr_t, thread, THREAD_INTERPRETER));
+}
+
+static bool may_close(const struct list *list)
+{
+    return list->closed && list->head <= heads.furthest_checked;
 }
 
 static uintptr_t first_entry(uintptr_t floats, const struct list *list, int32_t count)
@@ -113,14 +124,20 @@ RARELY_CALLED static bool is_of_its_kind(const struct list *list, uintptr_t entr
     if (list->has_keys)
         return read_if_mapped(keys, entry, sizeof keys) && keys[KEYS_LOG2_SIZE] == KEYS_SMALLEST_LOG2_SIZE &&
                keys[KEYS_LOG2_INDEX_BYTES] == KEYS_SMALLEST_LOG2_SIZE;
-    uintptr_t type;
+    // A dead object has no references. From 3.14 that word is its link, which is null or a pointer.
+    struct {
+        uintptr_t references, type;
+    } object, next;
     releaser *free;
-    return read_if_mapped(&type, entry + OBJECT_TYPE, sizeof type) &&
-           read_if_mapped(&free, type + TYPE_FREE, sizeof free) &&
+    return read_if_mapped(&object, entry, sizeof object) &&
+           (!object.references ||
+            (has_wide_counts() && read_if_mapped(&next, object.references, sizeof next))) &&
+           read_if_mapped(&free, object.type + TYPE_FREE, sizeof free) &&
            (free == api.free_object || free == api.free_tracked);
 }
 
-// This is what Python does with each entry in a full garbage collection.
+// This is what Python does with each entry in a full garbage collection, except that the entry's reference to
+// its type stays. Dropping the last one would run any code, inside the allocator.
 static void free_entry(const struct list *list, uintptr_t entry)
 {
     if (list->has_keys || list->link == OBJECT_TYPE) {
@@ -129,8 +146,6 @@ static void free_entry(const struct list *list, uintptr_t entry)
     }
     uintptr_t type = FIELD(uintptr_t, entry, OBJECT_TYPE);
     ((releaser *)FIELD(uintptr_t, type, TYPE_FREE))(entry);
-    if (FIELD(unsigned long, type, TYPE_FLAGS) & TYPE_IS_ON_HEAP)
-        api.release(type);
 }
 
 // Returns false if the list is not what we take it for.
@@ -141,6 +156,8 @@ static bool empty_list(uintptr_t floats, const struct list *list, uint32_t bit)
         if (!entry || !(heads.checked & bit || is_of_its_kind(list, entry)))
             return false;
         heads.checked |= bit;
+        if (list->head > heads.furthest_checked)
+            heads.furthest_checked = list->head;
         if (list->shape != ARRAY)
             *(uintptr_t *)(floats + list->head) =
                 list->shape == LINKED ? FIELD(uintptr_t, entry, list->link) : 0;
@@ -155,7 +172,7 @@ static void open_lists(uintptr_t floats)
 {
     for (const struct list *list = heads.lists; list < heads.lists + heads.count; list++) {
         // Python closes the lists itself as it ends.
-        if (list->closed && count_of(floats, list) == list->closed && !api.is_finalizing())
+        if (may_close(list) && count_of(floats, list) == list->closed && !api.is_finalizing())
             change_count(floats, list, list->closed, 0);
     }
 }
@@ -170,7 +187,7 @@ void python_list_heads_sweep(void)
             heads.floats = 0;
     }
     for (size_t i = 0; i < heads.count && heads.floats; i++) {
-        if (heads.lists[i].closed && !count_of(floats, &heads.lists[i]))
+        if (may_close(&heads.lists[i]) && !count_of(floats, &heads.lists[i]))
             change_count(floats, &heads.lists[i], 0, heads.lists[i].closed);
     }
     // Another thread may have stopped us meanwhile.
@@ -182,7 +199,8 @@ bool python_list_heads_are_due(void)
 {
     uintptr_t floats = atomic_load_explicit(&heads.floats, memory_order_acquire);
     return floats && (count_of(floats, &heads.lists[FLOATS]) != heads.lists[FLOATS].closed ||
-                      count_of(floats, &heads.lists[KEYS]) > 0);
+                      count_of(floats, &heads.lists[KEYS]) > 0 ||
+                      (has_wide_counts() && count_of(floats, &heads.lists[heads.count - 1]) > 0));
 }
 
 // Returns true if the head and its count follow as the float is taken again and put back.
@@ -247,10 +265,10 @@ void python_list_heads_init(const struct loaded_module *module, void (*float_dea
         {is_new ? "PyThreadState_GetUnchecked" : "_PyThreadState_UncheckedGet", &api.thread_state},
         {is_new ? "Py_IsFinalizing" : "_Py_IsFinalizing", &api.is_finalizing},
         {is_new ? "PyMem_Free" : "PyObject_Free", &api.free_keys},
+        {"PyGILState_GetThisThreadState", &api.own_thread_state},
         {"PyErr_Occurred", &api.error_occurred},
         {"PyErr_Clear", &api.clear_error},
         {"PyFloat_FromDouble", &api.new_float},
-        {"Py_DecRef", &api.release},
         {"PyObject_Free", &api.free_object},
         {"PyObject_GC_Del", &api.free_tracked},
     };
