@@ -25,7 +25,9 @@ static bool load(struct profile *profile, struct query *query, struct files file
         if (files.fds[i])
             list[query->files.count++] = (struct trace_file){"trace", files.fds[i], i == 2};
     }
-    query->wants_releases = query->wants_steps = true;
+    query->wants_releases = true;
+    // With steps, several traces are read from their chunks.
+    query->wants_steps |= query->files.count == 1;
     return profile_init(profile, query, &error);
 }
 
@@ -214,6 +216,9 @@ UNIT_TEST(merged_traces_and_a_base_are_read_from_summaries_too)
     struct random random = {11};
     for (size_t i = 0; i < LENGTH(choices); i++) {
         assert_true(check_query((struct query){.budget = 3}, choices[i]).is_summarised);
+        if (i == 0)
+            assert_false(
+                check_query((struct query){.budget = 3, .wants_steps = true}, choices[i]).is_summarised);
         for (int round = 0; round < 4; round++)
             check_query(random_query(&random, 9000UL * LONG_CHUNK_US), choices[i]);
     }
