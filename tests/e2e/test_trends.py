@@ -302,6 +302,23 @@ class SampledWorkers(harness.Test):
         for seed in range(5):
             self.assertEqual(self.merged(seed, lambda chunk: 0.2 * (chunk < 15), 0.05 * self.INTERVAL)["trend"], "levelled")
 
+    def test_a_rise_that_ends_in_the_long_lived_is_a_warm_up(self):
+        def worker(number, lives, leaks):
+            writer = TraceWriter(self.folder / f"{number}.zst", sample_interval=self.INTERVAL)
+            bucket = writer.bucket(["main", "handle"], self.INTERVAL)
+            held = []
+            for chunk in range(lives * CHUNKS):
+                if chunk % 16 == number % 16:
+                    if len(held) == 6 and not leaks:
+                        writer.free(bucket, held.pop(0), 1)
+                    held.append(writer.allocate(bucket, 1))
+                writer.end_chunk(metrics=[(RSS, 8 * MIB + self.INTERVAL * len(held))])
+            return writer.finish()
+
+        for leaks in False, True:
+            site = report(*(worker(number, 1 if number < 16 else 6, leaks) for number in range(18)))["sites"][0]
+            self.assertEqual((site["trend"] == "growing", bool(site.get("record_for_s"))), (leaks, False))
+
     def test_a_sum_that_the_rss_does_not_follow_replaces_older_blocks(self):
         for seed in range(5):
             site = self.merged(seed, lambda chunk: 0.05, 0)

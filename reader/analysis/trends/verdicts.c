@@ -84,7 +84,7 @@ static void add_parts(struct verdicts *verdicts, part_list *parts, struct member
         backing += backs_a_pool(&stacks[member->owner]) ? stacks[member->owner].costs.of[COST_LEAKED] : 0;
     }
     // Samples may be too few for a stack to rise clearly by itself.
-    bool fills_pool = process->sample_interval && backing > held / 10 && backing < held / 4 * 3;
+    bool fills_pool = process->sample_interval && backing > held / 10 && backing < held;
     for (struct member *member = members; member < members + count; member++) {
         bool rises = examine_stack(verdicts, member->owner);
         if (fills_pool ? backs_a_pool(&stacks[member->owner]) : !rises)

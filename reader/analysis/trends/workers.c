@@ -1,12 +1,23 @@
 #include "reader/analysis/trends/workers.h"
 
+#include "reader/analysis/trends/part.h"
+
 #include <math.h>
 
 enum { AGES = 32, SIZE_CLASSES = 48 };
 
+// A process is long-lived if it was recorded for this many typical times.
+enum { LONG_LIFE = 4 };
+
 // A shorter life shows little but a start-up, unless the whole recording is as short.
 #define ENOUGH_S 5.0
 #define STARTED_S 60.0
+
+// Sums over processes, of which `held` is the most that each held.
+struct cohort {
+    double count, allocations, held;
+    double level_s; // for how long those were recorded in which the site is not growing
+};
 
 struct merged_site {
     struct trend doubt; // from the processes in which it is not growing
@@ -21,6 +32,7 @@ struct merged_site {
     // What the processes gained in each step of their age, and how many of them reached that age.
     float gains[AGES], counts[AGES];
     double summed_s;
+    struct cohort long_lived, others;
     size_t process_count;
     bool lacks_older_frees;
 };
@@ -90,6 +102,11 @@ void workers_add(struct workers *workers, const struct verdicts *verdicts, doubl
         site->gained +=
             (verdict->trend.bytes_per_s ? (double)verdict->trend.bytes_per_s : verdict->bytes_per_s) *
             seconds;
+        struct cohort *cohort = seconds >= LONG_LIFE * workers->typical_s ? &site->long_lived : &site->others;
+        cohort->count++;
+        cohort->allocations += (double)verdict->allocations;
+        cohort->held += most;
+        cohort->level_s += verdict->trend.bytes_per_s ? 0 : seconds;
         site->process_count++;
         site->lacks_older_frees |= lacks_older_frees;
         if (workers->sample_interval && !verdict->may_be_cache && !is_starting)
@@ -109,6 +126,19 @@ static bool grows_in_enough(const struct workers *workers, const struct merged_s
     return site->growing_s >= level_s;
 }
 
+// The sum shows only the start of each life. Its rise is a warm-up if the long-lived processes allocated more
+// there, and came to hold about as much, but nothing like what that rise would have led to.
+static bool levels_off_later(const struct workers *workers, const struct merged_site *site,
+                             const struct points *sum)
+{
+    const struct cohort *old = &site->long_lived, *young = &site->others;
+    struct span span = after_start_up(sum);
+    double expected = rise_of(sum, span) / length_of(sum, span) / site->counts[0] * old->level_s;
+    return expected >= 3 * MAXIMUM(old->held, FEWEST_INTERVALS * workers->sample_interval) &&
+           old->allocations * young->count >= 2 * young->allocations * old->count &&
+           old->held / old->count >= sum->bytes[span.last] / site->counts[0] / 2;
+}
+
 // Each process may have too few samples to be judged.
 // A process that is younger than the rest counts only for the ages that it has reached, as in a life table.
 static struct trend judge_sum(const struct workers *workers, const struct merged_site *site)
@@ -119,7 +149,7 @@ static struct trend judge_sum(const struct workers *workers, const struct merged
         curve.bytes[curve.count] = curve.bytes[age] + site->gains[age] / site->counts[age] * site->counts[0];
         curve.count++;
     }
-    if (curve.count < AGES / 2)
+    if (curve.count < AGES / 2 || levels_off_later(workers, site, &curve))
         return (struct trend){0};
     // The sum is as if all had run at once.
     double overlap = site->summed_s / site->counts[0] / workers->window_s;
@@ -147,7 +177,11 @@ struct trend workers_trend(const struct workers *workers, uint32_t id)
     // The doubts about a process that was recorded briefly are settled by the others.
     if (site->doubt.replaces_older || site->process_count < 3)
         trend_add(&trend, &site->doubt);
-    // But those that seem level beside one that grows may only have drawn too few samples.
+    // A folder that already has the time asked for would gain only more lives of the same length.
+    if (workers->is_service && site->process_count >= 3 && !trend.bytes_per_s &&
+        (double)trend.record_for_us < 1e6 * workers->window_s)
+        trend = (struct trend){0};
+    // Processes that seem level beside one that grows may only have drawn too few samples.
     if (workers->sample_interval && site->growing_s >= workers->window_s / 2)
         trend_add(&trend, &(struct trend){.record_for_us = (uint64_t)(4e6 * workers->window_s)});
     return trend;
