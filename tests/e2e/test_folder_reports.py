@@ -207,6 +207,14 @@ class Services(FolderTest):
         self.service.process(3, HOUR, MINUTE, None)
         self.assertRegex(output_of("memreport", self.traces), r"\nGrowing\n\n.* growing by .*\n.*\n +at remember")
 
+    def test_lives_within_the_last_step_of_a_curve_do_not_add_up(self):
+        self.service.process(1, -720 * HOUR, MINUTE, DETACHED)
+        for pid in range(2, 7):
+            self.service.process(pid, -100 * HOUR * pid, 100 * HOUR)
+        for pid in range(10, 20):
+            self.service.process(pid, pid * 10 * MINUTE, 10 * MINUTE)
+        self.assertRegex(output_of("memreport", self.traces), r"blocks +[▁-█]*██[▁-█]* .*\n.*\n +at fill_cache")
+
     def test_a_folded_run_of_restarts_is_counted(self):
         self.service.fold(0, 200)
         self.assertRegex(output_of("memreport", self.traces),

@@ -226,15 +226,20 @@ static void reorder_running(struct window_sum *sum)
 }
 
 // The memory of a process that has ended no longer counts beside that of the others. Processes that end with
-// the window keep their place in the stacks' curves, since their end says nothing about a trend.
+// the window keep their place in the stacks' curves, since their end says nothing about a trend. A folder's
+// last sample may span many lives, which were never held together.
 static void end_process(struct window_sum *sum, struct merged_trace *trace)
 {
+    enum { SHUTDOWN_US = 60000000 };
     struct chunk_iterator *iterator = &trace->iterator;
     if (!iterator->held || iterator->has_chunk || iterator->index < iterator->input->chunk_count)
         return;
     size_t last_sample =
         series_choose_sample(&sum->series, MAXIMUM(sum->window.end_us, sum->profile->start_us));
-    accumulator_end_process(&sum->accumulator, iterator, sum->accumulator.sample < last_sample);
+    const struct trace_facts *facts = iterator->input->facts;
+    bool ends_early =
+        facts->folder && facts->offset_us + facts->duration_us + SHUTDOWN_US < sum->window.end_us;
+    accumulator_end_process(&sum->accumulator, iterator, sum->accumulator.sample < last_sample || ends_early);
     series_end_process(&sum->series, iterator);
 }
 
