@@ -105,7 +105,7 @@ struct wire_header {
 
     // The library writes the fields from here to `recorders`.
     _Alignas(64) _Atomic uint32_t stream_count;
-    _Atomic uint32_t pipe_lost;
+    _Atomic uint32_t pipe_lost; // the reader must poll; a library that may wake it by this futex leaves it 0
     _Atomic uint32_t failure; // stored with release; events are complete up to `failed_at`
     _Atomic uint64_t failed_at;
     _Atomic uint64_t lost_events, dropped_events; // the second counts those in gaps
