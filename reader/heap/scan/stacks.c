@@ -22,8 +22,8 @@ static unwind_rule callers_rule(struct rule_cache *cache, struct space *space, u
 }
 
 // A signal handler or a coroutine may run on an array in one of the thread's own frames, and the frames below
-// the stack pointer are then still live. That is ruled out only if the unwind data leads to the thread's first
-// frame. A coroutine may have a first frame too, but then the thread's is further up.
+// the stack pointer are then still live. That is ruled out only if the unwind data leads to the thread's
+// first frame. A coroutine may have a first frame too, but then the thread's is further up.
 static bool unwinds_to_first_frame(struct rule_cache *cache, struct space *space,
                                    const struct thread_registers *thread, struct range stack)
 {

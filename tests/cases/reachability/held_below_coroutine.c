@@ -30,10 +30,11 @@ FRAME __attribute__((used)) void stay(void)
 
 // The first marks the end of its stack as Boost.Context does, and the second has no unwind data.
 void switch_with_first_frame(char *top), switch_without_data(char *top);
-__asm__(".pushsection .text\n"
-        "switch_with_first_frame: .cfi_startproc; .cfi_undefined rip; mov %rdi, %rsp; call stay; .cfi_endproc\n"
-        "switch_without_data: mov %rdi, %rsp; call stay\n"
-        ".popsection");
+__asm__(
+    ".pushsection .text\n"
+    "switch_with_first_frame: .cfi_startproc; .cfi_undefined rip; mov %rdi, %rsp; call stay; .cfi_endproc\n"
+    "switch_without_data: mov %rdi, %rsp; call stay\n"
+    ".popsection");
 
 static void switch_by_libc(char *top)
 {
