@@ -27,7 +27,7 @@ class BytesPerBlock(harness.Test):
     def setUp(self):
         super().setUp()
         if harness.is_sanitized():
-            self.skipTest("the sanitizers take memory of their own")
+            self.skipTest(f"{harness.NOT_APPLICABLE}the sanitizers take memory of their own")
 
     def measure(self, argv, blocks):
         """Returns the heap's blocks, and the largest resident size of memattach or a child."""
