@@ -99,7 +99,7 @@ static bool attach_once(struct attaching *attaching, pid_t pid, bool *has_new_im
     recording->state = RECORDING_ACTIVE;
     id_map_add(&attaching->set->known_pids, (uint64_t)pid);
     vector_push(&attaching->set->recordings, recording);
-    census_begin(&recording->missed.census, pid);
+    child_count_begin(&recording->missed.child_count, pid);
     return true;
 }
 

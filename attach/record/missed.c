@@ -40,7 +40,7 @@ static uint32_t expected_forks(const struct missed *missed)
 
 static uint32_t total(const struct missed *missed, enum missed_kind kind)
 {
-    // A census may overlook a child, so it cannot show that there was none.
+    // The looks at /proc may overlook a child, so they cannot show that there was none.
     if (kind == MISSED_GO_CHILDREN)
         return missed->follows_forks && library_total(missed, COUNT_GO_MODULES);
     if (kind != kind_of_children(missed))
@@ -56,15 +56,15 @@ void missed_add_child(struct missed *missed)
 }
 
 // The library counts a child before it exists, so its counts are read after the look.
-void missed_take_census(struct missed *missed, pid_t pid, int shared_memory, struct census_facts facts)
+void missed_count_children(struct missed *missed, pid_t pid, int shared_memory, struct child_facts facts)
 {
-    struct census_look look = census_look_at(pid);
+    struct child_look look = child_count_look(pid);
     missed_read(missed, shared_memory);
     facts.activity += (uint64_t)library_total(missed, COUNT_FOLLOWED_FORKS) +
                       library_total(missed, COUNT_UNRECORDED_CHILDREN) +
                       library_total(missed, COUNT_IDLE_CHILDREN);
     facts.has_idle_children = library_total(missed, COUNT_IDLE_CHILDREN) != 0;
-    uint32_t unknown = census_take(&missed->census, look, facts);
+    uint32_t unknown = child_count_update(&missed->child_count, look, facts);
     missed->unknown_children = unknown - MINIMUM(expected_forks(missed), unknown);
 }
 

@@ -2,7 +2,7 @@
 // library counts what it could not ask memattach about, and memattach what it could not do.
 #pragma once
 
-#include "attach/process/census.h"
+#include "attach/process/child_count.h"
 #include "share/protocol/control.h"
 #include "share/protocol/wire.h"
 
@@ -14,8 +14,8 @@ struct missed {
     uint32_t image[PROCESS_COUNTS], earlier_images[PROCESS_COUNTS]; // the library's counts
     uint32_t arrived_forks;
     uint32_t unwanted_children; // of those that the library counts, the ones that a watch does not select
-    struct census census;
-    uint32_t unknown_children; // as the census counts them, which includes some that the others count
+    struct child_count child_count;
+    uint32_t unknown_children; // as seen from outside, which includes some that the others count
 };
 
 // Reads the library's counts from the current image's shared memory, which may be -1.
@@ -26,7 +26,7 @@ void missed_end_image(struct missed *missed, int shared_memory);
 void missed_add_child(struct missed *missed);
 
 // Looks at the process's children. This fills in the library's part of `facts`.
-void missed_take_census(struct missed *missed, pid_t pid, int shared_memory, struct census_facts facts);
+void missed_count_children(struct missed *missed, pid_t pid, int shared_memory, struct child_facts facts);
 
 // Returns true if a child has been forked whose request has not come yet.
 bool missed_expects_forks(const struct missed *missed);

@@ -124,16 +124,16 @@ void program_watch_children(const struct recording_set *set, struct recording *r
     enum { EVERY_US = 250000, REST_FACTOR = 500, LONGEST_REST_US = 10000000 };
     uint64_t start_us = monotonic_us();
     if (recording->state != RECORDING_ACTIVE || recording->shared_memory < 0 || recording->missed.is_final ||
-        recording->was_scanned || (!is_last && start_us < recording->next_census_us) ||
+        recording->was_scanned || (!is_last && start_us < recording->next_child_count_us) ||
         ending_was_reaped(&recording->ending))
         return;
-    missed_take_census(
+    missed_count_children(
         &recording->missed, recording->target.pid, recording->shared_memory,
-        (struct census_facts){&set->known_pids, set->child_requests, set->recordings.count - 1});
+        (struct child_facts){&set->known_pids, set->child_requests, set->recordings.count - 1});
     // Each thread has its own list of children.
     uint64_t rest_us = (monotonic_us() - start_us) * REST_FACTOR * set->recordings.count;
-    recording->next_census_us = start_us + MINIMUM(MAXIMUM(rest_us, EVERY_US), LONGEST_REST_US) *
-                                               recording_slowdown(&set->setup->options, 5);
+    recording->next_child_count_us = start_us + MINIMUM(MAXIMUM(rest_us, EVERY_US), LONGEST_REST_US) *
+                                                    recording_slowdown(&set->setup->options, 5);
 }
 
 void program_watch(struct recording_set *set, struct listener *listener, struct oom_watch *oom,
@@ -194,7 +194,7 @@ void program_watch_forget_pids(struct recording_set *set)
         id_map_add(&kept, (uint64_t)recording->target.pid);
         proc_list_children(recording->target.pid, &children);
         keep_known(set, &children, &kept);
-        keep_known(set, &recording->missed.census.unknown, &kept);
+        keep_known(set, &recording->missed.child_count.unknown, &kept);
     }
     id_map_deinit(&set->known_pids);
     set->known_pids = kept;

@@ -20,5 +20,5 @@ void program_watch_end(const struct recording_set *set, struct oom_watch *oom, s
 // Counts the children that the library cannot see. Unless `is_last` is set, it looks only if that is due.
 void program_watch_children(const struct recording_set *set, struct recording *recording, bool is_last);
 
-// Call this periodically. It drops the known pids that no census will ask about, once they are many.
+// Call this periodically. It drops the known pids that no count of children needs, once they are many.
 void program_watch_forget_pids(struct recording_set *set);

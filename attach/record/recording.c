@@ -108,7 +108,7 @@ void recording_free(struct recording *recording)
     close_fd_at(&recording->shared_memory);
     close_fd_at(&recording->lock);
     ending_deinit(&recording->ending);
-    census_deinit(&recording->missed.census);
+    child_count_deinit(&recording->missed.child_count);
     free(recording->refused_exec);
     recording_count--;
     if (recording->reader)

@@ -73,7 +73,7 @@ struct recording {
     struct rehook rehook;
     bool is_forked, has_memory_limit;
     uint64_t near_limit_us; // when the recording was ended because a limit was near, or 0
-    uint64_t next_watch_us, next_limits_us, next_missed_us, next_census_us, finish_asked_us;
+    uint64_t next_watch_us, next_limits_us, next_missed_us, next_child_count_us, finish_asked_us;
     bool owes_finish; // the reader has not been sent `reason` and `detail` yet
     struct control_totals totals;
     char findings[512]; // the lines from CONTROL_DONE

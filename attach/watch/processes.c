@@ -1,7 +1,7 @@
 #include "attach/watch/processes.h"
 
 #include "attach/base/helpers.h"
-#include "attach/process/census.h"
+#include "attach/process/child_count.h"
 #include "share/util/files.h"
 #include "share/util/text.h"
 #include "share/util/units.h"

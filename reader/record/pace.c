@@ -11,7 +11,7 @@ enum {
     CROWDED_SLOWDOWN = 4,
 
     // A watched reader slows down to these as the recording gets longer, so that a short life still has
-    // enough chunks for a trend. The wait stays below the library's patience, for a program that loses the
+    // enough chunks for a trend. The wait stays below the library's timeout, for a program that loses the
     // pipe and may not wake the reader.
     WATCHED_WAIT_MS = 600,
     WATCHED_CHUNK_US = 1000000,

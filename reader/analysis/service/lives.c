@@ -203,7 +203,7 @@ static void find_workers(struct history_search *search)
     }
 }
 
-// The lives must be in order of birth.
+// The lives must be in order of their starts.
 static uint64_t next_birth(const struct history_search *search, uint64_t time_us)
 {
     // A process's start is known only to a tick, and its end is seen a little late.

@@ -18,7 +18,7 @@ struct operand {
 
 // The instructions are addresses in the interpreter, and no table of them is exported. So an instruction is
 // taken to have an id as its operand if the word after it nearly always is one, which no number does.
-struct census {
+struct operand_scores {
     struct id_map instructions;
     VECTOR(int64_t) scores;
     VECTOR(struct operand) operands;
@@ -97,26 +97,27 @@ static void add_literal(struct ruby *ruby, uint64_t value)
         add_symbol(ruby, entry.key);
 }
 
-static void count_operand(struct ruby *ruby, struct census *census, uint64_t instruction, uint64_t operand)
+static void count_operand(struct ruby *ruby, struct operand_scores *found, uint64_t instruction,
+                          uint64_t operand)
 {
     enum { MISS_WEIGHT = 16 };
-    uint32_t index = id_map_intern(&census->instructions, instruction, (uint32_t)census->scores.count);
-    vector_reserve(&census->scores, 1);
-    if (index == census->scores.count)
-        vector_push(&census->scores, 0);
+    uint32_t index = id_map_intern(&found->instructions, instruction, (uint32_t)found->scores.count);
+    vector_reserve(&found->scores, 1);
+    if (index == found->scores.count)
+        vector_push(&found->scores, 0);
     bool is_id = ruby_is_id(ruby, operand);
-    census->scores.items[index] += is_id ? 1 : -MISS_WEIGHT;
+    found->scores.items[index] += is_id ? 1 : -MISS_WEIGHT;
     if (is_id)
-        vector_push(&census->operands, (struct operand){index, operand});
+        vector_push(&found->operands, (struct operand){index, operand});
 }
 
-static void add_instructions(struct ruby *ruby, struct census *census, struct ruby_values words,
+static void add_instructions(struct ruby *ruby, struct operand_scores *found, struct ruby_values words,
                              bool takes_literals)
 {
     for (uint64_t i = 0, last = 0; i < words.count && ruby->memory->budget; i++) {
         uint64_t word = ruby_value(ruby, words, i);
         if (ruby_module_has(ruby, last))
-            count_operand(ruby, census, last, word);
+            count_operand(ruby, found, last, word);
         if (takes_literals)
             add_literal(ruby, word);
         last = word;
@@ -209,7 +210,7 @@ static void add_names(struct ruby *ruby, bool of_eval)
 {
     // Binding#local_variable_set makes an empty body for a variable, whose name may be data.
     enum { EMPTY_BODY_WORDS = 2 };
-    struct census census = {0};
+    struct operand_scores found = {0};
     vector_for_each(code, &ruby->codes) {
         uint64_t body = body_of(ruby, *code);
         uint64_t size = body ? ruby_u32(ruby, body + offsetof(struct ruby_iseq_body, size)) : 0;
@@ -217,7 +218,7 @@ static void add_names(struct ruby *ruby, bool of_eval)
         if (size <= EMPTY_BODY_WORDS || is_from_eval(ruby, body) != of_eval)
             continue;
         bool has_keys = !is_loaded_top_level(ruby, body);
-        add_instructions(ruby, &census, code_buffer(ruby, start, size), has_keys);
+        add_instructions(ruby, &found, code_buffer(ruby, start, size), has_keys);
         add_calls(ruby, body, has_keys);
         if (ruby->release >= RUBY_3_2)
             add_constant_paths(ruby, body);
@@ -225,8 +226,8 @@ static void add_names(struct ruby *ruby, bool of_eval)
         for (uint64_t i = 0; i < locals.count && ruby->memory->budget; i++)
             add_id(ruby, ruby_value(ruby, locals, i));
     }
-    vector_for_each(operand, &census.operands) {
-        if (census.scores.items[operand->instruction] > 0)
+    vector_for_each(operand, &found.operands) {
+        if (found.scores.items[operand->instruction] > 0)
             add_id(ruby, operand->id);
     }
     vector_for_each(method, &ruby->methods) {
@@ -234,9 +235,9 @@ static void add_names(struct ruby *ruby, bool of_eval)
         if (definition && is_from_eval(ruby, body_of_definition(ruby, definition)) == of_eval)
             add_id(ruby, ruby_word(ruby, definition + DEFINITION_NAME));
     }
-    id_map_deinit(&census.instructions);
-    vector_deinit(&census.scores);
-    vector_deinit(&census.operands);
+    id_map_deinit(&found.instructions);
+    vector_deinit(&found.scores);
+    vector_deinit(&found.operands);
 }
 
 // Code from eval may have data in place of any name. But it is also how Rack loads config.ru, and how

@@ -1,4 +1,4 @@
-#include "attach/process/census.h"
+#include "attach/process/child_count.h"
 
 #include "share/util/text.h"
 
@@ -36,9 +36,9 @@ static bool has(const thread_list *list, pid_t pid)
 }
 
 // The faults are read last, so they include those of every child that the list no longer has.
-struct census_look census_look_at(pid_t pid)
+struct child_look child_count_look(pid_t pid)
 {
-    struct census_look look = {0};
+    struct child_look look = {0};
     proc_list_children(pid, &look.children);
     if (look.children.count)
         qsort(look.children.items, look.children.count, sizeof pid, compare_pids);
@@ -46,63 +46,63 @@ struct census_look census_look_at(pid_t pid)
     return look;
 }
 
-void census_begin(struct census *census, pid_t pid)
+void child_count_begin(struct child_count *count, pid_t pid)
 {
-    struct census_look look = census_look_at(pid);
-    *census = (struct census){look.children, .reaped_faults = look.reaped_faults,
-                              .may_get_orphans = look.children.count};
+    struct child_look look = child_count_look(pid);
+    *count = (struct child_count){look.children, .reaped_faults = look.reaped_faults,
+                                  .may_get_orphans = look.children.count};
 }
 
-static bool is_known(struct census_facts facts, pid_t pid)
+static bool is_known(struct child_facts facts, pid_t pid)
 {
     return pid == getpid() || id_map_find(facts.known, (uint64_t)pid) != ID_NONE;
 }
 
 // A child that has ended may have done so before the recording, or before it had done anything.
-static bool counts(const struct census *census, struct census_facts facts, pid_t child)
+static bool counts(const struct child_count *count, struct child_facts facts, pid_t child)
 {
     if (!proc_stat_number(child, EXIT_SIGNAL_FIELD))
         return false;
     bool shares_memory = child_has_parents_memory(child);
     if (proc_live_thread(child))
         return !shares_memory;
-    return !has(&census->children, child) && !facts.has_idle_children;
+    return !has(&count->children, child) && !facts.has_idle_children;
 }
 
-static bool has_lost_a_child(const struct census *census, const thread_list *children)
+static bool has_lost_a_child(const struct child_count *count, const thread_list *children)
 {
-    vector_for_each(child, &census->children) {
+    vector_for_each(child, &count->children) {
         if (!has(children, *child))
             return true;
     }
     return false;
 }
 
-uint32_t census_take(struct census *census, struct census_look look, struct census_facts facts)
+uint32_t child_count_update(struct child_count *count, struct child_look look, struct child_facts facts)
 {
     thread_list unknown = {0};
-    vector_for_each(child, &census->unknown)
-        census->ended_unknown += !has(&look.children, *child) && !is_known(facts, *child);
+    vector_for_each(child, &count->unknown)
+        count->ended_unknown += !has(&look.children, *child) && !is_known(facts, *child);
     vector_for_each(child, &look.children) {
-        if (!is_known(facts, *child) && (has(&census->unknown, *child) || counts(census, facts, *child)))
+        if (!is_known(facts, *child) && (has(&count->unknown, *child) || counts(count, facts, *child)))
             vector_push(&unknown, *child);
     }
-    if (look.reaped_faults - census->reaped_faults >= FEWEST_FAULTS && facts.activity == census->activity &&
-        !census->may_get_orphans && !has_lost_a_child(census, &look.children))
-        census->ended_unknown++;
-    census_deinit(census);
-    census->children = look.children;
-    census->unknown = unknown;
-    census->reaped_faults = look.reaped_faults;
-    census->activity = facts.activity;
+    if (look.reaped_faults - count->reaped_faults >= FEWEST_FAULTS && facts.activity == count->activity &&
+        !count->may_get_orphans && !has_lost_a_child(count, &look.children))
+        count->ended_unknown++;
+    child_count_deinit(count);
+    count->children = look.children;
+    count->unknown = unknown;
+    count->reaped_faults = look.reaped_faults;
+    count->activity = facts.activity;
     // A reaper of orphans may inherit a recorded descendant, and reap it before the next look.
-    census->may_get_orphans =
+    count->may_get_orphans =
         look.children.count && facts.other_recordings > look.children.count - unknown.count;
-    return census->ended_unknown + (uint32_t)unknown.count;
+    return count->ended_unknown + (uint32_t)unknown.count;
 }
 
-void census_deinit(struct census *census)
+void child_count_deinit(struct child_count *count)
 {
-    vector_deinit(&census->children);
-    vector_deinit(&census->unknown);
+    vector_deinit(&count->children);
+    vector_deinit(&count->unknown);
 }

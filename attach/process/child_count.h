@@ -8,7 +8,7 @@
 #include "share/util/id_map.h"
 
 // A zeroed structure is ready for a new process.
-struct census {
+struct child_count {
     thread_list children; // at the last look, in order
     thread_list unknown; // those of them that are not recorded and have not asked to be
     uint32_t ended_unknown;
@@ -18,7 +18,7 @@ struct census {
 };
 
 // What is known of the children otherwise.
-struct census_facts {
+struct child_facts {
     const struct id_map *known; // the pids that have been recorded, or have asked to be
     uint64_t activity; // changes with each child that the library or memattach hears of
     size_t other_recordings;
@@ -26,18 +26,18 @@ struct census_facts {
 };
 
 // For a process that has been running: what its children have done so far is not missed.
-void census_begin(struct census *census, pid_t pid);
+void child_count_begin(struct child_count *count, pid_t pid);
 
 // A look has two steps, between which the facts are gathered.
-struct census_look {
+struct child_look {
     thread_list children;
     long reaped_faults;
 };
 
-struct census_look census_look_at(pid_t pid);
+struct child_look child_count_look(pid_t pid);
 // Takes over the look's list. Returns how many unknown children there have been.
-uint32_t census_take(struct census *census, struct census_look look, struct census_facts facts);
-void census_deinit(struct census *census);
+uint32_t child_count_update(struct child_count *count, struct child_look look, struct child_facts facts);
+void child_count_deinit(struct child_count *count);
 
 // Between vfork and exec, a child runs in its parent's memory.
 bool child_has_parents_memory(pid_t child);
