@@ -126,6 +126,7 @@ class Scripts(LuaHolderTest):
         self.assertGreater(arena["free_bytes"], 1000000)
 
     def test_a_corrupt_heap_gives_a_partial_answer(self):
+        harness.need("luajit")
         self.examine("luajit", "corrupt.lua")
         self.assertRegex(self.words, "Lua's heap is corrupt, or in mid-change: an array is missing, too short")
         self.assertGreaterEqual(cost_under(self.paths(), "intact"), 1000000)
