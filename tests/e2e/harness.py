@@ -200,11 +200,20 @@ def has_ended(pid):
         return True
 
 
-def kill_group(leader):
-    try:
-        os.killpg(leader, signal.SIGKILL)
-    except ProcessLookupError:
-        pass
+def start_time(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
+
+
+def later_kill(pid, send=os.kill):
+    """Returns a function that kills the process, or with os.killpg its group. By then the id may be another suite's."""
+    started = start_time(pid)
+
+    def kill():
+        if start_time(pid) in (started, None):
+            with contextlib.suppress(ProcessLookupError):
+                send(pid, signal.SIGKILL)
+    return kill
 
 
 class Process:
@@ -223,9 +232,10 @@ class Process:
                                           start_new_session=True, **options)
             self.reading, self.writing = self.child.stdout.fileno(), self.child.stdin.fileno()
         self.pid = self.child.pid
+        self.kill_group = later_kill(self.pid, os.killpg)
 
     def close(self):
-        kill_group(self.pid)
+        self.kill_group()
         self.child.wait()
         if self.child.stdin:
             self.child.stdin.close()

@@ -20,7 +20,7 @@ def gaps_of(trace):
 class GapTest(harness.Test):
     def stop(self, reader):
         os.kill(reader, signal.SIGSTOP)
-        self.addCleanup(lambda: harness.has_ended(reader) or os.kill(reader, signal.SIGKILL))
+        self.addCleanup(harness.later_kill(reader))
         wait_until(lambda: status_field(reader, "State") == "T", "the reader has stopped")
 
     def work_in_gap(self, target, memattach):

@@ -23,7 +23,7 @@ class InTmux(harness.Test):
         self.tmux("-f", "/dev/null", "new-session", "-d", "-x", 132, "-y", 30, "-c", self.folder, "sh", "-c", script)
         self.addCleanup(run, "tmux", "-S", self.socket, "kill-server")
         # Before the hang-up, with its SIGCONT.
-        self.addCleanup(harness.kill_group, int(self.pane("pane_pid")))
+        self.addCleanup(harness.later_kill(int(self.pane("pane_pid")), os.killpg))
 
     def tmux(self, *arguments):
         return output_of("tmux", "-u", "-S", self.socket, *arguments)

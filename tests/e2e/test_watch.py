@@ -65,7 +65,7 @@ class Selectors(WatchTest):
         younger = [self.tell(service, line) for line in ("worker", "orphan", f"spawn {self.copy('other')}")]
         self.await_attach(watch, *younger)
         self.tell(service, "leak")
-        harness.kill_group(service.pid)
+        service.kill_group()
         self.assertEqual(watch.status(), 0)
         self.assertIn("all the processes that -p selects have ended", watch.output)
         self.assertNotIn(bystander.pid, self.attached(watch))
